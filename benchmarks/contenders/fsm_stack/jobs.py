@@ -1,0 +1,50 @@
+"""django-fsm-2 moves the state, django-fsm-log writes the history and django-celery-outbox the outbox."""
+
+from django.db import connection, transaction
+from django_celery_outbox.models import CeleryOutbox
+from django_fsm_log.models import StateLog
+
+from benchmarks import jobs
+from benchmarks.contenders.fsm_stack.celery import handle
+from benchmarks.contenders.fsm_stack.models import Order
+from benchmarks.contenders.site import Migrated
+
+
+class Step(Migrated, jobs.Step):
+    def install(self):
+        super().install()
+        # The log's description holds the request id, and the duplicate check needs an index on it.
+        with connection.cursor() as cursor:
+            cursor.execute(f"CREATE UNIQUE INDEX ON {StateLog._meta.db_table} (object_id, description)")
+
+    def create(self):
+        Order.objects.create(pk=self.key, context=self.context)
+
+    def call(self, request_id):
+        with transaction.atomic():
+            order = Order.objects.select_for_update().get(pk=self.key)
+            if not StateLog.objects.for_(order).filter(description=request_id).exists():
+                order.flip(description=request_id)
+                order.save(update_fields=["state", "context"])
+                handle.delay(order.context["count"])
+
+    def written(self):
+        return {
+            "count": sum(Order.objects.values_list("context__count", flat=True)),
+            "history": StateLog.objects.count(),
+            "outbox": CeleryOutbox.objects.count(),
+        }
+
+
+class Delivery(Migrated, jobs.Delivery):
+    poll_interval = 1.0
+
+    def connect(self):
+        self.spawn("django", "celery_outbox_relay")
+        self.spawn_celery("benchmarks.contenders.fsm_stack.celery")
+
+    def enqueue(self, number):
+        handle.delay(number)
+
+    def unfinished(self):
+        return CeleryOutbox.objects.count()

@@ -1,0 +1,81 @@
+"""motive_django through its public interface, with default settings and the Celery wake-up on."""
+
+from django.urls import include, path
+from motive_django.models import DiaryEntry, EffectClaim, OutboxIntent
+from rest_framework.routers import SimpleRouter
+
+from benchmarks import jobs
+from benchmarks.contenders.motive.charts import Checkout, Counter, Flip, Pay
+from benchmarks.contenders.site import Migrated, Posting, user
+from motive_django import services
+
+
+def written(chart, keys: range) -> dict[str, int]:
+    return {
+        "count": sum(services.load(chart, key, actor=user()).context.count for key in keys),
+        # Each start has a diary row too.
+        "history": DiaryEntry.objects.count() - len(keys),
+        "outbox": OutboxIntent.objects.count(),
+    }
+
+
+class Started(Migrated):
+    def create(self):
+        self.snapshot = services.start(Counter, self.key, actor=user(), context=self.context)
+
+
+class Step(Started, jobs.Step):
+    def call(self, request_id):
+        services.advance(Counter, self.key, Flip(), actor=user(), request_id=request_id)
+
+    def written(self):
+        return written(Counter, range(services.instances(Counter, actor=user()).count()))
+
+
+class HttpStep(Posting, Step):
+    def connect(self):
+        from motive_django.api import ChartViewSet
+
+        router = SimpleRouter()
+        router.register("counter", ChartViewSet.for_chart(Counter), basename="counter")
+        self.route(path("", include(router.urls)))
+
+    def call(self, request_id):
+        self.post(f"/counter/{self.key}/advance/", request_id)
+
+
+class Autosave(Started, jobs.Autosave):
+    def call(self, form):
+        token = self.snapshot.token
+        self.snapshot = services.autosave(
+            Counter, self.key, actor=user(), context={"form": form}, token=token
+        )
+
+    def stored(self):
+        return services.load(Counter, self.key, actor=user()).context.form
+
+
+class Send(Migrated, jobs.Send):
+    def create_draft(self, key):
+        services.start(Checkout, key, actor=user(), context=self.context)
+
+    def call(self, request):
+        key, request_id = request
+        services.send(Checkout, key, Pay(), actor=user(), request_id=request_id)
+
+    def written(self):
+        return written(Checkout, range(1, self.key + 1)) | {"claims": EffectClaim.objects.count()}
+
+
+class Delivery(Migrated, jobs.Delivery):
+    """The backlog is spread over many instances. Each counts in a range of its own, so no number recurs."""
+
+    instances = 100
+
+    def connect(self):
+        for key in range(self.instances):
+            services.start(Counter, key, actor=user(), context=self.context | {"count": key * 10**6})
+        self.spawn_celery("benchmarks.contenders.motive")
+
+    def enqueue(self, number):
+        services.advance(Counter, number % self.instances, Flip(), actor=user())

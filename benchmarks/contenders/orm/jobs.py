@@ -1,0 +1,98 @@
+"""The jobs as one would write them with Django's ORM and no library."""
+
+import hashlib
+import json
+import uuid
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from benchmarks import jobs
+from benchmarks.contenders.orm.models import Claim, History, Order, Outbox
+from benchmarks.contenders.site import Migrated
+
+
+def locked(key: int) -> Order:
+    return Order.objects.select_for_update().get(pk=key)
+
+
+def is_known(order: Order, request_id: str) -> bool:
+    return History.objects.filter(order=order, request_id=request_id).exists()
+
+
+def record(order: Order, request_id: str, source: str, target: str) -> None:
+    History.objects.create(order=order, request_id=request_id, source=source, target=target)
+    Outbox.objects.create(order=order, payload={"number": order.context["count"]})
+
+
+def flip(order: Order, request_id: str) -> None:
+    source = order.state
+    order.state = "odd" if source == "even" else "even"
+    order.context["count"] += 1
+    order.save(update_fields=["state", "context"])
+    record(order, request_id, source, order.state)
+
+
+def fingerprint(order: Order) -> str:
+    return hashlib.sha256(json.dumps([order.state, order.context], sort_keys=True).encode()).hexdigest()
+
+
+def written() -> dict[str, int]:
+    return {
+        "count": sum(Order.objects.values_list("context__count", flat=True)),
+        "history": History.objects.count(),
+        "outbox": Outbox.objects.count(),
+    }
+
+
+class Step(Migrated, jobs.Step):
+    """A library with no lock or duplicate check of its own replaces only `flip`."""
+
+    flip = staticmethod(flip)
+    written = staticmethod(written)
+
+    def create(self):
+        Order.objects.create(pk=self.key, context=self.context)
+
+    def call(self, request_id):
+        with transaction.atomic():
+            order = locked(self.key)
+            if not is_known(order, request_id):
+                self.flip(order, request_id)
+
+
+class Send(Migrated, jobs.Send):
+    def create_draft(self, key):
+        Order.objects.create(pk=key, context=self.context)
+
+    def call(self, request):
+        key, request_id = request
+        with transaction.atomic():
+            order = locked(key)
+            if is_known(order, request_id):
+                return
+            claim = Claim.objects.create(
+                order=order,
+                key=uuid.uuid4(),
+                fingerprint=fingerprint(order),
+                lease_ends=timezone.now() + timedelta(minutes=2),
+            )
+        receipt = f"receipt-{claim.key}"
+        Claim.objects.filter(pk=key, key=claim.key).update(receipt=receipt)
+        with transaction.atomic():
+            order = locked(key)
+            jobs.expect(fingerprint(order), claim.fingerprint)
+            order.context["receipt"] = receipt
+            flip(order, request_id)
+
+    def written(self):
+        return written() | {"receipts": Claim.objects.filter(receipt__isnull=False).count()}
+
+
+class Autosave(Migrated, jobs.Autosave):
+    def call(self, form):
+        Order.objects.update_or_create(pk=self.key, defaults={"context": {"count": 0, "form": form}})
+
+    def stored(self):
+        return Order.objects.get(pk=self.key).context["form"]
