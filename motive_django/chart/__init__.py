@@ -1,0 +1,1 @@
+"""Definitions, the compiler and the fold. Nothing here imports Django."""

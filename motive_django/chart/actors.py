@@ -1,0 +1,75 @@
+"""Who acts, and the reference by which trusted code reaches any instance."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+USER, GROUP, ESCAPED = "user:", "group:", "key:"
+_RESERVED = (USER, GROUP, ESCAPED, "system:")
+_UNLOADED: Any = object()
+
+
+class Actor:
+    """A principal. Equal keys mean the same actor, and no key given here can name a user or SYSTEM."""
+
+    __slots__ = ("_user", "key")
+    find_user: ClassVar[Callable[[str], Any] | None] = None  # set when Django is ready
+
+    def __init__(self, key: object) -> None:
+        text = "" if key is None else str(key)
+        self.key = ESCAPED + text if text.startswith(_RESERVED) else text
+        self._user = None
+
+    @classmethod
+    def from_key(cls, key: str) -> "Actor":
+        """The actor whose `.key` this is. Only for keys that the server stored itself."""
+        if key == SYSTEM.key:
+            return SYSTEM
+        return cls._make(key, _UNLOADED if key.startswith(USER) else None)
+
+    @classmethod
+    def of(cls, who: Any) -> "Actor":
+        """An actor for a Django user. An anonymous user, or None, gives one with a blank key."""
+        if isinstance(who, Actor):
+            return who
+        if who is not None and not hasattr(who, "is_authenticated"):
+            raise TypeError(f"An actor is a user, a motive.Actor or SYSTEM, not {type(who).__name__}.")
+        if who is None or not who.is_authenticated or who.pk is None:
+            return cls("")
+        return cls._make(f"{USER}{who.pk}", who)
+
+    @classmethod
+    def _make(cls, key: str, user: Any) -> "Actor":
+        actor = cls.__new__(cls)
+        actor.key, actor._user = key, user
+        return actor
+
+    @property
+    def user(self) -> Any:
+        """The Django user, read on first use. None for other actors, and for a deleted user."""
+        if self._user is _UNLOADED:
+            self._user = Actor.find_user(self.key.removeprefix(USER)) if Actor.find_user else None
+        return self._user
+
+    def __eq__(self, other: object) -> bool:
+        return self.key == other.key if isinstance(other, Actor) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Actor.from_key, (self.key,)
+
+    def __str__(self) -> str:
+        return self.key
+
+    def __repr__(self) -> str:
+        return "SYSTEM" if self is SYSTEM else f"<Actor {self.key}>"
+
+
+SYSTEM = Actor._make("system:", None)
+
+
+class Ref(str):
+    """An instance's `.ref`, given in place of an id."""
+
+    __slots__ = ()

@@ -1,0 +1,118 @@
+"""Exceptions, and the codes of refusals."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from motive_django.chart.snapshot import Snapshot
+
+WHOLE = "__all__"  # the key of errors that belong to no one field, as in Django's forms
+
+
+def gettext_noop(text: str) -> str:
+    """Mark a text for makemessages. The views translate it, since charts import no Django."""
+    return text
+
+
+CODES: dict[str, tuple[int, str]] = {
+    "malformed": (400, gettext_noop("The request is malformed.")),
+    "unknown-event": (400, gettext_noop("The chart has no such event.")),
+    "invalid-event": (400, gettext_noop("The event's data is not valid.")),
+    "unknown-state": (400, gettext_noop("The chart has no such state.")),
+    "no-effect": (400, gettext_noop("This step has no effect. Use advance, not send.")),
+    "unauthenticated": (401, gettext_noop("Sign in first.")),
+    "forbidden": (403, gettext_noop("You may not do this.")),
+    "not-found": (404, gettext_noop("Not found.")),
+    "conflict": (409, gettext_noop("This was changed elsewhere in the meantime.")),
+    "no-transition": (409, gettext_noop("This is not possible in the present state.")),
+    "effect-bound": (409, gettext_noop("This step has an effect. Use send.")),
+    "effect-in-progress": (409, gettext_noop("An earlier request is still being settled.")),
+    "state-reserved": (409, gettext_noop("Autosave cannot move to this state.")),
+    "field-reserved": (409, gettext_noop("This field cannot be changed now.")),
+    "draft-committed": (409, gettext_noop("This was submitted, and can no longer be changed.")),
+    "draft-changed": (409, gettext_noop("The draft has changed since its effect ran.")),
+    "draft-unreadable": (409, gettext_noop("The stored draft cannot be read.")),
+    "version-mismatch": (409, gettext_noop("This was stored by a newer version. Try again shortly.")),
+    "discard-refused": (409, gettext_noop("This can no longer be discarded.")),
+    "parked": (409, gettext_noop("This is on hold until an operator has looked at it.")),
+    "quarantined": (409, gettext_noop("This is on hold, because a queued message cannot be read.")),
+    "too-large": (413, gettext_noop("This is too large.")),
+    "guard-failed": (422, gettext_noop("A condition of this step is not met.")),
+    "invalid-input": (422, gettext_noop("Some answers need correcting.")),
+    "invalid-context": (422, gettext_noop("Some values are not valid.")),
+    "request-id-reused": (422, gettext_noop("This request id was used for a different request.")),
+    "effect-failed": (422, gettext_noop("The effect did not happen.")),
+    "too-many-drafts": (429, gettext_noop("You have too many unfinished drafts.")),
+    "internal-error": (500, gettext_noop("Something went wrong on the server.")),
+    "delivery-failed": (502, gettext_noop("The outcome is not known yet. It will be looked into.")),
+}
+
+
+class MotiveError(Exception):
+    """The base of this package's exceptions."""
+
+
+class ChartError(MotiveError):
+    """A mistake in a chart's definition."""
+
+
+class Refused(MotiveError):
+    """A call that was turned down. Its text is fit for the person who made it."""
+
+    def __init__(
+        self, code: str, detail: object = None, errors: object = None, snapshot: Snapshot[Any] | None = None
+    ) -> None:
+        self.code = code
+        self.detail = str(detail) if detail else CODES[code][1]
+        self.errors = by_field(errors)
+        self.snapshot = snapshot
+        super().__init__(code, self.detail, self.errors)
+
+    def __str__(self) -> str:
+        fields = "".join(f" [{path}: {' '.join(texts)}]" for path, texts in self.errors.items())
+        return f"{self.code}: {self.detail}{fields}"
+
+
+class Invalid(MotiveError):
+    """Raised by a `.validate` function, with the messages for each field."""
+
+    def __init__(self, errors: object) -> None:
+        self.errors = by_field(errors)
+        super().__init__(self.errors)
+
+
+class EffectFailed(MotiveError):
+    """Raised by an effect that certainly did not happen. The person sees the reason."""
+
+    def __init__(self, reason: object = "") -> None:
+        self.reason = str(reason)
+        super().__init__(self.reason)
+
+
+def by_field(errors: object) -> dict[str, list[str]]:
+    """Flatten the error shapes of Django and DRF into {"dotted.path": [messages]}."""
+    flat: dict[str, list[str]] = {}
+    for path, text in _leaves(errors or {}, ()):
+        flat.setdefault(printable(".".join(path)) or WHOLE, []).append(printable(text))
+    return flat
+
+
+def _leaves(errors: object, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
+    if isinstance(errors, Mapping):
+        for key, inner in errors.items():
+            yield from _leaves(inner, (*path, str(key)))
+    elif isinstance(errors, list | tuple):
+        for index, inner in enumerate(errors):
+            yield from _leaves(inner, (*path, str(index)) if isinstance(inner, Mapping) else path)
+    else:
+        yield path, str(errors)
+
+
+def printable(text: str) -> str:
+    """Escape what neither PostgreSQL nor UTF-8 can hold: NUL and lone surrogates."""
+    return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+
+
+def suggest(name: object, known: Iterable[str], cutoff: float = 0.6) -> str:
+    close = get_close_matches(str(name)[:100], list(known), n=1, cutoff=cutoff)
+    return f' Did you mean "{close[0]}"?' if close else ""

@@ -1,0 +1,147 @@
+"""Mistakes that only show in a chart as a whole."""
+
+import re
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+from motive_django.chart import codec
+from motive_django.chart.compiler import fail
+from motive_django.chart.errors import Refused, suggest
+from motive_django.chart.nodes import Edge, Node, legal
+from motive_django.chart.plan import Planner
+from motive_django.chart.values import Command
+
+if TYPE_CHECKING:
+    from motive_django.chart.machine import Machine
+
+
+def check_chart(machine: "Machine") -> None:
+    _check_options(machine)
+    _check_fields(machine)
+    _check_effects(machine)
+
+
+def _check_options(machine: "Machine") -> None:
+    chart, root = machine.chart, machine.root
+    if not isinstance(machine.name, str) or not 0 < len(machine.name) <= 100:
+        example = re.sub(r"(?<=.)(?=[A-Z])", "-", chart.__name__).lower()
+        fail(root, f'it needs a stable name of up to 100 characters, such as name = "{example}".')
+    if type(chart.version) is not int or chart.version < 1:
+        fail(root, "`version` must be a whole number from 1.")
+    for version in chart.upgrades:
+        if version not in range(1, chart.version):
+            fail(root, f"upgrades[{version!r}] must upgrade from a version below {chart.version}.")
+        if version + 1 != chart.version and version + 1 not in chart.upgrades:
+            fail(root, f"the upgrades stop short of version {chart.version}. Add upgrades[{version + 1}].")
+    if chart.ttl is not None and not (isinstance(chart.ttl, timedelta) and chart.ttl > timedelta(0)):
+        fail(root, "`ttl` must be None or a positive timedelta.")
+    kept = chart.step_retention
+    if kept is not None and (type(kept) is not int or kept < 0):
+        fail(root, "`step_retention` must be None or a whole number from 0.")
+    if not machine.shared and (chart.can_view or any(node.assignees for node in machine.ordered)):
+        fail(root, "only its owner can see an instance. Set shared = True for assignees and can_view.")
+
+
+def _check_fields(machine: "Machine") -> None:
+    fields = machine.context.model_fields
+    named = [(node, "editable", node.declared.editable) for node in machine.ordered]
+    for node, option, names in [*named, (machine.root, "hidden", machine.chart.hidden)]:
+        if isinstance(names, str):
+            fail(node, f'`{option}` must be a list: ["{names}"].')
+        for name in names:
+            if name not in fields:
+                fail(node, f'`{option}` names "{name}", which is no field.{suggest(name, fields)}')
+            if option == "editable" and name in machine.chart.hidden:
+                fail(node, f'"{name}" is hidden, so it cannot be editable. Remove it from one list.')
+    try:
+        codec.encode(codec.build(machine.context, codec.build(machine.context, {}).__dict__))
+    except Refused as refusal:
+        fail(machine.root, f"give each field of {machine.context.__name__} a valid default: {refusal.errors}")
+
+
+def _check_effects(machine: "Machine") -> None:
+    effects = [edge for edge in machine.edges if edge.effect]
+    for one, other in combinations(effects, 2):
+        if one.trigger is other.trigger and _together(one, other):
+            fail(
+                one.source,
+                f"{one.trigger.__name__} would run an effect here and in {other.source.path} at once. "
+                "Give each its own command.",
+            )
+    committed = sum(node.bit for node in machine.ordered if node.declared.committed)
+    paid = committed | machine.effect_targets
+    for edge in machine.edges if effects and committed else ():
+        inside = any(node.bit & committed for node in (edge.source, *edge.source.ancestors))
+        if edge.effect or inside or not (isinstance(edge.trigger, type) and issubclass(edge.trigger, Command)):
+            continue
+        # A state that completes only once its effect has run lets no command slip past it.
+        reached = _reach(machine, _entered(machine, edge), lambda next_: _follows(next_, paid), strict=True)
+        for node in machine.among(reached & committed):
+            fail(
+                edge.source,
+                f"{edge.trigger.__name__} reaches the committed state {node.name} without an effect. "
+                "Add .effect(...), or derive the event from motive.Event.",
+            )
+
+
+def _together(one: Edge, other: Edge) -> bool:
+    if legal((one.source, other.source)):
+        return True
+    # A parallel state still handles an event on behalf of its other regions, unless the two conflict.
+    outer, inner = sorted((one.source, other.source), key=lambda node: len(node.ancestors))
+    between = [node for node in inner.ancestors if outer.holds(node)]
+    return any(node.kind == "parallel" for node in between) and not (one.targets and other.targets)
+
+
+def _follows(edge: Edge, paid: int) -> bool:
+    if isinstance(edge.trigger, Node):
+        return not (edge.trigger.kind == "parallel" and edge.trigger.inside & paid)
+    return edge.trigger is None
+
+
+def _entered(machine: "Machine", edge: Edge) -> int:
+    """Every state that a transition might enter."""
+    if not edge.targets:
+        return 0
+    planner = Planner(machine, 0, ())
+    planner.add_targets(edge.targets, planner.domain(edge))
+    for target in edge.targets:
+        planner.entering |= target.bit
+    return planner.entering
+
+
+def _reach(machine: "Machine", start: int, follows: Callable[[Edge], bool], *, strict: bool) -> int:
+    """The states that follow from `start`. With `strict`, a history may restore any of its siblings."""
+    reached, fresh = 0, start
+    while fresh:
+        reached |= fresh
+        found = 0
+        for node in machine.among(fresh):
+            if strict and node.kind == "history":
+                found |= node.parent.inside
+            for edge in _set_off(machine, node):
+                found |= _entered(machine, edge) if follows(edge) else 0
+        fresh = found & ~reached
+    return reached
+
+
+def _set_off(machine: "Machine", node: Node) -> Iterable[Edge]:
+    """The transitions that entering a state can make possible."""
+    yield from (edge for edge in node.edges if not isinstance(edge.trigger, Node))
+    if node.kind == "final":
+        completed = [node.parent, *(up for up in node.ancestors[1:2] if up.kind == "parallel")]
+        yield from (edge for edge in machine.edges if edge.trigger in completed)
+
+
+def might_enter(machine: "Machine", edge: Edge) -> int:
+    """The states that a transition, and the eventless ones after it, could lead to."""
+    return _reach(machine, _entered(machine, edge), lambda next_: _follows(next_, 0), strict=True)
+
+
+def unreachable(machine: "Machine") -> list[Node]:
+    planner = Planner(machine, 0, ())
+    planner.add_descendants(machine.root)
+    reached = _reach(machine, planner.entering, lambda edge: True, strict=False)
+    return [node for node in machine.among(machine.root.inside & ~reached) if node.kind != "history"]

@@ -1,0 +1,148 @@
+"""A compiled chart, and its configurations."""
+
+from functools import cached_property, lru_cache
+from typing import Any, get_args
+
+from motive_django.chart.compiler import ROOT, Compiler
+from motive_django.chart.errors import ChartError, suggest
+from motive_django.chart.lint import check_chart
+from motive_django.chart.nodes import Edge, Node, legal
+from motive_django.chart.plan import Planner, plan_of
+from motive_django.chart.snapshot import Memory
+from motive_django.chart.states import Chart
+from motive_django.chart.values import Command, Context
+
+CACHED = 2048  # configurations, and plans, per chart: parallel regions and history multiply without bound
+
+
+class Machine:
+    def __init__(self, chart: type[Chart[Any]]) -> None:
+        compiled = Compiler(chart)
+        self.chart = chart
+        self.name: str = getattr(chart, "name", "")
+        self.version = chart.version
+        self.context = _context_class(chart)
+        self.shared = chart.shared or chart.subject is not None
+        self.nodes, self.events = compiled.nodes, compiled.events
+        self.ordered = list(self.nodes.values())
+        self.root = self.nodes[ROOT]
+        self.edges = [edge for node in self.ordered for edge in node.edges]
+        self.endings = sum(node.bit for node in self.root.children if node.kind == "final")
+        self.effect_targets = sum({t.bit for edge in self.edges if edge.effect for t in edge.targets})
+        holders = [(*node.entry, *node.exit) for node in self.ordered] + [e.actions for e in self.edges]
+        self.kinds = {id(action.fn): action.kind for actions in holders for action in actions}
+        self.hidden = frozenset(chart.hidden)
+        self.editable = frozenset(name for node in self.ordered for name in node.declared.editable)
+        self.has_effects = any(edge.effect for edge in self.edges)
+        self.has_activities = any(node.activities for node in self.ordered)
+        self.config = lru_cache(CACHED)(self._config)
+        self.plan = lru_cache(CACHED)(plan_of)
+        self.opening = Planner(self, 0, ()).start()
+        check_chart(self)
+
+    def _config(self, state: tuple[str, ...], memory: Memory = ()) -> "Config":
+        return Config(self, state, memory)
+
+    def node(self, name: str) -> Node:
+        if name == ROOT or name not in self.nodes:
+            raise ChartError(f'{self.root.path}: no state named "{name}".{suggest(name, self.nodes)}')
+        return self.nodes[name]
+
+    def among(self, mask: int) -> list[Node]:
+        """The states of a mask, in document order."""
+        nodes = []
+        while mask:
+            lowest = mask & -mask
+            nodes.append(self.ordered[lowest.bit_length() - 1])
+            mask ^= lowest
+        return nodes
+
+    def recalls(self, history: str, names: tuple[str, ...]) -> bool:
+        """Whether this version of the chart can restore what a history state remembered."""
+        node = self.nodes.get(history)
+        if node is None or node.kind != "history" or not names or not self.nodes.keys() >= set(names):
+            return False
+        states = tuple(self.nodes[name] for name in names)
+        return all(node.parent.inside & s.bit and s.kind != "history" for s in states) and legal(states)
+
+
+class Config:
+    """A legal set of active states, with everything that follows from it alone."""
+
+    def __init__(self, machine: Machine, state: tuple[str, ...], memory: Memory) -> None:
+        leaves = [machine.node(name) for name in state]
+        self.machine = machine
+        self.state = state
+        self.memory = tuple(entry for entry in memory if machine.recalls(*entry))
+        self.active = sum({node.bit for leaf in leaves for node in (leaf, *leaf.ancestors)})
+        self.nodes = machine.among(self.active)
+        self.leaves = [node for node in self.nodes if not node.children]
+        if not leaves or len(leaves) != len(self.leaves) or not all(map(self._is_whole, self.nodes)):
+            raise ChartError(f"{machine.root.path}: {list(state)} is no legal set of active leaf states.")
+        self.done = bool(self.active & machine.endings)
+        self.initial = state == machine.opening.state
+        self.committed = any(node.declared.committed for node in self.nodes)
+        self.sealed = (
+            self.committed
+            or bool(self.active & machine.effect_targets)
+            or all(leaf.kind == "final" for leaf in self.leaves)
+        )
+        self.editable = frozenset(name for node in self.nodes for name in node.declared.editable)
+        self.invariants = [fn for node in self.nodes for fn in node.declared.invariants]
+        self.chains = {} if self.done else self._chains()
+        self.commands = [t for t in self.chains if isinstance(t, type) and issubclass(t, Command)]
+        # Triggers whose transitions depend on no guard or rule need no selecting.
+        self.certain = {
+            trigger: tuple(dict.fromkeys(chain[0] for chain in chains))
+            for trigger, chains in self.chains.items()
+            if not any(chain[0].conditions or chain[0].rules for chain in chains)
+        }
+
+    def _is_whole(self, node: Node) -> bool:
+        active = sum(1 for child in node.children if child.bit & self.active)
+        wanted = len(node.children) if node.kind == "parallel" else min(len(node.children), 1)
+        return active == wanted and node.kind != "history"
+
+    def _chains(self) -> dict[Any, list[tuple[Edge, ...]]]:
+        """For each trigger and each leaf, the transitions to try, in the order of selectTransitions."""
+        chains: dict[Any, dict[tuple[Edge, ...], None]] = {}
+        for leaf in self.leaves:
+            own: dict[Any, list[Edge]] = {}
+            for edge in (edge for node in (leaf, *leaf.ancestors) for edge in node.edges):
+                own.setdefault(edge.trigger, []).append(edge)
+            for trigger, edges in own.items():
+                chains.setdefault(trigger, {})[tuple(edges)] = None
+        return {trigger: list(unique) for trigger, unique in chains.items()}
+
+    @cached_property
+    def column(self) -> Any:
+        """The value of the subject's state column in this configuration."""
+        subject = self.machine.chart.subject
+        values = (subject and subject.values) or {}
+        active = [node.name for node in self.nodes]
+        innermost = next(node for node in reversed(self.nodes) if all(map(node.holds, self.leaves)))
+        together = [key for key in values if not isinstance(key, str) and set(key) <= set(active)]
+        single = [name for name in (innermost.name, *values) if name in values and name in active]
+        return next((values[key] for key in together + single), innermost.name)
+
+    def candidates(self, trigger: object) -> list[Edge]:
+        return list(dict.fromkeys(edge for chain in self.chains.get(trigger, ()) for edge in chain))
+
+
+def machine_of(chart: type[Chart[Any]]) -> Machine:
+    machine = getattr(chart, "_machine", None)
+    if machine is None:
+        if not (isinstance(chart, type) and issubclass(chart, Chart)):
+            raise TypeError(f"Expected a subclass of motive.Chart, not {chart!r}.")
+        machine = chart._machine = Machine(chart)
+    return machine
+
+
+def _context_class(chart: type[Chart[Any]]) -> type[Context]:
+    for base in (base for cls in chart.__mro__ for base in vars(cls).get("__orig_bases__", ())):
+        for argument in get_args(base):
+            if isinstance(argument, type):
+                if not issubclass(argument, Context):
+                    raise ChartError(f"{chart.__name__}: derive {argument.__name__} from motive.Context.")
+                return argument
+    return Context

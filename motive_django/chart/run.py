@@ -1,0 +1,246 @@
+"""The half of W3C SCXML Appendix D that needs data: one macrostep, with its guards and actions."""
+
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from typing import Any
+
+from motive_django.chart import codec
+from motive_django.chart.actors import SYSTEM, Actor
+from motive_django.chart.errors import CODES, Invalid, Refused
+from motive_django.chart.machine import Config, Machine
+from motive_django.chart.nodes import Edge, Node
+from motive_django.chart.plan import Plan
+from motive_django.chart.snapshot import Snapshot
+from motive_django.chart.step import Host, Step
+from motive_django.chart.values import Command, Event, Intent, detach
+
+MAX_MICROSTEPS = 1000  # far above any real chart, and a millisecond or two when one loops
+NO_HOST = Host()
+
+
+class Run:
+    """A fold in progress. It starts from a snapshot, and gathers what the step must commit."""
+
+    # Class-level defaults keep a plain fold from paying for what it does not use.
+    event: Any = None
+    receipt: Any = None
+    refusal: Refused | None = None  # why the last selection passed over a transition
+    reset = False  # came back to the initial state
+    committed = False  # has been in a committed state since then, or since the step began
+    edited_sealed = False
+    deferred: Mapping[str, Any] = {}
+    cleaned: Mapping[Edge, Any] = {}
+    queue: tuple[tuple[Any, Any], ...] = ()
+    writes: tuple[tuple[Callable[[Step], object], Step], ...] = ()
+    armed: Mapping[Node, Any] = {}  # each with the event that entered it
+    disarmed: frozenset[Node] = frozenset()
+
+    def __init__(
+        self,
+        machine: Machine,
+        origin: Snapshot[Any],
+        actor: Actor = SYSTEM,
+        now: datetime | None = None,
+        host: Host = NO_HOST,
+    ) -> None:
+        self.machine = machine
+        self.origin = origin
+        self.actor = actor
+        self.now = now
+        self.host = host
+        self.context: Any = origin.context
+        self.config: Config = machine.config(origin.state, origin.memory)
+        self.intents: list[Intent] = []
+
+    def select(self, event: Event, trigger: object = None) -> Plan:
+        """Choose the transitions for an outside event, and take on the fields that they cleaned."""
+        self.event = event
+        person = self.actor is not SYSTEM
+        if person and Command not in type(event).__mro__:
+            raise Refused("forbidden")
+        plan = self._select(trigger or type(event), person)
+        if plan is None:
+            raise self.refusal or Refused("no-transition")
+        return plan
+
+    def fire(self, event: Event, trigger: object = None) -> None:
+        """Fold an event whose transitions must have no effect."""
+        plan = self.select(event, trigger)
+        if plan.effect:
+            raise Refused("effect-bound")
+        self.take(plan)
+
+    def take(self, plan: Plan) -> None:
+        """Take a microstep, then the eventless transitions and internal events that follow from it."""
+        for _ in range(MAX_MICROSTEPS):
+            self._microstep(plan)
+            following = self._following() if self.queue or None in self.config.chains else None
+            if following is None:
+                self.conclude()
+                return
+            if following.effect:
+                raise Refused("effect-bound")
+            plan = following
+        loop = RuntimeError(f"{self.machine.root.path} passed {MAX_MICROSTEPS} microsteps in {plan.state}.")
+        raise Refused("internal-error") from loop
+
+    def edit(self, fields: Mapping[str, Any]) -> None:
+        """Apply a person's changes that are editable now. The others wait for the end of the step."""
+        editable = frozenset() if self.config.sealed else self.config.editable
+        self.deferred = {name: value for name, value in fields.items() if name not in editable}
+        self.edited_sealed = self.config.sealed
+        if not self.config.sealed and (never := self.deferred.keys() - self.machine.editable):
+            raise reserved(never)
+        self.assign({name: value for name, value in fields.items() if name in editable})
+
+    def conclude(self) -> None:
+        """The last part of every write: the edits that waited, then the invariants."""
+        if self.deferred:
+            if self.edited_sealed and not self.reset:
+                raise Refused("draft-committed")
+            if barred := self.deferred.keys() - (() if self.config.sealed else self.config.editable):
+                raise reserved(barred)
+            self.assign(self.deferred)
+        for invariant in self.config.invariants:
+            if reason := self.ask(invariant, detach(self.context)):
+                raise Refused("invalid-context", reason)
+
+    def assign(self, fields: Mapping[str, Any] | None) -> None:
+        if not fields:
+            return
+        machine = self.machine
+        try:
+            self.context = codec.build(machine.context, {**self.context.__dict__, **fields}, machine.hidden)
+        except Refused:
+            raise
+        except Exception as error:
+            raise Refused("internal-error") from error
+
+    def call(self, fn: Callable[[Any], Any], argument: object) -> Any:
+        """Run the chart's own code. Its exceptions become refusals that do not repeat their text."""
+        try:
+            return fn(argument)
+        except Refused:
+            raise
+        except self.host.outages:
+            raise
+        except Invalid as invalid:
+            raise Refused("invalid-input", errors=invalid.errors) from invalid
+        except Exception as error:
+            raise Refused("internal-error") from error
+
+    ask = call  # for invariants, which a rehearsal treats apart
+
+    def read_receipt(self) -> Any:
+        return detach(self.receipt)
+
+    def step(self, node: Node) -> Step:
+        return Step(self, self.config.active, node)
+
+    def snapshot(self) -> Snapshot[Any]:
+        origin, config = self.origin, self.config
+        moved = (config.state, self.context, config.memory, config.done, origin[6] + 1)
+        return tuple.__new__(Snapshot, (origin[0], origin[1], *moved, *origin[7:11], False, None))
+
+    def _following(self) -> Plan | None:
+        plan = self._select(None, False)
+        while plan is None and self.queue:
+            (trigger, event), self.queue = self.queue[0], self.queue[1:]
+            self.event = event or self.event
+            plan = self._select(trigger, False) or self._select(None, False)
+        return plan
+
+    def _select(self, trigger: object, person: bool) -> Plan | None:
+        config = self.config
+        enabled = config.certain.get(trigger)
+        if enabled and not (person and self.actor.key != self.origin.owner.key):
+            return self.machine.plan(config, enabled)
+        verdicts: dict[Edge, bool] = {}
+        for chain in config.chains.get(trigger, ()):
+            for edge in chain:
+                if edge not in verdicts:
+                    verdicts[edge] = (not person or self._admits(edge)) and self._passes(edge)
+                if verdicts[edge]:
+                    break
+        enabled = tuple([edge for edge, passed in verdicts.items() if passed])
+        if not enabled:
+            return None
+        plan = self.machine.plan(config, enabled)
+        if self.cleaned:
+            for edge in plan.edges:
+                self.assign(self.cleaned.get(edge))
+            self.cleaned = {}
+        return plan
+
+    def _admits(self, edge: Edge) -> bool:
+        if not edge.rules and self.actor.key != self.origin.owner.key:
+            self.refusal = self.refusal or Refused("forbidden")
+            return False
+        for _, rule, because in edge.rules:
+            if not self.call(rule, self.step(edge.source)):
+                self.refusal = self.refusal or Refused("forbidden", because)
+                return False
+        return True
+
+    def _passes(self, edge: Edge) -> bool:
+        context, cleaned = self.context, dict[str, Any]()
+        try:
+            for kind, fn, because in edge.conditions:
+                if kind == "validate":
+                    # A later guard sees the cleaned fields; they stay only if the transition is taken.
+                    fields = self.validate(fn, edge.source)
+                    self.assign(fields)
+                    cleaned.update(fields or {})
+                elif not self.call(fn, Step(self, self.config.active, edge.source)):
+                    if self.refusal is None or self.refusal.code == "forbidden":
+                        self.refusal = Refused("guard-failed", because)
+                    return False
+        finally:
+            self.context = context
+        if cleaned:
+            self.cleaned = {**self.cleaned, edge: cleaned}
+        return True
+
+    def validate(self, fn: Callable[[Step], Any], node: Node) -> Any:
+        return self.call(fn, self.step(node))
+
+    def _microstep(self, plan: Plan) -> None:
+        for kind, what, active, node in plan.ops:
+            if kind == "assign":
+                self.assign(self.call(what, Step(self, active, node)))
+            elif kind == "emit":
+                self.intents += self.call(_intents, self.call(what, Step(self, active, node)))
+            elif kind == "raise_event":
+                if event := self.call(_event, self.call(what, Step(self, active, node))):
+                    self.queue += ((type(event), event),)
+            elif kind == "done":
+                self.queue += ((what, None),)
+            elif kind == "in_transaction":
+                self.writes += ((what, Step(self, active, node)),)
+            elif kind == "arm":
+                self.armed = {**self.armed, what: self.event}
+            else:
+                self.armed = {node: event for node, event in self.armed.items() if node is not what}
+                self.disarmed |= {what}
+        left, self.config = self.config, self.machine.config(plan.state, plan.memory)
+        if self.config.initial and not left.initial:
+            self.reset, self.committed = True, False
+        if self.config.committed:
+            self.committed = True
+
+
+def reserved(names: Iterable[str]) -> Refused:
+    return Refused("field-reserved", errors=dict.fromkeys(sorted(names), CODES["field-reserved"][1]))
+
+
+def _intents(result: Any) -> list[Intent]:
+    intents = [result] if Intent in type(result).__mro__ else list(result or ())
+    if not all(Intent in type(intent).__mro__ for intent in intents):
+        raise TypeError(f"emit must give an Intent, or a list of them, not {type(result).__name__}.")
+    return intents
+
+
+def _event(result: Any) -> Any:
+    if not (result is None or isinstance(result, Event)):
+        raise TypeError(f"raise_event must give an Event, not {type(result).__name__}.")
+    return result

@@ -1,0 +1,75 @@
+"""The typed values of a chart: events, intents and the context."""
+
+from copy import deepcopy
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any, ClassVar
+from uuid import UUID
+
+from pydantic import BaseModel, ConfigDict
+
+ATOMS = frozenset({type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta})
+
+
+class Value(BaseModel):
+    # Infinities are written as they are, so that the codec sees and refuses them; the default is null.
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True, ser_json_inf_nan="constants")
+
+
+class Context(Value):
+    """The data of an instance. Every field has a default."""
+
+
+class Named(Value):
+    """A value that is stored under its class name, or under the `name` that it declares."""
+
+    stored_name: ClassVar[str]
+    if not TYPE_CHECKING:  # hidden from mypy, so that a subclass may also have a field called "name"
+        name: ClassVar[str]
+
+    def __init_subclass__(cls, name: str | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, name: str | None = None, **kwargs: Any) -> None:
+        # Pydantic has moved the defaults of fields out of the class by now.
+        cls.stored_name = name or vars(cls).get("name") or cls.__name__
+
+
+class Event(Named):
+    """Something that happened. Only trusted code fires it."""
+
+
+class Command(Event):
+    """An event that a person may fire."""
+
+
+class Intent(Named):
+    """Work for the outside world, done after the commit."""
+
+
+class Timeout(Event):
+    """The event of an `after` transition."""
+
+    state: str
+
+
+def detach(value: Any) -> Any:
+    """A deep copy that shares whatever cannot be mutated, at a tenth of the cost of deepcopy."""
+    kind = type(value)
+    if kind is list:
+        return [item if type(item) in ATOMS else detach(item) for item in value]
+    if kind is dict:
+        return {key: item if type(item) in ATOMS else detach(item) for key, item in value.items()}
+    if kind in ATOMS:
+        return value
+    if BaseModel not in kind.__mro__ or value.__pydantic_private__ or value.__pydantic_extra__:
+        return deepcopy(value)
+    if Value in kind.__mro__ and ATOMS.issuperset(map(type, value.__dict__.values())):
+        return value
+    twin = object.__new__(kind)
+    object.__setattr__(twin, "__dict__", detach(value.__dict__))
+    object.__setattr__(twin, "__pydantic_fields_set__", set(value.__pydantic_fields_set__))
+    object.__setattr__(twin, "__pydantic_extra__", None)
+    object.__setattr__(twin, "__pydantic_private__", None)
+    return twin

@@ -1,0 +1,172 @@
+"""Code that touches the outside world: effects, handlers and activities."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from inspect import iscoroutinefunction
+from random import uniform
+from typing import Any, Generic, NamedTuple, overload
+
+from typing_extensions import TypeVar
+
+from motive_django.chart.actors import Actor
+from motive_django.chart.errors import ChartError
+from motive_django.chart.values import Event, Intent
+
+C = TypeVar("C", default=Any)
+E = TypeVar("E", default=Any)
+F = TypeVar("F", bound=Callable[..., object])
+
+ATTEMPTS = 20  # with the back-off, about three days
+TIMEOUT = timedelta(minutes=5)  # how long a living handler's lease is renewed
+EFFECT_LEASE = timedelta(minutes=2)  # above the usual timeouts of a payment gateway's client
+FAILURE_FIELDS = ("reason", "error")
+
+
+@dataclass(frozen=True)
+class Call(Generic[C, E]):
+    """What an effect or an activity is given. `key` is the same at every attempt."""
+
+    key: str
+    ref: str
+    id: str
+    owner: Actor
+    actor: Actor
+    context: C
+    event: E
+    attempt: int
+
+
+class Delivery(NamedTuple):
+    """What a handler is given beside its intent. `key` is the same at every attempt."""
+
+    key: str
+    attempt: int
+    chart: str
+    ref: str
+    id: str
+    owner: Actor
+    position: int
+
+
+@dataclass(frozen=True)
+class Effect:
+    fn: Callable[[Any], Any]
+    idempotent_for: timedelta | None = None
+    lease: timedelta = EFFECT_LEASE
+    reconcile: Callable[[Any], Any] | None = None
+
+    def __post_init__(self) -> None:
+        require_plain(self.fn)
+        if self.reconcile:
+            require_plain(self.reconcile)
+        _require_span(self.fn, lease=self.lease, idempotent_for=self.idempotent_for or self.lease)
+
+    def __call__(self, call: Any) -> Any:
+        return self.fn(call)
+
+
+@dataclass(frozen=True, eq=False)
+class Handler:
+    fn: Callable[[Any, Delivery], object]
+    intent: type[Intent]
+    attempts: int
+    timeout: timedelta
+    queue: str | None
+    ordered: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Activity:
+    fn: Callable[[Call], Any]
+    done: type[Event] | None
+    failed: type[Event] | None
+    attempts: int
+    timeout: timedelta
+
+
+handlers: dict[str, Handler] = {}
+displaced: list[Handler] = []  # handlers whose intent name another one took: a check error
+
+
+@overload
+def effect(fn: Callable[[Any], Any], /) -> Effect: ...
+@overload
+def effect(
+    *,
+    idempotent_for: timedelta | None = None,
+    lease: timedelta = EFFECT_LEASE,
+    reconcile: Callable[[Any], Any] | None = None,
+) -> Callable[[Callable[[Any], Any]], Effect]: ...
+def effect(fn: Callable[[Any], Any] | None = None, /, **options: Any) -> Any:
+    """Declare a function that runs once, between a send's claim and its commit."""
+    return Effect(fn, **options) if fn else lambda fn: Effect(fn, **options)
+
+
+def handler(
+    intent: type[Intent],
+    *,
+    attempts: int = ATTEMPTS,
+    timeout: timedelta = TIMEOUT,
+    queue: str | None = None,
+    ordered: bool = False,
+) -> Callable[[F], F]:
+    """Register the function that delivers an intent, at least once."""
+    if not (isinstance(intent, type) and issubclass(intent, Intent)):
+        raise ChartError(f"@handler takes a subclass of motive.Intent, not {intent!r}.")
+
+    def register(fn: F) -> F:
+        require_plain(fn)
+        _require_span(fn, timeout=timeout)
+        if earlier := handlers.get(intent.stored_name):
+            displaced.append(earlier)
+        handlers[intent.stored_name] = Handler(fn, intent, max(attempts, 1), timeout, queue, ordered)
+        return fn
+
+    return register
+
+
+def activity(
+    fn: Callable[[Call], Any],
+    *,
+    done: type[Event] | None = None,
+    failed: type[Event] | None = None,
+    attempts: int | None = None,
+    timeout: timedelta = TIMEOUT,
+) -> Activity:
+    """Work that a worker runs while a state is active. With `failed`, one error ends it by default."""
+    require_plain(fn)
+    _require_span(fn, timeout=timeout)
+    return Activity(fn, done, failed, attempts or (1 if failed else ATTEMPTS), timeout)
+
+
+def name_of(fn: object) -> str:
+    return str(getattr(fn, "__name__", type(fn).__name__))
+
+
+def require_plain(fn: object) -> None:
+    # A coroutine would be made and never awaited: a guard would pass, and a handler do nothing.
+    if not callable(fn):
+        raise ChartError(f"Expected a function, not {fn!r}. Wrap the value in a lambda.")
+    if iscoroutinefunction(fn):
+        raise ChartError(f"{name_of(fn)} is async. Wrap it in a plain function, with async_to_sync.")
+
+
+def _require_span(fn: object, **spans: object) -> None:
+    for option, span in spans.items():
+        if not isinstance(span, timedelta) or span <= timedelta(0):
+            raise ChartError(f"{name_of(fn)}: {option} must be a positive timedelta, not {span!r}.")
+
+
+def activity_lane(chart: str) -> str:
+    """The name that a chart's activities have in the outbox."""
+    return f"activity:{chart}"
+
+
+def queue_of(name: str) -> str | None:
+    return handlers[name].queue if name in handlers else None
+
+
+def backoff(attempt: int) -> timedelta:
+    """From 2 seconds, doubling up to 12 hours. The jitter keeps the victims of one outage apart."""
+    return timedelta(seconds=min(2 ** min(attempt, 16), 12 * 3600) * uniform(0.75, 1.25))
