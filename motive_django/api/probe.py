@@ -1,0 +1,13 @@
+from django.db import transaction
+from django.http import HttpRequest, JsonResponse
+from django.views.decorators.cache import never_cache
+
+from motive_django.services.readiness import why_unready
+
+
+@transaction.non_atomic_requests
+@never_cache
+def ready(request: HttpRequest) -> JsonResponse:
+    """The readiness probe: 200 or 503. Anyone may ask, so it does not say why."""
+    is_ready = why_unready() is None
+    return JsonResponse({"ready": is_ready}, status=200 if is_ready else 503)

@@ -1,0 +1,47 @@
+"""Exceptions as RFC 9457 problems."""
+
+from http import HTTPStatus
+from typing import Any
+from uuid import uuid4
+
+from django.core.exceptions import PermissionDenied
+from django.http import Http404
+from django.utils.translation import gettext
+from rest_framework import exceptions
+
+from motive_django.chart.errors import CODES, Refused
+from motive_django.services.failures import log
+
+CONTENT_TYPE = "application/problem+json"
+FOREIGN: dict[type[Exception], str] = {
+    exceptions.NotAuthenticated: "unauthenticated",
+    exceptions.AuthenticationFailed: "unauthenticated",
+    exceptions.PermissionDenied: "forbidden",
+    PermissionDenied: "forbidden",
+    exceptions.NotFound: "not-found",
+    Http404: "not-found",
+    exceptions.ParseError: "malformed",
+    exceptions.UnsupportedMediaType: "malformed",
+}
+
+
+def of(error: Exception, *, conditional: bool) -> dict[str, Any]:
+    """`conditional` says that the token came in If-Match."""
+    code = next((code for kind, code in FOREIGN.items() if isinstance(error, kind)), None)
+    if isinstance(error, exceptions.APIException):
+        status = CODES[code][0] if code else error.status_code
+        return _problem(status, code or error.default_code.replace("_", "-"), str(error.detail), {})
+    refusal = error if isinstance(error, Refused) else Refused(code or "internal-error")
+    status = 412 if conditional and refusal.code == "conflict" else CODES[refusal.code][0]
+    problem = _problem(status, refusal.code, gettext(refusal.detail), refusal.errors)
+    if status >= 500:
+        reference = problem["reference"] = uuid4().hex
+        problem["detail"] += f" ({reference})"
+        fields = {"kind": refusal.code, "reference": reference}
+        log.error("%s, reference %s", refusal.code, reference, exc_info=error, extra={"motive": fields})
+    return problem
+
+
+def _problem(status: int, code: str, detail: str, errors: dict[str, list[str]]) -> dict[str, Any]:
+    title = HTTPStatus(status).phrase
+    return {"type": "about:blank", "title": title, "status": status, "code": code, "detail": detail, "errors": errors}

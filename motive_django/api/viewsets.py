@@ -1,0 +1,131 @@
+"""The endpoints of one chart."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+from django.db import transaction
+from rest_framework.decorators import action
+from rest_framework.renderers import JSONRenderer
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.utils.urls import replace_query_param
+from rest_framework.viewsets import ViewSet
+
+from motive_django import services
+from motive_django.api import answers, bodies, problems
+from motive_django.chart import registry
+from motive_django.chart.actors import Actor
+from motive_django.chart.errors import Refused
+from motive_django.chart.machine import Machine
+from motive_django.chart.snapshot import Snapshot
+from motive_django.chart.states import Chart
+from motive_django.services import access
+from motive_django.stores import sql
+
+INSTANCES_PER_PAGE = 25
+ENTRIES_PER_PAGE = 100
+
+
+class ChartViewSet(ViewSet):
+    chart: ClassVar[type[Chart[Any]]]
+    lookup_field = "id"
+    lookup_value_regex = "[^/]+"  # a bad id gets a problem that says so, not the site's 404 page
+    renderer_classes = [JSONRenderer]
+
+    @classmethod
+    def for_chart(cls, chart: type[Chart[Any]]) -> type[Self]:
+        return type(f"{chart.__name__}ViewSet", (cls,), {"chart": chart})
+
+    @classmethod
+    def as_view(cls, actions: Any = None, **initkwargs: Any) -> Any:
+        # A step is its own transaction, and a send's claim must be committed before its effect starts.
+        return transaction.non_atomic_requests(sql.alias())(super().as_view(actions, **initkwargs))
+
+    @cached_property
+    def machine(self) -> Machine:
+        return registry.use(self.chart)
+
+    @cached_property
+    def actor(self) -> Actor:
+        return access.principal(self.request)
+
+    def list(self, request: Request, **kwargs: Any) -> Response:
+        found = services.instances(self.chart, actor=self.actor, state=request.query_params.get("state"))
+        if "waiting" in request.query_params:
+            found = found.filter(number__in=services.inbox(self.actor).values("number"))
+        if (cursor := bodies.number(request, "cursor")) is not None:
+            found = found.filter(number__lt=cursor)
+        rows = list(found[: INSTANCES_PER_PAGE + 1])
+        page = rows[:INSTANCES_PER_PAGE]
+        results = [
+            {"id": row.id, "ref": row.ref, "code": one.code}
+            if isinstance(one, Refused)
+            else answers.snapshot(self.machine, one)
+            for row, one in zip(page, services.snapshots(self.chart, page), strict=True)
+        ]
+        return Response({"results": results, "next": self._next(page[-1].number) if page != rows else None})
+
+    def create(self, request: Request, **kwargs: Any) -> Response:
+        started = services.start(self.chart, actor=self.actor, **bodies.read(request, "id", "context", "request_id"))
+        return self._answer(started, 200 if started.replayed else 201)
+
+    def retrieve(self, request: Request, id: str, **kwargs: Any) -> Response:
+        return self._answer(services.load(self.chart, id, actor=self.actor))
+
+    def partial_update(self, request: Request, id: str, **kwargs: Any) -> Response:
+        actor, body = self.actor, bodies.read(request, "context", "state", "token", "base")
+        return self._answer(services.autosave(self.chart, id, actor=actor, **body))
+
+    def destroy(self, request: Request, id: str, **kwargs: Any) -> Response:
+        services.discard(self.chart, id, actor=self.actor, **bodies.read(request, "token"))
+        return Response(status=204)
+
+    @action(["post"], detail=True)
+    def advance(self, request: Request, id: str, **kwargs: Any) -> Response:
+        return self._fire(services.advance, id)
+
+    @action(["post"], detail=True)
+    def send(self, request: Request, id: str, **kwargs: Any) -> Response:
+        return self._fire(services.send, id)
+
+    @action(["get"], detail=True)
+    def history(self, request: Request, id: str, **kwargs: Any) -> Response:
+        actor, after = self.actor, bodies.number(request, "cursor") or 0
+        diary = services.history(self.chart, id, actor=actor, after=after, limit=ENTRIES_PER_PAGE + 1)
+        page = diary[:ENTRIES_PER_PAGE]
+        return Response(
+            {
+                "results": [answers.entry(self.machine, entry, actor) for entry in page],
+                "next": self._next(page[-1].position) if len(diary) > len(page) else None,
+                "retained_from": diary.retained_from,
+            }
+        )
+
+    def handle_exception(self, exc: Exception) -> Response:
+        problem = problems.of(exc, conditional="HTTP_IF_MATCH" in self.request.META)
+        headers = {}
+        if isinstance(exc, Refused) and exc.snapshot:
+            problem["snapshot"] = answers.snapshot(self.machine, exc.snapshot, self.actor)
+            headers["ETag"] = f'"{exc.snapshot.token}"'
+        if problem["status"] == 401 and (challenge := self.get_authenticate_header(self.request)):
+            headers["WWW-Authenticate"] = challenge
+        if wait := getattr(exc, "wait", None):
+            headers["Retry-After"] = str(wait)
+        return Response(problem, problem["status"], headers=headers, content_type=problems.CONTENT_TYPE)
+
+    @property
+    def default_response_headers(self) -> dict[str, str]:
+        return {**super().default_response_headers, "Cache-Control": "no-store"}
+
+    def _fire(self, service: Callable[..., Snapshot[Any]], id: str) -> Response:
+        actor, body = self.actor, bodies.read(self.request, "event", "data", "context", "token", "request_id")
+        event = bodies.event_of(self.machine, body, actor)
+        return self._answer(service(self.chart, id, event, actor=actor, **body))
+
+    def _answer(self, snapshot: Snapshot[Any], status: int = 200) -> Response:
+        body = answers.snapshot(self.machine, snapshot, self.actor)
+        return Response(body, status, headers={"ETag": f'"{snapshot.token}"'})
+
+    def _next(self, cursor: int) -> str:
+        return replace_query_param(self.request.build_absolute_uri(), "cursor", cursor)

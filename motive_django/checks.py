@@ -1,0 +1,97 @@
+"""System checks: the charts, the handlers, the settings and the database."""
+
+import sqlite3
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from django.apps import apps
+from django.conf import settings
+from django.core.checks import CheckMessage, Error, Warning, register
+from django.db import router
+
+from motive_django import conf
+from motive_django.chart import lint, registry, work
+from motive_django.chart.errors import ChartError, suggest
+from motive_django.chart.machine import machine_of
+from motive_django.stores import sql
+
+OLDEST_SQLITE = (3, 35)  # RETURNING, and materialised CTEs
+
+
+@register("motive")
+def check(**kwargs: Any) -> list[CheckMessage]:
+    return [*_charts(), *_handlers(), *_settings(), *_database()]
+
+
+def _charts() -> Iterator[CheckMessage]:
+    named: dict[str, type] = {}
+    for chart in registry.discovered:
+        try:
+            machine = machine_of(chart)
+        except ChartError as error:
+            yield Error(str(error), id="motive.E001")
+            continue
+        if (other := named.setdefault(machine.name, chart)) is not chart:
+            problem = f'{_path(other)} and {_path(chart)} are both named "{machine.name}".'
+            yield Error(problem, hint="Give one of them another name.", id="motive.E002")
+        for node in lint.unreachable(machine):
+            yield Warning(f"{node.path} is unreachable.", hint="Add a transition to it.", id="motive.W001")
+
+
+def _handlers() -> Iterator[CheckMessage]:
+    for earlier in work.displaced:
+        name = earlier.intent.stored_name
+        problem = f'{_path(earlier.fn)} and {_path(work.handlers[name].fn)} both handle "{name}".'
+        yield Error(problem, hint="An intent has one handler, and a name of its own.", id="motive.E003")
+    for intent in sorted(registry.intents, key=_path):
+        handler = work.handlers.get(intent.stored_name)
+        if handler is None:
+            hint = f"Write @motive.handler({intent.__name__}) in an installed app's charts module, or import it there."
+            yield Error(f"The intent {_path(intent)} has no handler.", hint=hint, id="motive.E004")
+        elif handler.intent is not intent:
+            problem = f'{_path(intent)} and {_path(handler.intent)} are both stored as "{intent.stored_name}".'
+            yield Error(problem, hint="Give one of them a `name` of its own.", id="motive.E003")
+
+
+def _settings() -> Iterator[CheckMessage]:
+    for key, value in getattr(settings, "MOTIVE", {}).items():
+        if key not in conf.KEYS:
+            yield Error(f'MOTIVE has no setting "{key}".{suggest(str(key).upper(), conf.KEYS)}', id="motive.E005")
+        elif problem := _wrong_value(key, value):
+            yield Error(f'MOTIVE["{key}"] {problem}', id="motive.E006")
+    if not settings.USE_TZ:
+        yield Error("Timers and leases need unambiguous times.", hint="Set USE_TZ = True.", id="motive.E007")
+
+
+def _wrong_value(key: str, value: Any) -> str | None:
+    default = getattr(conf.Settings, key)
+    if isinstance(default, timedelta | int):
+        kind = type(default)
+        return None if type(value) is kind and value > kind(0) else f"must be a positive {kind.__name__}."
+    if key == "QUEUE":
+        return None if isinstance(value, str | None) else "must be a queue's name."
+    if key == "BEFORE_READY" and not isinstance(value, list | tuple):
+        return "must be a list."
+    for named in value if key == "BEFORE_READY" else [value]:
+        try:
+            if not callable(conf.resolve(named)) and named is not default:
+                return f"must name something callable, and {named!r} is not."
+        except ImportError as error:
+            return f"cannot be imported: {error}"
+    return None
+
+
+def _database() -> Iterator[CheckMessage]:
+    aliases = {router.db_for_write(model) for model in apps.get_app_config("motive_django").get_models()}
+    if len(aliases) > 1:
+        problem = f"A router splits the tables of motive_django between {' and '.join(sorted(aliases))}."
+        yield Error(problem, hint="A step is one transaction, so route them all to one alias.", id="motive.E008")
+    db = sql.connection()
+    if db.vendor != "postgresql" and not (db.vendor == "sqlite" and sqlite3.sqlite_version_info >= OLDEST_SQLITE):
+        problem = f'The database "{db.alias}" ({db.display_name}) is not supported.'
+        yield Error(problem, hint="Use PostgreSQL 14+ or SQLite 3.35+.", id="motive.E009")
+
+
+def _path(thing: Any) -> str:
+    return f"{thing.__module__}.{work.name_of(thing)}"

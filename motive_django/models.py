@@ -1,0 +1,278 @@
+"""The schema. Content is JSON text rather than jsonb, which would reorder keys and rewrite numbers."""
+
+from django.db import models
+from django.db.models import Q
+from django.utils.translation import gettext_lazy as _
+
+
+class Instance(models.Model):
+    """The head: the present snapshot of one run of a chart."""
+
+    class Parked(models.TextChoices):
+        PAUSED = "paused", _("An operator paused it.")
+        MESSAGE = "message", _("A message keeps failing.")
+        EFFECT = "effect", _("The outcome of an effect is unknown.")
+        COMMIT = "commit", _("An effect ran, but its step cannot be committed.")
+
+    class Quarantined(models.TextChoices):
+        SNAPSHOT = "snapshot", _("The snapshot cannot be read.")
+        MESSAGE = "message", _("A queued message cannot be read.")
+
+    number = models.BigAutoField(primary_key=True)
+    chart = models.CharField(max_length=100)
+    id = models.CharField(max_length=200)
+    scope = models.TextField()  # the owner's key, or blank when the chart is shared
+    owner = models.TextField()
+    ref = models.TextField()
+    version = models.IntegerField()
+    state = models.TextField()  # the active leaves, sorted, with commas between
+    memory = models.TextField(default="")
+    context = models.TextField()
+    position = models.BigIntegerField()
+    token = models.TextField()
+    done = models.BooleanField(default=False)
+    committed = models.BooleanField(default=False)  # has been in a committed state since its last reset
+    mailed = models.BooleanField(default=False)  # a message may hold one of its request ids
+    parked = models.TextField(null=True, choices=Parked)
+    quarantined = models.TextField(null=True, choices=Quarantined)
+    created_at = models.DateTimeField()
+    updated_at = models.DateTimeField()
+    # Trails updated_at until expiry looks, so that an autosave changes no indexed column.
+    idle_since = models.DateTimeField()
+    mail_due = models.DateTimeField(null=True)  # when its first message is ready
+    timer_due = models.DateTimeField(null=True)
+    claim_due = models.DateTimeField(null=True)  # set while a claim freezes it: when that attempt is overdue
+    prune_due = models.DateTimeField(null=True)
+
+    class Meta:
+        verbose_name = _("instance")
+        verbose_name_plural = _("instances")
+        default_permissions = ["view"]
+        permissions = [
+            ("pause_instance", "Can pause an instance"),
+            ("resume_instance", "Can resume an instance"),
+            ("retry_instance", "Can retry an intent or a message"),
+            ("skip_instance", "Can skip an intent or a message"),
+            ("record_receipt_instance", "Can record an effect's receipt"),
+            ("release_claim_instance", "Can release an effect's claim"),
+            ("acknowledge_instance", "Can acknowledge a failure"),
+            ("repair_instance", "Can repair a snapshot"),
+            ("purge_instance", "Can purge a finished instance"),
+            ("erase_instance", "Can erase a person's data"),
+            ("view_hidden_instance", "Can view hidden fields"),
+        ]
+        constraints = [
+            models.UniqueConstraint(fields=["id", "chart", "scope"], name="motive_instance_key"),
+            models.UniqueConstraint(fields=["ref"], name="motive_instance_ref"),
+        ]
+        indexes = [
+            models.Index(fields=["owner", "chart", "done"], name="motive_instance_owner"),
+            models.Index(fields=["chart", "state", "number"], name="motive_instance_state"),
+            models.Index(
+                fields=["chart", "idle_since"], name="motive_instance_idle", condition=Q(committed=False, done=False)
+            ),
+            models.Index(
+                fields=["mail_due"],
+                name="motive_instance_mail",
+                condition=Q(
+                    mail_due__isnull=False, claim_due__isnull=True, parked__isnull=True, quarantined__isnull=True
+                ),
+            ),
+            models.Index(fields=["number"], name="motive_instance_waiting", condition=Q(mail_due__isnull=False)),
+            models.Index(fields=["number"], name="motive_instance_frozen", condition=Q(claim_due__isnull=False)),
+            models.Index(fields=["number"], name="motive_instance_parked", condition=Q(parked__isnull=False)),
+            models.Index(fields=["number"], name="motive_instance_quarantined", condition=Q(quarantined__isnull=False)),
+            models.Index(fields=["prune_due"], name="motive_instance_prune", condition=Q(prune_due__isnull=False)),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.chart} {self.id}"
+
+
+class DiaryEntry(models.Model):
+    """One committed step."""
+
+    pk = models.CompositePrimaryKey("instance_id", "position")
+    instance = models.ForeignKey(Instance, models.CASCADE, related_name="diary", db_index=False)
+    position = models.BigIntegerField()
+    event = models.TextField()
+    payload = models.TextField()
+    trusted = models.BooleanField()  # no Command, so its payload stays on the server
+    actor = models.TextField()
+    request_id = models.TextField(null=True)
+    digest = models.TextField(null=True)  # of the whole request; set when the caller gave a request id
+    from_state = models.TextField()
+    to_state = models.TextField()
+    receipt = models.TextField(null=True)
+    context = models.TextField(null=True)  # a copy, under snapshot_history
+    at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(
+                fields=["instance", "request_id"], name="motive_diary_request", condition=Q(digest__isnull=False)
+            )
+        ]
+
+
+class OutboxIntent(models.Model):
+    """An intent or an activity that is not settled yet. Settling deletes it."""
+
+    number = models.BigAutoField(primary_key=True)
+    instance = models.ForeignKey(Instance, models.CASCADE, related_name="intents", db_index=False)
+    chart = models.TextField()
+    version = models.IntegerField()
+    position = models.BigIntegerField()
+    key = models.TextField()
+    name = models.TextField()
+    payload = models.TextField()
+    state = models.TextField(null=True)  # of an activity: the state that armed it
+    ordered = models.BooleanField(default=False)
+    created_at = models.DateTimeField()
+    # While claimed, the end of the lease. Null while it waits behind an ordered intent, or is exhausted.
+    due_at = models.DateTimeField(null=True)
+    fence = models.TextField(null=True)
+    attempts = models.IntegerField(db_default=0)
+    troubled = models.BooleanField(db_default=False)  # an attempt failed or lapsed
+    exhausted = models.BooleanField(db_default=False)
+
+    class Meta:
+        verbose_name = _("intent")
+        verbose_name_plural = _("intents")
+        default_permissions = ["view"]
+        indexes = [
+            models.Index(
+                fields=["name", "due_at", "number"], name="motive_intent_due", condition=Q(due_at__isnull=False)
+            ),
+            models.Index(fields=["instance", "ordered", "number"], name="motive_intent_instance"),
+            models.Index(fields=["instance", "exhausted"], name="motive_intent_troubled", condition=Q(troubled=True)),
+        ]
+
+
+class Message(models.Model):
+    """An event that waits for a worker."""
+
+    class Kind(models.TextChoices):
+        EVENT = "event"
+        TIMER = "timer"
+        OUTCOME = "outcome"
+
+    number = models.BigAutoField(primary_key=True)
+    instance = models.ForeignKey(Instance, models.CASCADE, related_name="messages", db_index=False)
+    kind = models.TextField(choices=Kind)
+    version = models.IntegerField()
+    name = models.TextField()
+    payload = models.TextField()
+    state = models.TextField(null=True)  # of a timer or an outcome: leaving this state cancels it
+    actor = models.TextField()
+    request_id = models.TextField(null=True)
+    digest = models.TextField(null=True)
+    created_at = models.DateTimeField()
+    due_at = models.DateTimeField(null=True)  # null once it only keeps its request id taken
+    retry_at = models.DateTimeField(null=True)
+    attempts = models.IntegerField(db_default=0)
+
+    class Meta:
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(
+                fields=["instance", "request_id"], name="motive_message_request", condition=Q(request_id__isnull=False)
+            )
+        ]
+        indexes = [
+            models.Index(fields=["instance", "due_at", "number"], name="motive_message_order"),
+            models.Index(fields=["instance", "state"], name="motive_message_armed", condition=Q(state__isnull=False)),
+            models.Index(fields=["instance"], name="motive_message_troubled", condition=Q(retry_at__isnull=False)),
+            models.Index(fields=["created_at"], name="motive_message_settled", condition=Q(due_at__isnull=True)),
+        ]
+
+
+class EffectClaim(models.Model):
+    """The right to run an effect once: open, then complete (it has a receipt), then spent."""
+
+    key = models.TextField(primary_key=True)
+    instance = models.ForeignKey(Instance, models.CASCADE, null=True, related_name="claims", db_index=False)
+    effect = models.TextField()
+    request_id = models.TextField(null=True)
+    digest = models.TextField()
+    token = models.TextField()  # the head's, when it was claimed; for run_once, the receiver's key
+    fingerprint = models.TextField()
+    call = models.TextField()  # all that the step needs to be committed by someone else
+    receipt = models.TextField(null=True)
+    spent = models.BooleanField(default=False)
+    attempts = models.IntegerField()
+    raised = models.BooleanField(default=False)  # the last attempt ended in an exception
+    fence = models.TextField()
+    lease_until = models.DateTimeField()
+    created_at = models.DateTimeField()
+
+    class Meta:
+        verbose_name = _("claim")
+        verbose_name_plural = _("claims")
+        default_permissions = ["view"]
+        constraints = [
+            models.UniqueConstraint(fields=["instance"], name="motive_claim_unspent", condition=Q(spent=False))
+        ]
+        indexes = [
+            models.Index(fields=["instance", "digest"], name="motive_claim_instance"),
+            models.Index(fields=["created_at"], name="motive_claim_age"),
+        ]
+
+
+class Failure(models.Model):
+    """What went wrong, or what an operator did. It has no foreign key, so that it outlives a purge."""
+
+    number = models.BigAutoField(primary_key=True)
+    chart = models.TextField()
+    ref = models.TextField()
+    kind = models.TextField()
+    target = models.TextField(default="")  # the key of the intent or claim, or the message's name
+    detail = models.TextField()
+    trace = models.TextField(default="")
+    content = models.TextField(null=True)  # what would otherwise be lost: a receipt, a payload, a snapshot
+    actor = models.TextField(default="")
+    open = models.BooleanField(default=False)  # kept, and shown first, until an operator acknowledges it
+    at = models.DateTimeField()
+
+    class Meta:
+        verbose_name = _("failure")
+        verbose_name_plural = _("failures")
+        default_permissions = ["view"]
+        indexes = [
+            models.Index(fields=["ref", "number"], name="motive_failure_ref"),
+            models.Index(fields=["at"], name="motive_failure_age"),
+            models.Index(fields=["ref"], name="motive_failure_open", condition=Q(open=True)),
+        ]
+
+
+class Assignment(models.Model):
+    """Someone for whom a state waits, or once waited."""
+
+    pk = models.CompositePrimaryKey("instance_id", "assignee", "state")
+    instance = models.ForeignKey(Instance, models.CASCADE, related_name="assignments", db_index=False)
+    assignee = models.TextField()
+    state = models.TextField()
+    open = models.BooleanField()
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["assignee", "open", "instance"], name="motive_assignment_inbox")]
+
+
+class Scanner(models.Model):
+    """The scanner's lease and progress, for one registration token."""
+
+    token = models.TextField(primary_key=True)
+    fence = models.TextField(null=True)
+    due_at = models.DateTimeField()  # while held, the end of the lease
+    seen_at = models.DateTimeField()
+    survey_at = models.DateTimeField()  # when the next pass may begin
+    cursor = models.BigIntegerField(default=0)
+    surveyed = models.BigIntegerField(default=0)
+    degraded = models.BooleanField(default=False)  # the present pass missed something
+    passed_at = models.DateTimeField(null=True)
+    ready = models.BooleanField(default=False)
+
+    class Meta:
+        default_permissions = ()

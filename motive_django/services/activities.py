@@ -1,0 +1,110 @@
+"""Running activities. Each goes alone, and its outcome returns as a message."""
+
+import json
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from motive_django.chart import codec, registry, upgrades, work
+from motive_django.chart.actors import SYSTEM, Actor
+from motive_django.chart.errors import Refused, printable
+from motive_django.chart.machine import Machine
+from motive_django.chart.values import Event
+from motive_django.chart.work import Activity, Call
+from motive_django.conf import config
+from motive_django.services import delivery, failures, leases, requests, visits
+from motive_django.services.commit import store_upgrade
+from motive_django.services.enqueuing import post
+from motive_django.services.requests import Request
+from motive_django.stores import outbox
+from motive_django.stores.outbox import Claimed
+
+MAX_REASON = 1000
+
+
+def perform(machine: Machine, more: Callable[[], None]) -> int:
+    """Run one due activity of a chart, if there is one."""
+    lease = config().LEASE
+    fence, rows = outbox.claim(work.activity_lane(machine.name), 1, lease, registry.versions())
+    for row in rows:
+        more()
+        try:
+            with leases.kept(lambda: outbox.extend([rows[0].number], fence, lease)) as kept:
+                outcome = _run(machine, row, fence, kept)
+        except Exception as error:
+            delivery.fail(row, fence, row.attempts, error, final=row.attempts >= work.ATTEMPTS)
+        else:
+            if not isinstance(outcome, Exception):
+                _conclude(machine, row, fence, outcome)
+    return len(rows)
+
+
+def _run(machine: Machine, row: Claimed, fence: str, kept: leases.Lease) -> Request | Exception | None:
+    """The outcome to post, or None if there is none, or the error that has put the activity off."""
+    activity, call = _prepare(machine, row, fence)
+    if activity is None:
+        return None
+    kept.until = time.monotonic() + activity.timeout.total_seconds()
+    try:
+        # A death is no answer, so it is tried again even when one exception would end the activity.
+        if row.attempts > max(activity.attempts, work.ATTEMPTS):
+            raise RuntimeError("Its last attempt died, or outlived its timeout.")
+        with delivery.outside():
+            result = activity.fn(call)
+        event = _done(activity, result)
+        return requests.of_event(machine, event, SYSTEM) if event else None
+    except Exception as error:
+        final = row.attempts >= activity.attempts
+        if not (final and activity.failed):
+            delivery.fail(row, fence, row.attempts, error, final=final)
+            return error
+        failures.record(row.chart, call.ref, "activity-failed", error, target=row.key)
+        names = activity.failed.model_fields.keys() & set(work.FAILURE_FIELDS)
+        failed = activity.failed(**dict.fromkeys(names, printable(str(error)[:MAX_REASON])))
+        return requests.of_event(machine, failed, SYSTEM)
+
+
+def _prepare(machine: Machine, row: Claimed, fence: str) -> tuple[Activity | None, Call]:
+    key, task, state = {"number": row.instance_id}, json.loads(row.payload), row.state
+    if row.version == machine.version:
+        visit = visits.look(machine, key, SYSTEM)
+    else:
+        with visits.atomic():
+            visit = visits.lock(machine, key)
+            store_upgrade(visit)
+            state = outbox.state_of(row.number, fence)
+    if visit.head.version > machine.version:
+        raise Refused("version-mismatch")
+    _, context = visit.restore(row.version, task["state"], "", task["context"])
+    event = None
+    with suppress(KeyError, Refused):  # a timer, the start, or an event that a deploy has changed since
+        event = codec.build(machine.events[task["event"]], task["payload"])
+    head, actor = visit.head, Actor.from_key(task["actor"])
+    call = Call(row.key, head.ref, head.id, Actor.from_key(head.owner), actor, context, event, row.attempts)
+    node = machine.nodes.get(state) if state is not None else None
+    index = upgrades.find_slot(node, "activity", task["slot"]) if node else None
+    return node.activities[index] if node and index is not None else None, call
+
+
+def _done(activity: Activity, result: Any) -> Event | None:
+    if isinstance(result, Event):
+        return result
+    if activity.done is None:
+        return None
+    fields = list(activity.done.model_fields)
+    if result is None or not fields:
+        return activity.done()
+    return codec.build(activity.done, result if isinstance(result, Mapping) else {fields[0]: result})
+
+
+def _conclude(machine: Machine, row: Claimed, fence: str, outcome: Request | None) -> None:
+    with suppress(Refused), visits.atomic():
+        visit = visits.lock(machine, {"number": row.instance_id})
+        state = outbox.state_of(row.number, fence)
+        outbox.settle([row.number], fence)
+        if outcome and state is not None:
+            post(visit, outcome, visit.head.now, state)
+        elif outcome:
+            why = "An activity ended after its state was left, or after it was taken over."
+            visit.record("stale", why, target=row.key, content=outcome.payload)

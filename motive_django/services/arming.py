@@ -1,0 +1,106 @@
+"""The rows that follow from entering and leaving states: timers, activities and assignments."""
+
+import json
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from django.db.models import Model
+
+from motive_django.chart import codec, upgrades
+from motive_django.chart.actors import GROUP, SYSTEM, Actor
+from motive_django.chart.machine import Config
+from motive_django.chart.nodes import Node
+from motive_django.chart.run import Run
+from motive_django.services.visits import Visit
+from motive_django.stores import arms, mail, snapshot_store
+from motive_django.stores.sql import ASSIGNMENT, MESSAGE, OUTBOX
+
+
+class Arms(NamedTuple):
+    timers: list[mail.Letter]
+    activities: list[tuple[str, str]]  # the state and the payload
+    assignments: list[tuple[str, str]]  # the state and the assignee
+
+
+NOTHING = Arms([], [], [])
+
+
+def plan(run: Run, now: datetime) -> Arms:
+    """What the states that the step entered, and did not leave again, need written."""
+    planned = Arms([], [], [])
+    for node, event in run.armed.items():
+        run.event = event
+        for index, timer in enumerate(node.timers):
+            delay = run.call(timer.delay, run.step(node)) if callable(timer.delay) else timer.delay
+            due = run.call(lambda delay: _moment(delay, now), delay)
+            payload = json.dumps(upgrades.slot(node, "timer", index))
+            name, version = f"after:{node.name}", run.machine.version
+            planned.timers.append(
+                mail.Letter("timer", version, name, payload, node.name, SYSTEM.key, None, None, now, due)
+            )
+        planned.activities.extend((node.name, _task(run, node, i)) for i in range(len(node.activities)))
+        if node.assignees:
+            keys = run.call(_assignee_keys, run.call(node.assignees, run.step(node)))
+            planned.assignments.extend((node.name, key) for key in keys)
+    return planned
+
+
+def cancel(instance: int, nodes: Iterable[Node]) -> None:
+    arms.cancel(MESSAGE, instance, [node.name for node in nodes if node.timers or node.activities])
+    arms.cancel(OUTBOX, instance, [node.name for node in nodes if node.activities])
+    arms.cancel(ASSIGNMENT, instance, [node.name for node in nodes if node.assignees])
+
+
+def cancel_all(instance: int, states: list[str] | None = None) -> None:
+    """Cancel by name, for states that the present chart may not have. By default, all of them."""
+    states = arms.states(instance) if states is None else states
+    for table in arms.LIVE:
+        arms.cancel(table, instance, states)
+    mail.reschedule(instance)
+
+
+def follow(visit: Visit, config: Config) -> None:
+    """Make the armed rows of an older version fit the state that its upgrades led to."""
+    head = visit.head
+    armed = arms.states(head.number)
+    if not armed:
+        return
+    renamed = upgrades.successors(config, head.version, snapshot_store().unseal(head.context), armed)
+    for old, new in renamed.items():
+        arms.rename(head.number, old, new)
+    active = {node.name for node in config.nodes if node.arms}
+    if gone := [name for name in armed if name not in active and name not in renamed]:
+        cancel_all(head.number, gone)
+        visit.record("stale", f"Cancelled the timers, activities and assignments of {', '.join(gone)}.")
+
+
+def _moment(delay: object, now: datetime) -> datetime:
+    if isinstance(delay, timedelta):
+        return now + delay
+    if isinstance(delay, datetime) and delay.tzinfo:
+        return delay
+    raise TypeError(f"after(...) must give a timedelta or an aware datetime, not {delay!r}.")
+
+
+def _task(run: Run, node: Node, index: int) -> str:
+    """An activity gets the same input at every attempt, as a receiver that honours keys demands."""
+    task = {
+        "slot": upgrades.slot(node, "activity", index),
+        "state": ",".join(run.config.state),
+        "context": snapshot_store().seal(codec.encode(run.context)[0]),
+        "actor": run.actor.key,
+        "event": run.event and run.event.stored_name,
+        "payload": run.event and codec.encode(run.event)[0],
+    }
+    return json.dumps(task)
+
+
+def _assignee_keys(given: Any) -> list[str]:
+    keys = []
+    for one in [given] if isinstance(given, Model | Actor | str) else given or ():
+        if isinstance(one, Model) and one._meta.concrete_model and one._meta.concrete_model._meta.label == "auth.Group":
+            keys.append(f"{GROUP}{one.pk}")
+        elif one is not None:
+            keys.append(Actor.of(one).key)
+    return list(dict.fromkeys(filter(None, keys)))

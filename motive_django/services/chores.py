@@ -1,0 +1,87 @@
+"""The scanner's housekeeping. Each function does one small batch, and says whether there may be more."""
+
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from motive_django.chart import registry
+from motive_django.chart.errors import Refused
+from motive_django.conf import config
+from motive_django.services import discarding, quarantine, visits
+from motive_django.services.visits import Visit
+from motive_django.stores import diary, heads, mail, outbox, records, scans
+
+INSTANCES = 50
+ROWS = 1000
+SECOND_LOOK = timedelta(hours=1)  # at a draft that something kept from expiring
+
+
+def expire(now: datetime) -> bool:
+    """Delete drafts that have been idle for their chart's `ttl`."""
+    progress = False
+    for name, chart in list(registry.charts.items()):
+        if chart.ttl is None:
+            continue
+        for number in heads.idle(name, now - chart.ttl, INSTANCES):
+            with suppress(Refused), visits.atomic():
+                _expire(visits.lock(registry.find(name), {"number": number}, mode="skip"), chart.ttl)
+                progress = True
+    return progress
+
+
+def _expire(visit: Visit, ttl: timedelta) -> None:
+    head = visit.head
+    updated_at = heads.updated_at(head.number)
+    if updated_at + ttl > head.now:
+        visit.mark(idle_since=updated_at)
+    elif (
+        head.version > visit.machine.version
+        or head.done
+        or visit.hold
+        or (head.mail_due and (head.mail_due <= head.now or mail.has_events(head.number)))
+        or discarding.is_kept(head)
+        or quarantine.diagnose(visit)[0]
+    ):
+        visit.mark(idle_since=head.now - ttl + SECOND_LOOK)
+    else:
+        discarding.delete(head)
+
+
+def prune(now: datetime) -> bool:
+    """Delete the diary rows that `step_retention` does not keep."""
+    progress = False
+    for number, chart in heads.to_prune(registry.versions(), now, INSTANCES):
+        with suppress(Refused), visits.atomic():
+            visit = visits.lock(None, {"number": number}, mode="skip")
+            visit.mark(prune_due=_prune(visit, registry.charts[chart].step_retention))
+            progress = True
+    return progress
+
+
+def _prune(visit: Visit, keep: int | None) -> datetime | None:
+    """Gives the time to come back at."""
+    if keep is None:
+        return None
+    head, remembered = visit.head, config().REDELIVERY_LEASE
+    through = head.position - keep
+    activity = outbox.oldest_activity(head.number)
+    if (
+        diary.prune(head.number, min(through, activity - 1) if activity else through, head.now - remembered, ROWS)
+        == ROWS
+    ):
+        return head.now
+    oldest = diary.page(head.number, 0, 1)
+    if not oldest or oldest[0].position > through:
+        return None
+    forgotten = oldest[0].at + remembered
+    return forgotten if oldest[0].request_id and forgotten > head.now else head.now + config().LEASE
+
+
+def forget(now: datetime) -> bool:
+    """Delete request ids, failure records and registration tokens that have had their time."""
+    settings = config()
+    scans.forget_tokens(now - settings.FAILURE_RETENTION)
+    ids = mail.forget(now - settings.REDELIVERY_LEASE, ROWS)
+    return ROWS in (ids, records.forget(now - settings.FAILURE_RETENTION, ROWS))
+
+
+ALL = [expire, prune, forget]

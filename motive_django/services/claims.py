@@ -1,0 +1,220 @@
+"""The life of a send's claim, whoever carries it on: its sender, a later send, the scanner, an operator."""
+
+import json
+from typing import Any, NamedTuple
+
+from django.db import transaction
+
+from motive_django.chart import codec
+from motive_django.chart.actors import Actor
+from motive_django.chart.errors import EffectFailed, Refused
+from motive_django.chart.machine import Machine
+from motive_django.chart.plan import Plan
+from motive_django.chart.snapshot import Snapshot
+from motive_django.chart.values import detach
+from motive_django.chart.work import Call, Effect, name_of
+from motive_django.services import failures, ledger, visits, wakeups
+from motive_django.services.commit import commit
+from motive_django.services.requests import RESERVED_PREFIX, Request
+from motive_django.services.visits import OUTAGES, Visit
+from motive_django.stores import Claim, claim_store, snapshot_store, sql
+
+
+class Staged(NamedTuple):
+    """The step that a claim was made for."""
+
+    request: Request
+    plan: Plan
+    effect: Effect
+    context: Any  # with the sender's edits, and what `.validate` cleaned
+
+
+class Job(NamedTuple):
+    claim: Claim
+    move: ledger.Move
+    effect: Effect
+    call: Call
+    first: bool = False  # this is the send that made the claim
+
+
+def stake(visit: Visit, request: Request, plan: Plan, text: str, context: Any) -> Job:
+    snapshot, head = visit.snapshot, visit.head
+    assert plan.effect
+    candidates = visit.machine.config(snapshot.state, snapshot.memory).candidates(type(request.event))
+    call = {
+        "event": request.name,
+        "payload": request.payload,
+        "actor": request.actor.key,
+        "version": snapshot.version,
+        "state": ",".join(snapshot.state),
+        # Rules and guards are not asked again: after the effect, nothing may choose differently.
+        "chosen": [candidates.index(edge) for edge in plan.edges],
+        "context": snapshot_store().seal(text),
+    }
+    claim = ledger.new_claim(
+        plan.effect, head.now, instance_id=head.number, request_id=request.id, digest=request.fingerprint(),
+        token=head.token, fingerprint=codec.fingerprint(snapshot.state, snapshot.context), call=json.dumps(call),
+    )  # fmt: skip
+    if not claim_store().create(claim):
+        raise Refused("effect-in-progress")
+    visit.mark(claim_due=claim.lease_until)
+    return _job(visit, claim, "run", Staged(request, plan, plan.effect, context))._replace(first=True)
+
+
+def adopt(visit: Visit, claim: Claim) -> Job | None:
+    """Take over an unspent claim, under the lock. None means that the instance had to be parked."""
+    if not holds_content(visit, claim):
+        raise Refused("draft-changed")
+    now = visit.head.now
+    try:
+        staged = _staged(visit, claim)
+    except OUTAGES:
+        raise
+    except Exception as error:
+        if isinstance(error, Refused) and error.code == "version-mismatch":
+            raise
+        if claim.receipt is None and claim.lease_until > now:
+            raise Refused("effect-in-progress") from error
+        visit.park("effect" if claim.receipt is None else "commit", error, claim.key)
+        return None
+    move = ledger.next_move(claim, staged.effect, now)
+    if move == "wait":
+        raise Refused("effect-in-progress")
+    if move == "park":
+        visit.mark(claim_due=now)
+        visit.park("effect", f"Nothing can tell whether {claim.effect} happened.", claim.key)
+        return None
+    if move != "commit":
+        if not claim.raised:
+            visit.record("effect-lapsed", f"An attempt at {claim.effect} outlived its lease.", target=claim.key)
+        claim = ledger.take_over(claim, staged.effect, now)
+        visit.mark(claim_due=claim.lease_until)
+    return _job(visit, claim, move, staged)
+
+
+def carry_out(machine: Machine, job: Job) -> Snapshot[Any] | None:
+    """Run the effect or its `reconcile`, outside any transaction, and commit. None: it never happened."""
+    claim, effect = job.claim, job.effect
+    if job.move != "commit":
+        outcome = ledger.attempt(effect.reconcile if job.move == "ask" and effect.reconcile else effect.fn, job.call)
+        if isinstance(outcome, Exception):
+            _fail(machine, job, outcome)
+            return None
+        ledger.complete(claim, outcome, machine.name, job.call.ref)
+    return finish(machine, claim, park=not job.first)
+
+
+def finish(machine: Machine, claim: Claim, *, park: bool) -> Snapshot[Any]:
+    """Commit the step of a complete claim. A failure leaves the claim its receipt, and is recorded."""
+    with visits.atomic():
+        visit = visits.lock(machine, {"number": claim.instance_id})
+        current = claim_store().get(claim.key)
+        if current is None:
+            raise Refused("conflict", snapshot=visit.snapshot)
+        if current.spent:
+            return visit.snapshot
+        if visit.head.parked == "paused":
+            raise Refused("parked")
+        if not holds_content(visit, current):
+            why = f"{claim.effect} happened, but the draft was written meanwhile. The claim keeps the receipt."
+            visit.record("draft-changed", why, target=claim.key, content=current.receipt, open=True)
+            refusal = Refused("conflict", snapshot=visit.snapshot)
+        else:
+            try:
+                with transaction.atomic(using=sql.alias()):
+                    return _commit(visit, current)
+            except OUTAGES:
+                raise
+            except Exception as error:
+                if isinstance(error, Refused) and error.code == "version-mismatch":
+                    raise
+                visit.mark(claim_due=visit.head.now)
+                if park:
+                    visit.mark(parked=None)
+                    visit.park("commit", error, claim.key)
+                else:
+                    visit.record("commit-failed", error, target=claim.key)
+                # Not the fold's own code: that would tell a person who has paid to correct a field.
+                refusal = Refused("parked" if park else "internal-error")
+                refusal.__cause__ = error
+    raise refusal
+
+
+def release(visit: Visit, claim: Claim) -> bool:
+    """Delete an unspent claim and thaw its instance, unless someone else has written the claim since."""
+    if not claim_store().delete(claim):
+        return False
+    visit.mark(claim_due=None, parked=_still_parked(visit))
+    _thawed(visit, claim)
+    return True
+
+
+def holds_content(visit: Visit, claim: Claim) -> bool:
+    snapshot = visit.snapshot
+    return snapshot.token == claim.token or codec.fingerprint(snapshot.state, snapshot.context) == claim.fingerprint
+
+
+def _fail(machine: Machine, job: Job, error: Exception) -> None:
+    with visits.atomic():
+        visit, claim = visits.lock(machine, {"number": job.claim.instance_id}), job.claim
+        released = ledger.did_not_happen(claim, job.move, error) and release(visit, claim)
+        ours = not released and ledger.change(claim, raised=True) is not None
+        if ours and visit.head.claim_due:
+            visit.mark(claim_due=visit.head.now)
+        if ours and job.move == "ask":
+            visit.park("effect", error, claim.key)
+        else:
+            visit.record("effect-failed" if released else "effect-unknown", error, target=claim.key)
+    if not released:
+        raise Refused("parked" if ours and job.move == "ask" else "delivery-failed") from error
+    if job.move == "run" and isinstance(error, EffectFailed):
+        raise Refused("effect-failed", error.reason)
+
+
+def _commit(visit: Visit, claim: Claim) -> Snapshot[Any]:
+    staged = _staged(visit, claim)
+    run = visit.run(staged.request.actor)
+    run.now, run.event, run.context = claim.created_at, staged.request.event, staged.context
+    run.receipt = json.loads(claim.receipt or "")
+    run.take(staged.plan)
+    # Spent before the commit, so that a step which is itself a reset releases it.
+    if not ledger.change(claim, spent=True, call=""):
+        raise Refused("conflict")
+    snapshot = commit(visit, run, staged.request, receipt=claim.receipt, claim_due=None, parked=_still_parked(visit))
+    if run.writes:
+        sql.check_constraints()
+    _thawed(visit, claim)
+    return snapshot
+
+
+def _still_parked(visit: Visit) -> str | None:
+    return None if visit.head.parked in ("effect", "commit") else visit.head.parked
+
+
+def _thawed(visit: Visit, claim: Claim) -> None:
+    failures.close(visit.head.ref, claim.key)
+    if visit.head.mail_due:
+        wakeups.after_commit({None})
+
+
+def _staged(visit: Visit, claim: Claim) -> Staged:
+    machine, call = visit.machine, json.loads(claim.call)
+    _, context = visit.restore(call["version"], call["state"], "", call["context"])
+    event = codec.build(machine.events[call["event"]], call["payload"])
+    config = machine.config(visit.snapshot.state, visit.snapshot.memory)
+    candidates = config.candidates(type(event))
+    plan = machine.plan(config, tuple(candidates[index] for index in call["chosen"]))
+    if plan.effect is None or name_of(plan.effect.fn) != claim.effect:
+        raise LookupError(f"{call['event']} no longer has the effect {claim.effect} in this state.")
+    recorded = (claim.request_id, claim.digest) if claim.request_id else (RESERVED_PREFIX + visit.head.id, None)
+    request = Request(call["event"], Actor.from_key(call["actor"]), event, call["payload"], {}, *recorded)
+    return Staged(request, plan, plan.effect, context)
+
+
+def _job(visit: Visit, claim: Claim, move: ledger.Move, staged: Staged) -> Job:
+    snapshot, request = visit.snapshot, staged.request
+    call = Call(
+        claim.key, snapshot.ref, snapshot.id, snapshot.owner, request.actor, detach(staged.context),
+        detach(request.event), claim.attempts,
+    )  # fmt: skip
+    return Job(claim, move, staged.effect, call)

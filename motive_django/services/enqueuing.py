@@ -1,0 +1,62 @@
+"""Leaving an event for a worker to apply."""
+
+from datetime import datetime
+from typing import Any
+
+from motive_django.chart import registry
+from motive_django.chart.actors import SYSTEM
+from motive_django.chart.errors import Refused
+from motive_django.chart.states import Chart
+from motive_django.chart.values import Event
+from motive_django.services import access, requests, visits, wakeups
+from motive_django.services.requests import Request, RequestId
+from motive_django.services.visits import Visit
+from motive_django.stores import mail
+
+
+def enqueue(
+    chart: type[Chart[Any]],
+    id: access.Id,
+    event: Event,
+    *,
+    actor: Any,
+    request_id: RequestId = None,
+    at: datetime | None = None,
+) -> bool:
+    """Put an event in the instance's mailbox, due now or `at`. False means that this was a retry."""
+    machine, actor = registry.use(chart), access.who(actor)
+    key = access.key_of(machine, id, actor)
+    request = requests.of_event(machine, event, actor).identified(request_id)
+    if at is not None and not (isinstance(at, datetime) and at.tzinfo):
+        raise Refused("malformed", errors={"at": "This must be a datetime with a time zone."})
+    with visits.atomic():
+        visit = visits.lock(machine, key, actor)
+        head = visit.head
+        if head.version > machine.version:
+            raise Refused("version-mismatch")
+        if requests.is_retry(visit, request):
+            return False
+        edges = [edge for edge in machine.edges if edge.trigger is type(event) and not edge.effect]
+        if not edges and any(edge.trigger is type(event) for edge in machine.edges):
+            raise Refused("effect-bound")
+        if actor is not SYSTEM and actor.key != head.owner and not any(edge.rules for edge in edges):
+            raise Refused("forbidden")
+        post(visit, request, at or head.now)
+    return True
+
+
+def post(visit: Visit, request: Request, due: datetime | None, state: str | None = None) -> None:
+    """Write a message. With a `state` it is an activity's outcome; with no `due` it only takes its id."""
+    head, kind = visit.head, "event" if state is None else "outcome"
+    letter = mail.Letter(
+        kind, visit.machine.version, request.name, request.payload if due else "", state, request.actor.key,
+        request.id, request.digest, head.now, due,
+    )  # fmt: skip
+    mail.post(head.number, [letter])
+    if request.id and not head.mailed:
+        visit.mark(mailed=True)
+    # Behind a message that is due no later, it changes nothing about the head.
+    if due and not (head.mail_due and head.mail_due <= min(due, head.now)):
+        mail.reschedule(head.number)
+    if due and due <= head.now:
+        wakeups.after_commit({None})

@@ -1,0 +1,103 @@
+"""Applying messages: enqueued events, timers and the outcomes of activities."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+
+from django.db import transaction
+
+from motive_django.chart import registry, upgrades, work
+from motive_django.chart.actors import Actor
+from motive_django.chart.errors import Refused
+from motive_django.chart.nodes import Edge
+from motive_django.chart.values import Event, Timeout
+from motive_django.services import quarantine, visits
+from motive_django.services.commit import commit, store_upgrade
+from motive_django.services.requests import Request
+from motive_django.services.visits import OUTAGES, Visit
+from motive_django.stores import mail, sql
+
+ATTEMPTS = 5  # about half a minute: a fold is pure, so what fails this often needs a person
+PAGE = 50  # instances in one round, each of which gets one message, so that none holds up the others
+
+
+def deliver(stop: Callable[[], bool]) -> int:
+    """Apply the first message of some instances whose mail is ready. Gives how many were dealt with."""
+    count = 0
+    for number, chart in mail.ready(registry.versions(), PAGE):
+        if stop():
+            break
+        with suppress(Refused), visits.atomic():
+            count += apply_next(visits.lock(registry.find(chart), {"number": number}, mode="skip"))
+    return count
+
+
+def apply_next(visit: Visit) -> bool:
+    """Deal with the instance's first message, if it is ready. After True the visit is out of date."""
+    head = visit.head
+    if not head.mail_due or head.mail_due > head.now or visit.hold or head.quarantined:
+        return False
+    reason, why = quarantine.diagnose(visit)
+    if reason:
+        quarantine.impose(visit, reason, why)
+        return True
+    store_upgrade(visit)
+    letter = mail.first(head.number)
+    if letter and letter.version > visit.machine.version:
+        raise Refused("version-mismatch")
+    if letter and letter.due_at and letter.due_at <= head.now:
+        _apply(visit, letter)
+    mail.reschedule(head.number)
+    return True
+
+
+def drop(visit: Visit, letter: mail.Letter) -> None:
+    """Take a message out of the line. Its request id stays taken, so that a redelivery changes nothing."""
+    if letter.request_id:
+        mail.change(letter.number, due_at=None, retry_at=None, payload="", created_at=visit.head.now)
+    else:
+        mail.remove(letter.number)
+
+
+def _apply(visit: Visit, letter: mail.Letter) -> None:
+    try:
+        event, timer = _open(visit, letter)
+    except Exception as error:
+        quarantine.impose(visit, "message", error)
+        return
+    try:
+        with transaction.atomic(using=sql.alias()):
+            mail.remove(letter.number)
+            _step(visit, letter, event, timer)
+    except OUTAGES:
+        raise
+    except Exception as error:
+        if isinstance(error, Refused) and error.code != "internal-error":
+            drop(visit, letter)
+            visit.record("dropped", str(error), target=letter.name, content=letter.payload)
+        elif letter.attempts + 1 < ATTEMPTS:
+            retry_at = visit.head.now + work.backoff(letter.attempts + 1)
+            mail.change(letter.number, attempts=letter.attempts + 1, retry_at=retry_at)
+            visit.record("message-failed", error, target=letter.name)
+        else:
+            mail.change(letter.number, attempts=letter.attempts + 1, retry_at=visit.head.now)
+            visit.park("message", error, target=letter.name)
+
+
+def _open(visit: Visit, letter: mail.Letter) -> tuple[Event, Edge | None]:
+    if letter.kind != "timer":
+        return quarantine.event_of(visit.machine, letter), None
+    node = visit.machine.nodes.get(letter.state or "")
+    index = upgrades.find_slot(node, "timer", json.loads(letter.payload)) if node else None
+    # A timer that the chart no longer has selects nothing, and is dropped like any refused message.
+    return Timeout(state=letter.state or ""), node.timers[index] if node and index is not None else None
+
+
+def _step(visit: Visit, letter: mail.Letter, event: Event, timer: Edge | None) -> None:
+    actor = Actor.from_key(letter.actor)
+    run = visit.run(actor)
+    run.fire(event, timer)
+    name, payload = (f"after:{letter.state}", "{}") if timer else (letter.name, letter.payload)
+    commit(visit, run, Request(name, actor, event, payload, id=letter.request_id, digest=letter.digest))
+    if run.writes:
+        sql.check_constraints()

@@ -1,0 +1,88 @@
+"""The ledger of effects, for any code."""
+
+import json
+from collections.abc import Callable
+from datetime import timedelta
+from inspect import Parameter, signature
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+from motive_django.chart import codec
+from motive_django.chart.errors import EffectFailed, Refused, printable
+from motive_django.chart.work import EFFECT_LEASE, Effect
+from motive_django.models import Failure
+from motive_django.services import failures, ledger
+from motive_django.stores import Claim, claim_store, sql
+
+PREFIX = "once:"  # sets these claims' keys apart from those of sends, and from refs
+MAX_KEY = 400
+
+
+class Once(NamedTuple):
+    """What `fn` and `reconcile` are given, if they take an argument. Pass `key` on to the receiver."""
+
+    key: str
+    attempt: int
+
+
+def run_once(
+    key: str,
+    fn: Callable[..., Any],
+    fingerprint: object = None,
+    *,
+    idempotent_for: timedelta | None = None,
+    lease: timedelta = EFFECT_LEASE,
+    reconcile: Callable[..., Any] | None = None,
+) -> Any:
+    """Run `fn` unless it has run under this key, and give its result, which must be a JSON value."""
+    ledger.require_no_transaction("run_once")
+    text = str(key)
+    if key is None or not 0 < len(text) <= MAX_KEY or printable(text) != text:
+        raise Refused("malformed", errors={"key": f"A key is 1 to {MAX_KEY} characters."})
+    effect, digest = Effect(fn, idempotent_for, lease, reconcile), codec.fingerprint(fingerprint)
+    while True:
+        claim, move = _claim(PREFIX + text, effect, digest)
+        if claim.receipt is not None:
+            return json.loads(claim.receipt)
+        asked = effect.reconcile if move == "ask" and effect.reconcile else fn
+        outcome = ledger.attempt(
+            _with_optional_argument(asked), Once(claim.token, claim.attempts), allow_none=move == "run"
+        )
+        if isinstance(outcome, str):
+            completed = ledger.complete(claim, outcome, "", claim.key)
+            return json.loads((completed and completed.receipt) or outcome)
+        if not (ledger.did_not_happen(claim, move, outcome) and claim_store().delete(claim)):
+            ledger.change(claim, raised=True)
+            if move == "ask":
+                raise _unresolved(claim, outcome)
+            failures.record("", claim.key, "effect-unknown", outcome, target=claim.key)
+            raise Refused("delivery-failed") from outcome
+        if move == "run" and isinstance(outcome, EffectFailed):
+            raise Refused("effect-failed", outcome.reason)
+
+
+def _claim(key: str, effect: Effect, digest: str) -> tuple[Claim, ledger.Move]:
+    now = sql.now()
+    fresh = ledger.new_claim(effect, now, key=key, digest=digest, token=str(uuid4()))
+    if claim_store().create(fresh):
+        return fresh, "run"
+    claim = claim_store().get(key)
+    if claim and claim.digest != digest:
+        raise Refused("request-id-reused", "This key was used with a different fingerprint.")
+    if claim is None or (move := ledger.next_move(claim, effect, now)) == "wait":
+        raise Refused("effect-in-progress")
+    if move == "park":
+        raise _unresolved(claim, "Nothing can tell whether it ran.")
+    return claim if move == "commit" else ledger.take_over(claim, effect, now), move
+
+
+def _unresolved(claim: Claim, why: Exception | str) -> Refused:
+    if not sql.rows(Failure).filter(ref=claim.key, open=True).exists():
+        failures.record("", claim.key, "parked", why, target=claim.key, open=True)
+    return Refused("parked")
+
+
+def _with_optional_argument(fn: Callable[..., Any]) -> Callable[[Any], Any]:
+    parameters = signature(fn).parameters.values()
+    takes = any(p.default is Parameter.empty and p.kind <= Parameter.VAR_POSITIONAL for p in parameters)
+    return fn if takes else lambda once: fn()

@@ -1,0 +1,40 @@
+"""Whether this process's charts have been surveyed."""
+
+import time
+from datetime import timedelta
+
+from motive_django.chart import registry
+from motive_django.chart.work import name_of
+from motive_django.conf import config, resolve
+from motive_django.services.failures import log
+from motive_django.services.visits import OUTAGES
+from motive_django.stores import scans, sql
+
+POLL_SECONDS = 0.1
+
+
+def why_unready() -> str | None:
+    try:
+        if not scans.is_ready(registry.token()):
+            return "No worker with these charts has finished a clean pass. Is one running?"
+    except OUTAGES:
+        if not sql.connection().in_atomic_block:
+            sql.connection().close()
+        return "The database cannot be reached."
+    for check in map(resolve, config().BEFORE_READY):
+        try:
+            if check() is not False:
+                continue
+        except Exception:
+            log.warning("The BEFORE_READY check %s raised.", name_of(check), exc_info=True)
+        return f"The BEFORE_READY check {name_of(check)} did not pass."
+    return None
+
+
+def await_ready(timeout: float | timedelta = 60) -> None:
+    """Return once a clean pass has covered this process's charts and BEFORE_READY has passed."""
+    deadline = time.monotonic() + (timeout.total_seconds() if isinstance(timeout, timedelta) else timeout)
+    while reason := why_unready():
+        if time.monotonic() >= deadline:
+            raise TimeoutError(reason)
+        time.sleep(POLL_SECONDS)

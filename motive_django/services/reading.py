@@ -1,0 +1,163 @@
+"""The services that only read."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, TypeVar
+
+from django.db.models import Q, QuerySet
+
+from motive_django.chart import registry
+from motive_django.chart.actors import Actor
+from motive_django.chart.errors import Refused, suggest
+from motive_django.chart.rehearsal import Inquiry, Option
+from motive_django.chart.snapshot import Snapshot
+from motive_django.chart.states import Chart
+from motive_django.chart.values import Context
+from motive_django.models import Instance
+from motive_django.services import access, quarantine, visits
+from motive_django.services.visits import Site, Visit
+from motive_django.stores import DiaryRow, diary, queries, snapshot_store, sql
+
+C = TypeVar("C", bound=Context)
+
+
+class Status(StrEnum):
+    RUNNING = "running"
+    RECOVERING = "recovering"
+    FAULTED = "faulted"
+    PARKED = "parked"
+    QUARANTINED = "quarantined"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A diary row. `context` is the step's copy, as plain data, under `snapshot_history`."""
+
+    position: int
+    event: str
+    payload: dict[str, Any]
+    trusted: bool
+    actor: Actor
+    request_id: str | None
+    from_state: tuple[str, ...]
+    to_state: tuple[str, ...]
+    receipt: Any
+    context: dict[str, Any] | None
+    at: datetime
+
+    @classmethod
+    def of(cls, row: DiaryRow) -> "Entry":
+        return cls(
+            row.position,
+            row.event,
+            json.loads(row.payload),
+            row.trusted,
+            Actor.from_key(row.actor),
+            row.request_id,
+            tuple(row.from_state.split(",")) if row.from_state else (),
+            tuple(row.to_state.split(",")),
+            row.receipt and json.loads(row.receipt),
+            json.loads(snapshot_store().unseal(row.context)) if row.context else None,
+            row.at,
+        )
+
+
+class Diary(list[Entry]):
+    """Entries, oldest first. Retention has deleted every step before `retained_from`."""
+
+    retained_from: int
+
+
+def load(chart: type[Chart[C]], id: access.Id, *, actor: Any) -> Snapshot[C]:
+    visit = _look(chart, id, actor)
+    try:
+        return visit.snapshot
+    except Refused as refusal:
+        if refusal.code == "draft-unreadable" and not visit.head.quarantined:
+            quarantine.review(visit.machine, {"number": visit.head.number})
+        raise
+
+
+def history(chart: type[Chart[Any]], id: access.Id, *, actor: Any, after: int = 0, limit: int | None = None) -> Diary:
+    """The diary, or `limit` entries of it that follow the position `after`."""
+    head = _look(chart, id, actor).head
+    rows = diary.page(head.number, after, limit)
+    oldest = rows if rows and not after else diary.page(head.number, 0, 1)
+    entries = Diary(map(Entry.of, rows))
+    entries.retained_from = oldest[0].position if oldest else head.position + 1
+    return entries
+
+
+def commands(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> list[Option]:
+    """The commands of the present state: whether this actor could fire each now, and if not, why."""
+    return options(chart, load(chart, id, actor=actor), actor)
+
+
+def options(chart: type[Chart[Any]], snapshot: Snapshot[Any], actor: Any) -> list[Option]:
+    """`commands`, for a snapshot that the caller already has."""
+    machine = registry.use(chart)
+    return Inquiry(machine, snapshot, Actor.of(actor), None, Site(machine, snapshot.id, snapshot.ref)).options()
+
+
+def status(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> Status:
+    visit = _look(chart, id, actor)
+    head = visit.head
+    try:
+        unreadable = quarantine.diagnose(visit)[0]
+    except Refused:  # of a newer version, whose processes know better
+        unreadable = head.quarantined
+    if unreadable != head.quarantined:
+        quarantine.review(visit.machine, {"number": head.number})
+    found = queries.status_of(head.number, head.now)
+    if found is None:
+        raise Refused("not-found")
+    return Status(found)
+
+
+def instances(chart: type[Chart[Any]], *, actor: Any, state: str | None = None) -> QuerySet[Instance]:
+    """The instances that this actor may see, newest first; with `state`, those in which it is active."""
+    machine, actor = registry.use(chart), access.who(actor)
+    found = sql.rows(Instance).filter(chart=machine.name).defer("context").order_by("-number")
+    if not access.sees_all(machine, actor):
+        own = Q(owner=actor.key)
+        if machine.shared:
+            owned = sql.rows(Instance).filter(own, chart=machine.name).values("number")
+            own = Q(number__in=owned.union(queries.assignments(actor).values("instance"), all=True))
+        found = found.filter(own)
+    if state is None:
+        return found
+    if not state or state not in machine.nodes:
+        raise Refused("unknown-state", errors={"state": f"There is no such state.{suggest(state, machine.nodes)}"})
+    node = machine.nodes[state]
+    leaves = [leaf.name for leaf in machine.among(node.bit | node.inside) if not leaf.children]
+    related = (*node.ancestors, *machine.among(node.bit | node.inside))
+    return queries.in_states(found, leaves, parallel=any(n.kind == "parallel" for n in related))
+
+
+def inbox(actor: Any, chart: type[Chart[Any]] | None = None) -> QuerySet[Instance]:
+    """The instances that wait for this actor, or for one of its groups, oldest first."""
+    waiting = queries.assignments(access.who(actor)).filter(open=True).values("instance")
+    found = sql.rows(Instance).filter(number__in=waiting).defer("context").order_by("number")
+    return found.filter(chart=registry.use(chart).name) if chart else found
+
+
+def snapshots(chart: type[Chart[C]], rows: list[Instance]) -> list[Snapshot[C] | Refused]:
+    """The snapshot of each row of `instances` or `inbox`, or else the refusal that `load` would raise."""
+    machine = registry.use(chart)
+    heads = {head.number: head for head in snapshot_store().read_many([row.number for row in rows])}
+    found: list[Snapshot[C] | Refused] = []
+    for row in rows:
+        try:
+            if row.number not in heads or row.chart != machine.name:
+                raise Refused("not-found")
+            found.append(Visit(machine, heads[row.number]).snapshot)
+        except Refused as refusal:
+            found.append(refusal)
+    return found
+
+
+def _look(chart: type[Chart[Any]], id: access.Id, actor: Any) -> Visit:
+    machine, actor = registry.use(chart), access.who(actor)
+    return visits.look(machine, access.key_of(machine, id, actor), actor)

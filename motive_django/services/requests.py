@@ -1,0 +1,106 @@
+"""A caller's request, checked and hashed before any lock is taken."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from motive_django.chart import codec, editing
+from motive_django.chart.actors import SYSTEM, Actor
+from motive_django.chart.errors import Refused, printable
+from motive_django.chart.machine import Machine
+from motive_django.chart.run import Run
+from motive_django.chart.snapshot import Snapshot
+from motive_django.chart.values import Command, Context, Event
+from motive_django.conf import config
+from motive_django.services import access, visits
+from motive_django.services.visits import Visit
+from motive_django.stores import claim_store, diary, mail
+
+RequestId = str | UUID | int | None
+Fields = Mapping[str, Any] | Context | None
+
+RESERVED_PREFIX = "send:"
+MAX_REQUEST_ID = 200
+
+
+class Request(NamedTuple):
+    """What a diary row says of its step."""
+
+    name: str
+    actor: Actor
+    event: Any = None
+    payload: str = "{}"
+    fields: Mapping[str, Any] = {}
+    id: str | None = None
+    digest: str | None = None  # equal for a retry and its original
+
+    def fingerprint(self) -> str:
+        return self.digest or codec.fingerprint(self.name, self.actor.key, self.event, self.fields)
+
+    def identified(self, request_id: RequestId) -> "Request":
+        if request_id is None:
+            return self
+        text = str(request_id)
+        if not 0 < len(text) <= MAX_REQUEST_ID or printable(text) != text or text.startswith(RESERVED_PREFIX):
+            problem = f'A request id is 1 to {MAX_REQUEST_ID} characters, and does not begin with "send:".'
+            raise Refused("malformed", errors={"request_id": problem})
+        return Request(self.name, self.actor, self.event, self.payload, self.fields, text, self.fingerprint())
+
+
+def of_event(machine: Machine, event: Event, actor: Actor, context: Fields = None) -> Request:
+    kind = type(event)
+    if Event not in kind.__mro__:
+        raise TypeError(f"Expected an event, such as Next(), not {event!r}.")
+    if actor is not SYSTEM and Command not in kind.__mro__:
+        raise Refused("forbidden")
+    if machine.events.get(kind.stored_name) is not kind:
+        raise Refused("unknown-event", f'{machine.root.path} has no transition on "{kind.stored_name}".')
+    payload, stored = codec.encode(event, config().MAX_BYTES)
+    return Request(kind.stored_name, actor, stored, payload, fields_of(context))
+
+
+def fields_of(context: Fields) -> Mapping[str, Any]:
+    if context is None:
+        return {}
+    if isinstance(context, Context):
+        context = {name: getattr(context, name) for name in context.model_fields_set}
+    if not isinstance(context, Mapping):
+        raise Refused("malformed", errors={"context": "This must be an object of fields."})
+    fields = dict(context)
+    codec.dump(fields, config().MAX_BYTES)
+    return fields
+
+
+def apply_fields(run: Run, request: Request) -> None:
+    """Trusted code sets any field. A person's `context=` follows the rules of autosave."""
+    if request.actor is SYSTEM:
+        run.assign(request.fields)
+    elif request.fields:
+        editing.check_names(run.machine, request.fields)
+        if changed := editing.changes(run.machine, run.context, request.fields):
+            if run.origin.owner != request.actor:
+                raise Refused("forbidden")
+            run.edit(changed)
+
+
+def is_retry(visit: Visit, request: Request) -> bool:
+    """Whether this request was recorded before. Another one under the same id is refused."""
+    if request.id is None:
+        return False
+    head = visit.head
+    # A message moves into the diary, so in this order a reader with no lock cannot miss it.
+    digest = (head.mailed and mail.digest_of(head.number, request.id)) or diary.digest_of(head.number, request.id)
+    claim = claim_store().unspent(head.number) if head.claim_due and not digest else None
+    taken = claim.digest if claim and claim.request_id == request.id else digest
+    if taken and taken != request.digest:
+        raise Refused("request-id-reused")
+    return bool(digest)
+
+
+def replay(machine: Machine, key: access.Key, request: Request, refusal: Refused) -> Snapshot[Any]:
+    """The answer to a refused request that is really a retry. Asking only now keeps the happy path short."""
+    if request.id is not None:
+        visit = visits.look(machine, key, request.actor)
+        if is_retry(visit, request):
+            return visit.snapshot._replace(replayed=True)
+    raise refusal

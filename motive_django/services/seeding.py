@@ -1,0 +1,30 @@
+"""Writing a snapshot as it is given, for tests."""
+
+from contextlib import suppress
+from secrets import token_hex
+
+from motive_django.chart.actors import SYSTEM, Actor
+from motive_django.chart.errors import ChartError
+from motive_django.chart.machine import Machine
+from motive_django.services import access, visits
+from motive_django.services.commit import columns_of
+from motive_django.services.starting import conceive
+from motive_django.stores import snapshot_store
+
+
+def overwrite(
+    machine: Machine, key: access.Key, owner: Actor, state: tuple[str, ...], context: str, version: int
+) -> str:
+    store = snapshot_store()
+    values = {"state": ",".join(state), "context": store.seal(context), "version": version, "token": token_hex(12)}
+    flags = {}
+    with suppress(ChartError):
+        config = machine.config(state, ())
+        flags = {"done": config.done, "committed": config.committed}
+    with visits.atomic():
+        if head := store.read(key, "wait"):
+            store.update(head, values | flags)
+        else:
+            head = conceive(machine, key, owner, SYSTEM)[0].head
+            store.create(columns_of(head) | values | flags | {"position": 1, "updated_at": head.now})
+    return head.ref

@@ -1,0 +1,101 @@
+"""Firing a command whose transition has an effect: claim, run, commit."""
+
+from typing import Any, TypeVar
+
+from motive_django.chart import codec, registry
+from motive_django.chart.errors import Refused
+from motive_django.chart.rehearsal import Rehearsal
+from motive_django.chart.run import reserved
+from motive_django.chart.snapshot import Snapshot
+from motive_django.chart.states import Chart
+from motive_django.chart.values import Context, Event
+from motive_django.conf import config
+from motive_django.services import access, arming, claims, ledger, requests, visits
+from motive_django.services.commit import payload_of, require_subject
+from motive_django.services.enqueuing import post
+from motive_django.services.requests import Fields, Request, RequestId
+from motive_django.services.turns import locked
+from motive_django.services.visits import Visit
+from motive_django.stores import claim_store
+
+C = TypeVar("C", bound=Context)
+
+
+def send(
+    chart: type[Chart[C]],
+    id: access.Id,
+    event: Event,
+    *,
+    actor: Any,
+    context: Fields = None,
+    token: str | None = None,
+    request_id: RequestId = None,
+) -> Snapshot[C]:
+    """Run the transition's effect once, and commit its step. An earlier send left half done goes first."""
+    ledger.require_no_transaction("send")
+    machine, actor = registry.use(chart), access.who(actor)
+    key = access.key_of(machine, id, actor)
+    request = requests.of_event(machine, event, actor, context).identified(request_id)
+    while True:
+        with locked(machine, key, actor) as visit:
+            if requests.is_retry(visit, request):
+                return visit.snapshot._replace(replayed=True)
+            if visit.snapshot.hold in ("parked", "quarantined"):
+                raise Refused(visit.snapshot.hold)
+            earlier = claim_store().unspent(visit.head.number)
+            try:
+                job = claims.adopt(visit, earlier) if earlier else _stake(visit, request, token)
+            except Refused:
+                if not earlier and _repeats(visit, request):
+                    return visit.snapshot._replace(replayed=True)
+                raise
+        if job is None:
+            raise Refused("parked")
+        snapshot = claims.carry_out(machine, job)
+        if snapshot and job.claim.digest == request.fingerprint():
+            if request.id and request.id != job.claim.request_id:
+                _remember(visit, request)
+            return snapshot
+
+
+def _stake(visit: Visit, request: Request, token: str | None) -> claims.Job:
+    """Check everything that can refuse the step, then claim its effect."""
+    visit.require_writable()
+    visit.require_token(token)
+    require_subject(visit)
+    run = Rehearsal(visit.machine, visit.snapshot, request.actor, visit.head.now, visit)
+    limit = config().MAX_BYTES
+    requests.apply_fields(run, request)
+    plan = run.select(request.event)
+    if plan.effect is None:
+        raise Refused("no-effect")
+    if run.deferred:
+        raise Refused("draft-committed") if run.edited_sealed else reserved(run.deferred)
+    text, context = codec.encode(run.context, limit, visit.machine.hidden)
+    prepared = run.context
+    with run.as_far_as_known():
+        run.take(plan)
+        for intent in run.intents:
+            payload_of(intent, limit)
+        if run.context is not prepared:
+            codec.encode(run.context, limit, visit.machine.hidden)
+        arming.plan(run, visit.head.now)
+    return claims.stake(visit, request, plan, text, context)
+
+
+def _repeats(visit: Visit, request: Request) -> bool:
+    """With no request id, a send is a repeat when its claim is spent and its transition is not enabled."""
+    if request.id or not next(claim_store().spent(visit.head.number, request.fingerprint()), None):
+        return False
+    try:
+        return visit.run(request.actor).select(request.event).effect is None
+    except Refused:
+        return True
+
+
+def _remember(sent: Visit, request: Request) -> None:
+    """This send finished its twin that had another id. A retry under this id must not charge anew."""
+    with visits.atomic():
+        visit = visits.lock(sent.machine, {"number": sent.head.number})
+        if not requests.is_retry(visit, request):
+            post(visit, request, None)

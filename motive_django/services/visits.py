@@ -1,0 +1,160 @@
+"""A visit to one instance: its head as it was read, usually under its lock."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+from django.db import InterfaceError, OperationalError, transaction
+
+from motive_django import signals
+from motive_django.chart import registry, upgrades
+from motive_django.chart.actors import SYSTEM, Actor
+from motive_django.chart.errors import Refused
+from motive_django.chart.machine import Machine
+from motive_django.chart.run import Run
+from motive_django.chart.snapshot import Snapshot
+from motive_django.chart.step import Host
+from motive_django.services import access, failures, faults
+from motive_django.stores import Head, heads, queries, snapshot_store, sql, subjects
+from motive_django.stores.ports import Lock
+
+OUTAGES = (OperationalError, InterfaceError)
+UNREAD: Any = object()
+
+
+class Site(Host):
+    """What rules and actions can ask of the database about one instance."""
+
+    outages = OUTAGES
+
+    def __init__(self, machine: Machine | None, id: str, ref: str, row: Any = UNREAD) -> None:
+        self._machine = machine
+        self._id = id
+        self._ref = ref
+        self._row = row
+
+    @property
+    def machine(self) -> Machine:
+        if self._machine is None:
+            raise Refused("draft-unreadable", "The chart of this instance is not registered.")
+        return self._machine
+
+    def now(self) -> datetime:
+        return sql.now()
+
+    def subject(self) -> Any:
+        if self._row is UNREAD:
+            subject = self.machine.chart.subject
+            self._row = subjects.read(subject, self._id, lock=None) if subject else None
+        return self._row
+
+    def is_assignee(self, actor: Actor, states: tuple[str, ...]) -> bool:
+        return queries.assignments(actor).filter(instance__ref=self._ref, state__in=states, open=True).exists()
+
+
+class Visit(Site):
+    def __init__(self, machine: Machine | None, head: Head, row: Any = UNREAD) -> None:
+        super().__init__(machine, head.id, head.ref, row)
+        self.head = head
+        self.content: Snapshot[Any] | None = None
+
+    @property
+    def hold(self) -> str | None:
+        head = self.head
+        if head.quarantined == "message":
+            return "quarantined"
+        return "parked" if head.parked else "effect-in-progress" if head.claim_due else None
+
+    @property
+    def snapshot(self) -> Snapshot[Any]:
+        """The head as the present chart reads it: upgraded, and validated."""
+        if self.content is None:
+            head, machine = self.head, self.machine
+            config, context = self.restore(head.version, head.state, head.memory, head.context)
+            self.content = Snapshot(
+                head.chart, machine.version, config.state, context, config.memory, config.done,
+                head.position, head.id, head.ref, Actor.from_key(head.owner), head.token, False, self.hold,
+            )  # fmt: skip
+        return self.content
+
+    def restore(self, version: int, state: str, memory: str, sealed: str) -> tuple[Any, Any]:
+        machine = self.machine
+        if version > machine.version:
+            raise Refused("version-mismatch")
+        try:
+            text = snapshot_store().unseal(sealed)
+        except ValueError as error:
+            raise Refused("draft-unreadable") from error
+        try:
+            return upgrades.restore(machine, version, tuple(state.split(",")), memory, text)
+        except OUTAGES:
+            raise
+        except Exception as error:
+            raise Refused("draft-unreadable") from error
+
+    def run(self, actor: Actor) -> Run:
+        return Run(self.machine, self.snapshot, actor, self.head.now, self)
+
+    def require_writable(self) -> None:
+        snapshot, head = self.snapshot, self.head
+        if snapshot.hold:
+            raise Refused(snapshot.hold)
+        if head.timer_due and head.timer_due <= head.now:
+            # A due timer comes first even when it cannot be applied, or a failing one would let the click by.
+            raise Refused("internal-error") from RuntimeError(f"A due timer of {head.ref} could not be applied.")
+
+    def require_token(self, token: str | None) -> None:
+        if token is not None and token != self.head.token:
+            raise Refused("conflict", snapshot=self.snapshot)
+
+    def mark(self, **values: Any) -> None:
+        """Change bookkeeping columns. The content, and so the token, stay as they are."""
+        heads.mark(self.head.number, values)
+        self.head = self.head._replace(**{name: v for name, v in values.items() if name in Head._fields})
+        self.content = self.content and self.content._replace(hold=self.hold)
+
+    def record(self, kind: str, why: BaseException | str, **more: Any) -> None:
+        failures.record(self.head.chart, self.head.ref, kind, why, **more)
+
+    def park(self, reason: str, why: BaseException | str, target: str = "") -> None:
+        self.record("parked", why, target=target)
+        if not self.head.parked:
+            self.mark(parked=reason)
+            failures.announce(signals.instance_parked, self.head.chart, ref=self.head.ref, reason=reason)
+
+
+@contextmanager
+def atomic() -> Iterator[None]:
+    db = sql.connection()
+    with transaction.atomic(using=db.alias):
+        sql.take_write_lock(db)
+        yield
+
+
+def look(machine: Machine, key: access.Key, actor: Actor) -> Visit:
+    """Read an instance without locking it."""
+    head = snapshot_store().read(key)
+    if head is None or not access.sees(machine, head, actor):
+        raise Refused("not-found")
+    return Visit(machine, head)
+
+
+def lock(machine: Machine | None, key: access.Key, actor: Actor = SYSTEM, mode: Lock = "wait") -> Visit:
+    """Lock an instance, inside `atomic`. The subject goes first, as it does in a host's own view."""
+    row = None
+    if machine and (subject := machine.chart.subject) and (id := key.get("id") or heads.id_of(key)):
+        row = subjects.read(subject, id, lock=mode)
+        if row is None and mode == "skip" and subjects.read(subject, id, lock=None):
+            raise Refused("not-found")  # someone else holds it
+    head = snapshot_store().read(key, mode)
+    if head is None or (machine and not access.sees(machine, head, actor)):
+        raise Refused("not-found")
+    faults.reach("after_lock")
+    return Visit(machine, head, row)
+
+
+def lock_any(key: access.Key) -> Visit:
+    """Lock an instance of any chart, registered or not."""
+    head = snapshot_store().read(key)
+    return lock(registry.find(head.chart) if head else None, key)

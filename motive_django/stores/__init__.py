@@ -1,0 +1,19 @@
+"""The ports and their Django implementation. All SQL is in this package."""
+
+from motive_django.stores.claims import DjangoClaimStore
+from motive_django.stores.ports import (
+    Claim,
+    ClaimStore,
+    DiaryRow,
+    Head,
+    IntentRow,
+    SnapshotStore,
+    claim_store,
+    snapshot_store,
+)
+from motive_django.stores.snapshots import DjangoSnapshotStore
+
+__all__ = [
+    "Claim", "ClaimStore", "DiaryRow", "DjangoClaimStore", "DjangoSnapshotStore", "Head", "IntentRow",
+    "SnapshotStore", "claim_store", "snapshot_store",
+]  # fmt: skip

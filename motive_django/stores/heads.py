@@ -1,0 +1,61 @@
+"""The bookkeeping columns of Instance, which are the same whatever store keeps the content."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+from zlib import crc32
+
+from motive_django.models import Instance
+from motive_django.stores import sql
+from motive_django.stores.sql import INSTANCE, OUTBOX
+
+
+def mark(number: int, values: Mapping[str, Any]) -> None:
+    sql.execute(f"UPDATE {INSTANCE} SET {sql.equal(values)} WHERE number = %s", [*values.values(), number])
+
+
+def id_of(key: Mapping[str, Any]) -> str | None:
+    found = sql.query(f"SELECT id FROM {INSTANCE} WHERE {sql.equal(key, ' AND ')}", list(key.values()))
+    return found[0][0] if found else None
+
+
+def count_unfinished(chart: str, owner: str) -> int:
+    """Until the transaction ends, nobody else counts this person's drafts: racing starts cannot overshoot."""
+    if sql.is_postgres():
+        sql.query("SELECT pg_advisory_xact_lock(%s)", [crc32(b"motive") << 31 | crc32(owner.encode()) >> 1])
+    count = f"SELECT count(*) FROM {INSTANCE} WHERE owner = %s AND chart = %s AND done = %s"
+    return int(sql.query(count, [owner, chart, False])[0][0])
+
+
+def frozen(after: int, limit: int) -> list[int]:
+    where = "claim_due IS NOT NULL AND parked IS NULL AND number > %s"
+    return _numbers(f"SELECT number FROM {INSTANCE} WHERE {where} ORDER BY number LIMIT %s", after, limit)
+
+
+def unfinished(after: int, limit: int) -> list[int]:
+    """The next instances that have work left. Each source has an index that holds nothing else."""
+    sources = [
+        f"SELECT number FROM {INSTANCE} WHERE {column} IS NOT NULL AND number > %s ORDER BY number LIMIT %s"
+        for column in ("mail_due", "claim_due", "quarantined")
+    ]
+    sources.append(f"SELECT DISTINCT instance_id FROM {OUTBOX} WHERE instance_id > %s ORDER BY 1 LIMIT %s")
+    return sorted({number for source in sources for number in _numbers(source, after, limit)})[:limit]
+
+
+def idle(chart: str, before: datetime, limit: int) -> list[int]:
+    drafts = sql.rows(Instance).filter(chart=chart, committed=False, done=False, idle_since__lte=before)
+    return list(drafts.order_by("idle_since").values_list("number", flat=True)[:limit])
+
+
+def updated_at(number: int) -> datetime:
+    return sql.rows(Instance).values_list("updated_at", flat=True).get(number=number)
+
+
+def to_prune(versions: Mapping[str, int], now: datetime, limit: int) -> list[tuple[int, str]]:
+    known, params = sql.understood(versions, "chart", "version")
+    select = f"SELECT number, chart FROM {INSTANCE} WHERE prune_due <= %s AND {known} ORDER BY prune_due LIMIT %s"
+    return sql.query(select, [now, *params, limit])
+
+
+def _numbers(select: str, after: int, limit: int) -> list[int]:
+    return [number for (number,) in sql.query(select, [after, limit])]

@@ -1,0 +1,89 @@
+"""Messages. The caller holds the instance's head, which keeps the times of its first message and timer."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from motive_django.stores import sql
+from motive_django.stores.sql import INSTANCE, MESSAGE
+
+
+class Letter(NamedTuple):
+    kind: str
+    version: int
+    name: str
+    payload: str
+    state: str | None
+    actor: str
+    request_id: str | None
+    digest: str | None
+    created_at: datetime
+    due_at: datetime | None
+    number: int = 0
+    attempts: int = 0
+
+
+def _first(column: str, instance: str) -> str:
+    return (
+        f"SELECT {column} FROM {MESSAGE} WHERE instance_id = {instance} AND due_at IS NOT NULL "
+        "ORDER BY due_at, number LIMIT 1"
+    )
+
+
+def post(instance: int, letters: Iterable[Letter]) -> None:
+    sql.insert(MESSAGE, ("instance_id", *Letter._fields[:-2]), ((instance, *row[:-2]) for row in letters))
+
+
+def first(instance: int) -> Letter | None:
+    found = sql.query(_first(sql.names(Letter._fields), "%s"), [instance])
+    return Letter._make(found[0]) if found else None
+
+
+def pending(instances: list[int]) -> list[tuple[int, Letter]]:
+    select = (
+        f"SELECT instance_id, {sql.names(Letter._fields)} FROM {MESSAGE} "
+        f"WHERE instance_id IN ({sql.marks(instances)}) AND due_at IS NOT NULL ORDER BY due_at, number"
+    )
+    return [(row[0], Letter._make(row[1:])) for row in sql.query(select, instances)] if instances else []
+
+
+def digest_of(instance: int, request_id: str) -> str | None:
+    select = f"SELECT digest FROM {MESSAGE} WHERE instance_id = %s AND request_id = %s"
+    found = sql.query(select, [instance, request_id])
+    return found[0][0] if found else None
+
+
+def change(number: int, **values: Any) -> None:
+    sql.execute(f"UPDATE {MESSAGE} SET {sql.equal(values)} WHERE number = %s", [*values.values(), number])
+
+
+def remove(number: int) -> None:
+    sql.execute(f"DELETE FROM {MESSAGE} WHERE number = %s", [number])
+
+
+def reschedule(instance: int) -> None:
+    timer = f"SELECT min(due_at) FROM {MESSAGE} WHERE instance_id = %s AND state IS NOT NULL AND kind = 'timer'"
+    ready = _first("coalesce(retry_at, due_at)", "%s")
+    sql.execute(f"UPDATE {INSTANCE} SET mail_due = ({ready}), timer_due = ({timer}) WHERE number = %s", [instance] * 3)
+
+
+def has_events(instance: int) -> bool:
+    select = f"SELECT 1 FROM {MESSAGE} WHERE instance_id = %s AND due_at IS NOT NULL AND kind <> 'timer' LIMIT 1"
+    return bool(sql.query(select, [instance]))
+
+
+def ready(versions: Mapping[str, int], limit: int) -> list[tuple[int, str]]:
+    """Instances whose first message is ready, and is one that this process is new enough to apply."""
+    now, clock = sql.now_plus()
+    head, charts = sql.understood(versions, "chart", "version")
+    message, _ = sql.understood(versions, "chart", f"({_first('version', 'head.number')})")
+    select = (
+        f"SELECT number, chart FROM {INSTANCE} head WHERE mail_due <= {now} AND claim_due IS NULL "
+        f"AND parked IS NULL AND quarantined IS NULL AND {head} AND {message} ORDER BY mail_due LIMIT {limit}"
+    )
+    return sql.query(select, [*clock, *charts, *charts])
+
+
+def forget(before: datetime, limit: int) -> int:
+    chosen = f"SELECT number FROM {MESSAGE} WHERE due_at IS NULL AND created_at <= %s LIMIT %s"
+    return sql.execute(f"DELETE FROM {MESSAGE} WHERE number IN ({chosen})", [before, limit])

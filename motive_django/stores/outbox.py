@@ -1,0 +1,128 @@
+"""The outbox as a queue. Every statement that settles a row checks its fence."""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import timedelta
+from secrets import token_hex
+from typing import NamedTuple
+
+from motive_django.stores import sql
+from motive_django.stores.sql import INSTANCE, OUTBOX
+
+
+class Due(NamedTuple):
+    name: str
+    lapsed: bool  # the oldest due row was claimed, and its lease ran out
+
+
+class Claimed(NamedTuple):
+    number: int
+    instance_id: int
+    chart: str
+    version: int
+    position: int
+    key: str
+    payload: str
+    state: str | None
+    ordered: bool
+    attempts: int
+    identity: str  # the instance's ref, id and owner, with spaces between
+
+
+RETURNING = (
+    f"{sql.names(Claimed._fields[:-1])}, "
+    f"(SELECT ref || ' ' || id || ' ' || owner FROM {INSTANCE} head WHERE head.number = instance_id)"
+)
+
+
+def due(names: Sequence[str], versions: Mapping[str, int]) -> list[Due]:
+    """The names that have due rows, the longest waiting first. It costs one index probe for each name."""
+    if not names:
+        return []
+    now, clock = sql.now_plus()
+    known, charts = sql.understood(versions, "chart", "version")
+    oldest = (
+        f"SELECT number FROM {OUTBOX} WHERE name = lane.column1 AND due_at <= {now} AND {known} "
+        "ORDER BY due_at, number LIMIT 1"
+    )
+    select = (
+        f"SELECT name, fence IS NOT NULL FROM (VALUES {', '.join(['(%s)'] * len(names))}) AS lane "
+        f"JOIN {OUTBOX} ON number = ({oldest}) ORDER BY due_at, number"
+    )
+    return list(map(Due._make, sql.query(select, [*names, *clock, *charts])))
+
+
+def claim(name: str, limit: int, lease: timedelta, versions: Mapping[str, int]) -> tuple[str, list[Claimed]]:
+    """Claim due rows under a new fence. Only a row that is claimed alone spends an attempt by that.
+
+    Rows whose lease lapsed are claimed alone, so that a handler which kills its process is found out.
+    """
+    fence = token_hex(12)
+    (now, clock), (end, span) = sql.now_plus(), sql.now_plus(lease)
+    known, charts = sql.understood(versions, "chart", "version")
+    # In a plain subquery, LIMIT with SKIP LOCKED can claim more than its limit.
+    update = (
+        f"WITH picked AS MATERIALIZED (SELECT number FROM {OUTBOX} WHERE name = %s AND due_at <= {now} "
+        f"AND {known}{' AND fence IS NULL' if limit > 1 else ''} ORDER BY due_at, number LIMIT {limit}"
+        f"{' FOR UPDATE SKIP LOCKED' if sql.is_postgres() else ''}) "
+        f"UPDATE {OUTBOX} SET fence = %s, due_at = {end}, troubled = (troubled OR fence IS NOT NULL), "
+        "attempts = attempts + CASE (SELECT count(*) FROM picked) WHEN 1 THEN 1 ELSE 0 END "
+        f"WHERE number {_among('SELECT number FROM picked')} RETURNING {RETURNING}"
+    )
+    return fence, sorted(map(Claimed._make, sql.query(update, [name, *clock, *charts, fence, *span])))
+
+
+def extend(numbers: Collection[int], fence: str, lease: timedelta) -> None:
+    end, span = sql.now_plus(lease)
+    sql.execute(f"UPDATE {OUTBOX} SET due_at = {end} WHERE {_held(numbers)}", [*span, fence])
+
+
+def hand_back(numbers: Collection[int], fence: str) -> None:
+    sql.execute(f"UPDATE {OUTBOX} SET fence = NULL, due_at = created_at WHERE {_held(numbers)}", [fence])
+
+
+def settle(numbers: Collection[int], fence: str) -> int:
+    return sql.execute(f"DELETE FROM {OUTBOX} WHERE {_held(numbers)}", [fence])
+
+
+def fail(number: int, fence: str, attempts: int, retry_in: timedelta | None) -> bool:
+    """Count a failed attempt. With no time to retry in, the intent is exhausted."""
+    when, span = ("NULL", ()) if retry_in is None else sql.now_plus(retry_in)
+    update = f"UPDATE {OUTBOX} SET fence = NULL, due_at = {when}, attempts = %s, troubled = %s, exhausted = %s"
+    return bool(sql.execute(f"{update} WHERE {_held([number])}", [*span, attempts, True, retry_in is None, fence]))
+
+
+def state_of(number: int, fence: str) -> str | None:
+    """The state that a claimed activity belongs to, unless it was cancelled or taken over."""
+    found = sql.query(f"SELECT state FROM {OUTBOX} WHERE {_held([number])}", [fence])
+    return found[0][0] if found else None
+
+
+def has_any(instance: int) -> bool:
+    return bool(sql.query(f"SELECT 1 FROM {OUTBOX} WHERE instance_id = %s LIMIT 1", [instance]))
+
+
+def first_ordered(instance: int) -> int | None:
+    select = f"SELECT number FROM {OUTBOX} WHERE instance_id = %s AND ordered = %s ORDER BY number LIMIT 1"
+    found = sql.query(select, [instance, True])
+    return found[0][0] if found else None
+
+
+def promote(instance: int) -> None:
+    """Let the first ordered intent go. The caller holds the head, so that no step queues one unseen."""
+    if (first := first_ordered(instance)) is not None:
+        update = f"UPDATE {OUTBOX} SET due_at = created_at WHERE number = %s AND due_at IS NULL AND NOT exhausted"
+        sql.execute(update, [first])
+
+
+def oldest_activity(instance: int) -> int | None:
+    select = f'SELECT min("position") FROM {OUTBOX} WHERE instance_id = %s AND state IS NOT NULL'
+    return sql.query(select, [instance])[0][0]  # type: ignore[no-any-return]
+
+
+def _held(numbers: Collection[int]) -> str:
+    return f"number IN ({', '.join(str(int(number)) for number in numbers)}) AND fence = %s"
+
+
+def _among(select: str) -> str:
+    # An array keeps PostgreSQL on the primary key, however stale its statistics of this churning table.
+    return f"= ANY(ARRAY({select}))" if sql.is_postgres() else f"IN ({select})"

@@ -1,0 +1,156 @@
+"""The connection, the clock, and the few places where PostgreSQL and SQLite differ.
+
+Hot statements are written out: the ORM would spend longer compiling them than the database running them.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from itertools import islice
+from typing import Any, TypeVar
+
+from django.db import connections, router
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import Model, QuerySet
+
+from motive_django import models
+
+M = TypeVar("M", bound=Model)
+Statement = tuple[str, Sequence[Any]]
+
+INSTANCE = models.Instance._meta.db_table
+DIARY = models.DiaryEntry._meta.db_table
+OUTBOX = models.OutboxIntent._meta.db_table
+MESSAGE = models.Message._meta.db_table
+CLAIM = models.EffectClaim._meta.db_table
+ASSIGNMENT = models.Assignment._meta.db_table
+ROWS_PER_INSERT = 200  # keeps a statement under both databases' limits on parameters
+SQLITE_PATIENCE_MS = 60_000  # SQLite's lock is not fair: busy writers can starve one past the usual 5 s
+
+clock_offset = timedelta(0)  # moved only by testing.travel
+
+
+def alias() -> str:
+    return router.db_for_write(models.Instance)
+
+
+def connection() -> BaseDatabaseWrapper:
+    return connections[alias()]
+
+
+def rows(model: type[M]) -> QuerySet[M]:
+    """Reads use the alias of writes too: a replica may not have the last step yet."""
+    return model._base_manager.using(alias())
+
+
+def is_postgres() -> bool:
+    return connection().vendor == "postgresql"
+
+
+def query(sql: str, params: Sequence[Any] = (), db: BaseDatabaseWrapper | None = None) -> list[Any]:
+    db = db or connection()
+    with db.cursor() as cursor:
+        if db.vendor == "postgresql":
+            cursor.execute(sql, params)
+            return cursor.cursor.fetchall()  # type: ignore[no-any-return]
+        cursor.execute(sql, _for_sqlite(db, params))
+        zone = db.timezone
+        return [tuple([v.replace(tzinfo=zone) if type(v) is datetime else v for v in row]) for row in cursor.fetchall()]
+
+
+def execute(sql: str, params: Sequence[Any] = ()) -> int:
+    db = connection()
+    with db.cursor() as cursor:
+        cursor.execute(sql, params if db.vendor == "postgresql" else _for_sqlite(db, params))
+        return int(cursor.rowcount)
+
+
+def _for_sqlite(db: BaseDatabaseWrapper, params: Sequence[Any]) -> list[Any]:
+    return [db.ops.adapt_datetimefield_value(p) if isinstance(p, datetime) else p for p in params]
+
+
+def chain(statements: Sequence[Statement]) -> int | None:
+    """Run writes of which each needs the `number` that the one before returned; give that number.
+
+    Each later one reads it from `{previous}`. PostgreSQL takes them all in one round trip.
+    """
+    db = connection()
+    if db.vendor == "postgresql":
+        texts = tuple([text for text, _ in statements])
+        found = query(_fused(texts), [param for _, params in statements for param in params], db)
+        return found[0][0] if found else None
+    number = None
+    for text, params in statements:
+        found = query(text.format(previous=f"(SELECT {number} AS number)"), params, db)
+        if not found:
+            return None
+        number = found[0][0]
+    return number
+
+
+@lru_cache(256)
+def _fused(texts: tuple[str, ...]) -> str:
+    *first, last = (text.format(previous=f"s{index - 1}") for index, text in enumerate(texts))
+    clauses = ", ".join(f"s{index} AS ({text})" for index, text in enumerate(first))
+    return f"WITH {clauses} {last}" if first else last
+
+
+def insert(table: str, columns: Sequence[str], values: Iterable[Sequence[Any]], tail: str = "") -> int:
+    pending, count = iter(values), 0
+    while batch := list(islice(pending, ROWS_PER_INSERT)):
+        tuples = ", ".join([f"({marks(columns)})"] * len(batch))
+        text = f"INSERT INTO {table} ({names(columns)}) VALUES {tuples} {tail}"
+        count += execute(text, [value for row in batch for value in row])
+    return count
+
+
+def marks(values: Collection[Any]) -> str:
+    return ", ".join(["%s"] * len(values))
+
+
+def names(columns: Iterable[str]) -> str:
+    return ", ".join(f'"{column}"' for column in columns)
+
+
+def equal(columns: Iterable[str], joiner: str = ", ") -> str:
+    return joiner.join(f'"{column}" = %s' for column in columns)
+
+
+def understood(versions: Mapping[str, int], chart: str, version: str) -> Statement:
+    """A condition for rows of a chart that this process knows, at a version that it can read."""
+    if not versions:
+        return "1 = 0", ()
+    cases = " ".join(f"WHEN %s THEN {int(known)}" for known in versions.values())
+    return f"{version} <= CASE {chart} {cases} ELSE 0 END", list(versions)
+
+
+def now() -> datetime:
+    """The database's time. For SQLite that is this machine's."""
+    moment: datetime = query("SELECT clock_timestamp()")[0][0] if is_postgres() else datetime.now(UTC)
+    return moment + clock_offset
+
+
+def now_plus(span: timedelta = timedelta(0)) -> Statement:
+    """An expression for the database's time, and its parameter."""
+    if is_postgres():
+        return "(statement_timestamp() + %s)", [span + clock_offset]
+    return "%s", [datetime.now(UTC) + span + clock_offset]
+
+
+def take_write_lock(db: BaseDatabaseWrapper) -> None:
+    """The lock comes first: a deferred SQLite transaction that has read cannot upgrade."""
+    if db.vendor == "sqlite":
+        execute(f"UPDATE {INSTANCE} SET done = done WHERE 0")
+
+
+def be_patient(connection: BaseDatabaseWrapper, **kwargs: object) -> None:
+    """Lengthen SQLite's wait for a lock on our alias, unless the project chose one."""
+    chosen = "timeout" in connection.settings_dict["OPTIONS"]
+    if connection.vendor == "sqlite" and connection.alias == alias() and not chosen:
+        connection.connection.execute(f"PRAGMA busy_timeout = {SQLITE_PATIENCE_MS}")
+
+
+def check_constraints() -> None:
+    """Check deferred foreign keys now, where their failure can be pinned on one message or claim."""
+    if is_postgres():
+        connection().check_constraints()

@@ -1,0 +1,5 @@
+"""Helpers for a project's own tests. They work in a plain TestCase and under pytest-django."""
+
+from motive_django.testing.helpers import Crash, crash_at, drain, seed, travel
+
+__all__ = ["Crash", "crash_at", "drain", "seed", "travel"]

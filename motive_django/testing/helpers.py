@@ -1,0 +1,81 @@
+import os
+import signal
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+from uuid import uuid4
+
+from pydantic_core import to_json
+
+from motive_django.chart import registry
+from motive_django.chart.actors import Ref
+from motive_django.chart.errors import MotiveError, suggest
+from motive_django.chart.states import Chart
+from motive_django.chart.values import Context
+from motive_django.services import access, faults, scanner, seeding, worker
+from motive_django.stores import sql
+
+
+class Crash(BaseException):
+    """Stands for the death of the process, so no `except Exception` tidies up after it."""
+
+
+def drain() -> int:
+    """Run all due work and one scanner pass, inline. Gives the number of intents and messages dealt with."""
+    done = _work()
+    scanner.scan(whole=True)
+    return done + _work()
+
+
+def _work() -> int:
+    return sum(iter(lambda: worker.work_once(worker.all_queues()), 0))
+
+
+@contextmanager
+def travel(span: timedelta) -> Iterator[None]:
+    """Move the engine's clock in this process, for the length of the block."""
+    sql.clock_offset += span
+    try:
+        yield
+    finally:
+        sql.clock_offset -= span
+
+
+@contextmanager
+def crash_at(point: str, *, kill: bool = False) -> Iterator[None]:
+    """Raise `Crash` at a named boundary or, with `kill`, end the process there with SIGKILL."""
+    if point not in faults.POINTS:
+        known = ", ".join(faults.POINTS)
+        raise MotiveError(f'There is no boundary "{point}".{suggest(point, faults.POINTS)} There are: {known}.')
+
+    def crash() -> None:
+        if kill:
+            os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+        raise Crash(point)
+
+    faults.armed[point] = crash
+    try:
+        yield
+    finally:
+        faults.armed.pop(point, None)
+
+
+def seed(
+    chart: type[Chart[Any]],
+    id: access.Id | None = None,
+    *,
+    actor: Any,
+    state: str | Sequence[str] | None = None,
+    context: Context | Mapping[str, Any] | str | None = None,
+    version: int | None = None,
+) -> Ref:
+    """Write any snapshot, legal or not, over the instance or as a new one. Text is stored as it is.
+
+    Nothing is validated, no action runs and no timer is armed.
+    """
+    machine, owner = registry.use(chart), access.who(actor)
+    names = machine.opening.state if state is None else [state] if isinstance(state, str) else sorted(state)
+    text = context if isinstance(context, str) else to_json(context or {}, by_alias=False).decode()
+    key = access.key_of(machine, uuid4() if id is None else id, owner)
+    return Ref(seeding.overwrite(machine, key, owner, tuple(names), text, version or machine.version))
