@@ -56,9 +56,7 @@ class Entry:
         # The caller's own project must not lend its settings or its broker.
         foreign = ("DJANGO_", "CELERY_", "DBOS")
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
-        self.environment.update(
-            BENCH_DATABASE=database, BENCH_BROKER=broker, BENCH_MARKS=str(directory / "marks")
-        )
+        self.environment.update(BENCH_DATABASE=database, BENCH_BROKER=broker, BENCH_MARKS=str(directory / "marks"))
         if contender.apps is not None:
             self.environment.update(DJANGO_SETTINGS_MODULE="benchmarks.settings", BENCH_APPS=contender.apps)
         self.clients = [self._spawn(number) for number in range(work.clients)]

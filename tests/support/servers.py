@@ -200,9 +200,7 @@ class Postgres(_SpeaksPostgres):
     def _command(self) -> list[str]:
         data = self.directory / "data"
         if not data.exists():
-            self._run(
-                "initdb", f"--pgdata={data}", "-Upostgres", "-Atrust", "-EUTF8", "--locale=C", "--no-sync"
-            )
+            self._run("initdb", f"--pgdata={data}", "-Upostgres", "-Atrust", "-EUTF8", "--locale=C", "--no-sync")
         settings = (f"--{name}={value}" for name, value in self.settings.items())
         return [str(_postgres_binaries() / "postgres"), "-D", str(data), "-p", str(self.port), *settings]
 

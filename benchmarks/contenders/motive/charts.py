@@ -66,10 +66,7 @@ class Checkout(motive.Chart[Purchase]):
     class Review(motive.State):
         editable = ["count", "form"]
         transitions = [
-            on(Pay, "Paid")
-            .effect(charge)
-            .assign(lambda step: count(step) | {"receipt": step.receipt})
-            .emit(flipped)
+            on(Pay, "Paid").effect(charge).assign(lambda step: count(step) | {"receipt": step.receipt}).emit(flipped)
         ]
 
     class Paid(motive.Final): ...

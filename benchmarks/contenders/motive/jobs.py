@@ -1,13 +1,13 @@
 """motive_django through its public interface, with default settings and the Celery wake-up on."""
 
 from django.urls import include, path
-from motive_django.models import DiaryEntry, EffectClaim, OutboxIntent
 from rest_framework.routers import SimpleRouter
 
 from benchmarks import jobs
 from benchmarks.contenders.motive.charts import Checkout, Counter, Flip, Pay
 from benchmarks.contenders.site import Migrated, Posting, user
 from motive_django import services
+from motive_django.models import DiaryEntry, EffectClaim, OutboxIntent
 
 
 def written(chart, keys: range) -> dict[str, int]:
@@ -47,9 +47,7 @@ class HttpStep(Posting, Step):
 class Autosave(Started, jobs.Autosave):
     def call(self, form):
         token = self.snapshot.token
-        self.snapshot = services.autosave(
-            Counter, self.key, actor=user(), context={"form": form}, token=token
-        )
+        self.snapshot = services.autosave(Counter, self.key, actor=user(), context={"form": form}, token=token)
 
     def stored(self):
         return services.load(Counter, self.key, actor=user()).context.form

@@ -1,0 +1,40 @@
+# Each target makes the virtual environment that it needs. Only Python 3.11+ is assumed.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo serve test lint chaos bench
+
+demo: $(VENV)/.base
+	$(BIN)/python -m testproject.demo
+
+serve: $(VENV)/.graph
+	$(BIN)/python -m testproject.serve
+
+# On SQLite, then on a throwaway PostgreSQL. Tests that need a missing program are listed as skipped.
+test: $(VENV)/.test
+	for database in $(or $(DATABASES),sqlite postgres); do \
+		TEST_DATABASE=$$database $(BIN)/python -m pytest -q -n auto $(ARGS) || exit; \
+	done
+
+lint: $(VENV)/.test $(VENV)/.lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	DATABASE_URL=:memory: $(BIN)/python -m testproject makemigrations --check --dry-run
+
+chaos: $(VENV)/.test
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.%: $(VENV)/.base
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,18 @@
+from django.conf import settings
+from django.contrib import admin
+from django.contrib.auth.views import LoginView, LogoutView
+from django.urls import include, path
+
+from motive_django.api import ready
+
+urlpatterns = [
+    path("admin/", admin.site.urls),
+    path("accounts/login/", LoginView.as_view(), name="login"),
+    path("accounts/logout/", LogoutView.as_view(), name="logout"),
+    path("ready/", ready),
+    *(
+        path(f"{name}/", include(f"testproject.{name}.urls"))
+        for name in settings.EXAMPLES
+        if (settings.BASE_DIR / name / "urls.py").exists()
+    ),
+]

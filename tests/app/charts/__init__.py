@@ -1,0 +1,7 @@
+"""Charts that tests share with the workers and servers that they start. Every module here is imported."""
+
+from importlib import import_module
+from pkgutil import iter_modules
+
+for module in iter_modules(__path__):
+    import_module(f"{__name__}.{module.name}")

@@ -1,0 +1,110 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from django.conf import settings as django_settings
+from django.db import connection, connections
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from motive_django.chart import registry, work
+from motive_django.services import delivery
+from tests.support.processes import Processes
+from tests.support.servers import PgBouncer, Postgres, Redis
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+pytest.register_assert_rewrite("tests.support.refusals")
+
+
+def need(present, what):
+    """Skip a test that needs a program which is not installed. In CI nothing is skipped."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "postgres: only means something on PostgreSQL")
+    config.addinivalue_line("markers", "once: does not depend on the test database, so runs in the SQLite pass only")
+
+
+def pytest_collection_modifyitems(config, items):
+    elsewhere = "postgres" if django_settings.TEST_DATABASE == "sqlite" else "once"
+    others = [item for item in items if item.get_closest_marker(elsewhere)]
+    config.hook.pytest_deselected(items=others)
+    items[:] = [item for item in items if not item.get_closest_marker(elsewhere)]
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """The server under the test database, unless that is SQLite."""
+    need(Postgres.available(), "PostgreSQL")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def database_url(request, tmp_path_factory):
+    if django_settings.TEST_DATABASE == "sqlite":
+        yield str(tmp_path_factory.mktemp("database") / "test.sqlite3")
+        return
+    server = request.getfixturevalue("postgres")
+    server.create_database("motive")
+    with ExitStack() as stack:
+        if django_settings.TEST_DATABASE == "pgbouncer":
+            need(PgBouncer.available(), "PgBouncer")
+            server = stack.enter_context(PgBouncer(server))
+        yield server.database_url("motive")
+
+
+@pytest.fixture(scope="session")
+def django_db_setup(database_url, django_db_blocker):
+    from django.core.management import call_command
+
+    from testproject.settings import database
+
+    connection.settings_dict.update(database(database_url))
+    with django_db_blocker.unblock():
+        call_command("migrate", run_syncdb=True, verbosity=0)
+    yield
+    with django_db_blocker.unblock():
+        connections.close_all()
+        if django_settings.TEST_DATABASE == "pool":
+            connection.close_pool()
+
+
+@pytest.fixture
+def redis():
+    need(Redis.available(), "Redis")
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture
+def processes(transactional_db, database_url, tmp_path):
+    started = Processes(tmp_path, database_url)
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def alice(db, django_user_model):
+    return django_user_model.objects.create_user("alice")
+
+
+@pytest.fixture
+def bob(db, django_user_model):
+    return django_user_model.objects.create_user("bob")
+
+
+@pytest.fixture(autouse=True)
+def registrations():
+    """Charts and handlers that a test defines end with it, and so do the timings of its handlers."""
+    charts, handlers = dict(registry.charts), dict(work.handlers)
+    yield
+    for live, before in ((registry.charts, charts), (work.handlers, handlers), (delivery._seconds, {})):
+        live.clear()
+        live.update(before)
+    work.displaced.clear()

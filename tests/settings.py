@@ -1,0 +1,27 @@
+"""TEST_DATABASE chooses sqlite, postgres, pgbouncer or pool. Child processes get the rest from their environment."""
+
+import json
+import os
+from datetime import timedelta
+
+from testproject.settings import *  # noqa: F403
+from testproject.settings import INSTALLED_APPS, database
+
+TEST_DATABASE = os.environ.get("TEST_DATABASE", "sqlite")
+# The fixtures fill in the address of their own server, so a developer's DATABASE_URL is never touched.
+UNSET = ":memory:" if TEST_DATABASE == "sqlite" else "postgresql://postgres@127.0.0.1:1/unset"
+DATABASES = {"default": database(os.environ.get("TEST_DATABASE_URL", UNSET))}
+if TEST_DATABASE == "pool":
+    DATABASES["default"]["OPTIONS"] = {"pool": {"min_size": 1, "max_size": 20}}
+if TEST_DATABASE == "pgbouncer":
+    DATABASES["default"]["DISABLE_SERVER_SIDE_CURSORS"] = True
+DATABASES["default"]["ATOMIC_REQUESTS"] = bool(os.environ.get("TEST_ATOMIC_REQUESTS"))
+CELERY_BROKER_URL = os.environ.get("TEST_REDIS_URL")
+
+DEBUG = False
+INSTALLED_APPS = [*INSTALLED_APPS, "tests.app"]
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+MOTIVE = {
+    key: timedelta(seconds=value) if key.endswith(("LEASE", "RETENTION")) else value
+    for key, value in json.loads(os.environ.get("TEST_MOTIVE", "{}")).items()
+}
