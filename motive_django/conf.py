@@ -17,6 +17,7 @@ class Settings:
     PRINCIPAL: str | Callable[..., Any] | None = None  # None: the request's user
     SNAPSHOT_STORE: str | type = "motive_django.stores.DjangoSnapshotStore"
     CLAIM_STORE: str | type = "motive_django.stores.DjangoClaimStore"
+    ATTACHMENT_STORAGE: str = "default"  # a key of STORAGES
     BEFORE_READY: Sequence[str | Callable[[], object]] = ()
     QUEUE: str | None = None  # None: wherever Celery routes the task
     LEASE: timedelta = timedelta(seconds=30)

@@ -260,6 +260,19 @@ class Assignment(models.Model):
         indexes = [models.Index(fields=["assignee", "open", "instance"], name="motive_assignment_inbox")]
 
 
+class StoredFile(models.Model):
+    """An attachment's place in storage. It is written before the file and deleted after it, so none is orphaned."""
+
+    key = models.TextField(primary_key=True)
+    instance = models.ForeignKey(Instance, models.SET_NULL, null=True, related_name="files", db_index=False)
+    path = models.TextField()
+    due_at = models.DateTimeField()  # from then on it is deleted, unless an instance holds it
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["instance", "due_at"], name="motive_file_holder")]
+
+
 class Scanner(models.Model):
     """The scanner's lease and progress, for one registration token."""
 
