@@ -5,7 +5,7 @@ Hot statements are written out: the ORM would spend longer compiling them than t
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -49,24 +49,33 @@ def is_postgres() -> bool:
 
 def query(sql: str, params: Sequence[Any] = (), db: BaseDatabaseWrapper | None = None) -> list[Any]:
     db = db or connection()
-    with db.cursor() as cursor:
-        if db.vendor == "postgresql":
-            cursor.execute(sql, params)
-            return cursor.cursor.fetchall()  # type: ignore[no-any-return]
-        cursor.execute(sql, _for_sqlite(db, params))
-        zone = db.timezone
-        return [tuple([v.replace(tzinfo=zone) if type(v) is datetime else v for v in row]) for row in cursor.fetchall()]
+    with db.wrap_database_errors:
+        found: list[Any] = _run(db, sql, params).fetchall()
+    if db.vendor == "postgresql":
+        return found
+    zone = db.timezone
+    return [tuple([v.replace(tzinfo=zone) if type(v) is datetime else v for v in row]) for row in found]
 
 
 def execute(sql: str, params: Sequence[Any] = ()) -> int:
-    db = connection()
-    with db.cursor() as cursor:
-        cursor.execute(sql, params if db.vendor == "postgresql" else _for_sqlite(db, params))
-        return int(cursor.rowcount)
+    return int(_run(connection(), sql, params).rowcount)
 
 
-def _for_sqlite(db: BaseDatabaseWrapper, params: Sequence[Any]) -> list[Any]:
-    return [db.ops.adapt_datetimefield_value(p) if isinstance(p, datetime) else p for p in params]
+def _run(db: BaseDatabaseWrapper, sql: str, params: Sequence[Any]) -> Any:
+    if db.vendor == "postgresql":
+        cursor = _prepared().cursor(db, sql)
+    else:
+        cursor = db.cursor()
+        params = [db.ops.adapt_datetimefield_value(p) if isinstance(p, datetime) else p for p in params]
+    cursor.execute(sql, params)
+    return cursor.cursor
+
+
+@cache
+def _prepared() -> Any:
+    from motive_django.stores import prepared  # psycopg is installed only where PostgreSQL is used
+
+    return prepared
 
 
 def chain(statements: Sequence[Statement]) -> int | None:
