@@ -1,0 +1,30 @@
+import os
+import signal
+from contextlib import suppress
+from functools import partial
+
+from django.apps import AppConfig
+
+from tests.chaos import journal
+
+
+def spring(point):
+    """If a trap is set at this boundary, die or stall in it. The rename lets only one process do so."""
+    for name in ("SIGKILL", "SIGSTOP"):
+        with suppress(FileNotFoundError):
+            trap = journal.folder() / f"{point}.{name}"
+            trap.rename(f"{trap}.{os.getpid()}")
+            os.kill(os.getpid(), signal.Signals[name])
+
+
+class ChaosConfig(AppConfig):
+    name = "tests.chaos"
+
+    def ready(self):
+        from motive_django.services import faults
+        from tests.chaos.plants import PLANTS
+
+        if os.environ.get("CHAOS_TRAPS"):
+            faults.armed.update({point: partial(spring, point) for point in faults.POINTS})
+        if plant := os.environ.get("CHAOS_PLANT"):
+            PLANTS[plant]().start()

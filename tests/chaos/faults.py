@@ -1,0 +1,138 @@
+"""What is done to the site. Each fault undoes itself before it returns, and gives False if it found no victim."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from functools import partial, wraps
+from threading import Lock
+
+from celery import Celery
+
+from motive_django.services.faults import POINTS
+from motive_django.services.wakeups import TASK
+from tests.chaos.site import WORKERS
+
+STALL = (1.6, 2.6)  # seconds: past the leases of intents and of effects
+TRAP_SECONDS = 3
+
+
+def strike(pid, number, random):
+    try:
+        os.kill(pid, number)
+    except ProcessLookupError:
+        return False
+    if number == signal.SIGSTOP:
+        resume_later(pid, random)
+    return True
+
+
+def resume_later(pid, random):
+    time.sleep(random.uniform(*STALL))
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGCONT)
+
+
+def hit_child(names, number, site, random):
+    children = site.children(random.choice(names))
+    return bool(children) and strike(random.choice(children), number, random)
+
+
+def trap(points, number, site, random):
+    """A random moment seldom falls between two statements, so the next process to get there strikes itself."""
+    path = site.folder / f"{random.choice(points)}.{number.name}"
+    lock = site.locks.setdefault(path.name, Lock())
+    if not lock.acquire(blocking=False):
+        return False
+    path.touch()
+    deadline = time.monotonic() + TRAP_SECONDS
+    while path.exists() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    path.unlink(missing_ok=True)
+    sprung = next(site.folder.glob(f"{path.name}.*"), None)
+    if sprung:
+        sprung.unlink()
+    lock.release()
+    if sprung and number == signal.SIGSTOP:
+        resume_later(int(sprung.suffix[1:]), random)
+    return bool(sprung)
+
+
+def on_one_of(*names):
+    """A server suffers one outage at a time."""
+
+    def decorate(outage):
+        @wraps(outage)
+        def fault(site, random):
+            name = random.choice(names)
+            with site.locks[name]:
+                outage(site, random, name)
+            return True
+
+        return fault
+
+    return decorate
+
+
+def kill_and_start(site, random, name):
+    site.running[name].kill()
+    site.start(name)
+
+
+@on_one_of("postgres")
+def crash_postgres(site, random, name):
+    site.postgres.crash()
+    site.postgres.start()
+
+
+@on_one_of("redis")
+def kill_redis(site, random, name):
+    site.redis.kill()
+    time.sleep(random.uniform(0, 0.5))
+    site.redis.start()
+
+
+@on_one_of("redis")
+def hang_redis(site, random, name):
+    site.redis.hang()
+    time.sleep(random.uniform(*STALL))
+    site.redis.resume()
+
+
+@on_one_of("redis")
+def flush_redis(site, random, name):
+    site.redis.flush()
+
+
+@on_one_of("redis")
+def double_wakeups(site, random, name):
+    with Celery(broker=site.redis.url, set_as_current=False, fixups=[]) as app, app.connection_for_write() as broker:
+        for _ in range(random.randint(2, 10)):
+            app.send_task(TASK, [None], connection=broker, ignore_result=True)
+
+
+# Each kind with its weight. Those that stop the whole site for a second or more are the rarer ones.
+MENU = {
+    "kill a web process": (16, partial(hit_child, ["web"], signal.SIGKILL)),
+    "kill a worker process": (14, partial(hit_child, WORKERS, signal.SIGKILL)),
+    "kill at a boundary": (28, partial(trap, POINTS, signal.SIGKILL)),
+    "stall a web process": (4, partial(hit_child, ["web"], signal.SIGSTOP)),
+    "stall a worker process": (5, partial(hit_child, WORKERS, signal.SIGSTOP)),
+    "stall at a boundary": (8, partial(trap, POINTS, signal.SIGSTOP)),
+    "kill gunicorn": (1, on_one_of("web")(kill_and_start)),
+    "kill a whole worker": (2, on_one_of(*WORKERS)(kill_and_start)),
+    "crash PostgreSQL": (3, crash_postgres),
+    "kill Redis": (3, kill_redis),
+    "hang Redis": (2, hang_redis),
+    "flush Redis": (6, flush_redis),
+    "double wake-ups": (8, double_wakeups),
+}
+
+
+def schedule(menu, random):
+    """Shuffled decks of the menu. The first has each kind once, so that a short run meets them all."""
+    deck = list(menu)
+    while deck:
+        random.shuffle(deck)
+        yield from deck
+        deck = [kind for kind, (weight, _) in menu.items() for _ in range(weight)]

@@ -1,0 +1,57 @@
+"""Faults that a test plants in the engine, to show that the checker can fail."""
+
+import time
+from unittest.mock import patch
+
+from django.db import transaction
+
+from motive_django.services import faults, ledger
+from motive_django.services.requests import Request
+from motive_django.stores import DjangoSnapshotStore, IntentRow, outbox, sql
+
+
+def no_row_lock():
+    read = DjangoSnapshotStore.read
+
+    def unlocked(store, key, lock=None):
+        head = read(store, key)
+        time.sleep(0.01)  # widens the race, so that a short run meets it
+        return head
+
+    return patch.object(DjangoSnapshotStore, "read", unlocked)
+
+
+def no_fence():
+    held = outbox._held
+    return patch.object(outbox, "_held", lambda numbers: held(numbers).replace("fence = %s", "'' <> %s"))
+
+
+def outbox_after_commit():
+    update = DjangoSnapshotStore.update
+
+    def in_two_transactions(store, head, values, entry=None, intents=()):
+        def write_outbox():
+            faults.reach("after_commit")
+            sql.insert(sql.OUTBOX, ("instance_id", *IntentRow._fields), [(head.number, *row) for row in intents])
+
+        written = update(store, head, values, entry)
+        if written and intents:
+            transaction.on_commit(write_outbox)
+        return written
+
+    return patch.object(DjangoSnapshotStore, "update", in_two_transactions)
+
+
+def request_id_ignored():
+    return patch.object(Request, "identified", lambda request, request_id: request)
+
+
+def claim_released_on_timeout():
+    judge = ledger.did_not_happen
+    return patch.object(ledger, "did_not_happen", lambda *args: isinstance(args[-1], TimeoutError) or judge(*args))
+
+
+PLANTS = {
+    plant.__name__: plant
+    for plant in (no_row_lock, no_fence, outbox_after_commit, request_id_ignored, claim_released_on_timeout)
+}
