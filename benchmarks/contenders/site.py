@@ -14,7 +14,7 @@ from benchmarks import jobs
 
 @cache
 def user():
-    return get_user_model().objects.get_or_create(username="ada")[0]
+    return get_user_model().objects.get_or_create(username="customer")[0]
 
 
 class SignedIn(BaseAuthentication):

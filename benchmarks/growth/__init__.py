@@ -1,0 +1,1 @@
+"""How each feature's time grows with its job, and a step's with the tables."""

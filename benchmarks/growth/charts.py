@@ -1,0 +1,105 @@
+"""Charts that the step was not tuned on."""
+
+from datetime import date, timedelta
+from decimal import Decimal
+
+import motive_django as motive
+from motive_django import after, on
+
+
+class Comment(motive.Command):
+    text: str = "Looks fine."
+
+
+class Bill(motive.Command): ...
+
+
+class Close(motive.Command): ...
+
+
+class Broadcast(motive.Command):
+    count: int
+
+
+class Notice(motive.Intent):
+    number: int
+
+
+class Line(motive.Context):
+    title: str = "Travel"
+    amount: Decimal = Decimal("12.50")
+    day: date = date(2027, 1, 1)
+
+
+class Case(motive.Context):
+    lines: list[Line] = []
+    last: str = ""
+
+
+notices: list[int] = []
+
+
+@motive.handler(Notice, ordered=True)
+def notify(intent, delivery):
+    notices.append(intent.number)
+
+
+class Ticket(motive.Chart[Case]):
+    name = "ticket"
+    shared = True
+
+    def can_start(actor):
+        return True
+
+    class Open(motive.State):
+        editable = ["lines"]
+        transitions = [
+            on(Comment).assign(lambda step: {"last": step.event.text}),
+            on(Bill).effect(lambda call: call.key).assign(lambda step: {"last": step.receipt}),
+            on(Broadcast).emit(lambda step: [Notice(number=number) for number in range(step.event.count)]),
+            on(Close, "Closed"),
+            after(timedelta(days=3), "Closed"),
+        ]
+
+        def assignees(step):
+            return [step.owner]
+
+    class Closed(motive.Final): ...
+
+
+class Note(motive.Chart[Case]):
+    name = "note"
+    version = 2
+    upgrades = {1: lambda state, context: (state, context | {"last": "upgraded"})}
+    step_retention = 3
+    ttl = timedelta(days=30)
+
+    class Kept(motive.State):
+        editable = ["lines"]
+        transitions = [on(Comment)]
+
+
+class Account(motive.Chart):
+    name = "account"
+    subject = motive.Subject("auth.User", state_field="last_name")
+
+    class Trial(motive.State):
+        transitions = [on(Close, "Ended")]
+
+    class Ended(motive.Final): ...
+
+
+def ring(size: int) -> type[motive.Chart]:
+    """A chart of `size` states in groups of ten, where each state leads to the next."""
+    groups = {
+        f"Group{first}": type(
+            "Group",
+            (motive.State,),
+            {
+                f"State{n}": type("Leaf", (motive.State,), {"transitions": [on(Comment, f"State{(n + 1) % size}")]})
+                for n in range(first, min(first + 10, size))
+            },
+        )
+        for first in range(0, size, 10)
+    }
+    return type("Ring", (motive.Chart,), {"name": "ring", **groups})
