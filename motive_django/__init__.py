@@ -2,6 +2,7 @@
 
 from motive_django.chart.actors import SYSTEM, Actor, Ref
 from motive_django.chart.errors import ChartError, EffectFailed, Invalid, MotiveError, Refused
+from motive_django.chart.files import Attachment, Files, files
 from motive_django.chart.pure import Outcome, begin, fold
 from motive_django.chart.snapshot import Snapshot
 from motive_django.chart.states import Chart, Final, History, Parallel, State, Subject
@@ -11,8 +12,44 @@ from motive_django.chart.values import Command, Context, Event, Intent
 from motive_django.chart.work import Call, Delivery, activity, effect, handler
 
 __all__ = [
-    "SYSTEM", "Actor", "Call", "Chart", "ChartError", "Command", "Context", "Delivery", "EffectFailed",
-    "Event", "Final", "History", "Intent", "Invalid", "MotiveError", "Outcome", "Parallel", "Ref",
-    "Refused", "Snapshot", "State", "Step", "Subject", "activity", "after", "always", "assign", "assigned",
-    "begin", "done", "effect", "emit", "fold", "handler", "in_transaction", "on", "raise_event",
+    "SYSTEM",
+    "Actor",
+    "Attachment",
+    "Call",
+    "Chart",
+    "ChartError",
+    "Command",
+    "Context",
+    "Delivery",
+    "EffectFailed",
+    "Event",
+    "Files",
+    "Final",
+    "History",
+    "Intent",
+    "Invalid",
+    "MotiveError",
+    "Outcome",
+    "Parallel",
+    "Ref",
+    "Refused",
+    "Snapshot",
+    "State",
+    "Step",
+    "Subject",
+    "activity",
+    "after",
+    "always",
+    "assign",
+    "assigned",
+    "begin",
+    "done",
+    "effect",
+    "emit",
+    "files",
+    "fold",
+    "handler",
+    "in_transaction",
+    "on",
+    "raise_event",
 ]  # fmt: skip

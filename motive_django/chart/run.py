@@ -120,7 +120,8 @@ class Run:
         """Run the chart's own code. Its exceptions become refusals that do not repeat their text."""
         try:
             return fn(argument)
-        except Refused:
+        except Refused as refusal:
+            refusal.snapshot = None  # of another instance, which this caller may not be allowed to see
             raise
         except self.host.outages:
             raise

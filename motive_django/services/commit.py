@@ -48,11 +48,10 @@ def commit(
     token = token_hex(12)
     values = _content(visit, run, limit) | {"token": token, "updated_at": head.now} | marks
     armed = arming.plan(run, now) if run.armed else arming.NOTHING
-    entry, intents = None, []
+    entry, intents = None, _intents(head, run, armed, token, limit)
     if request:
-        values |= _progress(machine, head, run)
+        values |= _progress(machine, head)
         entry = _entry(visit, run, request, receipt, now)
-        intents = _intents(head, run, armed, token, limit)
     require_subject(visit)
     faults.reach("before_write")
 
@@ -67,8 +66,7 @@ def commit(
 
     if run.armed or run.disarmed:
         _arm(number, run, armed)
-    if subject := machine.chart.subject:
-        subjects.write_state(subject, visit.subject(), run.config.column)
+    update_subject(visit, run.config)
     for fn, step in run.writes:
         run.call(fn, step)
     snapshot = run.snapshot()._replace(token=token, position=head.position + bool(request))
@@ -85,9 +83,13 @@ def store_upgrade(visit: Visit) -> None:
         values = _content(visit, run, None)
         arming.follow(visit, run.config)
         snapshot_store().update(visit.head, values)
-        if (subject := visit.machine.chart.subject) and visit.subject():
-            subjects.write_state(subject, visit.subject(), run.config.column)
+        update_subject(visit, run.config)
         visit.head = visit.head._replace(**values)
+
+
+def update_subject(visit: Visit, config: Config) -> None:
+    if (subject := visit.machine.chart.subject) and visit.subject():
+        subjects.write_state(subject, visit.subject(), config.column)
 
 
 def memory_of(config: Config) -> str:
@@ -110,13 +112,13 @@ def _content(visit: Visit, run: Run, limit: int | None) -> dict[str, Any]:
         values["memory"] = memory
     if run.config.done != head.done:
         values["done"] = run.config.done
+    if (committed := run.committed or run.config.committed or (head.committed and not run.reset)) != head.committed:
+        values["committed"] = committed
     return values
 
 
-def _progress(machine: Machine, head: Head, run: Run) -> dict[str, Any]:
+def _progress(machine: Machine, head: Head) -> dict[str, Any]:
     values: dict[str, Any] = {"position": head.position + 1}
-    if (committed := run.committed or run.config.committed or (head.committed and not run.reset)) != head.committed:
-        values["committed"] = committed
     if machine.chart.step_retention is not None and not (head.prune_due and head.prune_due <= head.now):
         values["prune_due"] = head.now
     return values

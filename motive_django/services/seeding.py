@@ -7,7 +7,7 @@ from motive_django.chart.actors import SYSTEM, Actor
 from motive_django.chart.errors import ChartError
 from motive_django.chart.machine import Machine
 from motive_django.services import access, visits
-from motive_django.services.commit import columns_of
+from motive_django.services.commit import columns_of, update_subject
 from motive_django.services.starting import conceive
 from motive_django.stores import snapshot_store
 
@@ -17,14 +17,17 @@ def overwrite(
 ) -> str:
     store = snapshot_store()
     values = {"state": ",".join(state), "context": store.seal(context), "version": version, "token": token_hex(12)}
-    flags = {}
+    flags, config = {}, None
     with suppress(ChartError):
         config = machine.config(state, ())
         flags = {"done": config.done, "committed": config.committed}
     with visits.atomic():
-        if head := store.read(key, "wait"):
-            store.update(head, values | flags)
+        if store.read(key):
+            visit = visits.lock(machine, key)
+            store.update(visit.head, values | flags)
         else:
-            head = conceive(machine, key, owner, SYSTEM)[0].head
-            store.create(columns_of(head) | values | flags | {"position": 1, "updated_at": head.now})
-    return head.ref
+            visit, _ = conceive(machine, key, owner, SYSTEM)
+            store.create(columns_of(visit.head) | values | flags | {"position": 1, "updated_at": visit.head.now})
+        if config:
+            update_subject(visit, config)
+    return visit.head.ref
