@@ -15,13 +15,17 @@ class MotiveConfig(AppConfig):
     verbose_name = "Motive"
 
     def ready(self) -> None:
-        from motive_django import checks, tasks  # noqa: F401  (they register themselves)
+        from motive_django import checks, subject_checks, tasks, visitors  # noqa: F401  (they register themselves)
+        from motive_django.services import binding, leaving
         from motive_django.stores import sql
 
         Actor.find_user = _find_user
         connection_created.connect(sql.be_patient)
         autodiscover_modules("charts")
         registry.discover()
+        for chart in registry.discovered:
+            binding.bind(chart)
+        leaving.watch()
 
 
 def _find_user(pk: str) -> Any:

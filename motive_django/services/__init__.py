@@ -3,12 +3,25 @@
 from asgiref.sync import sync_to_async
 
 from motive_django.services import ops
+from motive_django.services.adopting import Adoption, adopt
 from motive_django.services.advancing import advance
+from motive_django.services.attaching import attach, detach, open_attachment
 from motive_django.services.discarding import discard
 from motive_django.services.enqueuing import enqueue
+from motive_django.services.handing import hand_over
 from motive_django.services.once import run_once
 from motive_django.services.readiness import await_ready
-from motive_django.services.reading import Status, commands, history, inbox, instances, load, snapshots, status
+from motive_django.services.reading import (
+    Status,
+    assignees,
+    commands,
+    history,
+    inbox,
+    instances,
+    load,
+    snapshots,
+    status,
+)
 from motive_django.services.saving import autosave
 from motive_django.services.sending import send
 from motive_django.services.starting import start
@@ -26,13 +39,20 @@ ahistory = sync_to_async(history)
 acommands = sync_to_async(commands)
 ainstances = sync_to_async(instances)
 ainbox = sync_to_async(inbox)
+aassignees = sync_to_async(assignees)
+aadopt = sync_to_async(adopt)
 astatus = sync_to_async(status)
+aattach = sync_to_async(attach)
+adetach = sync_to_async(detach)
+aopen_attachment = sync_to_async(open_attachment)
+ahand_over = sync_to_async(hand_over)
 arun_once = sync_to_async(run_once)
 aawait_ready = sync_to_async(await_ready)
 
 __all__ = [
-    "Status", "aadvance", "aautosave", "aawait_ready", "acommands", "adiscard", "advance", "aenqueue",
-    "ahistory", "ainbox", "ainstances", "aload", "arun_once", "asend", "astart", "astatus", "autosave",
-    "await_ready", "commands", "discard", "enqueue", "history", "inbox", "instances", "load", "ops",
-    "run_once", "send", "snapshots", "start", "status",
+    "Adoption", "Status", "aadopt", "aadvance", "aassignees", "aattach", "aautosave", "aawait_ready",
+    "acommands", "adetach", "adiscard", "adopt", "advance", "aenqueue", "ahand_over", "ahistory", "ainbox",
+    "ainstances", "aload", "aopen_attachment", "arun_once", "asend", "assignees", "astart", "astatus", "attach",
+    "autosave", "await_ready", "commands", "detach", "discard", "enqueue", "hand_over", "history", "inbox",
+    "instances", "load", "open_attachment", "ops", "run_once", "send", "snapshots", "start", "status",
 ]  # fmt: skip

@@ -1,6 +1,7 @@
 """The services that only read."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -123,7 +124,7 @@ def instances(chart: type[Chart[Any]], *, actor: Any, state: str | None = None) 
     if not access.sees_all(machine, actor):
         own = Q(owner=actor.key)
         if machine.shared:
-            owned = sql.rows(Instance).filter(own, chart=machine.name).values("number")
+            owned = queries.owned(actor.key).filter(chart=machine.name).values("number")
             own = Q(number__in=owned.union(queries.assignments(actor).values("instance"), all=True))
         found = found.filter(own)
     if state is None:
@@ -143,7 +144,12 @@ def inbox(actor: Any, chart: type[Chart[Any]] | None = None) -> QuerySet[Instanc
     return found.filter(chart=registry.use(chart).name) if chart else found
 
 
-def snapshots(chart: type[Chart[C]], rows: list[Instance]) -> list[Snapshot[C] | Refused]:
+def assignees(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> list[Actor]:
+    """Those for whom the instance waits now, with each group's members in its place."""
+    return queries.waited_for(_look(chart, id, actor).head.number)
+
+
+def snapshots(chart: type[Chart[C]], rows: Collection[Instance]) -> list[Snapshot[C] | Refused]:
     """The snapshot of each row of `instances` or `inbox`, or else the refusal that `load` would raise."""
     machine = registry.use(chart)
     heads = {head.number: head for head in snapshot_store().read_many([row.number for row in rows])}

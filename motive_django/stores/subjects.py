@@ -1,12 +1,14 @@
 """The host's rows that instances are bound to."""
 
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from django.apps import apps
 from django.core.exceptions import ValidationError
-from django.db.models import Model
+from django.db.models import Exists, Model, OuterRef, Q, QuerySet
 
 from motive_django.chart.states import Subject
+from motive_django.models import Instance, OutboxIntent
 from motive_django.stores import sql
 
 
@@ -14,7 +16,7 @@ def model_of(subject: Subject) -> type[Model]:
     return apps.get_model(subject.model)
 
 
-def canonical_id(subject: Subject, id: str) -> str | None:
+def canonical_id(subject: Subject, id: object) -> str | None:
     """One spelling for each key, or "007" and "7" would be two instances of one row."""
     try:
         return str(model_of(subject)._meta.pk.to_python(id))
@@ -23,11 +25,52 @@ def canonical_id(subject: Subject, id: str) -> str | None:
 
 
 def read(subject: Subject, id: str, *, lock: str | None) -> Any:
-    rows = sql.rows(model_of(subject)).filter(pk=id).order_by()
-    return next(iter(rows.select_for_update(skip_locked=lock == "skip") if lock else rows), None)
+    # A column's collation may ignore case, and so match a second spelling.
+    return next((row for row in _select(subject, [id], lock) if str(row.pk) == id), None)
+
+
+def lock_column(subject: Subject, ids: Collection[Any], column: str) -> list[Any]:
+    """Lock some rows, and give what each holds in one column."""
+    return list(_select(subject, ids, "wait").values_list(column, flat=True))
 
 
 def write_state(subject: Subject, row: Any, value: object) -> None:
     if subject.state_field and getattr(row, subject.state_field) != value:
         sql.rows(type(row)).filter(pk=row.pk).update(**{subject.state_field: value})
         row.__dict__[subject.state_field] = value  # past any descriptor, such as a protected FSMField's
+        remember(row, subject.state_field)
+
+
+def remember(row: Model, column: str) -> None:
+    """Note the value that this object was given, to tell a stale one from a changed one later."""
+    if column in row.__dict__:
+        setattr(row._state, f"motive_{column}", row.__dict__[column])
+
+
+def is_changed(row: Model, column: str) -> bool:
+    noted = vars(row._state).get(f"motive_{column}", row)  # with no note, any value counts as a change
+    return row._state.adding or noted != getattr(row, column)
+
+
+def instances(chart: str, ids: Collection[str | None]) -> QuerySet[Instance]:
+    return sql.rows(Instance).filter(id__in=ids, chart=chart, scope="").defer("context")
+
+
+def unfinished(chart: str, ids: Collection[str | None]) -> QuerySet[Instance]:
+    """Those that may still need their row: for a step, or in a handler."""
+    return instances(chart, ids).filter(Q(done=False) | Exists(sql.rows(OutboxIntent).filter(instance=OuterRef("pk"))))
+
+
+def pages(rows: QuerySet[Any], size: int) -> Iterator[list[Any]]:
+    """The primary keys of some rows, a page at a time."""
+    keys = rows.using(sql.alias()).order_by("pk").values_list("pk", flat=True).distinct()
+    page = list(keys[:size])
+    while page:
+        yield page
+        page = list(keys.filter(pk__gt=page[-1])[:size])
+
+
+def _select(subject: Subject, ids: Collection[Any], lock: str | None) -> QuerySet[Any]:
+    rows = sql.rows(model_of(subject)).filter(pk__in=ids).select_related(None).order_by("pk")
+    # The lock that an UPDATE takes. A stronger one would hold up, and deadlock with, inserts of rows that refer to it.
+    return rows.select_for_update(no_key=True, skip_locked=lock == "skip") if lock else rows

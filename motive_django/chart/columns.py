@@ -1,0 +1,63 @@
+"""Between a chart's states and the values of its subject's state column."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from motive_django.chart.errors import ChartError, Refused
+from motive_django.chart.nodes import legal
+from motive_django.chart.plan import Planner
+
+if TYPE_CHECKING:
+    from motive_django.chart.machine import Config, Machine
+
+States = str | Sequence[str]
+
+
+def value_of(config: "Config") -> Any:
+    """The first tuple of `values` that is all active, else the innermost state around all leaves, as mapped."""
+    values = declared(config.machine)
+    active = [node.name for node in sorted(config.nodes, key=lambda node: -len(node.ancestors))]
+    innermost = next(node for node in reversed(config.nodes) if all(map(node.holds, config.leaves)))
+    together = [key for key in values if not isinstance(key, str) and set(key) <= set(active)]
+    return next((values[key] for key in (*together, innermost.name, *active) if key in values), innermost.name)
+
+
+def declared(machine: "Machine") -> Mapping[Any, Any]:
+    subject = machine.chart.subject
+    return (subject and subject.values) or {}
+
+
+def names(machine: "Machine") -> list[str]:
+    return [node.name for node in machine.among(machine.root.inside) if node.kind != "history"]
+
+
+def entering(machine: "Machine", states: States) -> "Config":
+    """Where a transition to these states would end: what they leave open is at its initial state."""
+    targets = tuple(map(machine.node, [states] if isinstance(states, str) else states))
+    if not targets or not legal(targets):
+        raise ChartError(f"{machine.root.path}: {states!r} must name states in different regions of a parallel state.")
+    planner = Planner(machine, 0, ())
+    planner.add_targets(targets, machine.root)
+    leaves = (node.name for node in machine.among(planner.entering) if not node.children)
+    return machine.config(tuple(sorted(leaves)), ())
+
+
+def meanings(machine: "Machine") -> dict[str, "Config"]:
+    """What each value of the column, as text, stands for. One that could mean two things is left out."""
+    mapped: dict[str, dict[tuple[str, ...], Config]] = {}
+    for states, value in declared(machine).items():
+        config = entering(machine, states)
+        mapped.setdefault(str(value), {})[config.state] = config
+    named = {name: entering(machine, name) for name in names(machine) if name not in mapped}
+    return named | {value: config for value, found in mapped.items() if len(found) == 1 for config in found.values()}
+
+
+def require_unstarted(machine: "Machine", row: Any) -> None:
+    """Starting overwrites the column, so it would take a row that is under way back to the beginning."""
+    subject = machine.chart.subject
+    if subject and subject.state_field:
+        value = getattr(row, subject.state_field)
+        known = value in declared(machine).values() or value in names(machine)
+        config = meanings(machine).get(str(value)) if known else None
+        if known and not (config and config.initial) and value != machine.config(machine.opening.state, ()).column:
+            raise Refused("conflict", f'Its {subject.state_field} is "{value}" already. Adopt it instead.')

@@ -1,0 +1,55 @@
+from operator import attrgetter
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.utils.module_loading import import_string
+from tqdm import tqdm
+
+from motive_django import ChartError, services
+from motive_django.chart import registry
+from motive_django.chart.errors import suggest
+from motive_django.stores import subjects
+
+
+class Command(BaseCommand):
+    help = "Start an instance for each row of a chart's subject that has none, in its present state. Safe to repeat."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("chart", help="The chart's name.")
+        parser.add_argument("--dry-run", action="store_true", help="Report, and write nothing.")
+        parser.add_argument("--owner", metavar="FIELD", help="The row's user who will own it, such as customer.")
+        parser.add_argument("--context", metavar="PATH", help="A function that gives a row's context fields.")
+        parser.add_argument(
+            "--state", action="append", default=[], metavar="VALUE=STATE[,STATE]", help="What a value stands for."
+        )
+        parser.add_argument("--batch-size", type=int, default=500, help="Rows to look up at a time.")
+
+    def handle(self, *args: Any, chart: str, dry_run: bool, batch_size: int, **options: Any) -> None:
+        if chart not in registry.charts:
+            raise CommandError(f'No chart is named "{chart}".{suggest(chart, registry.charts)}')
+        found, owner, context = registry.charts[chart], options["owner"], options["context"]
+        if owner and found.subject and not hasattr(subjects.model_of(found.subject), owner.partition(".")[0]):
+            raise CommandError(f'{found.subject.model} has no "{owner}".')
+        pairs = (pair.rpartition("=") for pair in options["state"])
+        try:
+            with tqdm(unit=" rows", disable=None if options["verbosity"] else True) as bar:
+                report = services.adopt(
+                    found,
+                    owner=attrgetter(owner) if owner else None,
+                    context=import_string(context) if context else None,
+                    states={value: names.split(",") for value, _, names in pairs},
+                    dry_run=dry_run,
+                    batch_size=batch_size,
+                    progress=bar.update,
+                )
+        except (ChartError, ImportError, ValueError) as error:
+            raise CommandError(error) from error
+        verb = "Would adopt" if dry_run else "Adopted"
+        self.stdout.write(f"{verb}: {report.adopted}. Had an instance already: {report.existing}.")
+        for value, count in report.unknown.most_common():
+            self.stdout.write(f"Unknown status {value!r}: {count}. Name its state with --state '{value}=STATE'.")
+        for id, refusal in report.refused.items():
+            cause = f" ({refusal.__cause__!r})" if refusal.code == "internal-error" else ""
+            self.stdout.write(f"Refused {id!r}: {refusal}{cause}")
+        if left := report.unknown.total() + len(report.refused):
+            raise CommandError(f"Rows left without an instance: {left}.")

@@ -1,0 +1,78 @@
+"""System checks of each chart's `subject`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.core.checks import CheckMessage, Error, Warning, register
+from django.core.exceptions import ValidationError
+from django.db import router
+from django.db.models import Field
+
+from motive_django.chart import columns, registry
+from motive_django.chart.errors import ChartError, suggest
+from motive_django.chart.machine import Machine, machine_of
+from motive_django.chart.states import Subject
+from motive_django.stores import sql, subjects
+
+
+@register("motive")
+def check(**kwargs: Any) -> list[CheckMessage]:
+    found: list[CheckMessage] = []
+    for chart in registry.discovered:
+        try:
+            machine = machine_of(chart)
+        except ChartError:
+            continue  # reported as motive.E001
+        if isinstance(chart.subject, Subject):
+            found += _subject(machine, chart.subject)
+    return found
+
+
+def _subject(machine: Machine, subject: Subject) -> Iterator[CheckMessage]:
+    chart = machine.root.path
+    try:
+        model = subjects.model_of(subject)
+    except (AttributeError, LookupError, ValueError):
+        problem = f"{chart}: its subject {subject.model!r} names no installed model."
+        yield Error(problem, hint='Write it as text: "app_label.Model".', id="motive.E020")
+        return
+    if model._meta.is_composite_pk:
+        yield Error(f"{chart}: {subject.model} has a composite key, which cannot be an id.", id="motive.E020")
+    if (alias := router.db_for_write(model)) != sql.alias():
+        problem = f'{chart}: {subject.model} is in the database "{alias}", and the instances are in "{sql.alias()}".'
+        yield Error(problem, hint="A step is one transaction, so route both to one alias.", id="motive.E021")
+    plain = {f.name: f for f in model._meta.concrete_fields if not (f.primary_key or f.is_relation or f.generated)}
+    if subject.state_field in plain:
+        yield from _values(machine, plain[subject.state_field])
+    elif subject.state_field is not None:
+        problem = f'{chart}: {subject.model} has no plain column "{subject.state_field}".'
+        yield Error(problem + suggest(subject.state_field, plain), id="motive.E022")
+    elif subject.values:
+        yield Error(f"{chart}: its subject has `values`, but no `state_field` to write them to.", id="motive.E022")
+
+
+def _values(machine: Machine, field: "Field[Any, Any]") -> Iterator[CheckMessage]:
+    declared = columns.declared(machine)
+    try:
+        reached = [columns.entering(machine, states) for states in (*declared, *columns.names(machine))]
+    except (ChartError, TypeError) as error:
+        yield Error(str(error), hint="A key of `values` is a state's name, or a tuple of them.", id="motive.E023")
+        return
+    for value in dict.fromkeys([*declared.values(), *(config.column for config in reached)]):
+        node = None if value in declared.values() else machine.nodes[value]
+        what = f"the {'parallel ' if node.kind == 'parallel' else ''}state {value}" if node else f"the value {value!r}"
+        hint = f'Map it: values={{"{value}": ...}}, or change the field.' if node else "Change it, or the field."
+        if problem := _misfit(field, value):
+            yield Error(f"{machine.root.path}: {field} cannot hold {what}. {problem}", hint=hint, id="motive.E024")
+        elif field.choices and value not in dict(field.flatchoices):
+            yield Warning(f"{machine.root.path}: the choices of {field} lack {what}.", hint=hint, id="motive.W020")
+
+
+def _misfit(field: "Field[Any, Any]", value: Any) -> str | None:
+    if value is None:
+        return None if field.null else "It is not nullable."
+    try:
+        field.run_validators(field.to_python(value))
+    except ValidationError as error:
+        return " ".join(error.messages)
+    return None if field.to_python(value) == value else "It is of another type."
