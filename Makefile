@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo serve test lint chaos bench
+.PHONY: demo serve test lint tutorial chaos bench
 
 demo: $(VENV)/.base
 	$(BIN)/python -m testproject.demo
@@ -23,6 +23,10 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	DATABASE_URL=:memory: $(BIN)/python -m testproject makemigrations --check --dry-run
+
+# Builds the package, installs it elsewhere, and follows the tutorial.
+tutorial: $(VENV)/.test
+	$(BIN)/python -m pytest -q tests/release $(ARGS)
 
 chaos: $(VENV)/.test
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
+from pydantic import BaseModel
+
 from motive_django.chart import codec
 from motive_django.chart.actors import SYSTEM, Actor
 from motive_django.chart.errors import CODES, Invalid, Refused
@@ -235,7 +237,7 @@ def reserved(names: Iterable[str]) -> Refused:
 
 
 def _intents(result: Any) -> list[Intent]:
-    intents = [result] if Intent in type(result).__mro__ else list(result or ())
+    intents = [result] if BaseModel in type(result).__mro__ else list(result or ())
     if not all(Intent in type(intent).__mro__ for intent in intents):
         raise TypeError(f"emit must give an Intent, or a list of them, not {type(result).__name__}.")
     return intents
