@@ -1,10 +1,10 @@
-"""Sent after the outermost commit, with the chart's name as the sender.
+"""Sent after the outermost commit. The sender is the chart's class, and `chart` is its name.
 
 A crash can lose a signal, and a receiver's exception is only logged: what must happen belongs in an intent.
 """
 
 from django.dispatch import Signal
 
-step_committed = Signal()  # snapshot, event (its stored name), actor
-instance_parked = Signal()  # ref, reason
-instance_quarantined = Signal()  # ref, reason
+step_committed = Signal()  # chart, snapshot, event (its stored name), actor
+instance_parked = Signal()  # chart, ref, reason
+instance_quarantined = Signal()  # chart, ref, reason

@@ -7,6 +7,7 @@ from typing import Any
 from django.db import transaction
 from django.dispatch import Signal
 
+from motive_django.chart import registry
 from motive_django.chart.errors import Refused, printable
 from motive_django.models import Failure
 from motive_django.stores import records, snapshot_store, sql
@@ -55,4 +56,6 @@ def close(ref: str, target: str) -> None:
 
 def announce(signal: Signal, chart: str, **named: Any) -> None:
     if signal.receivers:
-        transaction.on_commit(lambda: signal.send_robust(chart, **named), using=sql.alias())
+        # Django matches senders by identity, which a name read from the database does not have.
+        sender = registry.charts.get(chart)
+        transaction.on_commit(lambda: signal.send_robust(sender, chart=chart, **named), using=sql.alias())

@@ -1,0 +1,18 @@
+"""The operators' pages. They only read, except through `services.ops`."""
+
+from django.contrib import admin
+
+from motive_django.admin.instances import InstanceAdmin
+from motive_django.admin.work import ClaimAdmin, FailureAdmin, IntentAdmin
+from motive_django.models import EffectClaim, Failure, Instance, OutboxIntent
+
+
+def register(site: admin.AdminSite) -> None:
+    """Add the pages to an admin site. The default one has them already."""
+    site.register(Instance, InstanceAdmin)
+    site.register(OutboxIntent, IntentAdmin)
+    site.register(EffectClaim, ClaimAdmin)
+    site.register(Failure, FailureAdmin)
+
+
+register(admin.site)

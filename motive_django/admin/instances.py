@@ -1,0 +1,170 @@
+"""The overview and the list of instances."""
+
+from functools import partial
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern, path
+from django.utils.html import format_html
+from django.utils.translation import gettext_lazy as _
+
+from motive_django.admin import page, people
+from motive_django.admin.actions import BULK, ActingAdmin, act, bulk, may
+from motive_django.chart import registry
+from motive_django.chart.errors import printable
+from motive_django.models import Instance
+from motive_django.services import monitoring
+from motive_django.services.reading import Status
+from motive_django.stores import census, queries, sql
+
+ATTENTION = "attention"
+STATUSES = {
+    Status.QUARANTINED: _("quarantined"),
+    Status.PARKED: _("parked"),
+    Status.FAULTED: _("faulted"),
+    Status.RECOVERING: _("recovering"),
+    Status.RUNNING: _("running"),
+}
+
+
+class StatusFilter(admin.SimpleListFilter):
+    title = _("status")
+    parameter_name = "status"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [(ATTENTION, _("needs attention")), *((status.value, name) for status, name in STATUSES.items())]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        wanted, now = self.value(), sql.now()
+        if wanted == Status.RUNNING:
+            return queries.with_status(queryset, now).filter(status=wanted)
+        if wanted == ATTENTION:
+            numbers = [part.values_list("pk", flat=True)[: census.LIMIT + 1] for part in _urgent(queryset)]
+            return queryset.filter(pk__in={number for part in numbers for number in part})
+        return census.troubled(queryset, now).get(wanted, queryset.none()) if wanted else queryset
+
+
+class ChartFilter(admin.SimpleListFilter):
+    title = _("chart")
+    parameter_name = "chart"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [(name, name) for name in sorted({*registry.charts, *(chart for chart, _s in census.configurations())})]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return queryset.filter(chart=printable(chart)) if (chart := self.value()) else queryset
+
+
+class StateFilter(admin.SimpleListFilter):
+    """Matches the states that are stored, so it also finds those that the chart no longer has."""
+
+    title = _("state")
+    parameter_name = "state"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        chosen = request.GET.get("chart")
+        stored = census.configurations() if chosen or self.value() else []
+        self.active = {(chart, state): _active(chart, state) for chart, state in stored if chosen in (None, chart)}
+        return [(name, name) for name in sorted(set().union(*self.active.values()))]
+
+    def has_output(self) -> bool:
+        return bool(self.lookup_choices or self.value())
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if not (wanted := self.value()):
+            return queryset
+        found = [key for key, names in self.active.items() if names >= set(wanted.split(","))]
+        return queryset.filter(chart__in={chart for chart, _s in found}, state__in={state for _c, state in found})
+
+
+class InstanceAdmin(ActingAdmin):
+    list_display = ["name", "status", "states", "owner_name", "position", "updated_at"]
+    list_filter = [StatusFilter, ChartFilter, StateFilter]
+    search_fields = ["id", "ref", "owner"]
+    search_help_text = _("A whole id, ref, username or owner's key.")
+    actions = [bulk(action) for action in BULK]
+
+    def get_urls(self) -> list[URLPattern]:
+        views = {
+            "overview": ("overview/", self.overview),
+            "case": ("case/", self.case),
+            "act": ("act/<action>/", partial(act, self)),
+        }
+        own = [
+            path(route, self.admin_site.admin_view(view), name=f"motive_django_instance_{name}")
+            for name, (route, view) in views.items()
+        ]
+        return own + super().get_urls()
+
+    def parts(self, request: HttpRequest, rows: QuerySet[Any]) -> list[QuerySet[Any]]:
+        # Within one chart, this is the order of its index: by number alone, an old chart's rows are far to seek.
+        rows = rows.order_by(*(["-state"] if "chart" in request.GET else []), "-number")
+        status = request.GET.get("status")
+        return [rows] if status in STATUSES and status != Status.RUNNING else [*_urgent(rows), rows]
+
+    def fetch(self, request: HttpRequest, rows: QuerySet[Any]) -> list[Any]:
+        waits = Exists(census.open_records().filter(ref=OuterRef("ref")))
+        found = list(queries.with_status(rows.defer("context", "memory"), sql.now()).annotate(waits=waits))
+        names = people.names(row.owner for row in found)
+        for row in found:
+            row.owner_name = names[row.owner]
+        return found
+
+    def matching(self, term: str) -> Q:
+        return Q(id=term) | Q(ref=term) | Q(owner__in=people.keys(term))
+
+    def show(self, request: HttpRequest, row: Instance) -> HttpResponse:
+        return page.show(self, request, row.ref)
+
+    def case(self, request: HttpRequest) -> HttpResponse:
+        self.require_view(request)
+        return page.show(self, request, printable(request.GET.get("ref", "")))
+
+    def overview(self, request: HttpRequest) -> HttpResponse:
+        self.require_view(request)
+        report = monitoring.report(census.LIMIT)
+        charts = []
+        for name, counts in report.statuses.items():
+            if groups := [group for group in report.states if group.chart == name]:
+                # A status whose count stopped at the limit leaves the number of those running unknown too.
+                cut = {status for status in STATUSES if report.total(status) >= report.limit} - {Status.RUNNING}
+                about = bool(cut) or any(group.estimated for group in groups)
+                cells = [(s.value, counts[s], s in cut, about and s == Status.RUNNING) for s in STATUSES]
+                charts.append({"name": name, "known": name in registry.charts, "cells": cells, "groups": groups})
+        context = {"report": report, "charts": charts, "statuses": STATUSES.values()}
+        return self.render(request, "overview", title=_("Overview"), may_erase=may(request, "erase"), **context)
+
+    @admin.display(description=_("instance"))
+    def name(self, row: Instance) -> str:
+        return str(row)
+
+    @admin.display(description=_("status"))
+    def status(self, row: Any) -> str:
+        note = Instance.Parked(row.parked).label if row.status == Status.PARKED else ""
+        if row.status == Status.QUARANTINED:
+            note = Instance.Quarantined(row.quarantined).label
+        note = note or (_("A record waits for an operator.") if row.waits else "")
+        return format_html('<span class="motive-status {}">{}</span> {}', row.status, STATUSES[row.status], note)
+
+    @admin.display(description=_("state"))
+    def states(self, row: Instance) -> str:
+        return row.state.replace(",", ", ")
+
+    @admin.display(description=_("owner"))
+    def owner_name(self, row: Any) -> str:
+        return str(row.owner_name)
+
+
+def _urgent(rows: QuerySet[Instance]) -> list[QuerySet[Instance]]:
+    troubled = census.troubled(rows, sql.now())
+    waiting = rows.filter(ref__in=census.open_records().values("ref"))
+    return [part.order_by("-number") for part in (*(troubled[s] for s in monitoring.NEED_A_PERSON), waiting)]
+
+
+def _active(chart: str, state: str) -> set[str]:
+    """Stored leaves, and those of their ancestors that the chart knows."""
+    machine, leaves = registry.find(chart), state.split(",")
+    known = [machine.nodes[leaf] for leaf in leaves if machine and leaf in machine.nodes]
+    return {*leaves, *(ancestor.name for node in known for ancestor in node.ancestors[:-1])}

@@ -1,0 +1,119 @@
+"""Read-only lists that cost the same however large their tables are."""
+
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
+
+from django.contrib import admin
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.contrib.admin.utils import unquote
+from django.contrib.admin.views.main import ChangeList
+from django.core.exceptions import PermissionDenied
+from django.core.paginator import InvalidPage, Paginator
+from django.db.models import Q, QuerySet
+from django.http import Http404, HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+from django.urls import reverse
+
+from motive_django.chart.errors import printable
+from motive_django.stores import census, sql
+
+ModelAdmin = admin.ModelAdmin[Any] if TYPE_CHECKING else admin.ModelAdmin
+
+
+class BoundedList(ChangeList):
+    """Pages through the keys of the first thousand rows, where Django's own list would count them all."""
+
+    model_admin: "ReadOnlyAdmin"
+
+    def get_results(self, request: HttpRequest) -> None:
+        parts = self.model_admin.parts(request, self.queryset)
+        keys = list(
+            dict.fromkeys(key for part in parts for key in part.values_list("pk", flat=True)[: census.LIMIT + 1])
+        )
+        self.paginator = Paginator(keys[: census.LIMIT], self.list_per_page)
+        try:
+            page = list(self.paginator.page(self.page_num))
+        except InvalidPage as error:
+            raise IncorrectLookupParameters from error
+        rows = {row.pk: row for row in self.model_admin.fetch(request, self.root_queryset.filter(pk__in=page))}
+        self.result_list = [rows[key] for key in page if key in rows]
+        self.result_count, self.is_cut = self.paginator.count, len(keys) > census.LIMIT
+        self.multi_page = self.paginator.num_pages > 1
+        self.show_admin_actions, self.can_show_all = True, False
+        self.show_full_result_count, self.full_result_count = False, None
+
+
+class ReadOnlyAdmin(ModelAdmin):
+    change_list_template = "admin/motive_django/list.html"
+    list_per_page = 50
+    show_facets = admin.ShowFacets.NEVER
+    sortable_by = ()
+    ordering = ("-pk",)
+
+    class Media:
+        css = {"all": ["motive_django/admin.css"]}
+
+    def parts(self, request: HttpRequest, rows: QuerySet[Any]) -> list[QuerySet[Any]]:
+        """The filtered rows in the order of the list: what needs attention, then all. Each part has an index."""
+        raise NotImplementedError
+
+    def fetch(self, request: HttpRequest, rows: QuerySet[Any]) -> list[Any]:
+        return list(rows)
+
+    def matching(self, term: str) -> Q:
+        """What a search finds: whole values of indexed columns only."""
+        raise NotImplementedError
+
+    def show(self, request: HttpRequest, row: Any) -> HttpResponse:
+        raise NotImplementedError
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        # Django takes any ?column__contains=, with which a hidden value could be spelled out.
+        return any(lookup == getattr(option, "parameter_name", None) for option in self.list_filter)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        return sql.rows(self.model)
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
+        return BoundedList
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
+    ) -> tuple[QuerySet[Any], bool]:
+        term = printable(search_term.strip())
+        return queryset.filter(self.matching(term)) if term else queryset, False
+
+    def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
+        title = str(self.opts.verbose_name_plural).capitalize()
+        return super().changelist_view(request, {"title": title, **(extra_context or {})})
+
+    def changeform_view(self, request: HttpRequest, object_id: str | None = None, *args: Any, **kwargs: Any) -> Any:
+        if object_id is None or request.method not in ("GET", "HEAD"):
+            raise PermissionDenied
+        self.require_view(request)
+        row = self.get_object(request, printable(unquote(object_id)))
+        if row is None:
+            raise Http404
+        return self.show(request, row)
+
+    def require_view(self, request: HttpRequest) -> None:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+
+    def url(self, page: str, *args: object, **query: object) -> str:
+        path = reverse(f"admin:motive_django_{page}", args=args, current_app=self.admin_site.name)
+        return f"{path}?{urlencode(query)}" if query else path
+
+    def render(self, request: HttpRequest, template: str, **context: Any) -> HttpResponse:
+        request.current_app = self.admin_site.name
+        shared = {**self.admin_site.each_context(request), "opts": self.opts}
+        return TemplateResponse(request, f"admin/motive_django/{template}.html", shared | context)

@@ -1,0 +1,77 @@
+"""Stopping an instance, and getting it and its work going again."""
+
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from motive_django.chart.errors import printable
+from motive_django.services import mailbox, quarantine
+from motive_django.services.ops.gate import operating, require
+from motive_django.services.visits import Visit
+from motive_django.stores import casework, mail, outbox
+
+
+def pause(ref: str, *, actor: Any, reason: str, token: str | None = None) -> None:
+    """Stop the instance taking writes and messages. Intents that are committed are still delivered."""
+    with operating("pause", ref, actor, reason, token) as (visit, _standing):
+        if visit.head.parked != "paused":
+            # It replaces any other reason, or mending that would also end the pause.
+            visit.mark(parked=None)
+            visit.park("paused", "An operator paused it.")
+
+
+def resume(ref: str, *, actor: Any, reason: str, token: str | None = None) -> None:
+    """Let a parked instance go on. A claim that is still open no longer freezes it."""
+    with operating("resume", ref, actor, reason, token) as (visit, standing):
+        require(visit.head.parked, _("It is not parked."))
+        claim = standing.claim
+        if claim and claim.receipt is None and visit.head.claim_due:
+            visit.mark(claim_due=None)
+            visit.record("claim-open", f"The outcome of {claim.effect} is still unknown.", target=claim.key, open=True)
+        visit.mark(parked=None)
+        _retry_message(visit, standing.stuck)
+
+
+def retry(ref: str, *, actor: Any, reason: str, token: str | None = None, intent: str | None = None) -> None:
+    """Try again now, with all attempts restored: the intent with this key, or else everything that failed."""
+    key = intent and printable(intent)
+    with operating("retry", ref, actor, reason, token, key or "") as (visit, standing):
+        revived = casework.revive(casework.intents(visit.head.number, key), visit.head.now)
+        require((key is None and _retry_message(visit, standing.stuck)) or revived, _("Nothing has failed."))
+
+
+def skip(ref: str, *, actor: Any, reason: str, token: str | None = None, intent: str | None = None) -> None:
+    """Give up the intent with this key; or else the message that is stuck; or else the exhausted intents."""
+    key = intent and printable(intent)
+    with operating("skip", ref, actor, reason, token, key or "") as (visit, standing):
+        number = visit.head.number
+        if key is None and standing.stuck:
+            _skip_message(visit, standing.stuck)
+            return
+        chosen = casework.exhausted(number) if key is None else casework.intents(number, key)
+        rows = casework.withdraw(chosen, visit.head.now)
+        require(rows, _("There is nothing to skip, or a worker is delivering it now."))
+        for row in rows:
+            visit.record("skipped", f"{row.name} was skipped.", target=row.key, content=row.payload)
+        outbox.promote(number)
+
+
+def _retry_message(visit: Visit, letter: mail.Letter | None) -> bool:
+    if not (letter and letter.attempts):
+        return False
+    mail.change(letter.number, attempts=0, retry_at=visit.head.now)
+    mail.reschedule(visit.head.number)
+    if visit.head.parked == "message":
+        visit.mark(parked=None)
+    return True
+
+
+def _skip_message(visit: Visit, letter: mail.Letter) -> None:
+    head = visit.head
+    # A deploy may have mended the message, or a sound one may have been queued ahead of it.
+    require(letter.attempts or quarantine.diagnose(visit)[0] == "message", _("The first message is not the stuck one."))
+    mailbox.drop(visit, letter)
+    mail.reschedule(head.number)
+    visit.record("skipped", "A message was skipped.", target=letter.name, content=letter.payload)
+    holds = {"parked": head.parked, "quarantined": head.quarantined}
+    visit.mark(**{hold: None if why == "message" else why for hold, why in holds.items()})

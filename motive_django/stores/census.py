@@ -1,0 +1,110 @@
+"""Finding and counting across all instances, at a cost that does not grow with the tables."""
+
+from datetime import datetime
+from random import Random
+from typing import Any, NamedTuple
+
+from django.db.models import Exists, OuterRef, QuerySet
+
+from motive_django.models import Failure, Instance, Message, OutboxIntent, Scanner
+from motive_django.stores import sql
+from motive_django.stores.sql import INSTANCE
+
+LIMIT = 1000  # rows that a page counts or lists
+EXACT = 20_000  # a table this small is counted whole, in a few milliseconds
+SAMPLE = 1000  # of a larger one: each estimate's standard error is then under 2% of the table
+MAX_GROUPS = 1000  # parallel regions can multiply a chart's configurations without bound
+
+# Hops from each (chart, state) in the index to the next, so it costs one or two probes for each.
+_NEXT = f"SELECT number FROM {INSTANCE} WHERE {{}} ORDER BY chart, state, number LIMIT 1"
+_GROUPS = (
+    "WITH RECURSIVE found(chart, state, hops) AS ("
+    f"SELECT chart, state, 1 FROM {INSTANCE} WHERE number = ({_NEXT.format('1 = 1')}) UNION ALL "
+    f"SELECT head.chart, head.state, hops + 1 FROM found JOIN {INSTANCE} head ON head.number = coalesce("
+    f"({_NEXT.format('chart = found.chart AND state > found.state')}), ({_NEXT.format('chart > found.chart')})"
+    f") WHERE hops < {MAX_GROUPS}) "
+)
+
+
+class Group(NamedTuple):
+    chart: str
+    state: str
+    instances: int
+    estimated: bool
+
+
+def configurations() -> list[tuple[str, str]]:
+    """Each chart and stored state that has instances."""
+    return sql.query(f"{_GROUPS} SELECT chart, state FROM found")
+
+
+def groups() -> list[Group]:
+    """Instances by chart and state. Small groups are counted; in a large table, large ones are estimated."""
+    members = f"SELECT 1 FROM {INSTANCE} WHERE chart = found.chart AND state = found.state ORDER BY number"
+    counted = sql.query(
+        f"{_GROUPS} SELECT chart, state, (SELECT count(*) FROM ({members} LIMIT {LIMIT}) few) FROM found"
+    )
+    scale, sampled = _sample()
+    return [
+        Group(chart, state, count, False)
+        if count < LIMIT
+        else Group(chart, state, max(count, round(sampled.get((chart, state), 0) * scale)), scale > 1)
+        for chart, state, count in counted
+    ]
+
+
+def _sample() -> tuple[float, dict[tuple[str, str], int]]:
+    """Counts among some numbers of the table's range, and how many numbers each one stands for."""
+    [(low, high)] = sql.query(f"SELECT (SELECT min(number) FROM {INSTANCE}), (SELECT max(number) FROM {INSTANCE})")
+    scale, where, numbers = 1.0, "1 = 1", []
+    if low is not None and high - low >= EXACT:
+        # One from each stretch, and seeded: a graph of these counts should not flicker.
+        scale, jitter = (high - low + 1) / SAMPLE, Random(0)
+        numbers = [low + int((index + jitter.random()) * scale) for index in range(SAMPLE)]
+        where = f"number IN ({sql.marks(numbers)})"
+    found = sql.query(f"SELECT chart, state, count(*) FROM {INSTANCE} WHERE {where} GROUP BY chart, state", numbers)
+    return scale, {(chart, state): count for chart, state, count in found}
+
+
+def troubled(instances: QuerySet[Instance], now: datetime) -> dict[str, QuerySet[Instance]]:
+    """The instances in each status but running: `queries.with_status`, asked through the partial indexes."""
+    intents = sql.rows(OutboxIntent)
+    exhausted = intents.filter(troubled=True, exhausted=True)
+    free = instances.filter(quarantined=None, parked=None)
+    # Leases have no index, which every delivery would pay for. Workers claim the oldest rows first.
+    oldest = intents.order_by("number").values("number")[:LIMIT]
+    retried = intents.filter(troubled=True, exhausted=False).values("instance")
+    recovering = retried.union(
+        intents.filter(number__in=oldest, fence__isnull=False, due_at__lte=now).values("instance"),
+        sql.rows(Message).filter(retry_at__isnull=False).values("instance"),
+        sql.rows(Instance).filter(claim_due__lte=now).values("number"),
+        all=True,
+    )
+    return {
+        "quarantined": instances.filter(quarantined__isnull=False),
+        "parked": instances.filter(quarantined=None, parked__isnull=False),
+        "faulted": free.filter(number__in=exhausted.values("instance")),
+        "recovering": free.filter(~Exists(exhausted.filter(instance=OuterRef("pk"))), number__in=recovering),
+    }
+
+
+def open_records() -> QuerySet[Failure]:
+    return sql.rows(Failure).filter(open=True)
+
+
+def backlog() -> QuerySet[OutboxIntent]:
+    """Intents and activities that workers have yet to settle, oldest first."""
+    return sql.rows(OutboxIntent).filter(exhausted=False).order_by("number")
+
+
+def first_mail_due() -> datetime | None:
+    takers = sql.rows(Instance).filter(mail_due__isnull=False, claim_due=None, parked=None, quarantined=None)
+    return takers.order_by("mail_due").values_list("mail_due", flat=True).first()
+
+
+def scanners() -> list[Scanner]:
+    return list(sql.rows(Scanner))
+
+
+def count(rows: QuerySet[Any], limit: int) -> int:
+    return rows.values("pk")[:limit].count()

@@ -1,0 +1,106 @@
+"""An operator at work, in Chromium. With SCREENSHOTS set to a folder, each page is also saved there."""
+
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from motive_django import services
+from motive_django.testing import drain
+from tests.app.charts.operating import Order, Pay, Review, outside
+from tests.conftest import need
+from tests.support import operating as orders
+from tests.support.operating import staff
+
+pytestmark = pytest.mark.once
+FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
+
+
+def capture(page, name):
+    for theme in ("light", "dark") if (folder := os.environ.get("SCREENSHOTS")) else ():
+        page.emulate_media(color_scheme=theme)
+        page.screenshot(path=f"{folder}/{name}-{theme}.png", full_page=True, animations="disabled")
+
+
+def sign_in(browser, url, name):
+    page = browser.new_page(base_url=f"{url}/admin/motive_django/", viewport={"width": 1320, "height": 640})
+    page.set_default_timeout(60_000)
+    page.goto("instance/overview/")
+    page.fill("[name=username]", name)
+    page.fill("[name=password]", name)
+    page.click("[type=submit]")
+    return page
+
+
+def open_order(page, id):
+    page.goto("instance/?status=attention")
+    page.get_by_role("link", name=f"operated-order {id}").click()
+    capture(page, f"instance-{id}")
+
+
+def confirm(page, label):
+    page.get_by_label("Reason").fill("Checked with the provider.")
+    capture(page, label.split()[0].lower())
+    page.get_by_role("button", name=label).click()
+    page.get_by_text(f"{label}: done.").wait_for()
+
+
+def look_on(page):
+    for id in ("charged", "faulted", "unreadable"):
+        open_order(page, id)
+        page.get_by_text("You lack the permission").first.wait_for()
+        expect(page.locator("#content a.button")).to_have_count(0)
+
+
+def operate(page):
+    capture(page, "overview")
+    for name in ("instance", "outboxintent", "effectclaim", "failure"):
+        page.goto(f"{name}/")
+        capture(page, f"list-{name}")
+    page.locator("#result_list tbody a").first.click()
+    capture(page, "failure")
+
+    open_order(page, "charged")
+    page.get_by_role("link", name="Record the receipt").click()
+    page.get_by_label("Receipt").fill("ch_found")
+    confirm(page, "Record the receipt")
+
+    open_order(page, "faulted")
+    expect(page.locator(".drawing .node.active text")).to_have_text(["Packing", "Invoicing"])
+    page.locator(".verdict").get_by_role("link", name="Retry").click()
+    confirm(page, "Retry")
+
+    open_order(page, "unreadable")
+    page.get_by_role("link", name="Repair").click()
+    page.get_by_label("Cart").check()
+    confirm(page, "Repair")
+
+
+def browse(url, chromium):
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=FLAGS) as browser:
+        look_on(sign_in(browser, url, "viewer"))
+        operate(sign_in(browser, url, "operator"))
+
+
+def test_an_operator_mends_three_orders_that_then_reach_their_end(transactional_db, live_server, alice):
+    need(chromium := shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
+    outside.charges.clear()
+    outside.receipts.clear()
+    staff("viewer")
+    staff("operator", "record_receipt", "release_claim", "retry", "skip", "repair", "pause", "erase", "view_hidden")
+    refs = [orders.unknown_charge(alice, "charged"), orders.faulted(alice, "faulted")]
+    refs.append(orders.quarantined(alice, "unreadable"))
+    orders.at_payment(alice, "healthy")
+
+    # Playwright runs an event loop, in whose thread Django refuses to query.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(browse, live_server.url, chromium).result()
+
+    drain()
+    services.advance(Order, "unreadable", Review(), actor=alice)
+    services.send(Order, "unreadable", Pay(), actor=alice)
+    ends = [orders.finish(ref) for ref in refs]
+    assert [(end.done, end.context.receipt) for end in ends] == [(True, "ch_found"), (True, "ch_1"), (True, "ch_1")]
+    assert (len(outside.charges), len(outside.receipts)) == (3, 3)
