@@ -34,7 +34,11 @@ def _charts() -> Iterator[CheckMessage]:
             continue
         if (other := named.setdefault(machine.name, chart)) is not chart:
             problem = f'{_path(other)} and {_path(chart)} are both named "{machine.name}".'
-            yield Error(problem, hint="Give one of them another name.", id="motive.E002")
+            yield Error(
+                problem,
+                hint="Give one of them another name or, if it succeeds the other, a higher version.",
+                id="motive.E002",
+            )
         for node in lint.unreachable(machine):
             yield Warning(f"{node.path} is unreachable.", hint="Add a transition to it.", id="motive.W001")
 
@@ -55,7 +59,11 @@ def _handlers() -> Iterator[CheckMessage]:
 
 
 def _settings() -> Iterator[CheckMessage]:
-    for key, value in getattr(settings, "MOTIVE", {}).items():
+    chosen = getattr(settings, "MOTIVE", {})
+    if not isinstance(chosen, dict):
+        yield Error("MOTIVE must be a dict.", id="motive.E006")
+        return
+    for key, value in chosen.items():
         if key not in conf.KEYS:
             yield Error(f'MOTIVE has no setting "{key}".{suggest(str(key).upper(), conf.KEYS)}', id="motive.E005")
         elif problem := _wrong_value(key, value):
@@ -69,6 +77,8 @@ def _wrong_value(key: str, value: Any) -> str | None:
     if isinstance(default, timedelta | int):
         kind = type(default)
         return None if type(value) is kind and value > kind(0) else f"must be a positive {kind.__name__}."
+    if key == "ATTACHMENT_STORAGE":
+        return None if isinstance(value, str) and value in settings.STORAGES else "must be a key of STORAGES."
     if key == "QUEUE":
         return None if isinstance(value, str | None) else "must be a queue's name."
     if key == "BEFORE_READY" and not isinstance(value, list | tuple):
@@ -88,9 +98,10 @@ def _database() -> Iterator[CheckMessage]:
         problem = f"A router splits the tables of motive_django between {' and '.join(sorted(aliases))}."
         yield Error(problem, hint="A step is one transaction, so route them all to one alias.", id="motive.E008")
     db = sql.connection()
-    if db.vendor != "postgresql" and not (db.vendor == "sqlite" and sqlite3.sqlite_version_info >= OLDEST_SQLITE):
+    postgres = db.vendor == "postgresql" and db.Database.__name__ == "psycopg"  # type: ignore[attr-defined]
+    if not (postgres or (db.vendor == "sqlite" and sqlite3.sqlite_version_info >= OLDEST_SQLITE)):
         problem = f'The database "{db.alias}" ({db.display_name}) is not supported.'
-        yield Error(problem, hint="Use PostgreSQL 14+ or SQLite 3.35+.", id="motive.E009")
+        yield Error(problem, hint="Use PostgreSQL 14+ with psycopg 3, or SQLite 3.35+.", id="motive.E009")
 
 
 def _path(thing: Any) -> str:

@@ -15,6 +15,9 @@ class Actor:
     find_user: ClassVar[Callable[[str], Any] | None] = None  # set when Django is ready
 
     def __init__(self, key: object) -> None:
+        # A user's text is a name that can change hands, and "AnonymousUser" for every visitor alike.
+        if hasattr(key, "is_authenticated"):
+            raise TypeError("Actor() takes a key. A user is an actor as it is.")
         text = "" if key is None else str(key)
         self.key = ESCAPED + text if text.startswith(_RESERVED) else text
         self._user = None

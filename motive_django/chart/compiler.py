@@ -25,6 +25,7 @@ class Compiler:
         root = self.declare(chart, ROOT, chart.__name__, ())
         if not root.children:
             fail(root, "it has no states. Nest a motive.State class in it.")
+        self.listed(root, "hidden", str, "field names")
         for node in self.nodes.values():
             self.link(node)
 
@@ -67,6 +68,7 @@ class Compiler:
         node.entry = self.listed(node, "entry", Action, "assign(...), emit(...) and the like")
         node.exit = self.listed(node, "exit", Action, "assign(...), emit(...) and the like")
         node.activities = self.listed(node, "activities", Activity, "activity(...)")
+        self.listed(node, "editable", str, "field names")
         node.assignees = node.declared.assignees
         node.initial = self.initial(node)
         for transition in self.listed(node, "transitions", Transition, "on(...), always(...) and the like"):
@@ -76,6 +78,8 @@ class Compiler:
             fail(node, "a history state is never active, so it takes only `deep` and `initial`.")
         if node.kind == "final" and node.edges:
             fail(node, "a final state has no transitions. Make it a motive.State, or use done(...).")
+        if node.kind == "final" and node.parent.kind == "parallel":
+            fail(node, "a final state cannot be a region, which would be done at once. Nest it in a motive.State.")
         for activity in node.activities:
             self.check_activity(node, activity)
         functions = [action.fn for action in node.entry + node.exit]

@@ -1,17 +1,19 @@
 """Mistakes that only show in a chart as a whole."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from itertools import combinations
 from typing import TYPE_CHECKING
 
 from motive_django.chart import codec
 from motive_django.chart.compiler import fail
-from motive_django.chart.errors import Refused, suggest
+from motive_django.chart.errors import ChartError, Refused, suggest
 from motive_django.chart.nodes import Edge, Node, legal
 from motive_django.chart.plan import Planner
+from motive_django.chart.states import Subject
 from motive_django.chart.values import Command
+from motive_django.chart.work import require_plain
 
 if TYPE_CHECKING:
     from motive_django.chart.machine import Machine
@@ -30,6 +32,8 @@ def _check_options(machine: "Machine") -> None:
         fail(root, f'it needs a stable name of up to 100 characters, such as name = "{example}".')
     if type(chart.version) is not int or chart.version < 1:
         fail(root, "`version` must be a whole number from 1.")
+    if not (isinstance(chart.upgrades, Mapping) and all(map(callable, chart.upgrades.values()))):
+        fail(root, "`upgrades` must map versions to functions, as in {1: fn}.")
     for version in chart.upgrades:
         if version not in range(1, chart.version):
             fail(root, f"upgrades[{version!r}] must upgrade from a version below {chart.version}.")
@@ -40,6 +44,14 @@ def _check_options(machine: "Machine") -> None:
     kept = chart.step_retention
     if kept is not None and (type(kept) is not int or kept < 0):
         fail(root, "`step_retention` must be None or a whole number from 0.")
+    if not isinstance(chart.subject, Subject | None):
+        fail(root, '`subject` must be a motive.Subject("app.Model").')
+    for option in ("can_start", "can_view"):
+        try:
+            if (rule := getattr(chart, option)) is not None:
+                require_plain(rule)
+        except ChartError as error:
+            fail(root, f"`{option}`: {error}")
     if not machine.shared and (chart.can_view or any(node.assignees for node in machine.ordered)):
         fail(root, "only its owner can see an instance. Set shared = True for assignees and can_view.")
 
@@ -48,8 +60,6 @@ def _check_fields(machine: "Machine") -> None:
     fields = machine.context.model_fields
     named = [(node, "editable", node.declared.editable) for node in machine.ordered]
     for node, option, names in [*named, (machine.root, "hidden", machine.chart.hidden)]:
-        if isinstance(names, str):
-            fail(node, f'`{option}` must be a list: ["{names}"].')
         for name in names:
             if name not in fields:
                 fail(node, f'`{option}` names "{name}", which is no field.{suggest(name, fields)}')

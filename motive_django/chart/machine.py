@@ -3,6 +3,7 @@
 from functools import cached_property, lru_cache
 from typing import Any, get_args
 
+from motive_django.chart import columns
 from motive_django.chart.compiler import ROOT, Compiler
 from motive_django.chart.errors import ChartError, suggest
 from motive_django.chart.lint import check_chart
@@ -117,13 +118,7 @@ class Config:
     @cached_property
     def column(self) -> Any:
         """The value of the subject's state column in this configuration."""
-        subject = self.machine.chart.subject
-        values = (subject and subject.values) or {}
-        active = [node.name for node in self.nodes]
-        innermost = next(node for node in reversed(self.nodes) if all(map(node.holds, self.leaves)))
-        together = [key for key in values if not isinstance(key, str) and set(key) <= set(active)]
-        single = [name for name in (innermost.name, *values) if name in values and name in active]
-        return next((values[key] for key in together + single), innermost.name)
+        return columns.value_of(self)
 
     def candidates(self, trigger: object) -> list[Edge]:
         return list(dict.fromkeys(edge for chain in self.chains.get(trigger, ()) for edge in chain))

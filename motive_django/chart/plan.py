@@ -46,9 +46,10 @@ class Planner:
             self.perform(edge.actions, edge.source)
         for edge in edges:
             if edge.targets:
+                others = self.entering
                 self.add_targets(edge.targets, domains[edge])
-        # Appendix D would re-enter active states on the way from inside a parent to its history.
-        self.entering &= sum(domains[edge].inside for edge in edges if edge.targets)
+                # From inside a parent to its history, Appendix D would also enter states that were never left.
+                self.entering = others | (self.entering & domains[edge].inside)
         return self.finish(edges)
 
     def finish(self, edges: tuple[Edge, ...]) -> Plan:

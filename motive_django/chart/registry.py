@@ -1,11 +1,13 @@
 """The charts that this process knows by name."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from motive_django.chart import codec
 from motive_django.chart.machine import Machine, machine_of
-from motive_django.chart.states import Chart, defined
+from motive_django.chart.states import Chart
 from motive_django.chart.values import Intent
+
+T = TypeVar("T")
 
 charts: dict[str, type[Chart[Any]]] = {}
 discovered: list[type[Chart[Any]]] = []
@@ -14,20 +16,19 @@ intents: set[type[Intent]] = set()
 
 def discover() -> None:
     """Register the charts that have been imported, and note them and the intents for the system checks."""
-    for chart in defined:
-        name = getattr(chart, "name", None)
-        # A base with no name is abstract; one whose subclass keeps its name is an earlier version.
-        if not any(name in (None, getattr(heir, "name", None)) for heir in chart.__subclasses__()):
-            discovered.append(chart)
-            if isinstance(name, str):
-                charts[name] = chart
-    defined.clear()
-    pending = Intent.__subclasses__()
-    while pending:
-        intent = pending.pop()
-        pending += intent.__subclasses__()
-        if not intent.__subclasses__():
-            intents.add(intent)
+    discovered[:] = [chart for chart in _heirs(Chart) if not _is_only_a_base(chart)]
+    charts.update({chart.name: chart for chart in discovered if isinstance(getattr(chart, "name", None), str)})
+    intents.update(intent for intent in _heirs(Intent) if not intent.__subclasses__())
+
+
+def _heirs(base: type[T]) -> list[type[T]]:
+    return list(dict.fromkeys(heir for child in base.__subclasses__() for heir in (child, *_heirs(child))))
+
+
+def _is_only_a_base(chart: type[Chart[Any]]) -> bool:
+    """A base with no name is abstract. One whose subclass keeps its name, at another version, is superseded."""
+    name = getattr(chart, "name", None)
+    return any(name is None or (heir.name == name and heir.version != chart.version) for heir in _heirs(chart))
 
 
 def use(chart: type[Chart[Any]]) -> Machine:

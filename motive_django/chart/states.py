@@ -75,7 +75,7 @@ class Subject:
     values: Mapping[Any, Any] | None = None
 
 
-defined: list[type["Chart[Any]"]] = []
+watchers: list[Callable[[type["Chart[Any]"]], None]] = []  # told of each chart as it is defined
 
 
 class Chart(Scope, Generic[C]):
@@ -95,7 +95,8 @@ class Chart(Scope, Generic[C]):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls._machine = None
-        defined.append(cls)
+        for watcher in watchers:
+            watcher(cls)
 
     if TYPE_CHECKING:  # loose, so that a lambda, a plain def and a staticmethod all fit
         can_start: ClassVar[Any]

@@ -58,15 +58,18 @@ def detach(value: Any) -> Any:
     """A deep copy that shares whatever cannot be mutated, at a tenth of the cost of deepcopy."""
     kind = type(value)
     if kind is list:
+        if ATOMS.issuperset(map(type, value)):
+            return value.copy()
         return [item if type(item) in ATOMS else detach(item) for item in value]
     if kind is dict:
+        if ATOMS.issuperset(map(type, value.values())):
+            return value.copy()
         return {key: item if type(item) in ATOMS else detach(item) for key, item in value.items()}
     if kind in ATOMS:
         return value
-    if BaseModel not in kind.__mro__ or value.__pydantic_private__ or value.__pydantic_extra__:
+    if BaseModel not in kind.__mro__ or value.__pydantic_private__ or value.__pydantic_extra__ is not None:
         return deepcopy(value)
-    if Value in kind.__mro__ and ATOMS.issuperset(map(type, value.__dict__.values())):
-        return value
+    # Even a frozen model is copied: cached_property and object.__setattr__ write past the freeze.
     twin = object.__new__(kind)
     object.__setattr__(twin, "__dict__", detach(value.__dict__))
     object.__setattr__(twin, "__pydantic_fields_set__", set(value.__pydantic_fields_set__))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from inspect import iscoroutinefunction
+from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from random import uniform
 from typing import Any, Generic, NamedTuple, overload
 
@@ -60,7 +60,12 @@ class Effect:
         require_plain(self.fn)
         if self.reconcile:
             require_plain(self.reconcile)
-        _require_span(self.fn, lease=self.lease, idempotent_for=self.idempotent_for or self.lease)
+        _require_span(
+            self.fn,
+            lease=self.lease,
+        )
+        if self.idempotent_for is not None:
+            _require_span(self.fn, idempotent_for=self.idempotent_for)
 
     def __call__(self, call: Any) -> Any:
         return self.fn(call)
@@ -116,11 +121,12 @@ def handler(
         raise ChartError(f"@handler takes a subclass of motive.Intent, not {intent!r}.")
 
     def register(fn: F) -> F:
-        require_plain(fn)
-        _require_span(fn, timeout=timeout)
+        _require_job(fn, attempts, timeout)
+        if not (queue is None or (queue and isinstance(queue, str))):
+            raise ChartError(f"{name_of(fn)}: queue must be a queue's name, not {queue!r}.")
         if earlier := handlers.get(intent.stored_name):
             displaced.append(earlier)
-        handlers[intent.stored_name] = Handler(fn, intent, max(attempts, 1), timeout, queue, ordered)
+        handlers[intent.stored_name] = Handler(fn, intent, attempts, timeout, queue, ordered)
         return fn
 
     return register
@@ -135,9 +141,10 @@ def activity(
     timeout: timedelta = TIMEOUT,
 ) -> Activity:
     """Work that a worker runs while a state is active. With `failed`, one error ends it by default."""
-    require_plain(fn)
-    _require_span(fn, timeout=timeout)
-    return Activity(fn, done, failed, attempts or (1 if failed else ATTEMPTS), timeout)
+    if attempts is None:
+        attempts = 1 if failed else ATTEMPTS
+    _require_job(fn, attempts, timeout)
+    return Activity(fn, done, failed, attempts, timeout)
 
 
 def name_of(fn: object) -> str:
@@ -148,8 +155,17 @@ def require_plain(fn: object) -> None:
     # A coroutine would be made and never awaited: a guard would pass, and a handler do nothing.
     if not callable(fn):
         raise ChartError(f"Expected a function, not {fn!r}. Wrap the value in a lambda.")
-    if iscoroutinefunction(fn):
+    if iscoroutinefunction(fn) or iscoroutinefunction(type(fn).__call__) or isasyncgenfunction(fn):
         raise ChartError(f"{name_of(fn)} is async. Wrap it in a plain function, with async_to_sync.")
+
+
+def _require_job(fn: object, attempts: object, timeout: object) -> None:
+    require_plain(fn)
+    _require_span(fn, timeout=timeout)
+    if isgeneratorfunction(fn):
+        raise ChartError(f"{name_of(fn)} is a generator, so its body would never run. Remove the yield.")
+    if type(attempts) is not int or attempts < 1:
+        raise ChartError(f"{name_of(fn)}: attempts must be a whole number from 1, not {attempts!r}.")
 
 
 def _require_span(fn: object, **spans: object) -> None:

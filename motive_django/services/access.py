@@ -2,6 +2,7 @@
 
 import re
 from typing import Any
+from urllib.parse import unquote
 from uuid import UUID
 
 from motive_django.chart.actors import SYSTEM, Actor, Ref
@@ -28,7 +29,11 @@ def who(actor: Any) -> Actor:
 def principal(request: Any) -> Actor:
     """Who is behind an HTTP request."""
     decide = resolve(config().PRINCIPAL)
-    return who(decide(request) if decide else getattr(request, "user", None))
+    actor = who(decide(request) if decide else getattr(request, "user", None))
+    # A browser says whose queue it sends, since the session can change under an open tab.
+    if unquote(request.META.get("HTTP_MOTIVE_ACTOR", "")) not in ("", actor.key):
+        raise Refused("unauthenticated")
+    return actor
 
 
 def text_of(machine: Machine, id: Id) -> str:

@@ -3,8 +3,10 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from inspect import iscoroutine
+from itertools import chain
 
-from django.db import transaction
+from django.db import Error, connections
 
 from motive_django.chart import codec, registry, work
 from motive_django.chart.actors import Actor
@@ -30,23 +32,30 @@ def deliver(handler: Handler, *, alone: bool, stop: Callable[[], bool], more: Ca
         return 0
     if len(rows) == limit:
         more()
+    untried = iter(rows[1:])  # shared with the thread that renews; each row comes out of it once
+
+    def hand_back() -> None:
+        if numbers := [row.number for row in list(untried)]:
+            outbox.hand_back(numbers, fence)
+
+    def renew() -> None:
+        hand_back()  # a handler that takes this long must not keep the rest of its batch waiting
+        outbox.extend([row.number for row in rows], fence, lease)
+
     delivered: list[Claimed] = []
-    tried, began = 0, time.monotonic()
-    with leases.kept(lambda: outbox.extend([row.number for row in rows], fence, lease)) as kept:
-        timeout = handler.timeout.total_seconds()
-        for row in rows:
-            now = time.monotonic()
-            # Far past its budget, a batch has met a slow handler or a stall, and its lease is in doubt.
-            if tried and (now - began > 4 * BATCH_SECONDS or stop()):
-                break
-            kept.until, tried = now + timeout, tried + 1
+    tried, began, timeout = 0, time.monotonic(), handler.timeout.total_seconds()
+    with leases.kept(renew) as kept:
+        for row in chain(rows[:1], untried):
+            kept.until, tried = time.monotonic() + timeout, tried + 1
             if _attempt(handler, row, fence, row.attempts + (len(rows) > 1)):
                 delivered.append(row)
+            # Far past its budget, a batch has met a slow handler or a stall, and its lease is in doubt.
+            if time.monotonic() - began > 4 * BATCH_SECONDS or stop():
+                break
     each = max((time.monotonic() - began) / tried, 1e-6)
     _seconds[name] = max(each, (each + _seconds.get(name, each)) / 2)
     _settle(delivered, fence)
-    if untried := [row.number for row in rows[tried:]]:
-        outbox.hand_back(untried, fence)
+    hand_back()
     return len(rows)
 
 
@@ -60,14 +69,25 @@ def fail(row: Claimed, fence: str, attempt: int, why: Exception | str, *, final:
 
 @contextmanager
 def outside() -> Iterator[None]:
-    """Around the host's code. Under a TestCase, its database error must not spoil the test's transaction."""
+    """Around the host's code, so that its trouble with a database ends with its attempt."""
     db = sql.connection()
     faults.reach("before_handler")
-    if db.in_atomic_block:
-        with transaction.atomic(using=db.alias):
-            yield
-    else:
+    # Only under a TestCase. With atomic() in its place, the code could neither send nor use run_once.
+    savepoint = db.savepoint() if db.in_atomic_block else None
+    try:
         yield
+    except Exception:
+        for other in connections.all(initialized_only=True):
+            if not other.in_atomic_block:
+                other.close_if_unusable_or_obsolete()
+        raise
+    finally:
+        try:
+            if savepoint:
+                db.savepoint_commit(savepoint)
+        except Error:
+            db.set_rollback(False)
+            db.savepoint_rollback(str(savepoint))
     faults.reach("after_handler")
 
 
@@ -78,8 +98,12 @@ def _attempt(handler: Handler, row: Claimed, fence: str, attempt: int) -> bool:
     ref, id, owner = row.identity.split(" ", 2)
     try:
         intent = codec.build(handler.intent, row.payload)
+        delivery = Delivery(row.key, attempt, row.chart, ref, id, Actor.from_key(owner), row.position)
         with outside():
-            handler.fn(intent, Delivery(row.key, attempt, row.chart, ref, id, Actor.from_key(owner), row.position))
+            result = handler.fn(intent, delivery)
+        if iscoroutine(result):  # an async function behind a plain decorator
+            result.close()
+            raise TypeError(f"{work.name_of(handler.fn)} gave a coroutine, which nothing awaits. Use async_to_sync.")
     except Exception as error:
         fail(row, fence, attempt, error, final=attempt >= handler.attempts)
         return False

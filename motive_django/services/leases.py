@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 from motive_django.conf import config
 from motive_django.services.failures import log
@@ -23,17 +24,14 @@ class Lease:
 
 
 _leases: set[Lease] = set()
-_keeper: list[threading.Thread] = []
 
 
 @contextmanager
 def kept(renew: Callable[[], object]) -> Iterator[Lease]:
     lease = Lease(renew, _next_renewal())
     _leases.add(lease)
-    if not _keeper:
-        _keeper.append(threading.Thread(target=_keep, name="motive-leases", daemon=True))
-        _keeper[-1].start()
     try:
+        _start_keeper()
         yield lease
     finally:
         _leases.discard(lease)
@@ -41,6 +39,11 @@ def kept(renew: Callable[[], object]) -> Iterator[Lease]:
 
 def _next_renewal() -> float:
     return time.monotonic() + config().LEASE.total_seconds() / RENEWALS
+
+
+@cache
+def _start_keeper() -> None:
+    threading.Thread(target=_keep, name="motive-leases", daemon=True).start()
 
 
 def _keep() -> None:
@@ -60,7 +63,7 @@ def _keep() -> None:
 
 def _forget() -> None:
     _leases.clear()
-    _keeper.clear()
+    _start_keeper.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):

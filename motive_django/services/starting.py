@@ -5,7 +5,7 @@ from secrets import token_hex
 from typing import Any, TypeVar
 from uuid import UUID, uuid4
 
-from motive_django.chart import codec, registry
+from motive_django.chart import codec, columns, registry
 from motive_django.chart.actors import SYSTEM, Actor, Ref
 from motive_django.chart.errors import Refused
 from motive_django.chart.machine import Machine
@@ -48,6 +48,7 @@ def start(
     try:
         with visits.atomic():
             visit, run = conceive(machine, key, owner, actor)
+            columns.require_unstarted(machine, visit.subject())
             requests.apply_fields(run, request)
             run.take(machine.opening)
             return commit(visit, run, request)

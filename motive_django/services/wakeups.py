@@ -4,6 +4,7 @@ A thread does the publishing: no commit waits for the broker, and a burst of com
 """
 
 import os
+import socket
 import threading
 import time
 from collections.abc import Collection
@@ -46,8 +47,8 @@ def wake(queues: Collection[Queue]) -> None:
 
 def route(app: Any, queue: Queue) -> str:
     """The name of the Celery queue that a wake-up goes to."""
-    chosen = queue or config().QUEUE
-    return str(app.amqp.router.route({"queue": chosen} if chosen else {}, TASK)["queue"].name)
+    # The router is not asked about a named queue: it would add it to those that a worker consumes.
+    return queue or config().QUEUE or str(app.amqp.router.route({}, TASK)["queue"].name)
 
 
 @cache
@@ -99,9 +100,8 @@ class _Waker:
                 self.pending, self.commits = set(), 0
                 self.signal.clear()
                 if not queues and (exiting or time.monotonic() - busy_at > LINGER_SECONDS):
-                    self.disconnect()
-                    self.running = False
-                    return
+                    producer, self.producer, self.running = self.producer, None, False
+                    break
             if not queues:
                 gap = MIN_GAP
                 self.signal.wait(TICK)
@@ -113,6 +113,7 @@ class _Waker:
                 gap = min(gap * 2, MAX_GAP) if commits > 1 or unsent else MIN_GAP
                 time.sleep(RETRY_SECONDS if self.failing else gap)
             busy_at = time.monotonic()
+        _disconnect(producer)  # outside the lock, which every commit takes
 
     def publish(self, queue: Queue, exiting: bool) -> bool:
         try:
@@ -134,7 +135,8 @@ class _Waker:
             if not self.failing:
                 log.warning("The broker cannot be reached, so deliveries wait: %r", error)
             self.failing = True
-            self.disconnect()
+            _disconnect(self.producer)
+            self.producer = None
             return False
         self.failing = False
         return True
@@ -147,11 +149,12 @@ class _Waker:
                 raise
             return 0
 
-    def disconnect(self) -> None:
-        producer, self.producer = self.producer, None
-        with suppress(Exception):
-            if producer:
-                producer.connection.collect(socket_timeout=0.1)
+
+def _disconnect(producer: Any) -> None:
+    with suppress(Exception):
+        if producer:
+            # Kombu makes this timeout the whole process's default meanwhile, so it must be the present one.
+            producer.connection.collect(socket_timeout=socket.getdefaulttimeout())
 
 
 _waker = _Waker()

@@ -21,8 +21,10 @@ def all_queues() -> set[str | None]:
 def work_once(queues: Queues, stop: Callable[[], bool] = bool, more: Callable[[], None] = lambda: None) -> int:
     """One round: a batch of each kind of due work. Gives how much was done, so 0 means idle."""
     names = [name for name, handler in work.handlers.items() if handler.queue in queues]
-    lanes = {work.activity_lane(name): chart for name, chart in registry.charts.items() if _has_activities(name)}
-    due = outbox.due(names + list(lanes) if None in queues else names, registry.versions())
+    versions = registry.versions()
+    machines = map(registry.find, versions if None in queues else ())
+    lanes = {work.activity_lane(machine.name): machine for machine in machines if machine and machine.has_activities}
+    due = outbox.due([*names, *lanes], versions)
     if len(due) > 1:
         more()
     done = 0
@@ -30,7 +32,7 @@ def work_once(queues: Queues, stop: Callable[[], bool] = bool, more: Callable[[]
         if stop():
             break
         if name in lanes:
-            done += activities.perform(registry.use(lanes[name]), more)
+            done += activities.perform(lanes[name], more)
         else:
             done += delivery.deliver(work.handlers[name], alone=lapsed, stop=stop, more=more)
     return done + mailbox.deliver(stop) if None in queues else done
@@ -48,8 +50,3 @@ def work_until_idle(queues: Queues, stop: Callable[[], bool], more: Callable[[],
         if not busy and not stop():
             return True
     return False
-
-
-def _has_activities(chart: str) -> bool:
-    machine = registry.find(chart)
-    return machine is not None and machine.has_activities

@@ -6,7 +6,7 @@ from secrets import token_hex
 from typing import NamedTuple
 
 from motive_django.stores import sql
-from motive_django.stores.sql import INSTANCE, OUTBOX
+from motive_django.stores.sql import INSTANCE, OUTBOX, Statement
 
 
 class Due(NamedTuple):
@@ -62,38 +62,38 @@ def claim(name: str, limit: int, lease: timedelta, versions: Mapping[str, int]) 
     # In a plain subquery, LIMIT with SKIP LOCKED can claim more than its limit.
     update = (
         f"WITH picked AS MATERIALIZED (SELECT number FROM {OUTBOX} WHERE name = %s AND due_at <= {now} "
-        f"AND {known}{' AND fence IS NULL' if limit > 1 else ''} ORDER BY due_at, number LIMIT {limit}"
+        f"AND {known}{' AND fence IS NULL' if limit > 1 else ''} ORDER BY due_at, number LIMIT %s"
         f"{' FOR UPDATE SKIP LOCKED' if sql.is_postgres() else ''}) "
         f"UPDATE {OUTBOX} SET fence = %s, due_at = {end}, troubled = (troubled OR fence IS NOT NULL), "
         "attempts = attempts + CASE (SELECT count(*) FROM picked) WHEN 1 THEN 1 ELSE 0 END "
         f"WHERE number {_among('SELECT number FROM picked')} RETURNING {RETURNING}"
     )
-    return fence, sorted(map(Claimed._make, sql.query(update, [name, *clock, *charts, fence, *span])))
+    return fence, sorted(map(Claimed._make, sql.query(update, [name, *clock, *charts, limit, fence, *span])))
 
 
 def extend(numbers: Collection[int], fence: str, lease: timedelta) -> None:
     end, span = sql.now_plus(lease)
-    sql.execute(f"UPDATE {OUTBOX} SET due_at = {end} WHERE {_held(numbers)}", [*span, fence])
+    sql.execute(*_held(f"UPDATE {OUTBOX} SET due_at = {end}", numbers, fence, *span))
 
 
 def hand_back(numbers: Collection[int], fence: str) -> None:
-    sql.execute(f"UPDATE {OUTBOX} SET fence = NULL, due_at = created_at WHERE {_held(numbers)}", [fence])
+    sql.execute(*_held(f"UPDATE {OUTBOX} SET fence = NULL, due_at = created_at", numbers, fence))
 
 
 def settle(numbers: Collection[int], fence: str) -> int:
-    return sql.execute(f"DELETE FROM {OUTBOX} WHERE {_held(numbers)}", [fence])
+    return sql.execute(*_held(f"DELETE FROM {OUTBOX}", numbers, fence))
 
 
 def fail(number: int, fence: str, attempts: int, retry_in: timedelta | None) -> bool:
     """Count a failed attempt. With no time to retry in, the intent is exhausted."""
     when, span = ("NULL", ()) if retry_in is None else sql.now_plus(retry_in)
     update = f"UPDATE {OUTBOX} SET fence = NULL, due_at = {when}, attempts = %s, troubled = %s, exhausted = %s"
-    return bool(sql.execute(f"{update} WHERE {_held([number])}", [*span, attempts, True, retry_in is None, fence]))
+    return bool(sql.execute(*_held(update, [number], fence, *span, attempts, True, retry_in is None)))
 
 
 def state_of(number: int, fence: str) -> str | None:
     """The state that a claimed activity belongs to, unless it was cancelled or taken over."""
-    found = sql.query(f"SELECT state FROM {OUTBOX} WHERE {_held([number])}", [fence])
+    found = sql.query(*_held(f"SELECT state FROM {OUTBOX}", [number], fence))
     return found[0][0] if found else None
 
 
@@ -119,8 +119,12 @@ def oldest_activity(instance: int) -> int | None:
     return sql.query(select, [instance])[0][0]  # type: ignore[no-any-return]
 
 
-def _held(numbers: Collection[int]) -> str:
-    return f"number IN ({', '.join(str(int(number)) for number in numbers)}) AND fence = %s"
+def _held(statement: str, numbers: Collection[int], fence: str, *params: object) -> Statement:
+    """Narrow a statement to the rows that are still under this fence."""
+    if sql.is_postgres():  # one text for any number of rows, so that it is prepared once
+        array = f"{{{','.join(map(str, numbers))}}}"
+        return f"{statement} WHERE number = ANY(%s::bigint[]) AND fence = %s", [*params, array, fence]
+    return f"{statement} WHERE number IN ({sql.marks(numbers)}) AND fence = %s", [*params, *numbers, fence]
 
 
 def _among(select: str) -> str:

@@ -1,9 +1,10 @@
 import signal
-import threading
+import time
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandParser
+from django.core.management.base import BaseCommand, CommandError, CommandParser
 
+from motive_django.chart.errors import suggest
 from motive_django.services import worker
 from motive_django.services.failures import log
 from motive_django.stores import sql
@@ -15,6 +16,7 @@ RETRY_SECONDS = 1.0
 class Command(BaseCommand):
     help = "Deliver intents, apply messages and run the scanner, with no broker."
     requires_migrations_checks = True
+    stopping = False  # no threading.Event, whose lock a signal handler can deadlock on
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument(
@@ -23,18 +25,25 @@ class Command(BaseCommand):
         parser.add_argument("--once", action="store_true", help="Exit when nothing is due.")
 
     def handle(self, *args: Any, queue: list[str] | None, once: bool, **options: Any) -> None:
-        queues = {*queue, *([None] if "default" in queue else [])} if queue else worker.all_queues()
+        known = {name: name or "default" for name in worker.all_queues()}
+        for name in set(queue or ()) - set(known.values()):
+            raise CommandError(f'No handler has the queue "{name}".{suggest(name, known.values())}')
+        queues = {name for name, label in known.items() if not queue or label in queue}
         if once:
             worker.work_until_idle(queues, bool)
             return
-        stopping = threading.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *args: stopping.set())
-        while not stopping.is_set():
+            signal.signal(number, self.stop)
+        while not self.stopping:
             try:
-                worker.work_until_idle(queues, stopping.is_set)
-                stopping.wait(POLL_SECONDS)
+                if worker.work_until_idle(queues, lambda: self.stopping):
+                    time.sleep(POLL_SECONDS)
             except Exception:
                 log.exception("The worker failed, and will try again.")
                 sql.connection().close()
-                stopping.wait(RETRY_SECONDS)
+                time.sleep(RETRY_SECONDS)
+
+    def stop(self, number: int, frame: object) -> None:
+        """Let the running handler finish. A second signal ends the process at once."""
+        self.stopping = True
+        signal.signal(number, signal.SIG_DFL)

@@ -1,0 +1,138 @@
+"""What `manage.py check` says."""
+
+from datetime import timedelta
+
+import pytest
+from django.core import checks
+from django.db import connection
+
+import motive_django as motive
+from motive_django.chart import registry
+
+pytestmark = pytest.mark.once
+
+
+class Go(motive.Command): ...
+
+
+class Split:
+    def db_for_write(self, model, **hints):
+        return "other" if model.__name__ == "DiaryEntry" else None
+
+
+def messages():
+    return {message.id: f"{message.msg} {message.hint}" for message in checks.run_checks(tags=["motive"])}
+
+
+def test_the_test_site_passes():
+    assert messages() == {}
+
+
+def test_mistakes_in_an_apps_charts_module_are_found_by_the_command(processes, tmp_path):
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "shop" / "__init__.py").touch()
+    (tmp_path / "shop_settings.py").write_text('INSTALLED_APPS = ["motive_django", "shop"]\nSECRET_KEY = "x"\n'
+        'DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}}')  # fmt: skip
+    (tmp_path / "shop" / "charts.py").write_text("""
+import motive_django as motive
+class Go(motive.Command): ...
+class Abstract(motive.Chart):
+    class First(motive.State): ...
+class Typo(Abstract):
+    name = "typo"
+    transitions = [motive.on(Go, "Frist")]
+class Nameless(Abstract): ...
+class Island(Abstract):
+    name = "island"
+    class Far(motive.State): ...
+class Original(Abstract):
+    name = "twice"
+class Copy(Original): ...
+class Old(Abstract):
+    name = "versioned"
+class New(Old):
+    version = 2
+
+class Base(motive.Intent): ...
+class Forgotten(Base): ...
+class Mail(Base): ...
+class Letter(Base):
+    name = "Mail"
+class Doubled(Base): ...
+@motive.handler(Mail)
+def mail(intent, delivery): ...
+@motive.handler(Doubled)
+def one(intent, delivery): ...
+@motive.handler(Doubled)
+def two(intent, delivery): ...
+""")
+    output = processes.python("-m", "django", "check", "--settings=shop_settings", PYTHONPATH=str(tmp_path)).wait(1)
+    expected = [
+        '(motive.E001) Typo: no state named "Frist". Did you mean "First"?',
+        "(motive.E001) Nameless: it needs a stable name",
+        '(motive.E002) shop.charts.Original and shop.charts.Copy are both named "twice".',
+        '(motive.E003) shop.charts.one and shop.charts.two both handle "Doubled".',
+        '(motive.E003) shop.charts.Letter and shop.charts.Mail are both stored as "Mail".',
+        "(motive.E004) The intent shop.charts.Forgotten has no handler.",
+        "(motive.W001) Island.Far is unreachable.",
+    ]
+    assert [line for line in expected if line not in output] == [], output
+    assert output.count("(motive.") == len(expected), output
+
+
+def test_states_reached_by_completion_history_or_a_timer_are_not_called_unreachable(monkeypatch):
+    class Roundabout(motive.Chart):
+        name = "roundabout"
+
+        class Working(motive.State):
+            transitions = [motive.done("Working", "Waiting")]
+
+            class Busy(motive.State):
+                transitions = [motive.on(Go, "Finished")]
+
+            class Finished(motive.Final): ...
+
+        class Waiting(motive.State):
+            transitions = [motive.after(timedelta(1), "Last")]
+
+        class Resumed(motive.State):
+            class Last(motive.History): ...
+
+            class Inner(motive.State): ...
+
+    monkeypatch.setattr(registry, "discovered", [Roundabout])
+    assert messages() == {}
+
+
+@pytest.mark.parametrize(
+    ("value", "id", "text"),
+    [
+        ({"LAESE": timedelta(1)}, "motive.E005", 'Did you mean "LEASE"?'),
+        ({"max_bytes": 1}, "motive.E005", 'Did you mean "MAX_BYTES"?'),
+        ({"LEASE": 30}, "motive.E006", "positive timedelta"),
+        ({"MAX_DRAFTS": 0}, "motive.E006", "positive int"),
+        ({"QUEUE": ["mail"]}, "motive.E006", "a queue's name"),
+        ({"PRINCIPAL": "nowhere.at_all"}, "motive.E006", "cannot be imported"),
+        ({"SNAPSHOT_STORE": None}, "motive.E006", "something callable"),
+        ({"BEFORE_READY": "os.getpid"}, "motive.E006", "must be a list"),
+        ([("LEASE", 1)], "motive.E006", "must be a dict"),
+    ],
+)
+def test_a_wrong_setting_is_an_error(settings, value, id, text):
+    settings.MOTIVE = value
+    assert text in messages()[id]
+
+
+def test_naive_times_are_an_error(settings):
+    settings.USE_TZ = False
+    assert "USE_TZ" in messages()["motive.E007"]
+
+
+def test_a_router_that_splits_the_tables_is_an_error(settings):
+    settings.DATABASE_ROUTERS = [Split()]
+    assert "between default and other" in messages()["motive.E008"]
+
+
+def test_another_database_is_an_error(monkeypatch):
+    monkeypatch.setattr(connection, "vendor", "mysql")
+    assert "PostgreSQL 14+" in messages()["motive.E009"]

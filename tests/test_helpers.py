@@ -1,0 +1,101 @@
+"""motive_django.testing, in a plain TestCase."""
+
+from datetime import timedelta
+
+from django.contrib.auth.models import Group
+from django.db import connection
+from django.test import TestCase
+
+import motive_django as motive
+from motive_django import SYSTEM, after, on, services
+from motive_django.models import Failure
+from motive_django.testing import Crash, crash_at, drain, seed, travel
+from tests.support.refusals import refused
+
+
+class Ring(motive.Command): ...
+
+
+class Rung(motive.Intent): ...
+
+
+class Volume(motive.Context):
+    level: int = 1
+
+
+class Bell(motive.Chart[Volume]):
+    name = "bell"
+
+    class Quiet(motive.State):
+        transitions = [on(Ring, "Loud").emit(lambda step: [Rung(), Rung()])]
+
+    class Loud(motive.State):
+        transitions = [after(timedelta(hours=1), "Quiet")]
+
+
+class HelpersInATestCase(TestCase):
+    def setUp(self):
+        services.start(Bell, 1, actor=SYSTEM)
+
+    def ring(self):
+        return services.advance(Bell, 1, Ring(), actor=SYSTEM)
+
+    def state(self):
+        return services.load(Bell, 1, actor=SYSTEM).state
+
+    def test_drain_does_what_is_due_and_travel_makes_more_due(self):
+        motive.handler(Rung)(lambda intent, delivery: Group.objects.create(name=delivery.key))
+        self.ring()
+        assert (drain(), Group.objects.count(), self.state()) == (2, 2, ("Loud",))
+        with travel(timedelta(minutes=40)):
+            assert drain() == 0
+            with travel(timedelta(minutes=40)):
+                assert (drain(), self.state()) == (1, ("Quiet",))
+
+    def test_a_handlers_database_error_does_not_spoil_the_test(self):
+        motive.handler(Rung)(lambda intent, delivery: Group.objects.create(name="one name"))
+        self.ring(), drain()
+        assert Group.objects.count() == 1 and "IntegrityError" in Failure.objects.get().detail
+
+    def test_nor_does_its_failed_read(self):
+        motive.handler(Rung)(lambda intent, delivery: connection.cursor().execute("SELECT * FROM nowhere"))
+        self.ring(), drain()
+        assert Failure.objects.count() == 2
+
+    def test_a_handler_can_use_run_once_and_its_record_outlives_a_failure(self):
+        runs = []
+
+        @motive.handler(Rung)
+        def ring_once(intent, delivery):
+            services.run_once(delivery.key, lambda: runs.append(delivery.key) or "rung")
+            assert delivery.attempt == 2
+
+        self.ring(), drain()
+        with travel(timedelta(minutes=1)):
+            assert drain() == 2
+        assert len(runs) == 2 and services.status(Bell, 1, actor=SYSTEM) == "running"
+
+    def test_crash_at_fails_at_its_boundary_and_only_within_its_block(self):
+        with crash_at("before_commit"), self.assertRaises(Crash):
+            self.ring()
+        assert self.state() == ("Quiet",)
+        with crash_at("after_commit"), self.assertRaises(Crash), self.captureOnCommitCallbacks(execute=True):
+            self.ring()
+        assert self.state() == ("Loud",)
+
+    def test_an_unknown_boundary_is_named(self):
+        with self.assertRaisesMessage(motive.MotiveError, 'Did you mean "before_commit"?'), crash_at("before-commit"):
+            pass
+
+    def test_seed_writes_any_snapshot(self):
+        ref = seed(Bell, actor=SYSTEM, state="Loud", context=Volume(level=3))
+        assert services.load(Bell, ref, actor=SYSTEM)[2:4] == (("Loud",), Volume(level=3))
+        for code, broken in [
+            ("draft-unreadable", {"state": "Gone"}),
+            ("draft-unreadable", {"context": "{"}),
+            ("draft-unreadable", {"context": {"level": "high"}}),
+            ("version-mismatch", {"version": 2}),
+        ]:
+            seed(Bell, 1, actor=SYSTEM, **broken)
+            with refused(code):
+                self.state()
