@@ -6,7 +6,7 @@ from django.db import router
 from django.db.backends.signals import connection_created
 from django.utils.module_loading import autodiscover_modules
 
-from motive_django.chart import registry
+from motive_django.chart import registry, states
 from motive_django.chart.actors import Actor
 
 
@@ -25,6 +25,7 @@ class MotiveConfig(AppConfig):
         registry.discover()
         for chart in registry.discovered:
             binding.bind(chart)
+        states.watchers.append(binding.bind)
         leaving.watch()
 
 

@@ -60,4 +60,4 @@ def require_unstarted(machine: "Machine", row: Any) -> None:
         known = value in declared(machine).values() or value in names(machine)
         config = meanings(machine).get(str(value)) if known else None
         if known and not (config and config.initial) and value != machine.config(machine.opening.state, ()).column:
-            raise Refused("conflict", f'Its {subject.state_field} is "{value}" already. Adopt it instead.')
+            raise Refused("conflict", "This row is under way already. Adopt it, if it has no instance.")

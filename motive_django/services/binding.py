@@ -4,13 +4,14 @@ Django has no public hook between a save's signals and its UPDATE, nor one that 
 its transaction begins, so a few of its methods are wrapped here, and only once a chart has a subject.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any
 
 from django.apps import apps
 from django.core.exceptions import FieldDoesNotExist
-from django.db import router
+from django.db import router, transaction
 from django.db.models import Model, ProtectedError
 from django.db.models.deletion import Collector
 from django.db.models.signals import pre_delete
@@ -77,7 +78,7 @@ def _guard_saves(model: type[Model], column: str) -> None:
     ) -> Any:  # fmt: skip
         arguments = (raw, cls, force_insert, force_update, using, update_fields)
         if cls is model and not raw and overwrites(row, using, force_insert, update_fields):
-            with visits.atomic():
+            with _joined():
                 _catch_up(row, model, column)
                 updated = proceed(*arguments)
         else:
@@ -128,11 +129,19 @@ def _before_delete(instance: Model, using: str, **kwargs: Any) -> None:
 def _protect(rows: Sequence[Model], using: str) -> None:
     bound = _by_model.get(rows[0]._meta.concrete_model)
     for chart, subject in bound.items() if bound and using == sql.alias() else ():
-        with visits.atomic():
+        with _joined():
             keys = subjects.lock_column(subject, [row.pk for row in rows], "pk")
             busy = set[Model](subjects.unfinished(chart, [str(key) for key in keys]))
         if busy:
             raise ProtectedError(f'Cannot delete a {subject.model} whose instance of "{chart}" is unfinished.', busy)
+
+
+@contextmanager
+def _joined() -> Iterator[None]:
+    """A transaction with no savepoint: one for each row would slow a host's long transaction down."""
+    with transaction.atomic(using=sql.alias(), savepoint=False):
+        sql.take_write_lock(sql.connection())
+        yield
 
 
 def _around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:

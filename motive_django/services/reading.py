@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, TypeVar
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
 from motive_django.chart import registry
 from motive_django.chart.actors import Actor
@@ -120,13 +120,13 @@ def status(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> Status:
 def instances(chart: type[Chart[Any]], *, actor: Any, state: str | None = None) -> QuerySet[Instance]:
     """The instances that this actor may see, newest first; with `state`, those in which it is active."""
     machine, actor = registry.use(chart), access.who(actor)
-    found = sql.rows(Instance).filter(chart=machine.name).defer("context").order_by("-number")
-    if not access.sees_all(machine, actor):
-        own = Q(owner=actor.key)
-        if machine.shared:
-            owned = queries.owned(actor.key).filter(chart=machine.name).values("number")
-            own = Q(number__in=owned.union(queries.assignments(actor).values("instance"), all=True))
-        found = found.filter(own)
+    if access.sees_all(machine, actor):
+        found = sql.rows(Instance).filter(chart=machine.name)
+    elif machine.shared:
+        found = queries.shown_to(actor, machine.name)
+    else:
+        found = queries.owned(actor.key).filter(chart=machine.name)
+    found = found.defer("context").order_by("-number")
     if state is None:
         return found
     if not state or state not in machine.nodes:
@@ -139,9 +139,8 @@ def instances(chart: type[Chart[Any]], *, actor: Any, state: str | None = None) 
 
 def inbox(actor: Any, chart: type[Chart[Any]] | None = None) -> QuerySet[Instance]:
     """The instances that wait for this actor, or for one of its groups, oldest first."""
-    waiting = queries.assignments(access.who(actor)).filter(open=True).values("instance")
-    found = sql.rows(Instance).filter(number__in=waiting).defer("context").order_by("number")
-    return found.filter(chart=registry.use(chart).name) if chart else found
+    found = queries.waiting_for(access.who(actor), registry.use(chart).name if chart else None)
+    return found.defer("context").order_by("number")
 
 
 def assignees(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> list[Actor]:

@@ -1,18 +1,20 @@
 """QuerySets of instances: who sees which, in what state, with what status."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import datetime
-from typing import Any, cast
+from typing import Any
 
 from django.contrib.auth import get_user_model
 from django.db import router
 from django.db.models import Case, Exists, Model, OuterRef, Q, QuerySet, TextField, Value, When
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Cast, Concat
 
 from motive_django.chart.actors import GROUP, USER, Actor
 from motive_django.models import Assignment, Instance, Message, OutboxIntent
 from motive_django.stores import sql
+from motive_django.stores.sql import ASSIGNMENT, INSTANCE, Statement
 
 
 def in_states(instances: QuerySet[Instance], leaves: Collection[str], *, parallel: bool) -> QuerySet[Instance]:
@@ -23,22 +25,51 @@ def in_states(instances: QuerySet[Instance], leaves: Collection[str], *, paralle
 
 def assignments(actor: Actor) -> QuerySet[Assignment]:
     """The assignments of an actor and of its groups, in one query."""
-    return sql.rows(Assignment).filter(assignee__in=_assignee_keys(actor))
+    return sql.rows(Assignment).filter(assignee__in=RawSQL(*_keys(actor)))
 
 
-def _assignee_keys(actor: Actor) -> Any:
-    user = actor.user
-    if not (isinstance(user, Model) and _has_groups(user)):
-        return [actor.key]
-    model = user._meta.model  # not type(user): request.user is a lazy wrapper
-    db = router.db_for_write(model)
-    text = TextField()
-    groups = cast(Any, user).groups.using(db).annotate(key=Concat(Value(GROUP), Cast("pk", text), output_field=text))
-    if db != sql.alias():
-        return [actor.key, *groups.values_list("key", flat=True)]
-    own = model._base_manager.using(db).filter(pk=user.pk).annotate(_key=Value(actor.key, text))
-    # A union, not an OR, so that both halves are looked up in the index.
-    return groups.order_by().values("key").union(own.order_by().values("_key"), all=True)
+def waiting_for(actor: Actor, chart: str | None) -> QuerySet[Instance]:
+    return _numbered(*_assigned(actor, "TRUE"), chart)
+
+
+def shown_to(actor: Actor, chart: str) -> QuerySet[Instance]:
+    """The instances that an actor owns, or is or was assigned."""
+    assigned, params = _assigned(actor, "FALSE, TRUE")
+    own = f"SELECT number FROM {INSTANCE} WHERE owner = %s AND chart = %s"
+    return _numbered(f"{assigned} UNION ALL {own}", [*params, actor.key, chart], chart)
+
+
+def _numbered(select: str, params: Sequence[Any], chart: str | None) -> QuerySet[Instance]:
+    # PostgreSQL takes an array for short, and so looks its rows up rather than scanning every instance.
+    select = f"SELECT unnest(ARRAY({select}))" if sql.is_postgres() else select
+    found = sql.rows(Instance).filter(number__in=RawSQL(select, params))
+    # The cast keeps SQLite, which seldom has statistics, from walking the whole chart in its index.
+    return found.alias(named=Cast("chart", TextField())).filter(named=chart) if chart else found
+
+
+def _assigned(actor: Actor, open: str) -> Statement:
+    keys, params = _keys(actor)
+    select = f'SELECT instance_id FROM {ASSIGNMENT} WHERE "open" IN ({open}) AND assignee'
+    if not sql.is_postgres():
+        return f"{select} IN ({keys})", params
+    # When one group has most of the work, the planner expects as much of every key. The order keeps it to the index.
+    each = f'{select} = mine.assignee ORDER BY "open", instance_id'
+    return f"SELECT instance_id FROM ({keys}) mine (assignee), LATERAL ({each}) found", params
+
+
+def _keys(actor: Actor) -> Statement:
+    """A query for the keys that stand for an actor: its own, and those of its groups."""
+    user: Any = actor.user
+    keys = [actor.key]
+    if isinstance(user, Model) and _has_groups(user):
+        db, text = router.db_for_write(user._meta.model), TextField()
+        key = Concat(Value(GROUP), Cast("pk", text), output_field=text)
+        groups = actor.user.groups.using(db).order_by().values_list(key, flat=True)
+        if db == sql.alias():
+            select, params = groups.query.get_compiler(db).as_sql()
+            return f"SELECT %s UNION ALL {select}", [actor.key, *params]
+        keys += groups
+    return "VALUES " + ", ".join(["(%s)"] * len(keys)), keys
 
 
 def _has_groups(user: Model | type[Model]) -> bool:
@@ -55,7 +86,8 @@ def waited_for(number: int) -> list[Actor]:
         return others
     model = get_user_model()
     everyone = model._base_manager.using(router.db_for_write(model))
-    found = {*everyone.filter(pk__in=users), *(everyone.filter(groups__in=groups) if _has_groups(model) else ())}
+    members = everyone.filter(groups__in=[int(pk) for pk in groups]) if _has_groups(model) else ()
+    found = {*everyone.filter(pk__in=users), *members}
     return [Actor.of(user) for user in sorted(found, key=lambda user: user.pk) if user.is_active] + others
 
 

@@ -26,12 +26,12 @@ def canonical_id(subject: Subject, id: object) -> str | None:
 
 def read(subject: Subject, id: str, *, lock: str | None) -> Any:
     # A column's collation may ignore case, and so match a second spelling.
-    return next((row for row in _select(subject, [id], lock) if str(row.pk) == id), None)
+    return next((row for row in _rows(subject, lock).filter(pk=id) if str(row.pk) == id), None)
 
 
 def lock_column(subject: Subject, ids: Collection[Any], column: str) -> list[Any]:
     """Lock some rows, and give what each holds in one column."""
-    return list(_select(subject, ids, "wait").values_list(column, flat=True))
+    return list(_rows(subject, "wait").filter(pk__in=ids).values_list(column, flat=True))
 
 
 def write_state(subject: Subject, row: Any, value: object) -> None:
@@ -70,7 +70,7 @@ def pages(rows: QuerySet[Any], size: int) -> Iterator[list[Any]]:
         page = list(keys.filter(pk__gt=page[-1])[:size])
 
 
-def _select(subject: Subject, ids: Collection[Any], lock: str | None) -> QuerySet[Any]:
-    rows = sql.rows(model_of(subject)).filter(pk__in=ids).select_related(None).order_by("pk")
+def _rows(subject: Subject, lock: str | None) -> QuerySet[Any]:
+    rows = sql.rows(model_of(subject)).select_related(None).order_by("pk")
     # The lock that an UPDATE takes. A stronger one would hold up, and deadlock with, inserts of rows that refer to it.
     return rows.select_for_update(no_key=True, skip_locked=lock == "skip") if lock else rows

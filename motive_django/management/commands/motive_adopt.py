@@ -42,7 +42,7 @@ class Command(BaseCommand):
                     batch_size=batch_size,
                     progress=bar.update,
                 )
-        except (ChartError, ImportError, ValueError) as error:
+        except (ChartError, ImportError, TypeError, ValueError) as error:
             raise CommandError(error) from error
         verb = "Would adopt" if dry_run else "Adopted"
         self.stdout.write(f"{verb}: {report.adopted}. Had an instance already: {report.existing}.")

@@ -1,0 +1,6 @@
+from django.urls import path
+
+from testproject.orders import views
+
+app_name = "orders"
+urlpatterns = [path("", views.index, name="index"), path("<int:id>/", views.order, name="order")]

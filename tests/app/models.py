@@ -1,0 +1,46 @@
+"""Models of a host, for charts to take as subjects."""
+
+from uuid import uuid4
+
+from django.db import models
+
+
+class Row(models.Model):
+    status = models.CharField(max_length=12, default="Open")
+    note = models.TextField(default="")
+
+    class Meta:
+        abstract = True
+
+
+class Crate(models.Model):
+    pass
+
+
+class Parcel(Row):
+    crate = models.ForeignKey(Crate, models.CASCADE, null=True)
+
+
+class ParcelProxy(Parcel):
+    class Meta:
+        proxy = True
+
+
+class Express(Parcel):
+    pass
+
+
+class Label(models.Model):
+    parcel = models.ForeignKey(Parcel, models.CASCADE)
+
+
+class UuidParcel(Row):
+    id = models.UUIDField(primary_key=True, default=uuid4)
+
+
+class TextParcel(Row):
+    code = models.CharField(primary_key=True, max_length=20)
+
+
+class Graded(models.Model):
+    grade = models.IntegerField(choices=[(1, "open"), (2, "sent")], default=1)
