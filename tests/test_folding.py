@@ -185,10 +185,10 @@ def test_a_stored_name_is_the_class_name_unless_one_is_declared():
 
     class Heir(Renamed): ...
 
-    class Christened(motive.Command):
+    class Christened(motive.Command, name="named"):
         name: str = "unnamed"
 
-    assert [kind.stored_name for kind in (Renamed, Heir, Christened)] == ["order.renamed", "Heir", "Christened"]
+    assert [kind.stored_name for kind in (Renamed, Heir, Christened)] == ["order.renamed", "Heir", "named"]
     assert Christened(name="x").model_dump() == {"name": "x"}
 
 

@@ -310,6 +310,13 @@ def test_a_key_is_no_actor_and_a_user_is_no_key():
         Actor(AnonymousUser())
 
 
+def test_another_model_that_authenticates_is_not_taken_for_the_user_with_its_key(alice, tab):
+    device = Group(pk=alice.pk)
+    device.is_authenticated = True
+    with pytest.raises(TypeError, match="is no user"):
+        services.load(Tab, 1, actor=device)
+
+
 @pytest.mark.parametrize("id", ["", "a b", "a/b", "a\n", "é", "x" * 201, True, 1.5, b"1"], ids=lambda id: repr(id)[:9])
 def test_a_bad_id_is_malformed(id):
     for call in (services.start, services.load):

@@ -72,7 +72,7 @@ gate("go")
 print("fresh", sum(not post("raced", request_id=f"r{n}").replayed for n in range(100)))
 """
     racers = [processes.script(PRELUDE + race) for _ in range(4)]
-    processes.celery()
+    processes.celery("-Q", "celery,freight")
     for racer in racers:
         racer.wait_for("at go")
     (tmp_path / "go").touch()
@@ -87,6 +87,8 @@ print("fresh", sum(not post("raced", request_id=f"r{n}").replayed for n in range
     post(*map(str, range(30)), kind="Numbered")  # this process has no broker, so only the poll finds these
     settled()
     assert [row.label for row in carried()[100:]] == list(map(str, range(30)))
+    post("heavy", kind="Freight"), settled()
+    assert carried("heavy")
 
 
 def test_a_killed_process_leaves_nothing_before_the_commit_and_everything_after_it(processes, carried):
@@ -163,6 +165,7 @@ for phase in ("well", "hung", "refusing"):
     sys.setprofile(watch), post(phase), sys.setprofile(None)
     print(json.dumps({"phase": phase, "median": statistics.median(times), "waits": len(waits)}))
 gate("end")
+post("leaving")
 """
     caller = processes.script(PRELUDE + script)
     processes.celery()
@@ -174,8 +177,10 @@ gate("end")
         mend()
         settled()
         assert len(carried(phase)) == 31
+    redis.hang()  # nor does it keep a process from exiting
     (tmp_path / "end").touch()
     reports = [json.loads(line) for line in caller.wait().splitlines() if line.startswith("{")]
+    redis.resume()
     assert [report["waits"] for report in reports] == [0, 0, 0]
     assert max(report["median"] for report in reports) < 0.25  # one wait for a hung broker is a second
     post("freight", kind="Freight"), post("default")

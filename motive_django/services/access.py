@@ -5,6 +5,9 @@ from typing import Any
 from urllib.parse import unquote
 from uuid import UUID
 
+from django.contrib.auth import get_user_model
+from django.db.models import Model
+
 from motive_django.chart.actors import SYSTEM, Actor, Ref
 from motive_django.chart.errors import Refused, printable
 from motive_django.chart.machine import Machine
@@ -19,6 +22,9 @@ MAX_KEY = 400  # characters of an actor's key; a longer one may not fit in an in
 
 
 def who(actor: Any) -> Actor:
+    if isinstance(actor, Model) and not isinstance(actor, get_user_model()):
+        # Its primary key would be taken for a user's, and reach that user's drafts.
+        raise TypeError(f"A {actor._meta.label} is no user. Give a motive.Actor for it, as by the setting PRINCIPAL.")
     known = Actor.of(actor)
     key = known.key
     if not key.strip() or len(key) > MAX_KEY or not (key.isprintable() or printable(key) == key):

@@ -24,7 +24,7 @@ _seconds: dict[str, float] = {}  # what one delivery of each intent has taken la
 
 
 def deliver(handler: Handler, *, alone: bool, stop: Callable[[], bool], more: Callable[[], None]) -> int:
-    """Deliver one batch, and give its size. `more` is called if others may be waiting behind it."""
+    """Deliver one batch, and give how many it tried. `more` is called if others may be waiting behind it."""
     name, lease = handler.intent.stored_name, config().LEASE
     limit = 1 if alone else int(min(max(BATCH_SECONDS / _seconds.get(name, 1), 1), MAX_BATCH))
     fence, rows = outbox.claim(name, limit, lease, registry.versions())
@@ -56,7 +56,7 @@ def deliver(handler: Handler, *, alone: bool, stop: Callable[[], bool], more: Ca
     _seconds[name] = max(each, (each + _seconds.get(name, each)) / 2)
     _settle(delivered, fence)
     hand_back()
-    return len(rows)
+    return tried
 
 
 def fail(row: Claimed, fence: str, attempt: int, why: Exception | str, *, final: bool) -> None:
