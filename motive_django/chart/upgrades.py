@@ -1,7 +1,7 @@
 """Reading what an earlier version of a chart stored."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,12 +10,15 @@ from motive_django.chart.machine import Config, Machine
 from motive_django.chart.nodes import Node
 from motive_django.chart.snapshot import Memory
 
+# What an armed state's rows say of it: for "timer", "activity" or "assignees", the labels that it had.
+Traits = dict[str, list[str]]
+
 
 def restore(machine: Machine, version: int, state: tuple[str, ...], memory: str, context: str) -> tuple[Config, Any]:
     """Stored content as the present chart reads it. Any exception means unreadable."""
     remembered: Memory = tuple((name, tuple(names)) for name, names in json.loads(memory)) if memory else ()
     if version < machine.version:
-        remembered = tuple((name, _probe(machine, version, names, context) or names) for name, names in remembered)
+        remembered = tuple(_recall(machine, version, name, names, context) for name, names in remembered)
         state, data = _upgrade(machine, version, state, context)
         context = codec.dump(data)
     return machine.config(state, remembered), machine.context.__pydantic_validator__.validate_json(context)
@@ -38,22 +41,39 @@ def _probe(machine: Machine, version: int, names: Sequence[str], context: str) -
     return ()
 
 
-def successors(config: Config, version: int, context: str, armed: Collection[str]) -> dict[str, str]:
-    """The new names of states that had timers, activities or assignees before an upgrade."""
-    active = {node.name for node in config.nodes}
-    free = [node for node in config.nodes if node.arms and node.name not in armed]
-    renamed: dict[str, str] = {}
-    # An upgrade that names the state decides. Upgrades see only leaves, so others pair off in order.
-    orphans = [name for name in armed if name not in active]
-    for name in orphans:
-        named = [n for n in free if n.name in _probe(config.machine, version, [name], context)]
-        if len(named) == 1:
-            renamed[name] = named[0].name
-            free.remove(named[0])
-    rest = [name for name in orphans if name not in renamed]
-    if len(rest) == len(free):
-        renamed.update(zip(rest, (node.name for node in free), strict=True))
-    return renamed
+def _recall(
+    machine: Machine, version: int, history: str, names: tuple[str, ...], context: str
+) -> tuple[str, tuple[str, ...]]:
+    """What a history state remembered, under the new names of both."""
+    if history not in machine.nodes:
+        history = next(iter(_probe(machine, version, [history], context)), history)
+    return history, _probe(machine, version, names, context) or names
+
+
+def successors(
+    config: Config, version: int, leaves: Sequence[str], context: str, armed: Mapping[str, Traits]
+) -> dict[str, str | None]:
+    """For each state whose rows no longer fit after an upgrade, the state that inherits them, if any."""
+    active = {node.name: node for node in config.nodes if node.arms and not config.done}
+    heirs: dict[str, str | None] = {name: None for name in armed if name not in active}
+    free = [node for name, node in active.items() if name not in armed and name not in leaves]
+    pairs = []
+    for name in heirs:
+        named = _probe(config.machine, version, [name], context)
+        able = [node for node in free if any(_labels(node, kind) for kind in armed[name])]
+        # Upgrades are written for leaves, so a renamed parent is known only by what it arms, or by its place.
+        placed = [node for node in able if bool(node.children) != (name in leaves)]
+        for node in able:
+            alike = all(labels == _labels(node, kind) for kind, labels in armed[name].items())
+            pairs.append(((alike, node.name in named, placed == [node]), name, node.name))
+    for evidence, name, heir in sorted(pairs, key=lambda pair: pair[0], reverse=True):
+        if any(evidence) and heirs[name] is None and heir not in heirs.values():
+            heirs[name] = heir
+    return heirs
+
+
+def _labels(node: Node, kind: str) -> list[str]:
+    return ([kind] if node.assignees else []) if kind == "assignees" else node.labels(kind)
 
 
 def slot(node: Node, kind: str, index: int) -> dict[str, Any]:

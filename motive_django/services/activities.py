@@ -44,6 +44,8 @@ def _run(machine: Machine, row: Claimed, fence: str, kept: leases.Lease) -> Requ
     """The outcome to post, or None if there is none, or the error that has put the activity off."""
     activity, call = _prepare(machine, row, fence)
     if activity is None:
+        why = "An activity was dropped: its state was left, or the chart no longer has it."
+        failures.record(row.chart, call.ref, "stale", why, target=row.key)
         return None
     kept.until = time.monotonic() + activity.timeout.total_seconds()
     try:
@@ -76,14 +78,14 @@ def _prepare(machine: Machine, row: Claimed, fence: str) -> tuple[Activity | Non
             state = outbox.state_of(row.number, fence)
     if visit.head.version > machine.version:
         raise Refused("version-mismatch")
-    _, context = visit.restore(row.version, task["state"], "", task["context"])
+    _, context = visit.restore(task["version"], task["state"], "", task["context"])
     event = None
     with suppress(KeyError, Refused):  # a timer, the start, or an event that a deploy has changed since
         event = codec.build(machine.events[task["event"]], task["payload"])
     head, actor = visit.head, Actor.from_key(task["actor"])
     call = Call(row.key, head.ref, head.id, Actor.from_key(head.owner), actor, context, event, row.attempts)
     node = machine.nodes.get(state) if state is not None else None
-    index = upgrades.find_slot(node, "activity", task["slot"]) if node else None
+    index = upgrades.find_slot(node, "activity", task) if node else None
     return node.activities[index] if node and index is not None else None, call
 
 

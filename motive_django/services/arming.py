@@ -60,19 +60,26 @@ def cancel_all(instance: int, states: list[str] | None = None) -> None:
     mail.reschedule(instance)
 
 
+def heirs(visit: Visit, config: Config) -> dict[str, str | None]:
+    """The armed states of an older version that its upgrades did away with, and which states take their rows."""
+    head = visit.head
+    context = snapshot_store().unseal(head.context)
+    return upgrades.successors(config, head.version, head.state.split(","), context, arms.traits(head.number))
+
+
 def follow(visit: Visit, config: Config) -> None:
     """Make the armed rows of an older version fit the state that its upgrades led to."""
-    head = visit.head
-    armed = arms.states(head.number)
-    if not armed:
-        return
-    renamed = upgrades.successors(config, head.version, snapshot_store().unseal(head.context), armed)
-    for old, new in renamed.items():
-        arms.rename(head.number, old, new)
-    active = {node.name for node in config.nodes if node.arms}
-    if gone := [name for name in armed if name not in active and name not in renamed]:
-        cancel_all(head.number, gone)
+    number, gone = visit.head.number, []
+    for old, new in heirs(visit, config).items():
+        if new is None:
+            gone.append(old)
+        else:
+            arms.rename(number, old, new)
+    if gone:
+        cancel_all(number, gone)
         visit.record("stale", f"Cancelled the timers, activities and assignments of {', '.join(gone)}.")
+    if config.machine.has_activities:
+        arms.raise_version(number, config.machine.version)
 
 
 def _moment(delay: object, now: datetime) -> datetime:
@@ -86,7 +93,8 @@ def _moment(delay: object, now: datetime) -> datetime:
 def _task(run: Run, node: Node, index: int) -> str:
     """An activity gets the same input at every attempt, as a receiver that honours keys demands."""
     task = {
-        "slot": upgrades.slot(node, "activity", index),
+        **upgrades.slot(node, "activity", index),
+        "version": run.machine.version,
         "state": ",".join(run.config.state),
         "context": snapshot_store().seal(codec.encode(run.context)[0]),
         "actor": run.actor.key,

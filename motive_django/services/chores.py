@@ -6,13 +6,14 @@ from datetime import datetime, timedelta
 from motive_django.chart import registry
 from motive_django.chart.errors import Refused
 from motive_django.conf import config
-from motive_django.services import discarding, quarantine, visits
+from motive_django.services import discarding, quarantine, sweeping, visits
 from motive_django.services.visits import Visit
 from motive_django.stores import diary, heads, mail, outbox, records, scans
 
 INSTANCES = 50
 ROWS = 1000
 SECOND_LOOK = timedelta(hours=1)  # at a draft that something kept from expiring
+TOKEN_RETENTION = timedelta(days=30)  # after the last turn of any worker with those charts
 
 
 def expire(now: datetime) -> bool:
@@ -35,15 +36,21 @@ def _expire(visit: Visit, ttl: timedelta) -> None:
         visit.mark(idle_since=updated_at)
     elif (
         head.version > visit.machine.version
-        or head.done
         or visit.hold
         or (head.mail_due and (head.mail_due <= head.now or mail.has_events(head.number)))
         or discarding.is_kept(head)
         or quarantine.diagnose(visit)[0]
+        or _is_sealed(visit)
     ):
         visit.mark(idle_since=head.now - ttl + SECOND_LOOK)
     else:
         discarding.delete(head)
+
+
+def _is_sealed(visit: Visit) -> bool:
+    """Asks the present chart, which may call a state committed or final that was not when it was stored."""
+    active = visit.machine.config(visit.snapshot.state, visit.snapshot.memory)
+    return active.committed or active.done
 
 
 def prune(now: datetime) -> bool:
@@ -63,25 +70,24 @@ def _prune(visit: Visit, keep: int | None) -> datetime | None:
         return None
     head, remembered = visit.head, config().REDELIVERY_LEASE
     through = head.position - keep
-    activity = outbox.oldest_activity(head.number)
-    if (
-        diary.prune(head.number, min(through, activity - 1) if activity else through, head.now - remembered, ROWS)
-        == ROWS
-    ):
+    armed = outbox.oldest_activity(head.number)
+    held = armed is not None and armed <= through
+    if armed is not None:
+        through = min(through, armed - 1)
+    if diary.prune(head.number, through, head.now - remembered, ROWS) == ROWS:
         return head.now
+    if held:
+        return head.now + config().LEASE  # an activity can end without a step
     oldest = diary.page(head.number, 0, 1)
-    if not oldest or oldest[0].position > through:
-        return None
-    forgotten = oldest[0].at + remembered
-    return forgotten if oldest[0].request_id and forgotten > head.now else head.now + config().LEASE
+    return oldest[0].at + remembered if oldest and oldest[0].position <= through else None
 
 
 def forget(now: datetime) -> bool:
     """Delete request ids, failure records and registration tokens that have had their time."""
     settings = config()
-    scans.forget_tokens(now - settings.FAILURE_RETENTION)
+    scans.forget_tokens(now - TOKEN_RETENTION)
     ids = mail.forget(now - settings.REDELIVERY_LEASE, ROWS)
     return ROWS in (ids, records.forget(now - settings.FAILURE_RETENTION, ROWS))
 
 
-ALL = [expire, prune, forget]
+ALL = [expire, sweeping.sweep, prune, forget]

@@ -11,7 +11,7 @@ from motive_django.chart.values import Event
 from motive_django.services import access, requests, visits, wakeups
 from motive_django.services.requests import Request, RequestId
 from motive_django.services.visits import Visit
-from motive_django.stores import mail
+from motive_django.stores import claim_store, mail
 
 
 def enqueue(
@@ -34,7 +34,7 @@ def enqueue(
         head = visit.head
         if head.version > machine.version:
             raise Refused("version-mismatch")
-        if requests.is_retry(visit, request):
+        if requests.is_retry(visit, request) or _is_being_sent(visit, request):
             return False
         edges = [edge for edge in machine.edges if edge.trigger is type(event) and not edge.effect]
         if not edges and any(edge.trigger is type(event) for edge in machine.edges):
@@ -43,6 +43,12 @@ def enqueue(
             raise Refused("forbidden")
         post(visit, request, at or head.now)
     return True
+
+
+def _is_being_sent(visit: Visit, request: Request) -> bool:
+    """A message under the id of an open claim would keep that claim's step from ever committing."""
+    claim = claim_store().unspent(visit.head.number) if request.id and visit.head.claim_due else None
+    return claim is not None and claim.request_id == request.id
 
 
 def post(visit: Visit, request: Request, due: datetime | None, state: str | None = None) -> None:

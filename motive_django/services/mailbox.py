@@ -1,24 +1,27 @@
 """Applying messages: enqueued events, timers and the outcomes of activities."""
 
-import json
 from collections.abc import Callable
-from contextlib import suppress
+from datetime import timedelta
 
 from django.db import transaction
 
-from motive_django.chart import registry, upgrades, work
+from motive_django.chart import registry, work
 from motive_django.chart.actors import Actor
 from motive_django.chart.errors import Refused
 from motive_django.chart.nodes import Edge
-from motive_django.chart.values import Event, Timeout
+from motive_django.chart.values import Event
 from motive_django.services import quarantine, visits
 from motive_django.services.commit import commit, store_upgrade
+from motive_django.services.failures import log
 from motive_django.services.requests import Request
-from motive_django.services.visits import OUTAGES, Visit
+from motive_django.services.visits import Visit
 from motive_django.stores import mail, sql
 
 ATTEMPTS = 5  # about half a minute: a fold is pure, so what fails this often needs a person
 PAGE = 50  # instances in one round, each of which gets one message, so that none holds up the others
+STEP_ASIDE = timedelta(seconds=1)  # for an instance that could not even be opened
+# Not the chart's verdict: a lost race, or the trouble of another instance that the host's own write called on.
+PASSING = ("internal-error", "conflict", "effect-in-progress", "parked", "quarantined", "version-mismatch")
 
 
 def deliver(stop: Callable[[], bool]) -> int:
@@ -27,8 +30,15 @@ def deliver(stop: Callable[[], bool]) -> int:
     for number, chart in mail.ready(registry.versions(), PAGE):
         if stop():
             break
-        with suppress(Refused), visits.atomic():
-            count += apply_next(visits.lock(registry.find(chart), {"number": number}, mode="skip"))
+        try:
+            with visits.atomic():
+                count += apply_next(visits.lock(registry.find(chart), {"number": number}, mode="skip"))
+        except Exception as error:
+            if isinstance(error, Refused) and error.code in ("not-found", "version-mismatch"):
+                continue  # another process has it, or has just upgraded it
+            # If the database itself is the trouble, this raises and ends the round.
+            mail.postpone(number, STEP_ASIDE)
+            log.exception("Could not open the mailbox of a %s instance, number %s.", chart, number)
     return count
 
 
@@ -61,7 +71,7 @@ def drop(visit: Visit, letter: mail.Letter) -> None:
 
 def _apply(visit: Visit, letter: mail.Letter) -> None:
     try:
-        event, timer = _open(visit, letter)
+        event, timer = quarantine.read(visit.machine, letter)
     except Exception as error:
         quarantine.impose(visit, "message", error)
         return
@@ -69,10 +79,11 @@ def _apply(visit: Visit, letter: mail.Letter) -> None:
         with transaction.atomic(using=sql.alias()):
             mail.remove(letter.number)
             _step(visit, letter, event, timer)
-    except OUTAGES:
-        raise
     except Exception as error:
-        if isinstance(error, Refused) and error.code != "internal-error":
+        # A database error that leaves the transaction usable, such as a timeout, is this message's own.
+        if sql.connection().needs_rollback:
+            raise
+        if isinstance(error, Refused) and error.code not in PASSING:
             drop(visit, letter)
             visit.record("dropped", str(error), target=letter.name, content=letter.payload)
         elif letter.attempts + 1 < ATTEMPTS:
@@ -82,15 +93,6 @@ def _apply(visit: Visit, letter: mail.Letter) -> None:
         else:
             mail.change(letter.number, attempts=letter.attempts + 1, retry_at=visit.head.now)
             visit.park("message", error, target=letter.name)
-
-
-def _open(visit: Visit, letter: mail.Letter) -> tuple[Event, Edge | None]:
-    if letter.kind != "timer":
-        return quarantine.event_of(visit.machine, letter), None
-    node = visit.machine.nodes.get(letter.state or "")
-    index = upgrades.find_slot(node, "timer", json.loads(letter.payload)) if node else None
-    # A timer that the chart no longer has selects nothing, and is dropped like any refused message.
-    return Timeout(state=letter.state or ""), node.timers[index] if node and index is not None else None
 
 
 def _step(visit: Visit, letter: mail.Letter, event: Event, timer: Edge | None) -> None:

@@ -1,21 +1,29 @@
 """Noticing stored data that cannot be read, and noticing when it can be again."""
 
+import json
 from contextlib import suppress
 
 from motive_django import signals
-from motive_django.chart import codec
+from motive_django.chart import codec, upgrades
 from motive_django.chart.errors import Refused
 from motive_django.chart.machine import Machine
-from motive_django.chart.values import Event
+from motive_django.chart.nodes import Edge
+from motive_django.chart.values import Event, Timeout
 from motive_django.services import access, failures, visits
 from motive_django.services.visits import Visit
 from motive_django.stores import mail
 
 
-def event_of(machine: Machine, letter: mail.Letter) -> Event:
+def read(machine: Machine, letter: mail.Letter) -> tuple[Event, Edge | None]:
+    """A message's event and, for a timer, its transition. Any exception means unreadable."""
+    if letter.kind == "timer":
+        slot, node = json.loads(letter.payload), machine.nodes.get(letter.state or "")
+        index = upgrades.find_slot(node, "timer", slot) if node else None
+        # A timer that the chart no longer has selects nothing, and is dropped like any refused message.
+        return Timeout(state=letter.state or ""), node.timers[index] if node and index is not None else None
     if letter.name not in machine.events:
         raise LookupError(f'{machine.root.path} has no event "{letter.name}".')
-    return codec.build(machine.events[letter.name], letter.payload)
+    return codec.build(machine.events[letter.name], letter.payload), None
 
 
 def diagnose(visit: Visit) -> tuple[str | None, BaseException | str]:
@@ -30,8 +38,7 @@ def diagnose(visit: Visit) -> tuple[str | None, BaseException | str]:
         if letter.version > visit.machine.version:
             raise Refused("version-mismatch")
         try:
-            if letter.kind != "timer":
-                event_of(visit.machine, letter)
+            read(visit.machine, letter)
         except Exception as error:
             return "message", error
     return None, "The stored data can be read again."

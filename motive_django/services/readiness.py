@@ -3,11 +3,12 @@
 import time
 from datetime import timedelta
 
+from django.db import Error
+
 from motive_django.chart import registry
 from motive_django.chart.work import name_of
 from motive_django.conf import config, resolve
 from motive_django.services.failures import log
-from motive_django.services.visits import OUTAGES
 from motive_django.stores import scans, sql
 
 POLL_SECONDS = 0.1
@@ -17,13 +18,13 @@ def why_unready() -> str | None:
     try:
         if not scans.is_ready(registry.token()):
             return "No worker with these charts has finished a clean pass. Is one running?"
-    except OUTAGES:
+    except Error as error:
         if not sql.connection().in_atomic_block:
             sql.connection().close()
-        return "The database cannot be reached."
+        return f"The database cannot be read. Is it up, and has migrate run? {error}"
     for check in map(resolve, config().BEFORE_READY):
         try:
-            if check() is not False:
+            if (verdict := check()) is None or verdict:
                 continue
         except Exception:
             log.warning("The BEFORE_READY check %s raised.", name_of(check), exc_info=True)

@@ -1,7 +1,10 @@
 """The rows that belong to an active state: timers, activities, their outcomes, and assignments."""
 
+import json
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 
+from motive_django.chart.upgrades import Traits
 from motive_django.stores import sql
 from motive_django.stores.sql import ASSIGNMENT, MESSAGE, OUTBOX
 
@@ -22,12 +25,32 @@ def assign(instance: int, assignments: Iterable[tuple[str, str]]) -> None:
 
 
 def states(instance: int) -> list[str]:
-    """The states that have live rows, in the order in which they were armed."""
-    found = (
-        sql.query(f"SELECT state FROM {table} WHERE instance_id = %s AND {live} ORDER BY {order}", [instance])
-        for (table, live), order in zip(LIVE.items(), ("number", "number", "state"), strict=True)
-    )
-    return list(dict.fromkeys(state for rows in found for (state,) in rows))
+    """The states that have live rows."""
+    selects = (f"SELECT state FROM {table} WHERE instance_id = %s AND {live}" for table, live in LIVE.items())
+    return sorted(state for (state,) in sql.query(" UNION ".join(selects), [instance] * len(LIVE)))
+
+
+def traits(instance: int) -> dict[str, Traits]:
+    """What the live rows of each state say of it, in the order in which the states were armed."""
+    columns = {
+        MESSAGE: "state, kind, payload, number",
+        OUTBOX: "state, 'activity', payload, number",
+        ASSIGNMENT: "state, 'assignees', '', 0",
+    }
+    selects = (f"SELECT {columns[table]} FROM {table} WHERE instance_id = %s AND {LIVE[table]}" for table in LIVE)
+    found: dict[str, Traits] = {}
+    for state, kind, payload, _ in sql.query(f"{' UNION ALL '.join(selects)} ORDER BY 4, 1", [instance] * len(LIVE)):
+        own = found.setdefault(state, {})
+        own.setdefault("activity" if kind == "outcome" else kind, [kind])
+        if kind in ("timer", "activity"):
+            with suppress(ValueError, LookupError, TypeError):  # reported when the row's own turn comes
+                own[kind] = json.loads(payload)["labels"]
+    return found
+
+
+def raise_version(instance: int, version: int) -> None:
+    """Keep older workers from the activities of an instance that has been upgraded."""
+    sql.execute(f"UPDATE {OUTBOX} SET version = %s WHERE instance_id = %s AND {LIVE[OUTBOX]}", [version, instance])
 
 
 def rename(instance: int, old: str, new: str) -> None:

@@ -1,6 +1,6 @@
 """The bookkeeping columns of Instance, which are the same whatever store keeps the content."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 from zlib import crc32
@@ -27,9 +27,28 @@ def count_unfinished(chart: str, owner: str) -> int:
     return int(sql.query(count, [owner, chart, False])[0][0])
 
 
-def frozen(after: int, limit: int) -> list[int]:
-    where = "claim_due IS NOT NULL AND parked IS NULL AND number > %s"
-    return _numbers(f"SELECT number FROM {INSTANCE} WHERE {where} ORDER BY number LIMIT %s", after, limit)
+def frozen() -> list[int]:
+    """The instances that a claim holds, the longest overdue first. They are few, so they are not paged."""
+    found = sql.query(f"SELECT claim_due, number FROM {INSTANCE} WHERE claim_due IS NOT NULL AND parked IS NULL")
+    return [number for _, number in sorted(found)]
+
+
+def pages(size: int, older_than: Mapping[str, int] | None = None) -> Iterator[list[int]]:
+    """The numbers of all instances, or of those stored by earlier versions than these, in order."""
+    where, params = _older(older_than)
+    select = f"SELECT number FROM {INSTANCE} WHERE {where} AND number > %s ORDER BY number LIMIT %s"
+    numbers = [0]
+    while numbers := [number for (number,) in sql.query(select, [*params, numbers[-1], size])]:
+        yield numbers
+
+
+def count(older_than: Mapping[str, int] | None = None) -> int:
+    where, params = _older(older_than)
+    return int(sql.query(f"SELECT count(*) FROM {INSTANCE} WHERE {where}", params)[0][0])
+
+
+def _older(versions: Mapping[str, int] | None) -> sql.Statement:
+    return ("1 = 1", ()) if versions is None else sql.understood(versions, "chart", "version + 1")
 
 
 def unfinished(after: int, limit: int) -> list[int]:

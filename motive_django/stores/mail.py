@@ -1,7 +1,7 @@
 """Messages. The caller holds the instance's head, which keeps the times of its first message and timer."""
 
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from motive_django.stores import sql
@@ -65,6 +65,14 @@ def reschedule(instance: int) -> None:
     timer = f"SELECT min(due_at) FROM {MESSAGE} WHERE instance_id = %s AND state IS NOT NULL AND kind = 'timer'"
     ready = _first("coalesce(retry_at, due_at)", "%s")
     sql.execute(f"UPDATE {INSTANCE} SET mail_due = ({ready}), timer_due = ({timer}) WHERE number = %s", [instance] * 3)
+
+
+def postpone(instance: int, span: timedelta) -> None:
+    """Send an instance to the back of the line. This needs no lock: `reschedule` puts the true time back."""
+    later, clock = sql.now_plus(span)
+    sql.execute(
+        f"UPDATE {INSTANCE} SET mail_due = {later} WHERE number = %s AND mail_due IS NOT NULL", [*clock, instance]
+    )
 
 
 def has_events(instance: int) -> bool:

@@ -1,0 +1,28 @@
+import sys
+from contextlib import nullcontext
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+
+from motive_django.chart.errors import MotiveError
+from motive_django.management.progress import bar
+from motive_django.services import importing
+
+
+class Command(BaseCommand):
+    help = "Add what a file from motive_export holds and this database lacks: all of it, or nothing."
+    requires_migrations_checks = True
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("file", help='The file to read, or "-" for standard input.')
+
+    def handle(self, *args: Any, file: str, **options: Any) -> None:
+        try:
+            with (
+                nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as source,
+                bar(options, " lines", iterable=source) as lines,
+            ):
+                tally = importing.load(lines, self.stderr.write)
+        except (MotiveError, OSError) as error:
+            raise CommandError(f"{error}\nNothing was imported.") from error
+        self.stdout.write(f"Imported {tally['added']} records; {tally['kept']} were here already.")

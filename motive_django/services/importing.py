@@ -1,0 +1,134 @@
+"""Reading an export back in. It adds what is missing, and changes nothing that is there."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from django.db import DataError, IntegrityError
+from pydantic import ValidationError
+
+from motive_django.chart.errors import MotiveError
+from motive_django.services import visits
+from motive_django.services.archive import CLAIMS, FAILURES, FORMAT, HEAD, LINES, PARTS, VERSION, Sealed
+from motive_django.stores import Claim, archive, claim_store, mail, snapshot_store
+from motive_django.stores.archive import Row
+
+
+def load(lines: Iterable[bytes], warn: Callable[[str], object]) -> Counter[str]:
+    """Import all of a file or none of it, and count the records that were "added" and "kept"."""
+    tally: Counter[str] = Counter()
+    reader = _Reader(lines)
+    with visits.atomic():
+        try:
+            for record in reader:
+                if "instance" in record:
+                    added = _add_instance(record)
+                    if not added and (difference := _difference(record["instance"])):
+                        warn(f"Line {reader.number}: {difference}")
+                elif "claim" in record:
+                    added = _add_claim(record["claim"], None)
+                else:
+                    added = _add_failure(record["failure"])
+                tally["added" if added else "kept"] += 1
+        except (ValueError, OverflowError, RecursionError, DataError, IntegrityError) as error:
+            raise MotiveError(f"Line {reader.number}: {_explain(error)}") from error
+    return tally
+
+
+class _Reader:
+    """The records between the header and the count. `number` is that of the line being read."""
+
+    def __init__(self, lines: Iterable[bytes]) -> None:
+        self.lines = lines
+        self.number = 0
+
+    def __iter__(self) -> Iterator[Row]:
+        texts = self.texts()
+        _check_header(next(texts, "null"))
+        for count, text in enumerate(texts):
+            record = _parse(text)
+            if "end" not in record:
+                yield record
+            elif record["end"] != count:
+                raise ValueError(f"the export had {record['end']} records, but {count} come before this line.")
+            elif next(texts, None):
+                raise ValueError("this follows the end of the export. Import each file by itself.")
+            else:
+                return
+        raise ValueError('the file stops here, with no "end" line, so it was cut short.')
+
+    def texts(self) -> Iterator[str]:
+        for line in self.lines:
+            self.number += 1
+            if text := line.decode("utf-8-sig").strip():
+                yield text
+        self.number = max(self.number, 1)
+
+
+def _check_header(text: str) -> None:
+    header = json.loads(text)
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise ValueError("this is not the header that motive_export writes.")
+    if header.get("version") != VERSION:
+        raise ValueError(f"this release reads version {VERSION} of the format, not {header.get('version')!r}.")
+
+
+def _parse(text: str) -> Row:
+    data = json.loads(text)
+    for key, schema in LINES.items():
+        if isinstance(data, dict) and key in data:
+            return schema.model_validate_json(text).model_dump()
+    raise ValueError(f"expected an object with one of the keys {', '.join(LINES)}.")
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors(include_input=False)[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}."
+    if isinstance(error, json.JSONDecodeError):
+        return f"this is not one whole JSON value, so the file is cut short or damaged (column {error.colno})."
+    if isinstance(error, UnicodeDecodeError):
+        return "this is not UTF-8. Save the file as UTF-8, or export it again with --output."
+    return str(error)
+
+
+def _add_instance(record: Row) -> bool:
+    number = snapshot_store().create(HEAD.carry(record["instance"], _seal))
+    if not number:
+        return False
+    for name, table in PARTS.items():
+        archive.insert(table.model, [table.carry(row, _seal) for row in record[name]], instance_id=number)
+    if record["messages"]:
+        mail.reschedule(number)
+    for claim in record["claims"]:
+        if not _add_claim(claim, number):
+            raise ValueError(f"the claim {claim['key']} clashes with another.")
+    for failure in record["failures"]:  # they outlive a purge, so they may be here already
+        _add_failure(failure)
+    return True
+
+
+def _add_claim(row: Row, instance: int | None) -> bool:
+    return claim_store().create(Claim(instance_id=instance, **CLAIMS.carry(row, _seal)))
+
+
+def _add_failure(row: Row) -> bool:
+    if archive.has_failure(row):
+        return False
+    archive.insert(FAILURES.model, [FAILURES.carry(row, _seal)])
+    return True
+
+
+def _difference(row: Row) -> str | None:
+    """Why keeping the stored instance leaves something of the file behind, if it does."""
+    name, head = f"{row['chart']} {row['id']} ({row['ref']})", snapshot_store().read({"ref": row["ref"]})
+    if head is None:
+        return f"{name} was left out, because another instance has its id."
+    if head.token != row["token"]:
+        return f"{name} stays as it is stored, at step {head.position}. The file has it at step {row['position']}."
+    return None
+
+
+def _seal(content: Any) -> str:
+    return snapshot_store().seal(content) if isinstance(content, str) else Sealed.model_validate(content).sealed
