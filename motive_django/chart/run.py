@@ -28,7 +28,6 @@ class Run:
     receipt: Any = None
     refusal: Refused | None = None  # why the last selection passed over a transition
     reset = False  # came back to the initial state
-    committed = False  # has been in a committed state since then, or since the step began
     edited_sealed = False
     deferred: Mapping[str, Any] = {}
     cleaned: Mapping[Edge, Any] = {}
@@ -52,6 +51,7 @@ class Run:
         self.host = host
         self.context: Any = origin.context
         self.config: Config = machine.config(origin.state, origin.memory)
+        self.committed = self.config.committed  # has been in a committed state, and not reset since
         self.intents: list[Intent] = []
 
     def select(self, event: Event, trigger: object = None) -> Plan:

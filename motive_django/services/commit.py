@@ -112,7 +112,7 @@ def _content(visit: Visit, run: Run, limit: int | None) -> dict[str, Any]:
         values["memory"] = memory
     if run.config.done != head.done:
         values["done"] = run.config.done
-    if (committed := run.committed or run.config.committed or (head.committed and not run.reset)) != head.committed:
+    if (committed := run.committed or (head.committed and not run.reset)) != head.committed:
         values["committed"] = committed
     return values
 
