@@ -68,4 +68,5 @@ TEMPLATES = [
         },
     }
 ]
+MOTIVE = {"PRINCIPAL": "testproject.grants.principals.principal"}
 REST_FRAMEWORK = {"DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema"}

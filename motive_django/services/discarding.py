@@ -8,7 +8,7 @@ from motive_django.chart.states import Chart
 from motive_django.services import access
 from motive_django.services.saving import has_claim
 from motive_django.services.turns import locked
-from motive_django.stores import Head, claim_store, outbox, snapshot_store
+from motive_django.stores import Head, casework, claim_store, files, outbox, snapshot_store
 
 
 def discard(chart: type[Chart[Any]], id: access.Id, *, actor: Any, token: str | None = None) -> None:
@@ -21,7 +21,8 @@ def discard(chart: type[Chart[Any]], id: access.Id, *, actor: Any, token: str | 
             raise Refused("discard-refused")  # no longer in progress, so waiting will not help
         visit.require_writable()
         visit.require_token(token)
-        if is_kept(head):
+        # The present chart may call a state committed that was not when the head was stored.
+        if is_kept(head) or visit.run(actor).config.committed:
             raise Refused("discard-refused")
         delete(head)
 
@@ -39,4 +40,6 @@ def delete(head: Head) -> None:
     # A receipt is stored without the head's lock, so the fence can move between these two calls.
     while (unspent := claims.unspent(head.number)) and not claims.delete(unspent):
         pass
+    files.let_go(head.number, head.now)  # a worker deletes them, once this has committed
     snapshot_store().delete(head)
+    casework.scrub(head.ref)

@@ -1,0 +1,43 @@
+"""Attachments over HTTP."""
+
+from typing import Any
+
+from django.core.files import File
+from django.http import FileResponse
+from rest_framework.decorators import action
+from rest_framework.parsers import MultiPartParser
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from motive_django import services
+from motive_django.api.viewsets import ChartViewSet
+from motive_django.chart.errors import Refused
+
+INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox", "Cache-Control": "no-store"}
+
+
+def download(file: "File[bytes]") -> FileResponse:
+    """An answer that a browser saves and never shows, whatever the file claims to be."""
+    return FileResponse(
+        file.file, as_attachment=True, filename=file.name or "", content_type="application/octet-stream", headers=INERT
+    )
+
+
+class FilesViewSet(ChartViewSet):
+    """A chart's endpoints, and those of its attachments."""
+
+    @action(["post"], detail=True, url_path="files/(?P<field>[^/]+)", parser_classes=[MultiPartParser])
+    def attach(self, request: Request, id: str, field: str, **kwargs: Any) -> Response:
+        actor, sent = self.actor, request.FILES.getlist("file")
+        if len(sent) != 1:
+            raise Refused("malformed", errors={"file": "Send one file, as multipart/form-data."})
+        replace = request.POST.get("replace")
+        return self._answer(services.attach(self.chart, id, field, sent[0], actor=actor, replace=replace))
+
+    @action(["get"], detail=True, url_path="files/(?P<field>[^/]+)/(?P<key>[^/]+)")
+    def file(self, request: Request, id: str, key: str, **kwargs: Any) -> FileResponse:
+        return download(services.open_attachment(self.chart, id, key, actor=self.actor))
+
+    @file.mapping.delete
+    def detach(self, request: Request, id: str, field: str, key: str, **kwargs: Any) -> Response:
+        return self._answer(services.detach(self.chart, id, field, key, actor=self.actor))

@@ -1,0 +1,152 @@
+"""Attaching files to a draft. Each is an edit of a `Files` field, so its hash is part of what an effect runs on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from hashlib import sha256
+from secrets import token_hex
+from typing import Any, TypeVar
+
+from django.core.files import File
+from django.template.defaultfilters import filesizeformat
+from django.utils.translation import gettext as _
+
+from motive_django.chart import codec, registry
+from motive_django.chart.actors import SYSTEM, Actor
+from motive_django.chart.errors import Refused, suggest
+from motive_django.chart.files import Attachment, Files, Limits, file_fields
+from motive_django.chart.machine import Machine
+from motive_django.chart.run import Run, reserved
+from motive_django.chart.snapshot import Snapshot
+from motive_django.chart.states import Chart
+from motive_django.chart.values import Context
+from motive_django.services import access, ledger, sweeping, visits
+from motive_django.services.commit import commit
+from motive_django.services.turns import locked
+from motive_django.services.visits import Visit
+from motive_django.stores import files
+
+C = TypeVar("C", bound=Context)
+
+UPLOAD_TIME = timedelta(hours=1)  # after which a file that is not attached yet counts as abandoned
+MAX_NAME = 200
+
+
+def attach(
+    chart: type[Chart[C]], id: access.Id, field: str, file: "File[Any]", *, actor: Any, replace: str | None = None
+) -> Snapshot[C]:
+    """Store a file and add it to `field`, in place of the one whose key is `replace`. A repeat changes nothing."""
+    ledger.require_no_transaction("attach")  # a rollback would forget the row, and leave the file
+    machine, actor = registry.use(chart), access.who(actor)
+    key, limits = access.key_of(machine, id, actor), _limits(machine, field, actor)
+    entry = _describe(file, field, limits)
+    with _editing(machine, key, actor) as visit:
+        # Whatever can refuse it is asked before a byte is stored, and again afterwards.
+        if _edit(visit, actor, field, _placed(visit, field, entry, replace)) is None:
+            return visit.snapshot
+        # The path says nothing of the name, the type or the key, in case the storage is served to the public.
+        row = files.announce(entry.key, f"motive/{token_hex(16)}", visit.head.now + UPLOAD_TIME)
+    attached = False
+    try:
+        file.seek(0)
+        row.path = files.storage().save(row.path, File(file))
+        with _editing(machine, {"number": visit.head.number}, actor) as visit:
+            placed = _placed(visit, field, entry, replace)
+            snapshot = _commit(visit, _edit(visit, actor, field, placed))
+            if entry in placed and not files.change(row, instance=visit.head.number, path=row.path):
+                raise Refused("conflict", _("The upload took too long."))
+            attached = entry in placed
+        return snapshot
+    finally:
+        # If the commit itself fails its outcome is unknown, so the row decides, when it falls due.
+        if not attached:
+            sweeping.remove(row)
+
+
+def detach(chart: type[Chart[C]], id: access.Id, field: str, key: str, *, actor: Any) -> Snapshot[C]:
+    """Take the file with this key out of `field`. A worker deletes it. A repeat changes nothing."""
+    machine, actor = registry.use(chart), access.who(actor)
+    _limits(machine, field, actor)
+    with _editing(machine, access.key_of(machine, id, actor), actor) as visit:
+        kept = tuple(entry for entry in getattr(visit.snapshot.context, field) if entry.key != key)
+        return _commit(visit, _edit(visit, actor, field, kept))
+
+
+def open_attachment(chart: type[Chart[Any]], id: access.Id, key: str, *, actor: Any) -> "File[bytes]":
+    """The file with this key, under the name that it came with, for anyone who may see the instance."""
+    machine, actor = registry.use(chart), access.who(actor)
+    visit = visits.look(machine, access.key_of(machine, id, actor), actor)
+    paths = files.held(visit.head.number)
+    for field in file_fields(machine.context).keys() - (() if actor is SYSTEM else machine.hidden):
+        for entry in getattr(visit.snapshot.context, field):
+            if entry.key == key and key in paths:
+                return File(files.storage().open(paths[key]), entry.name)
+    raise Refused("not-found")
+
+
+def _limits(machine: Machine, field: str, actor: Actor) -> Limits:
+    fields = file_fields(machine.context)
+    if field in machine.hidden and actor is not SYSTEM:
+        raise reserved([field])
+    if field not in fields:
+        problem = f"There is no such field of files.{suggest(field, fields.keys() - machine.hidden)}"
+        raise Refused("invalid-context", errors={field[:100]: problem})
+    return fields[field]
+
+
+def _describe(file: "File[Any]", field: str, limits: Limits) -> Attachment:
+    """The size is counted, since the one that a file claims may be wrong."""
+    name = str(file.name or "").replace("\\", "/").rpartition("/")[2]
+    name = "".join(filter(str.isprintable, name)).strip(". ")[-MAX_NAME:] or "file"
+    if limits.extensions and not name.lower().endswith(tuple(f".{ending}" for ending in limits.extensions)):
+        raise Refused("invalid-input", errors={field: _("Choose a file of type %s.") % ", ".join(limits.extensions)})
+    digest, size = sha256(), 0
+    for chunk in file.chunks():
+        size += len(chunk)
+        if size > limits.max_bytes:
+            raise Refused("too-large", errors={field: _("A file may be up to %s.") % filesizeformat(limits.max_bytes)})
+        digest.update(chunk.encode() if isinstance(chunk, str) else chunk)
+    if not size:
+        raise Refused("invalid-input", errors={field: _("The file is empty.")})
+    return Attachment(key=token_hex(16), name=name, size=size, sha256=digest.hexdigest())
+
+
+@contextmanager
+def _editing(machine: Machine, key: access.Key, actor: Actor) -> Iterator[Visit]:
+    with locked(machine, key, actor) as visit:
+        access.require_owner(visit.head, actor)
+        yield visit
+
+
+def _placed(visit: Visit, field: str, entry: Attachment, replace: str | None) -> Files:
+    """The field's files with this one among them. Where only one fits, the new one takes its place."""
+    held: Files = getattr(visit.snapshot.context, field)
+    room = file_fields(visit.machine.context)[field].max_count
+    if twin := next((old for old in held if (old.name, old.sha256) == (entry.name, entry.sha256)), None):
+        return tuple(old for old in held if old is twin or old.key != replace)
+    if replace is not None:
+        if all(old.key != replace for old in held):
+            raise Refused("conflict", errors={field: _("The file to replace is gone.")}, snapshot=visit.snapshot)
+        return tuple(entry if old.key == replace else old for old in held)
+    if len(held) >= room > 1:
+        raise Refused("invalid-input", errors={field: _("Attach up to %d files. Remove one first.") % room})
+    return (entry,) if room == 1 else (*held, entry)
+
+
+def _edit(visit: Visit, actor: Actor, field: str, entries: Files) -> Run | None:
+    if entries == getattr(visit.snapshot.context, field):
+        return None
+    visit.require_writable()
+    run = visit.run(actor)
+    (run.assign if actor is SYSTEM else run.edit)({field: entries})
+    run.conclude()
+    return run
+
+
+def _commit(visit: Visit, run: Run | None) -> Snapshot[Any]:
+    if run is None:
+        return visit.snapshot
+    # Looking in the whole text keeps a file that an action has moved to another field.
+    text, number = codec.dump(run.context), visit.head.number
+    files.let_go(number, visit.head.now, [key for key in files.held(number) if key not in text])
+    return commit(visit, run, None)
