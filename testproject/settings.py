@@ -1,8 +1,11 @@
 """A small real site, for the demo and the tests. It is not fit to be served beyond this machine."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
+
+import django
 
 BASE_DIR = Path(__file__).resolve().parent
 
@@ -69,4 +72,11 @@ TEMPLATES = [
     }
 ]
 MOTIVE = {"PRINCIPAL": "testproject.grants.principals.principal"}
-REST_FRAMEWORK = {"DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema"}
+if find_spec("drf_spectacular"):
+    REST_FRAMEWORK = {"DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema"}
+
+CONSOLE_MAIL = "django.core.mail.backends.console.EmailBackend"
+if django.VERSION >= (6, 1):
+    MAILERS = {"default": {"BACKEND": CONSOLE_MAIL}}
+else:
+    EMAIL_BACKEND = CONSOLE_MAIL
