@@ -62,6 +62,10 @@ class Client:
         payment = self._call("GET", f"/keys/{quote(key, safe='')}")
         return payment if payment and payment["status"] != "declined" else None
 
+    def payment(self, payment_id):
+        """A payment as it stands now."""
+        return self._call("GET", f"/payments/{payment_id}/status")
+
     def settle(self, payment_id, *, paid=True):
         """What the payer does at the URL. Only the first call decides; each one sends the webhook."""
         return self._call("POST", f"/payments/{payment_id}/{'paid' if paid else 'declined'}")
@@ -129,6 +133,8 @@ class Handler(BaseHTTPRequestHandler):
         match self.path.split("/")[1:]:
             case ["keys", key]:
                 self.answer(200, self.server.payments.get(self.server.keys.get(unquote(key))))
+            case ["payments", id, "status"] if id in self.server.payments:
+                self.answer(200, self.server.payments[id])
             case ["payments", id] if id in self.server.payments:
                 buttons = (f'<button formaction="{id}/{to}">{to}</button>' for to in ("paid", "declined"))
                 self.write(200, "text/html", f'<form method="post">{" ".join(buttons)}</form>')

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -10,16 +11,23 @@ from hashlib import sha256
 from typing import Any, NoReturn, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import to_json, to_jsonable_python
 
 from motive_django.chart.errors import WHOLE, Refused
-from motive_django.chart.values import Context
+from motive_django.chart.values import Context, Value
 
 M = TypeVar("M", bound=BaseModel)
 
 MAX_DEPTH = 64
 MAX_ERRORS = 100  # a megabyte of wrong items must not make ten of messages
+SEARCHED = 2**16  # bytes in which a place that is too deep is looked for: naming one in a megabyte takes a second
 Path = tuple[object, ...]
+
+_sorted_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+_ONE_BRACKET = bytes.maketrans(b"{}", b"[]")
+_NEITHER_BRACKET_NOR_QUOTE = bytes(set(range(256)) - set(b'[]{}"'))
+_TEXT_OR_BRACKET = re.compile(rb'"(?:[^"\\]|\\.)*+"?|[][{}]', re.DOTALL)
 
 
 def build(model: type[M], fields: Mapping[str, Any] | str, hidden: Collection[str] = ()) -> M:
@@ -32,7 +40,7 @@ def build(model: type[M], fields: Mapping[str, Any] | str, hidden: Collection[st
         errors: dict[str, list[str]] = {}
         for found in error.errors(include_url=False, include_context=False, include_input=False)[:MAX_ERRORS]:
             if not (found["loc"] and found["loc"][0] in hidden):
-                errors.setdefault(_dotted(found["loc"]), []).append(found["msg"])
+                errors.setdefault(dotted(found["loc"]), []).append(found["msg"])
         raise Refused(_invalid(model), errors=errors) from error
 
 
@@ -50,7 +58,7 @@ def encode(value: M, limit: int | None = None, hidden: Collection[str] = ()) -> 
         back = build(model, text, hidden)
         if back.__dict__ != value.__dict__ and (path := _difference(value, back, ())) is not None:
             reason = "This would not come back from storage as it is. Give it a type that JSON can restore."
-            raise Refused(_invalid(model), errors={_dotted(path): reason})
+            raise Refused(_invalid(model), errors={dotted(path): reason})
     except Refused as refusal:
         errors = {path: texts for path, texts in refusal.errors.items() if path.split(".")[0] not in hidden}
         raise Refused(refusal.code, errors=errors) from refusal
@@ -66,6 +74,15 @@ def dump(value: object, limit: int | None = None) -> str:
     return _vetted(data, value, limit)
 
 
+def parse(data: bytes) -> Any:
+    """Like json.loads, but what is too deep for the parser is refused with its place."""
+    try:
+        return json.loads(data)
+    except RecursionError as error:
+        _inspect(json.loads(_first_branch_too_deep(data[:SEARCHED])), ())
+        raise _too_deep(()) from error
+
+
 def plain(value: object) -> Any:
     """A value as the dicts, lists, text and numbers of its JSON."""
     return to_jsonable_python(value, by_alias=False, round_trip=True)
@@ -73,22 +90,57 @@ def plain(value: object) -> Any:
 
 def same(one: object, other: object) -> bool:
     """Equality that tells True from 1."""
-    return one == other and (to_json(one) == to_json(other) or _canonical(one) == _canonical(other))
+    return one == other and (to_json(one) == to_json(other) or fingerprint(one) == fingerprint(other))
 
 
 def fingerprint(*values: object) -> str:
     """A hash that equal content shares, whatever its key order or its way of writing numbers."""
-    return sha256(json.dumps(_canonical(values), sort_keys=True).encode()).hexdigest()[:32]
+    parts = [_canonical(_given(value) if Value in type(value).__mro__ else value) for value in values]
+    return sha256(_sorted_json(parts).encode()).hexdigest()[:32]
+
+
+def dotted(path: Path) -> str:
+    return ".".join(str(part)[:100] for part in path) or WHOLE
 
 
 def _vetted(data: bytes, value: object, limit: int | None) -> str:
     if limit is not None and len(data) > limit:
         raise Refused("too-large", errors=f"This is {len(data):,} bytes; the limit is {limit:,}.")
+    deep = _is_too_deep(data)
+    if deep and len(data) > SEARCHED:
+        raise _too_deep(())
     # The text shows cheaply whether the walk, which names the place, could find anything.
-    suspect = b"\\u0000" in data or b"NaN" in data or b"Infinity" in data
-    if suspect or data.count(b"{") + data.count(b"[") > MAX_DEPTH:
+    # A search for one byte is many times faster than one for a word.
+    if deep or any(word[:1] in data and word in data for word in (b"\\u0000", b"NaN", b"Infinity")):
         _inspect(value, ())
     return data.decode()
+
+
+def _is_too_deep(data: bytes) -> bool:
+    if sum(data.count(opener) for opener in (b"{", b"[") if opener in data) <= MAX_DEPTH:
+        return False
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    brackets = b"".join(unescaped.translate(_ONE_BRACKET, _NEITHER_BRACKET_NOR_QUOTE).split(b'"')[::2])
+    for _ in range(MAX_DEPTH):
+        brackets = brackets.replace(b"[]", b"")  # takes away the innermost level
+    return bool(brackets)
+
+
+def _too_deep(path: Path) -> Refused:
+    return Refused("too-large", errors={dotted(path[:4]): f"This is nested over {MAX_DEPTH} deep."})
+
+
+def _first_branch_too_deep(data: bytes) -> bytes:
+    """The text up to the first place that is nested too deep, with its brackets closed."""
+    closers: list[bytes] = []
+    for match in _TEXT_OR_BRACKET.finditer(data):
+        if match[0] in (b"[", b"{"):
+            closers.append(b"]" if match[0] == b"[" else b"}")
+            if len(closers) > MAX_DEPTH + 1:  # a body holds the context one level down
+                return data[: match.end()] + b"".join(reversed(closers))
+        elif match[0] in (b"]", b"}"):
+            del closers[-1:]
+    return b"null"
 
 
 def _unserialisable(value: object, error: ValueError) -> NoReturn:
@@ -99,15 +151,15 @@ def _unserialisable(value: object, error: ValueError) -> NoReturn:
 def _inspect(value: object, path: Path) -> None:
     if isinstance(value, str):
         if "\0" in value:
-            raise Refused("malformed", errors={_dotted(path): "Text cannot hold a NUL character."})
+            raise Refused("malformed", errors={dotted(path): "Text cannot hold a NUL character."})
         if not value.isascii() and value.encode(errors="ignore").decode() != value:
-            raise Refused("malformed", errors={_dotted(path): "Text cannot hold a lone surrogate."})
+            raise Refused("malformed", errors={dotted(path): "Text cannot hold a lone surrogate."})
     elif isinstance(value, float | Decimal):
         if not (value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)):
-            raise Refused("malformed", errors={_dotted(path): "A number must be finite."})
+            raise Refused("malformed", errors={dotted(path): "A number must be finite."})
     elif (members := _members(value)) is not None:
         if len(path) >= MAX_DEPTH:
-            raise Refused("too-large", errors={_dotted(path[:4]): f"This is nested over {MAX_DEPTH} deep."})
+            raise _too_deep(path)
         for key, member in members.items():
             _inspect(key, (*path, key))
             _inspect(member, (*path, key))
@@ -119,7 +171,7 @@ def _members(value: object) -> Mapping[Any, Any] | None:
     if isinstance(value, list | tuple | set | frozenset):
         return dict(enumerate(value))
     if isinstance(value, BaseModel):
-        return {name: value.__dict__[name] for name in type(value).model_fields}
+        return {name: value.__dict__[name] for name in type(value).model_fields} | (value.model_extra or {})
     return None
 
 
@@ -135,35 +187,39 @@ def _difference(before: object, after: object, path: Path) -> Path | None:
     return next((place for place in found if place is not None), None)
 
 
+def _given(value: Any) -> dict[str, Any]:
+    """An event's or a context's fields, less the defaults: a deploy that adds a field must change no hash."""
+    fields = type(value).__pydantic_fields__
+    return {name: value.__dict__[name] for name, info in fields.items() if not _is_default(value, name, info)}
+
+
+def _is_default(value: BaseModel, name: str, info: FieldInfo) -> bool:
+    if info.default_factory in (list, dict, set):
+        return bool(value.__dict__[name] == info.get_default(call_default_factory=True))
+    # Any other factory may give something else each time.
+    return name not in value.model_fields_set if info.default_factory else same(value.__dict__[name], info.default)
+
+
 def _canonical(value: object) -> Any:
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):
         return int(Decimal(repr(value))) if value.is_integer() else value
     if isinstance(value, dict):
-        return {str(key): _canonical(member) for key, member in value.items()}
+        return {str(key): member if type(member) is str else _canonical(member) for key, member in value.items()}
     if isinstance(value, list | tuple):
-        return [_canonical(member) for member in value]
+        return [member if type(member) is str else _canonical(member) for member in value]
     if isinstance(value, set | frozenset):
         return sorted((_canonical(member) for member in value), key=repr)
     if isinstance(value, BaseModel):
-        # Defaults are left out, so that a deploy which adds a field changes no hash.
-        return {
-            name: _canonical(value.__dict__[name])
-            for name, info in type(value).model_fields.items()
-            if (name in value.model_fields_set if info.default_factory else value.__dict__[name] != info.default)
-        }
+        return _canonical(_members(value))
     if isinstance(value, Decimal):
         text = str(value)
         return text.rstrip("0").rstrip(".") if "." in text and "E" not in text else text
     if isinstance(value, datetime) and value.tzinfo:
         return value.astimezone(UTC).isoformat()
-    return _canonical(value.value) if isinstance(value, Enum) else plain(value)
+    return _canonical(value.value if isinstance(value, Enum) else plain(value))
 
 
 def _invalid(model: type[BaseModel]) -> str:
     return "invalid-context" if issubclass(model, Context) else "invalid-event"
-
-
-def _dotted(path: Path) -> str:
-    return ".".join(str(part)[:100] for part in path) or WHOLE

@@ -6,8 +6,9 @@ from typing import Any
 
 from motive_django.chart import codec
 from motive_django.chart.errors import Refused, suggest
+from motive_django.chart.files import file_fields
 from motive_django.chart.machine import Machine
-from motive_django.chart.merge import MISSING, alike, may_round, merge
+from motive_django.chart.merge import MISSING, alike, from_browser, may_round, merge
 from motive_django.chart.run import reserved
 
 
@@ -25,28 +26,41 @@ def check_names(machine: Machine, *given: Mapping[str, Any]) -> None:
 def changes(machine: Machine, context: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
     """The fields that differ from the context's once both are typed. Invalid ones are kept as they came."""
     held = context.__dict__
-    differing = {name: value for name, value in fields.items() if not codec.same(value, held[name])}
+    differing = {
+        name: from_browser(value, codec.plain(held[name])) if may_round(held[name]) else value
+        for name, value in fields.items()
+        if not codec.same(value, held[name])
+    }
     typed = _typed(machine, context, differing)
-    return {name: value for name, value in typed.items() if not _unchanged(value, held[name])}
+    changed = {name: value for name, value in typed.items() if not codec.same(value, held[name])}
+    if forged := changed.keys() & file_fields(machine.context).keys():
+        raise reserved(forged)  # only `attach` and `detach` write these
+    return changed
 
 
 def merged(
     machine: Machine, context: Any, fields: Mapping[str, Any], base: Mapping[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
     """The fields with others' changes since `base` merged in, and the paths that both sides changed."""
+
+    def typed(name: str, value: Any) -> Any:
+        return _typed(machine, context, {name: value})[name]
+
     result = dict(fields)
-    conflicts: list[str] = []
-    for name, mine in fields.items():
+    conflicts: list[codec.Path] = []
+    for name, given in fields.items():
         theirs = context.__dict__[name]
         if name in base and codec.same(base[name], theirs):
             continue
-        before, after = (
-            codec.plain(_typed(machine, context, {name: side[name]})[name]) if name in side else MISSING
-            for side in (base, {name: mine})
-        )
-        outcome = merge(before, after, codec.plain(theirs), name, conflicts)
-        result[name] = theirs if alike(outcome, codec.plain(theirs)) else outcome
-    return result, conflicts
+        before, mine = typed(name, base[name]) if name in base else MISSING, typed(name, given)
+        # Compared while typed: as JSON, equal sets may differ in order, and equal decimals in their zeros.
+        if codec.same(mine, before) or codec.same(mine, theirs):
+            result[name] = theirs
+        elif not codec.same(before, theirs):
+            before = before if before is MISSING else codec.plain(before)
+            outcome = merge(before, codec.plain(mine), codec.plain(theirs), (name,), conflicts)
+            result[name] = theirs if alike(outcome, codec.plain(theirs)) else outcome
+    return result, [codec.dotted(path) for path in conflicts[: codec.MAX_ERRORS]]
 
 
 def _typed(machine: Machine, context: Any, fields: dict[str, Any]) -> dict[str, Any]:
@@ -56,8 +70,3 @@ def _typed(machine: Machine, context: Any, fields: dict[str, Any]) -> dict[str, 
             typed = codec.build(machine.context, {**context.__dict__, **fields}).__dict__
             return {name: typed[name] for name in fields}
     return fields
-
-
-def _unchanged(value: Any, held: Any) -> bool:
-    # A browser sends back as text the big integers that it was given as text.
-    return codec.same(value, held) or (may_round(held) and alike(codec.plain(value), codec.plain(held)))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from motive_django.chart import codec
 from motive_django.chart.errors import Refused
 from motive_django.chart.lint import might_enter
 from motive_django.chart.run import Run
@@ -22,8 +23,9 @@ def move(begin: Callable[[], Run], fields: Mapping[str, Any], target: int) -> tu
         edges = [edge for edge in config.candidates(kind) if not edge.effect]
         if any(field.is_required() for field in kind.model_fields.values()) or not edges:
             continue
-        run, command = begin(), kind()
+        run = begin()
         try:
+            command = codec.build(kind, {})
             run.edit(fields)
             run.fire(command)
         except Refused as refusal:

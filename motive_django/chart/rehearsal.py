@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from motive_django.chart.errors import Refused
+from motive_django.chart.errors import WHOLE, Refused
 from motive_django.chart.nodes import Node
 from motive_django.chart.run import Run
 from motive_django.chart.step import Step
-from motive_django.chart.values import Command
+from motive_django.chart.values import Command, detach
 
 
 class _Undecided(BaseException):
@@ -40,6 +41,13 @@ class _AnyReceipt(str):
     def get(self, *key: Any) -> "_AnyReceipt":
         return self
 
+    def _undecided(self, *other: Any, **options: Any) -> NoReturn:
+        raise _Undecided
+
+    # An assign that branches on the receipt may set other fields with the real one.
+    __bool__ = __len__ = __contains__ = __eq__ = __ne__ = __iter__ = startswith = endswith = _undecided
+    __hash__ = str.__hash__
+
 
 class Rehearsal(Run):
     """Finds what would refuse a step whatever its receipt, so that no effect runs for a doomed step."""
@@ -59,12 +67,19 @@ class Rehearsal(Run):
         self.tainted = True
         return _AnyReceipt("0")
 
+    def assign(self, fields: Mapping[str, Any] | None) -> None:
+        try:
+            super().assign(fields)
+        except Refused as refusal:
+            # The context's own validators see the unknown fields as they were before.
+            if self.unknown and not refusal.errors.keys() - {WHOLE} - self.unknown:
+                raise _Undecided from None
+            raise
+
     def call(self, fn: Callable[[Any], Any], argument: object) -> Any:
         self.tainted, kind = False, self.machine.kinds.get(id(fn))
-        if self.unknown and isinstance(argument, Step):
-            argument._context = _Partly(argument.context, self.unknown)
         try:
-            result = super().call(fn, argument)
+            result = self._on_known_fields(fn, argument) if isinstance(argument, Step) else super().call(fn, argument)
         except (Refused, _Undecided) as error:
             if isinstance(error, Refused) and not self.tainted:
                 raise
@@ -75,14 +90,30 @@ class Rehearsal(Run):
             return result
         if not isinstance(result, Mapping) or kind != "assign":
             raise _Undecided
-        self.unknown |= result.keys()
-        return {name: None for name in result if name not in self.machine.context.model_fields}
+        fields = self.machine.context.model_fields
+        self.unknown |= result.keys() & fields
+        return {name: None for name in result if name not in fields}  # a misspelt field is refused now
 
     def ask(self, fn: Callable[[Any], Any], argument: object) -> Any:
         try:
-            return super().call(fn, _Partly(argument, self.unknown) if self.unknown else argument)
+            return self._on_known_fields(fn, argument)
         except _Undecided:
             return None
+
+    def _on_known_fields(self, fn: Callable[[Any], Any], argument: object) -> Any:
+        """Call a function of a step, or of a context, with the unknown fields out of its reach."""
+        if not self.unknown:
+            return super().call(fn, argument)
+        veiled: Any = _Partly(detach(self.context), self.unknown)
+        if isinstance(argument, Step):
+            step = copy(argument)
+            step._context, veiled = veiled, step
+        try:
+            return super().call(fn, veiled)
+        except Refused:
+            # The stand-in itself may be the cause, if the function passes the context on whole.
+            super().call(fn, argument)
+            raise _Undecided from None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from motive_django.chart import codec
 from motive_django.chart.actors import Actor
 from motive_django.chart.errors import EffectFailed, Refused
 from motive_django.chart.machine import Machine
+from motive_django.chart.nodes import Edge
 from motive_django.chart.plan import Plan
 from motive_django.chart.snapshot import Snapshot
 from motive_django.chart.values import detach
@@ -17,7 +18,7 @@ from motive_django.services import failures, ledger, visits, wakeups
 from motive_django.services.commit import commit
 from motive_django.services.requests import RESERVED_PREFIX, Request
 from motive_django.services.visits import OUTAGES, Visit
-from motive_django.stores import Claim, claim_store, snapshot_store, sql
+from motive_django.stores import Claim, claim_store, diary, snapshot_store, sql
 
 
 class Staged(NamedTuple):
@@ -37,7 +38,8 @@ class Job(NamedTuple):
     first: bool = False  # this is the send that made the claim
 
 
-def stake(visit: Visit, request: Request, plan: Plan, text: str, context: Any) -> Job:
+def stake(visit: Visit, request: Request, plan: Plan, context: Any, text: str | None) -> Job:
+    """Claim the effect of a plan. `text` is the context, unless that is still the stored one."""
     snapshot, head = visit.snapshot, visit.head
     assert plan.effect
     candidates = visit.machine.config(snapshot.state, snapshot.memory).candidates(type(request.event))
@@ -46,10 +48,11 @@ def stake(visit: Visit, request: Request, plan: Plan, text: str, context: Any) -
         "payload": request.payload,
         "actor": request.actor.key,
         "version": snapshot.version,
+        "position": head.position + 1,
         "state": ",".join(snapshot.state),
         # Rules and guards are not asked again: after the effect, nothing may choose differently.
-        "chosen": [candidates.index(edge) for edge in plan.edges],
-        "context": snapshot_store().seal(text),
+        "chosen": [(candidates.index(edge), _route(edge)) for edge in plan.edges],
+        "context": text and snapshot_store().seal(text),
     }
     claim = ledger.new_claim(
         plan.effect, head.now, instance_id=head.number, request_id=request.id, digest=request.fingerprint(),
@@ -101,6 +104,7 @@ def carry_out(machine: Machine, job: Job) -> Snapshot[Any] | None:
             _fail(machine, job, outcome)
             return None
         ledger.complete(claim, outcome, machine.name, job.call.ref)
+        claim = claim._replace(receipt=outcome)
     return finish(machine, claim, park=not job.first)
 
 
@@ -109,10 +113,11 @@ def finish(machine: Machine, claim: Claim, *, park: bool) -> Snapshot[Any]:
     with visits.atomic():
         visit = visits.lock(machine, {"number": claim.instance_id})
         current = claim_store().get(claim.key)
+        # Someone else may have committed the step, and a reset have released its claim since.
+        if current.spent if current else is_step(visit, json.loads(claim.call)["position"], claim):
+            return visit.snapshot
         if current is None:
             raise Refused("conflict", snapshot=visit.snapshot)
-        if current.spent:
-            return visit.snapshot
         if visit.head.parked == "paused":
             raise Refused("parked")
         if not holds_content(visit, current):
@@ -147,6 +152,12 @@ def release(visit: Visit, claim: Claim) -> bool:
     visit.mark(claim_due=None, parked=_still_parked(visit))
     _thawed(visit, claim)
     return True
+
+
+def is_step(visit: Visit, position: int, claim: Claim) -> bool:
+    """Whether the step at this position is the one that the claim's receipt committed."""
+    rows = diary.page(visit.head.number, position - 1, 1)
+    return claim.receipt is not None and any(row.position == position and row.receipt == claim.receipt for row in rows)
 
 
 def holds_content(visit: Visit, claim: Claim) -> bool:
@@ -199,16 +210,28 @@ def _thawed(visit: Visit, claim: Claim) -> None:
 
 def _staged(visit: Visit, claim: Claim) -> Staged:
     machine, call = visit.machine, json.loads(claim.call)
-    _, context = visit.restore(call["version"], call["state"], "", call["context"])
+    context = visit.snapshot.context
+    if call["context"]:
+        _, context = visit.restore(call["version"], call["state"], "", call["context"])
     event = codec.build(machine.events[call["event"]], call["payload"])
     config = machine.config(visit.snapshot.state, visit.snapshot.memory)
     candidates = config.candidates(type(event))
-    plan = machine.plan(config, tuple(candidates[index] for index in call["chosen"]))
+    plan = machine.plan(config, tuple(_find(candidates, *choice) for choice in call["chosen"]))
     if plan.effect is None or name_of(plan.effect.fn) != claim.effect:
         raise LookupError(f"{call['event']} no longer has the effect {claim.effect} in this state.")
     recorded = (claim.request_id, claim.digest) if claim.request_id else (RESERVED_PREFIX + visit.head.id, None)
     request = Request(call["event"], Actor.from_key(call["actor"]), event, call["payload"], {}, *recorded)
     return Staged(request, plan, plan.effect, context)
+
+
+def _route(edge: Edge) -> list[str]:
+    return [node.name for node in (edge.source, *edge.targets)]
+
+
+def _find(candidates: list[Edge], index: int, route: list[str]) -> Edge:
+    """A chosen transition, after a deploy that may have reordered the transitions or renamed their states."""
+    same_route = (edge for edge in (*candidates[index : index + 1], *candidates) if _route(edge) == route)
+    return next(same_route, None) or candidates[index]
 
 
 def _job(visit: Visit, claim: Claim, move: ledger.Move, staged: Staged) -> Job:

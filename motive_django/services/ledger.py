@@ -1,5 +1,6 @@
 """The rules of running something once, which `send` and `run_once` share."""
 
+import json
 from collections.abc import Callable
 from datetime import datetime
 from secrets import token_hex
@@ -17,12 +18,13 @@ Move = Literal["commit", "wait", "run", "ask", "park"]
 
 def require_no_transaction(service: str) -> None:
     db = sql.connection()
-    # Like atomic(durable=True), this overlooks the transactions that a TestCase opens.
     blocks: list[Any] = db.atomic_blocks
-    if not blocks[-1]._from_testcase if blocks else not db.get_autocommit():
+    # Like atomic(durable=True), this overlooks the transactions that a TestCase opens.
+    inside = not blocks[-1]._from_testcase if blocks else not db.get_autocommit()
+    if inside:
         raise RuntimeError(
-            f"{service}() cannot run inside a transaction: its claim must be committed before the effect "
-            "starts. Call it outside atomic(); under ATOMIC_REQUESTS, mark the view non_atomic_requests."
+            f"{service}() cannot run inside a transaction: it must commit a record before it acts outside the "
+            "database. Call it outside atomic(); under ATOMIC_REQUESTS, mark the view non_atomic_requests."
         )
 
 
@@ -87,14 +89,30 @@ def did_not_happen(claim: Claim, move: Move, outcome: object) -> bool:
 
 def complete(claim: Claim, receipt: str, chart: str, ref: str) -> Claim | None:
     """Store a receipt on the open claim with its key, whoever holds that by now. None if the claim is gone."""
+    try:
+        current, stored = _store_receipt(claim, receipt)
+    except Exception:
+        # The log is now the only place that knows. An operator can record the receipt from it.
+        failures.log.exception(
+            "%s ran for %s %s, but its receipt was not stored: %s", claim.effect, chart, ref, receipt
+        )
+        raise
+    if stored:
+        faults.reach("after_receipt")
+        return current
+    # The same receipt again is the same charge. Any other may be a second one, which needs a person.
+    expected = current and codec.same(json.loads(current.receipt or ""), json.loads(receipt))
+    why = "A receipt arrived for a claim that was no longer open."
+    failures.record(chart, ref, "late-receipt", why, target=claim.key, content=receipt, open=not expected)
+    return current
+
+
+def _store_receipt(claim: Claim, receipt: str) -> tuple[Claim | None, bool]:
     current: Claim | None = claim
     while current and current.receipt is None:
         if completed := change(current, receipt=receipt, spent=claim.instance_id is None):
-            faults.reach("after_receipt")
-            return completed
+            return completed, True
         current = claim_store().get(claim.key)
-    # The same receipt again is the same charge. Any other may be a second one, which needs a person.
-    unexpected = current is None or current.receipt != receipt
-    why = "A receipt arrived for a claim that was no longer open."
-    failures.record(chart, ref, "late-receipt", why, target=claim.key, content=receipt, open=unexpected)
-    return current
+        if current and current.token != claim.token:  # run_once's key was released, and claimed anew
+            return None, False
+    return current, False

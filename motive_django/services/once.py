@@ -40,16 +40,17 @@ def run_once(
     if key is None or not 0 < len(text) <= MAX_KEY or printable(text) != text:
         raise Refused("malformed", errors={"key": f"A key is 1 to {MAX_KEY} characters."})
     effect, digest = Effect(fn, idempotent_for, lease, reconcile), codec.fingerprint(fingerprint)
+    run, ask = _with_optional_argument(fn), _with_optional_argument(reconcile or fn)
     while True:
         claim, move = _claim(PREFIX + text, effect, digest)
         if claim.receipt is not None:
             return json.loads(claim.receipt)
-        asked = effect.reconcile if move == "ask" and effect.reconcile else fn
-        outcome = ledger.attempt(
-            _with_optional_argument(asked), Once(claim.token, claim.attempts), allow_none=move == "run"
-        )
+        once = Once(claim.token, claim.attempts)
+        outcome = ledger.attempt(ask, once) if move == "ask" else ledger.attempt(run, once, allow_none=True)
         if isinstance(outcome, str):
             completed = ledger.complete(claim, outcome, "", claim.key)
+            if completed:
+                failures.close(claim.key, claim.key)
             return json.loads((completed and completed.receipt) or outcome)
         if not (ledger.did_not_happen(claim, move, outcome) and claim_store().delete(claim)):
             ledger.change(claim, raised=True)
@@ -57,6 +58,7 @@ def run_once(
                 raise _unresolved(claim, outcome)
             failures.record("", claim.key, "effect-unknown", outcome, target=claim.key)
             raise Refused("delivery-failed") from outcome
+        failures.close(claim.key, claim.key)
         if move == "run" and isinstance(outcome, EffectFailed):
             raise Refused("effect-failed", outcome.reason)
 
@@ -83,6 +85,9 @@ def _unresolved(claim: Claim, why: Exception | str) -> Refused:
 
 
 def _with_optional_argument(fn: Callable[..., Any]) -> Callable[[Any], Any]:
-    parameters = signature(fn).parameters.values()
+    try:
+        parameters = signature(fn).parameters.values()
+    except ValueError:  # some built-in functions have no signature
+        return lambda once: fn()
     takes = any(p.default is Parameter.empty and p.kind <= Parameter.VAR_POSITIONAL for p in parameters)
     return fn if takes else lambda once: fn()

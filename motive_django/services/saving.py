@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from motive_django.chart import editing, registry
+from motive_django.chart import columns, editing, registry
 from motive_django.chart.actors import SYSTEM, Actor, Ref
 from motive_django.chart.errors import CODES, Refused, suggest
 from motive_django.chart.machine import Machine
@@ -20,7 +20,7 @@ from motive_django.services.requests import Fields, Request
 from motive_django.services.starting import conceive
 from motive_django.services.turns import locked
 from motive_django.services.visits import Visit
-from motive_django.stores import Head, claim_store, snapshot_store
+from motive_django.stores import Head, claim_store, heads, snapshot_store
 
 C = TypeVar("C", bound=Context)
 Edits = Mapping[str, Any]
@@ -59,7 +59,7 @@ def autosave(
     try:
         return _create(machine, key, actor, fields, target)
     except Refused as refusal:
-        if refusal.code != "conflict":
+        if refusal.code != "conflict" or not heads.id_of(key):
             raise
     return save()  # someone else created it meanwhile
 
@@ -69,7 +69,7 @@ def _save(
 ) -> Snapshot[Any]:
     machine, snapshot = visit.machine, visit.snapshot
     run, conflicts = visit.run(actor), list[str]()
-    if base is not None and token != snapshot.token:
+    if base is not None:
         fields, conflicts = editing.merged(machine, snapshot.context, fields, base)
     changed = editing.changes(machine, snapshot.context, fields)
     moves = bool(target & ~run.config.active)
@@ -94,6 +94,7 @@ def _save(
 def _create(machine: Machine, key: access.Key, actor: Actor, fields: Edits, target: int) -> Snapshot[Any]:
     with visits.atomic():
         visit, run = conceive(machine, key, actor, actor)
+        columns.require_unstarted(machine, visit.subject())
         changed = editing.changes(machine, run.context, fields)
         later = {name: changed.pop(name) for name in changed.keys() - run.config.editable if target}
         run.edit(changed)

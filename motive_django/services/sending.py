@@ -43,6 +43,8 @@ def send(
             if visit.snapshot.hold in ("parked", "quarantined"):
                 raise Refused(visit.snapshot.hold)
             earlier = claim_store().unspent(visit.head.number)
+            if earlier and request.id and earlier.request_id == request.id and earlier.digest != request.digest:
+                raise Refused("request-id-reused")
             try:
                 job = claims.adopt(visit, earlier) if earlier else _stake(visit, request, token)
             except Refused:
@@ -71,7 +73,9 @@ def _stake(visit: Visit, request: Request, token: str | None) -> claims.Job:
         raise Refused("no-effect")
     if run.deferred:
         raise Refused("draft-committed") if run.edited_sealed else reserved(run.deferred)
-    text, context = codec.encode(run.context, limit, visit.machine.hidden)
+    text = None
+    if run.context is not visit.snapshot.context:
+        text, run.context = codec.encode(run.context, limit, visit.machine.hidden)
     prepared = run.context
     with run.as_far_as_known():
         run.take(plan)
@@ -80,17 +84,20 @@ def _stake(visit: Visit, request: Request, token: str | None) -> claims.Job:
         if run.context is not prepared:
             codec.encode(run.context, limit, visit.machine.hidden)
         arming.plan(run, visit.head.now)
-    return claims.stake(visit, request, plan, text, context)
+    return claims.stake(visit, request, plan, prepared, text)
 
 
 def _repeats(visit: Visit, request: Request) -> bool:
     """With no request id, a send is a repeat when its claim is spent and its transition is not enabled."""
-    if request.id or not next(claim_store().spent(visit.head.number, request.fingerprint()), None):
+    spent = [] if request.id else list(claim_store().spent(visit.head.number, request.fingerprint()))
+    if not spent:
         return False
     try:
         return visit.run(request.actor).select(request.event).effect is None
-    except Refused:
-        return True
+    except Refused as refusal:
+        # Once the chart has moved on and come back, a guard's refusal is about a new attempt.
+        latest = claims.is_step(visit, visit.head.position, max(spent, key=lambda claim: claim.created_at))
+        return latest or refusal.code == "no-transition"
 
 
 def _remember(sent: Visit, request: Request) -> None:

@@ -1,0 +1,104 @@
+import os
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any, Literal
+
+import motive_django as motive
+from motive_django import always, on
+from testproject import gateway
+
+PRICES = {"tea": Decimal("4.10"), "cup": Decimal("7.25"), "pot": Decimal("19.90")}
+
+
+class Next(motive.Command): ...
+
+
+class Back(motive.Command): ...
+
+
+class StartOver(motive.Command): ...
+
+
+class Pay(motive.Command):
+    card: str = "ok"  # stands for a gateway's token: the diary keeps payloads, so never a card's number
+
+
+class Settled(motive.Event):
+    payment: str
+    paid: bool
+
+
+class Basket(motive.Context):
+    items: list[Literal["tea", "cup", "pot"]] = []
+    answers: dict[str, Any] = {}  # the address form, as far as it is filled in
+    address: str = ""
+    total: Decimal = Decimal(0)
+    pay_at: str | None = None  # where the browser must go to finish the payment
+    declined: bool = False
+    payment: str | None = None
+
+
+def find_charge(call):
+    if payment := gateway.Client().find(call.key):
+        return payment
+    raise motive.EffectFailed("The payment never reached the gateway.")
+
+
+@motive.effect(idempotent_for=timedelta(hours=24), reconcile=find_charge)
+def charge(call):
+    order = {"card": call.event.card, "reference": call.ref, "webhook": os.environ.get("GATEWAY_WEBHOOK", "")}
+    try:
+        return gateway.Client().charge(call.context.total, key=call.key, **order)
+    except gateway.Declined as declined:
+        raise motive.EffectFailed(declined) from declined
+
+
+def price(step):
+    return {"total": sum(PRICES[item] for item in step.context.items)}
+
+
+def clean_address(step):
+    lines = {name: str(step.context.answers.get(name) or "").strip() for name in ("street", "city")}
+    if missing := {name: "This is required." for name, line in lines.items() if not line}:
+        raise motive.Invalid({"answers": missing})
+    return {"address": ", ".join(lines.values())}
+
+
+def note_payment(step):
+    # A payment that is settled already when a retry fetches it still has its webhook on the way.
+    return {"payment": step.receipt["id"], "pay_at": step.receipt.get("url"), "declined": False}
+
+
+def settled(*, paid):
+    """A guard. Word of an earlier payment must not decide this one."""
+    return lambda step: (step.event.payment, step.event.paid) == (step.context.payment, paid)
+
+
+class Checkout(motive.Chart[Basket]):
+    name = "shop-checkout"
+    hidden = ["payment"]
+
+    class Cart(motive.State):
+        editable = ["items"]
+        transitions = [
+            on(Next, "Address").when(lambda step: step.context.items, because="The cart is empty.").assign(price)
+        ]
+
+    class Address(motive.State):
+        editable = ["answers"]
+        transitions = [on(Next, "Review").validate(clean_address), on(Back, "Cart")]
+
+    class Review(motive.State):
+        transitions = [on(Pay, "Pending").effect(charge).assign(note_payment), on(Back, "Address")]
+
+    class Pending(motive.State):
+        exit = [motive.assign(lambda step: {"pay_at": None})]
+        transitions = [
+            always("Paid").when(lambda step: step.context.pay_at is None),
+            on(Settled, "Paid").when(settled(paid=True)),
+            on(Settled, "Review").when(settled(paid=False)).assign(lambda step: {"payment": None, "declined": True}),
+        ]
+
+    class Paid(motive.State):
+        committed = True
+        transitions = [on(StartOver, "Cart").assign(lambda step: dict(Basket()))]

@@ -1,0 +1,46 @@
+"""The two ways in which word of a redirected payment arrives. Whichever is first settles it."""
+
+import json
+
+from django.http import HttpResponse, HttpResponseForbidden
+from django.utils.crypto import constant_time_compare
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_POST
+from rest_framework.decorators import action
+
+import motive_django as motive
+from motive_django import services
+from motive_django.api import ChartViewSet
+from testproject import gateway
+from testproject.checkout.charts import Checkout, Settled
+
+
+def settle(service, payment):
+    """The request id makes every report of one payment the same request."""
+    event = Settled(payment=payment["id"], paid=payment["status"] == "paid")
+    ref = motive.Ref(payment["reference"])
+    service(Checkout, ref, event, actor=motive.SYSTEM, request_id=f"settled:{payment['id']}")
+
+
+@csrf_exempt
+@require_POST
+def webhook(request):
+    if not constant_time_compare(request.headers.get("Gateway-Signature", ""), gateway.sign(request.body)):
+        return HttpResponseForbidden()
+    # The send that made the payment may not have committed yet, and a frozen draft takes only `enqueue`.
+    settle(services.enqueue, json.loads(request.body))
+    return HttpResponse(status=204)
+
+
+class CheckoutViewSet(ChartViewSet):
+    chart = Checkout
+
+    @action(["post"], detail=True)
+    def returned(self, request, id):
+        """The browser is back from the gateway. Only the gateway is believed about the outcome."""
+        draft = services.load(Checkout, id, actor=request.user)
+        if draft.state == ("Pending",):
+            payment = gateway.Client().payment(draft.context.payment)
+            if payment["status"] != "pending":
+                settle(services.advance, payment)
+        return self.retrieve(request, id)
