@@ -1,5 +1,15 @@
 """Helpers for a project's own tests. They work in a plain TestCase and under pytest-django."""
 
+from motive_django.testing.contracts import ClaimStoreContract, SnapshotStoreContract, StoreRaceContract
 from motive_django.testing.helpers import Crash, crash_at, drain, seed, travel
 
-__all__ = ["Crash", "crash_at", "drain", "seed", "travel"]
+__all__ = [
+    "ClaimStoreContract",
+    "Crash",
+    "SnapshotStoreContract",
+    "StoreRaceContract",
+    "crash_at",
+    "drain",
+    "seed",
+    "travel",
+]
