@@ -14,7 +14,9 @@ from motive_django.services import reading
 def snapshot(machine: Machine, found: Snapshot[Any], actor: Actor | None = None) -> dict[str, Any]:
     """With an actor, the answer holds that actor's `commands`."""
     # round_trip leaves out computed fields, which could be made of hidden ones.
-    context = found.context.model_dump(mode="json", by_alias=False, round_trip=True, exclude=set(machine.hidden))
+    context = found.context.model_dump(mode="json", by_alias=False, round_trip=True)
+    for name in machine.hidden:  # not by `exclude`, which a context's own serializer can ignore
+        context.pop(name, None)
     answer = {
         "chart": found.chart,
         "version": found.version,

@@ -1,9 +1,12 @@
 """Reading requests: a bounded JSON body of a known shape, and the headers that stand in for its fields."""
 
+import gc
 import json
 from typing import Any
 
 from django.utils.http import parse_etags
+from django.utils.translation import gettext as _
+from rest_framework.parsers import BaseParser
 from rest_framework.request import Request
 
 from motive_django.chart import codec
@@ -23,16 +26,42 @@ SHAPES: dict[str, tuple[tuple[type, ...], str]] = {
     "token": ((str,), "text"),
     "request_id": ((str,), "text"),
 }
-BODY_FACTOR = 4  # times MAX_BYTES: room for a context and its base, or for a client that escapes non-ASCII
+BODY_FACTOR = 8  # times MAX_BYTES: room for a context and its base, from a client that escapes non-ASCII
+ENVELOPE = 4096  # bytes for the fields of a body that are not stored as content
+
+
+class Parser(BaseParser):
+    """A parser, so that the limits also hold when the CSRF check or a permission is the first to read the body."""
+
+    media_type = "*/*"  # the wrong type is refused here, with the name of the right one
+
+    def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> dict[str, Any]:
+        most = config().MAX_BYTES
+        raw = stream.read(BODY_FACTOR * most + 1)
+        if not raw:
+            return {}
+        _require_json(media_type)
+        if len(raw) > most and (len(raw) > BODY_FACTOR * most or _cannot_fit(raw, most)):
+            raise Refused("too-large", errors=_("The body holds more than the limit of %d bytes.") % most)
+        try:
+            body = _parse(raw)
+        except ValueError as error:
+            place = f" ({error.lineno}:{error.colno})" if isinstance(error, json.JSONDecodeError) else ""
+            raise Refused("malformed", errors=_("The body is not valid JSON.") + place) from error
+        if not isinstance(body, dict):
+            raise Refused("malformed", errors=_("The body must be a JSON object."))
+        return body
 
 
 def read(request: Request, *allowed: str) -> dict[str, Any]:
     """The body's fields, without the null ones, and with `token` and `request_id` taken from headers."""
-    body = {name: value for name, value in _parse(request).items() if value is not None}
-    for name, value in body.items():
+    body = {}
+    for name, value in _body(request).items():
         if name not in allowed:
             raise Refused("malformed", errors={name[:100]: f"There is no such field.{suggest(name, allowed)}"})
-        if type(value) not in SHAPES[name][0]:
+        if type(value) in SHAPES[name][0]:
+            body[name] = value
+        elif value is not None:
             raise Refused("malformed", errors={name: f"This must be {SHAPES[name][1]}."})
     for name, value in (("token", if_match(request)), ("request_id", request.META.get("HTTP_IDEMPOTENCY_KEY"))):
         if value is not None and name in allowed and body.setdefault(name, value.strip('"')) != value.strip('"'):
@@ -43,10 +72,12 @@ def read(request: Request, *allowed: str) -> dict[str, Any]:
 def if_match(request: Request) -> str | None:
     """Weak tags count too: a proxy that compresses an answer weakens its ETag."""
     header: str = request.META.get("HTTP_IF_MATCH", "").strip()
+    if header in ("", "*"):
+        return None
     tags = parse_etags(header) or [header]
     if len(tags) > 1:
         raise Refused("malformed", errors={"token": "If-Match takes one tag."})
-    return None if tags[0] in ("", "*") else tags[0].removeprefix("W/")
+    return tags[0].removeprefix("W/")
 
 
 def event_of(machine: Machine, body: dict[str, Any], actor: Actor) -> Event:
@@ -69,23 +100,39 @@ def number(request: Request, name: str) -> int | None:
     return None if text is None else int(text)
 
 
-def _parse(request: Request) -> dict[str, Any]:
-    limit = BODY_FACTOR * config().MAX_BYTES
-    raw = request._request.read(limit + 1)
-    if len(raw) > limit:
-        raise Refused("too-large", errors=f"The body is over {limit:,} bytes.")
-    if not raw:
-        return {}
-    # A form on another site can post text that is valid JSON, but not under this type.
-    if request._request.content_type not in ("application/json", "application/merge-patch+json"):
-        raise Refused("malformed", errors="Send the body as application/json.")
-    try:
-        body = json.loads(raw)
-    except RecursionError as error:
-        raise Refused("too-large", errors=f"The body is nested over {codec.MAX_DEPTH} deep.") from error
-    except ValueError as error:
-        place = f" at line {error.lineno}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else ""
-        raise Refused("malformed", errors=f"The body is not valid JSON{place}.") from error
-    if not isinstance(body, dict):
-        raise Refused("malformed", errors="The body must be a JSON object.")
+def _body(request: Request) -> dict[str, Any]:
+    if request.META.get("CONTENT_LENGTH"):
+        # A form that a middleware has read reaches no parser, and must not pass for an empty body.
+        if request.META["CONTENT_LENGTH"] != "0":
+            _require_json(request.content_type)
+        return request.data
+    # DRF takes a body of unknown length for none. Under ASGI it is there; under WSGI Django cannot read it.
+    body = Parser().parse(request._request, request.content_type)
+    if not body and "HTTP_TRANSFER_ENCODING" in request.META:
+        raise Refused("malformed", errors=_("Send the body with a Content-Length."))
     return body
+
+
+def _cannot_fit(raw: bytes, most: int) -> bool:
+    """Whether the body is too large even with no spaces or escapes. Parsing takes far more time and memory."""
+    escapes = raw.count(b"\\u") - raw.count(b"\\\\u")
+    least = len(raw.translate(None, b" \t\r\n")) - 5 * escapes
+    parts = 2 if b'"context"' in raw and (b'"base"' in raw or b'"data"' in raw) else 1
+    return least > parts * most + ENVELOPE
+
+
+def _parse(raw: bytes) -> Any:
+    if len(raw) <= ENVELOPE or not gc.isenabled():
+        return codec.parse(raw)
+    # JSON has no cycles, yet looking for them is most of what a megabyte of small lists costs.
+    gc.disable()
+    try:
+        return codec.parse(raw)
+    finally:
+        gc.enable()
+
+
+def _require_json(media_type: str | None) -> None:
+    # A form on another site can post text that is valid JSON, but not under these types.
+    if (media_type or "").partition(";")[0].strip().lower() not in ("application/json", "application/merge-patch+json"):
+        raise Refused("malformed", errors=_("Send the body as application/json."))

@@ -1,11 +1,11 @@
-from django.db import transaction
 from django.http import HttpRequest, JsonResponse
 from django.views.decorators.cache import never_cache
 
+from motive_django.api.atomicity import outside_transactions
 from motive_django.services.readiness import why_unready
 
 
-@transaction.non_atomic_requests
+@outside_transactions
 @never_cache
 def ready(request: HttpRequest) -> JsonResponse:
     """The readiness probe: 200 or 503. Anyone may ask, so it does not say why."""

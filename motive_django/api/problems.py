@@ -1,15 +1,15 @@
 """Exceptions as RFC 9457 problems."""
 
-from http import HTTPStatus
+from http.client import responses
 from typing import Any
 from uuid import uuid4
 
-from django.core.exceptions import PermissionDenied
-from django.http import Http404
+from django.core.exceptions import BadRequest, PermissionDenied, RequestDataTooBig, SuspiciousOperation
+from django.http import Http404, UnreadablePostError
 from django.utils.translation import gettext
 from rest_framework import exceptions
 
-from motive_django.chart.errors import CODES, Refused
+from motive_django.chart.errors import CODES, Refused, by_field, printable
 from motive_django.services.failures import log
 
 CONTENT_TYPE = "application/problem+json"
@@ -22,6 +22,11 @@ FOREIGN: dict[type[Exception], str] = {
     Http404: "not-found",
     exceptions.ParseError: "malformed",
     exceptions.UnsupportedMediaType: "malformed",
+    exceptions.ValidationError: "malformed",
+    RequestDataTooBig: "too-large",
+    SuspiciousOperation: "malformed",
+    BadRequest: "malformed",
+    UnreadablePostError: "malformed",
 }
 
 
@@ -30,10 +35,12 @@ def of(error: Exception, *, conditional: bool) -> dict[str, Any]:
     code = next((code for kind, code in FOREIGN.items() if isinstance(error, kind)), None)
     if isinstance(error, exceptions.APIException):
         status = CODES[code][0] if code else error.status_code
-        return _problem(status, code or error.default_code.replace("_", "-"), str(error.detail), {})
+        plain = isinstance(error.detail, str)
+        detail, errors = (error.detail, {}) if plain else (error.default_detail, by_field(error.detail))
+        return _problem(status, code or error.default_code.replace("_", "-"), str(detail), errors)
     refusal = error if isinstance(error, Refused) else Refused(code or "internal-error")
     status = 412 if conditional and refusal.code == "conflict" else CODES[refusal.code][0]
-    problem = _problem(status, refusal.code, gettext(refusal.detail), refusal.errors)
+    problem = _problem(status, refusal.code, gettext(printable(refusal.detail)), refusal.errors)
     if status >= 500:
         reference = problem["reference"] = uuid4().hex
         problem["detail"] += f" ({reference})"
@@ -43,5 +50,5 @@ def of(error: Exception, *, conditional: bool) -> dict[str, Any]:
 
 
 def _problem(status: int, code: str, detail: str, errors: dict[str, list[str]]) -> dict[str, Any]:
-    title = HTTPStatus(status).phrase
+    title = responses.get(status, "")
     return {"type": "about:blank", "title": title, "status": status, "code": code, "detail": detail, "errors": errors}

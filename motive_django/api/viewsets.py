@@ -4,16 +4,17 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-from django.db import transaction
 from rest_framework.decorators import action
 from rest_framework.renderers import JSONRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.schemas.inspectors import DefaultSchema
 from rest_framework.utils.urls import replace_query_param
 from rest_framework.viewsets import ViewSet
 
 from motive_django import services
 from motive_django.api import answers, bodies, problems
+from motive_django.api.atomicity import outside_transactions
 from motive_django.chart import registry
 from motive_django.chart.actors import Actor
 from motive_django.chart.errors import Refused
@@ -21,17 +22,34 @@ from motive_django.chart.machine import Machine
 from motive_django.chart.snapshot import Snapshot
 from motive_django.chart.states import Chart
 from motive_django.services import access
-from motive_django.stores import sql
 
 INSTANCES_PER_PAGE = 25
 ENTRIES_PER_PAGE = 100
+
+
+class _Schema(DefaultSchema):
+    """The project's schema class. If that is drf-spectacular's, which is optional, it learns about charts."""
+
+    def __get__(self, instance: Any, owner: Any) -> Any:
+        usual = super().__get__(instance, owner)
+        if instance in self.instance_schemas or all(
+            kind.__module__ != "drf_spectacular.openapi" for kind in type(usual).__mro__
+        ):
+            return usual
+        from motive_django.api.openapi import ChartSchema
+
+        schema = type("ChartSchema", (ChartSchema, type(usual)), {})()
+        schema.view = instance
+        return schema
 
 
 class ChartViewSet(ViewSet):
     chart: ClassVar[type[Chart[Any]]]
     lookup_field = "id"
     lookup_value_regex = "[^/]+"  # a bad id gets a problem that says so, not the site's 404 page
+    parser_classes = [bodies.Parser]
     renderer_classes = [JSONRenderer]
+    schema = _Schema()
 
     @classmethod
     def for_chart(cls, chart: type[Chart[Any]]) -> type[Self]:
@@ -40,7 +58,7 @@ class ChartViewSet(ViewSet):
     @classmethod
     def as_view(cls, actions: Any = None, **initkwargs: Any) -> Any:
         # A step is its own transaction, and a send's claim must be committed before its effect starts.
-        return transaction.non_atomic_requests(sql.alias())(super().as_view(actions, **initkwargs))
+        return outside_transactions(super().as_view(actions, **initkwargs))
 
     @cached_property
     def machine(self) -> Machine:
@@ -52,7 +70,7 @@ class ChartViewSet(ViewSet):
 
     def list(self, request: Request, **kwargs: Any) -> Response:
         found = services.instances(self.chart, actor=self.actor, state=request.query_params.get("state"))
-        if "waiting" in request.query_params:
+        if request.query_params.get("waiting", "false").lower() not in ("false", "0"):
             found = found.filter(number__in=services.inbox(self.actor).values("number"))
         if (cursor := bodies.number(request, "cursor")) is not None:
             found = found.filter(number__lt=cursor)
@@ -103,10 +121,14 @@ class ChartViewSet(ViewSet):
         )
 
     def handle_exception(self, exc: Exception) -> Response:
-        problem = problems.of(exc, conditional="HTTP_IF_MATCH" in self.request.META)
+        conditional = self.action != "create" and self.request.META.get("HTTP_IF_MATCH", "").strip() not in ("", "*")
+        problem = problems.of(exc, conditional=conditional)
         headers = {}
         if isinstance(exc, Refused) and exc.snapshot:
-            problem["snapshot"] = answers.snapshot(self.machine, exc.snapshot, self.actor)
+            try:
+                problem["snapshot"] = answers.snapshot(self.machine, exc.snapshot, self.actor)
+            except Exception as error:  # the rules behind `commands` may read the database
+                return self.handle_exception(error)
             headers["ETag"] = f'"{exc.snapshot.token}"'
         if problem["status"] == 401 and (challenge := self.get_authenticate_header(self.request)):
             headers["WWW-Authenticate"] = challenge

@@ -1,0 +1,156 @@
+"""A chart's endpoints for drf-spectacular. Imported only in a project that uses it."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, cast
+
+from drf_spectacular.openapi import AutoSchema
+from drf_spectacular.plumbing import ResolvedComponent
+from drf_spectacular.settings import spectacular_settings
+from drf_spectacular.utils import OpenApiParameter
+
+from motive_django.api import problems
+from motive_django.api.shapes import FLAG, INSTANCE_ID, INTEGER, REQUEST_ID, TEXT, Schema, Shapes, record
+from motive_django.chart.errors import CODES
+
+JSON = "application/json"
+BINARY = {**TEXT, "format": "binary"}
+# Beside the refusals: DRF's answer to an Accept header that it cannot meet, and a failed If-Match.
+STATUSES = sorted({status for status, _ in CODES.values()} | {406, 412})
+SUMMARIES = {
+    "list": "The instances that the caller may see, newest first.",
+    "create": "Start an instance.",
+    "retrieve": "The snapshot, and what the caller could do next.",
+    "partial_update": "Save editable fields, and follow the client to a state.",
+    "destroy": "Discard a draft.",
+    "advance": "Fire a command.",
+    "send": "Fire a command that has an effect.",
+    "history": "The diary, oldest first.",
+    "attach": "Add a file.",
+    "file": "Download a file.",
+    "detach": "Remove a file.",
+}
+# Keywords whose value maps names to schemas, those whose value is data, and those that OpenAPI 3.0 lacks.
+NAMED, DATA = ("properties", "patternProperties"), ("default", "enum", "const", "examples", "discriminator")
+TOO_NEW = ("examples", "prefixItems", "propertyNames", "patternProperties", "contentMediaType", "contentSchema")
+
+
+class ChartSchema(AutoSchema):
+    """Actions that a subclass of the viewset adds are left to drf-spectacular."""
+
+    @property
+    def action(self) -> str | None:
+        action = cast(Any, self.view).action
+        return action if action in SUMMARIES else None
+
+    @cached_property
+    def shapes(self) -> Shapes:
+        return Shapes(cast(Any, self.view).machine)
+
+    def is_excluded(self) -> bool:
+        return self.action in ("advance", "send") and not self.shapes.commands[self.action == "send"]
+
+    def get_summary(self) -> str | None:
+        return SUMMARIES.get(self.action or "")
+
+    def get_request_serializer(self) -> Any:
+        return None if self.action else super().get_request_serializer()
+
+    def get_response_serializers(self) -> Any:
+        return {} if self.action else super().get_response_serializers()
+
+    def get_override_parameters(self) -> list[Any]:
+        return [OpenApiParameter(*parameter) for parameter in self._parameters()]
+
+    def get_operation(self, *args: Any, **kwargs: Any) -> Schema | None:
+        operation = super().get_operation(*args, **kwargs)
+        if operation is None or not self.action:
+            return operation
+        for name, schema in self.shapes.components.items():
+            self.registry.register_on_missing(ResolvedComponent(name, ResolvedComponent.SCHEMA, _fit(schema), name))
+        # What @extend_schema has said stands.
+        if body := self._body():
+            operation.setdefault("requestBody", {"required": self.action != "create", "content": _content(*body)})
+        operation["responses"] = self._responses() | operation["responses"]
+        return operation
+
+    def _parameters(self) -> Iterator[tuple[str, Schema, Any]]:
+        if "{id}" in self.path:
+            yield "id", INSTANCE_ID, "path"
+        if self.action == "list":
+            yield "state", self.shapes.state, "query"
+            yield "waiting", FLAG, "query"
+        if self.action in ("list", "history"):
+            yield "cursor", {**INTEGER, "minimum": 0}, "query"
+        if self.action in ("partial_update", "destroy", "advance", "send"):
+            yield "If-Match", TEXT, "header"
+        if self.action in ("create", "advance", "send"):
+            yield "Idempotency-Key", REQUEST_ID, "header"
+
+    def _body(self) -> tuple[str, Schema] | None:
+        return {
+            "create": (JSON, self.shapes.start),
+            "partial_update": (JSON, self.shapes.save),
+            "advance": (JSON, {"oneOf": self.shapes.commands[False]}),
+            "send": (JSON, {"oneOf": self.shapes.commands[True]}),
+            "attach": ("multipart/form-data", record({"file": BINARY}, replace=TEXT)),
+        }.get(self.action or "")
+
+    def _responses(self) -> Schema:
+        def answer(description: str, schema: Schema, media_type: str = JSON) -> Schema:
+            return {"description": description, "content": _content(media_type, schema)}
+
+        shapes = self.shapes
+        snapshot = answer("The snapshot.", shapes.snapshot) | {"headers": {"ETag": {"schema": dict(TEXT)}}}
+        successes: Schema = {
+            "list": {"200": answer("A page of instances.", shapes.instances())},
+            "create": {"201": snapshot, "200": snapshot | {"description": "A retry. The instance that it made."}},
+            "destroy": {"204": {"description": "Discarded."}},
+            "history": {"200": answer("A page of steps.", shapes.history())},
+            "file": {"200": answer("The file.", BINARY, "application/octet-stream")},
+        }
+        refusals = {str(status): answer(_codes(status), shapes.problem, problems.CONTENT_TYPE) for status in STATUSES}
+        return cast(Schema, successes.get(self.action or "", {"200": snapshot})) | refusals
+
+
+def _codes(status: int) -> str:
+    codes = [code for code, (its_status, _) in CODES.items() if its_status == status]
+    return ", ".join(codes + {406: ["not-acceptable"], 412: ["conflict"], 429: ["throttled"]}.get(status, []))
+
+
+def _content(media_type: str, schema: Schema) -> Schema:
+    return {media_type: {"schema": _fit(schema)}}
+
+
+def _fit(schema: Any) -> Any:
+    """A copy of a schema, for drf-spectacular's hooks to change, in the project's version of OpenAPI."""
+    if isinstance(schema, list):
+        return [_fit(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    copy = {
+        key: {name: _fit(v) for name, v in value.items()} if key in NAMED else value if key in DATA else _fit(value)
+        for key, value in schema.items()
+    }
+    return _for_3_0(copy) if spectacular_settings.OAS_VERSION.startswith("3.0") else copy
+
+
+def _for_3_0(schema: Schema) -> Schema:
+    """OpenAPI 3.0, the default, has an older dialect of JSON Schema than pydantic writes."""
+    if schema.get("type") == "null":
+        del schema["type"]
+        schema |= {"enum": [None], "nullable": True}
+    if "const" in schema:
+        schema["enum"] = [schema.pop("const")]
+    match schema.get("anyOf"):
+        case [{"type": _} as only, {"enum": [None]}] if "enum" not in only:
+            del schema["anyOf"]
+            schema |= {**only, "nullable": True}
+    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if exclusive in schema and schema[exclusive] is not True:
+            schema[bound], schema[exclusive] = schema[exclusive], True
+    if schema.get("type") == "array":
+        schema.setdefault("items", {})
+    if "$ref" in schema and len(schema) > 1:
+        schema["allOf"] = [{"$ref": schema.pop("$ref")}]
+    return {key: value for key, value in schema.items() if key not in TOO_NEW}
