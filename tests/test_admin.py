@@ -197,8 +197,8 @@ def test_a_claim_of_run_once_is_found_and_settled(operator):
 def test_hidden_values_need_their_own_permission_on_every_page(operator, alice):
     orders.poisoned(alice, 1)
     orders.unknown_charge(alice, 2)
-    orders.quarantined(alice, 3, {"items": "card", "card": ["card-4242"], "former_card": "card-4242"})
-    orders.quarantined(alice, 4, '{"card": "card-4242')
+    seed(Order, 3, actor=alice, context={"items": "card", "card": ["card-4242"], "former_card": "card-4242"})
+    seed(Order, 4, actor=alice, context='{"card": "card-4242')
     ops.repair(orders.quarantined(alice, 5), state="Cart", context={}, **BY_SYSTEM)
     orders.faulted(alice, 6)
     seed(Order, 7, actor=alice, context={"items": ["card-4242"]}, version=2)
@@ -207,6 +207,7 @@ def test_hidden_values_need_their_own_permission_on_every_page(operator, alice):
     assert "card-4242" not in seen
     assert "RuntimeError (hidden)" in seen
     assert "in mail_receipt" in seen
+    assert "items: list_type" in seen
     assert blind.get(LIST, {"context__contains": "card-4242"}).status_code == 400
     for row in Instance.objects.all():
         assert "card-4242" in page(operator, row.ref)

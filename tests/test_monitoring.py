@@ -88,6 +88,7 @@ def test_the_counts_agree_with_the_status_of_each_instance(alice):
     expected = Counter(queries.with_status(Instance.objects.all(), now).values_list("status", flat=True))
     assert len(expected) == 5
     assert monitoring.report().statuses[Order.name] == expected
+    assert {name: found.count() for name, found in census.by_status(Instance.objects.all(), now).items()} == expected
 
 
 def test_in_a_large_table_small_groups_are_counted_and_large_ones_estimated(alice, monkeypatch):

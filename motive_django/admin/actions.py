@@ -135,7 +135,7 @@ BULK: dict[str, Callable[[Standing], object]] = {
 def bulk(action: str, ref: str = "ref") -> Callable[..., HttpResponse | None]:
     """An entry for a list's menu. `ref` is the path from its rows to their instances' refs."""
 
-    @admin.action(description=ACTIONS[action].label)
+    @admin.action(description=ACTIONS[action].label, permissions=[action])
     def ask(site: ReadOnlyAdmin, request: HttpRequest, rows: QuerySet[Any]) -> HttpResponse | None:
         refs = list(rows.order_by().values_list(ref, flat=True)[: MAX_BULK + 1])
         if len(refs) > MAX_BULK:
@@ -218,6 +218,14 @@ def _confirm(
 class ActingAdmin(ReadOnlyAdmin):
     """A list whose menu holds the `bulk` actions that the operator may perform."""
 
-    def get_actions(self, request: HttpRequest, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        offered = super().get_actions(request, *args, **kwargs)
-        return {name: entry for name, entry in offered.items() if name in BULK and may(request, name)}
+    def has_pause_permission(self, request: HttpRequest) -> bool:
+        return may(request, "pause")
+
+    def has_resume_permission(self, request: HttpRequest) -> bool:
+        return may(request, "resume")
+
+    def has_retry_permission(self, request: HttpRequest) -> bool:
+        return may(request, "retry")
+
+    def has_purge_permission(self, request: HttpRequest) -> bool:
+        return may(request, "purge")

@@ -1,10 +1,11 @@
 """The overview and the list of instances."""
 
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path
 from django.utils.html import format_html
@@ -20,6 +21,8 @@ from motive_django.services.reading import Status
 from motive_django.stores import census, queries, sql
 
 ATTENTION = "attention"
+COUNTED = 500  # on the overview, of each kind of trouble: each costs a look at its row
+MAX_PARTS = 20  # stored states that get a query each, when a filter covers several
 STATUSES = {
     Status.QUARANTINED: _("quarantined"),
     Status.PARKED: _("parked"),
@@ -37,13 +40,10 @@ class StatusFilter(admin.SimpleListFilter):
         return [(ATTENTION, _("needs attention")), *((status.value, name) for status, name in STATUSES.items())]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        wanted, now = self.value(), sql.now()
-        if wanted == Status.RUNNING:
-            return queries.with_status(queryset, now).filter(status=wanted)
+        wanted = self.value()
         if wanted == ATTENTION:
-            numbers = [part.values_list("pk", flat=True)[: census.LIMIT + 1] for part in _urgent(queryset)]
-            return queryset.filter(pk__in={number for part in numbers for number in part})
-        return census.troubled(queryset, now).get(wanted, queryset.none()) if wanted else queryset
+            return queryset.filter(census.needs_attention())
+        return census.by_status(queryset, sql.now()).get(wanted, queryset.none()) if wanted else queryset
 
 
 class ChartFilter(admin.SimpleListFilter):
@@ -51,7 +51,7 @@ class ChartFilter(admin.SimpleListFilter):
     parameter_name = "chart"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [(name, name) for name in sorted({*registry.charts, *(chart for chart, _s in census.configurations())})]
+        return [(name, name) for name in sorted({chart for chart, _state in census.configurations()})]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         return queryset.filter(chart=printable(chart)) if (chart := self.value()) else queryset
@@ -64,19 +64,14 @@ class StateFilter(admin.SimpleListFilter):
     parameter_name = "state"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        chosen = request.GET.get("chart")
-        stored = census.configurations() if chosen or self.value() else []
-        self.active = {(chart, state): _active(chart, state) for chart, state in stored if chosen in (None, chart)}
-        return [(name, name) for name in sorted(set().union(*self.active.values()))]
+        chosen = request.GET.get("chart") or self.value()
+        return [(name, name) for name in sorted(set().union(*_stored(request).values()))] if chosen else []
 
     def has_output(self) -> bool:
         return bool(self.lookup_choices or self.value())
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        if not (wanted := self.value()):
-            return queryset
-        found = [key for key, names in self.active.items() if names >= set(wanted.split(","))]
-        return queryset.filter(chart__in={chart for chart, _s in found}, state__in={state for _c, state in found})
+        return queryset.filter(reduce(or_, _chosen(request), Q(pk__in=[]))) if self.value() else queryset
 
 
 class InstanceAdmin(ActingAdmin):
@@ -99,13 +94,18 @@ class InstanceAdmin(ActingAdmin):
         return own + super().get_urls()
 
     def parts(self, request: HttpRequest, rows: QuerySet[Any]) -> list[QuerySet[Any]]:
-        # Within one chart, this is the order of its index: by number alone, an old chart's rows are far to seek.
-        rows = rows.order_by(*(["-state"] if "chart" in request.GET else []), "-number")
         status = request.GET.get("status")
-        return [rows] if status in STATUSES and status != Status.RUNNING else [*_urgent(rows), rows]
+        if status in (Status.FAULTED, Status.RECOVERING):
+            return [rows.order_by()]
+        if status in STATUSES:
+            return [rows.order_by("-number")] if status != Status.RUNNING else _all(request, rows)
+        found = census.by_status(rows.order_by("-number"), sql.now())
+        joined = [found[Status.FAULTED].order_by(), rows.filter(census.has_open_record()).order_by()]
+        urgent = [found[Status.QUARANTINED], found[Status.PARKED], *joined]
+        return urgent if status == ATTENTION else urgent + _all(request, rows)
 
     def fetch(self, request: HttpRequest, rows: QuerySet[Any]) -> list[Any]:
-        waits = Exists(census.open_records().filter(ref=OuterRef("ref")))
+        waits = census.has_open_record()
         found = list(queries.with_status(rows.defer("context", "memory"), sql.now()).annotate(waits=waits))
         names = people.names(row.owner for row in found)
         for row in found:
@@ -124,7 +124,7 @@ class InstanceAdmin(ActingAdmin):
 
     def overview(self, request: HttpRequest) -> HttpResponse:
         self.require_view(request)
-        report = monitoring.report(census.LIMIT)
+        report = monitoring.report(COUNTED)
         charts = []
         for name, counts in report.statuses.items():
             if groups := [group for group in report.states if group.chart == name]:
@@ -157,10 +157,22 @@ class InstanceAdmin(ActingAdmin):
         return str(row.owner_name)
 
 
-def _urgent(rows: QuerySet[Instance]) -> list[QuerySet[Instance]]:
-    troubled = census.troubled(rows, sql.now())
-    waiting = rows.filter(ref__in=census.open_records().values("ref"))
-    return [part.order_by("-number") for part in (*(troubled[s] for s in monitoring.NEED_A_PERSON), waiting)]
+def _all(request: HttpRequest, rows: QuerySet[Instance]) -> list[QuerySet[Instance]]:
+    """In the order of an index. By number alone, the rows of an old chart or state would be far to seek."""
+    if request.GET.get("state") and 0 < len(chosen := _chosen(request)) <= MAX_PARTS:
+        return [rows.filter(one).order_by("-number") for one in chosen]
+    return [rows.order_by(*(["-state"] if request.GET.get("chart") else []), "-number")]
+
+
+def _stored(request: HttpRequest) -> dict[tuple[str, str], set[str]]:
+    """The stored states of the chosen chart, or of all, and the names that are active in each."""
+    chosen = request.GET.get("chart")
+    return {key: _active(*key) for key in census.configurations() if not chosen or chosen == key[0]}
+
+
+def _chosen(request: HttpRequest) -> list[Q]:
+    wanted = set(request.GET["state"].split(","))
+    return [Q(chart=chart, state=state) for (chart, state), names in _stored(request).items() if names >= wanted]
 
 
 def _active(chart: str, state: str) -> set[str]:

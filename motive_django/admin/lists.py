@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
+import django
 from django.contrib import admin
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.utils import unquote
@@ -17,7 +18,10 @@ from django.urls import reverse
 from motive_django.chart.errors import printable
 from motive_django.stores import census, sql
 
-ModelAdmin = admin.ModelAdmin[Any] if TYPE_CHECKING else admin.ModelAdmin
+if TYPE_CHECKING:
+    ModelAdmin = admin.ModelAdmin[Any]
+else:
+    ModelAdmin = admin.ModelAdmin  # generic in the stubs only
 
 
 class BoundedList(ChangeList):
@@ -26,10 +30,11 @@ class BoundedList(ChangeList):
     model_admin: "ReadOnlyAdmin"
 
     def get_results(self, request: HttpRequest) -> None:
-        parts = self.model_admin.parts(request, self.queryset)
-        keys = list(
-            dict.fromkeys(key for part in parts for key in part.values_list("pk", flat=True)[: census.LIMIT + 1])
-        )
+        keys: list[Any] = []
+        for part in self.model_admin.parts(request, self.queryset):
+            found = part.values_list("pk", flat=True)[: census.LIMIT + 1 if len(keys) <= census.LIMIT else 1]
+            # A join is left unordered, since the database could not stop at the limit if it had to sort.
+            keys = list(dict.fromkeys([*keys, *(found if part.ordered else sorted(found, reverse=True))]))
         self.paginator = Paginator(keys[: census.LIMIT], self.list_per_page)
         try:
             page = list(self.paginator.page(self.page_num))
@@ -40,7 +45,8 @@ class BoundedList(ChangeList):
         self.result_count, self.is_cut = self.paginator.count, len(keys) > census.LIMIT
         self.multi_page = self.paginator.num_pages > 1
         self.show_admin_actions, self.can_show_all = True, False
-        self.show_full_result_count, self.full_result_count = False, None
+        self.show_full_result_count = False
+        self.full_result_count = None if self.query or self.has_active_filters else self.result_count
 
 
 class ReadOnlyAdmin(ModelAdmin):
@@ -115,5 +121,9 @@ class ReadOnlyAdmin(ModelAdmin):
 
     def render(self, request: HttpRequest, template: str, **context: Any) -> HttpResponse:
         request.current_app = self.admin_site.name
-        shared = {**self.admin_site.each_context(request), "opts": self.opts}
+        shared = {
+            **self.admin_site.each_context(request),
+            "opts": self.opts,
+            "crumbs_are_list": django.VERSION >= (6, 1),
+        }
         return TemplateResponse(request, f"admin/motive_django/{template}.html", shared | context)

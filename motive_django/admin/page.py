@@ -63,7 +63,7 @@ def _snapshot(case: Case) -> dict[str, Any]:
     found = {
         "fields": [(name, lens.value(name, value)) for name, value in (case.fields or {}).items()],
         "raw": lens.text(case.text) if case.fields is None else "",
-        "cause": cause and f"{type(cause).__name__}: {lens.text(str(cause))}",
+        "cause": cause and lens.cause(cause),
     }
     try:
         # Graphviz escapes the chart's names, and the stored state only chooses among them.

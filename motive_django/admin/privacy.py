@@ -5,8 +5,10 @@ import re
 from typing import Any
 
 from django.utils.translation import gettext_lazy as _
+from pydantic import ValidationError
 
 from motive_django.chart import registry
+from motive_django.chart.errors import ChartError
 from motive_django.models import Failure
 from motive_django.services.ops.gate import permission
 from motive_django.stores import snapshot_store
@@ -34,6 +36,13 @@ class Lens:
 
     def text(self, text: str | None) -> str:
         return "" if text in (None, "", "{}") else str(text if self.clear else HIDDEN)
+
+    def cause(self, error: BaseException) -> str:
+        """Why a snapshot is unreadable. The names of states and fields are no secret."""
+        if isinstance(error, ValidationError) and not self.clear:
+            found = [(str(one["loc"][0]) if one["loc"] else "", one["type"]) for one in error.errors()]
+            return "\n".join(f"{field}: {problem}" for field, problem in found)
+        return str(error) if isinstance(error, ChartError) else f"{type(error).__name__}: {self.text(str(error))}"
 
     def detail(self, failure: Failure) -> str:
         """An exception is cut down to its class."""

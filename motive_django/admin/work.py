@@ -40,7 +40,7 @@ def instances(term: str) -> QuerySet[Instance]:
 
 
 class IntentAdmin(ActingAdmin):
-    list_display = ["name", "instance", "status", "attempts", "created_at", "due_at", "key"]
+    list_display = ["name", "instance", "status", "attempts", "created_at", "due_at"]
     list_filter = [
         status_filter(
             exhausted=(_("exhausted"), EXHAUSTED), retrying=(_("retrying"), Q(troubled=True, exhausted=False))
@@ -95,7 +95,7 @@ class ClaimAdmin(ReadOnlyAdmin):
 
 
 class FailureAdmin(ReadOnlyAdmin):
-    list_display = ["at", "kind", "chart", "summary", "operator", "waits"]
+    list_display = ["at", "what", "chart", "summary", "operator"]
     list_filter = [status_filter(open=(_("waits for an operator"), Q(open=True)))]
     search_fields = ["ref"]
     search_help_text = _("The whole id or ref of an instance.")
@@ -103,7 +103,8 @@ class FailureAdmin(ReadOnlyAdmin):
     def parts(self, request: HttpRequest, rows: QuerySet[Any]) -> list[QuerySet[Any]]:
         # In the order of their index: by number, they would be sought among all the others.
         waiting = rows.filter(open=True).order_by("ref")
-        return [waiting] if request.GET.get("status") == "open" else [waiting, rows.order_by("-number")]
+        newest = rows.order_by(*(["-ref"] if request.GET.get("q") else []), "-number")
+        return [waiting] if request.GET.get("status") == "open" else [waiting, newest]
 
     def fetch(self, request: HttpRequest, rows: QuerySet[Any]) -> list[Any]:
         found = list(rows.defer("content"))
@@ -127,6 +128,6 @@ class FailureAdmin(ReadOnlyAdmin):
     def operator(self, row: Any) -> str:
         return str(row.operator)
 
-    @admin.display(description=_("status"))
-    def waits(self, row: Failure) -> Any:
-        return _("waits for an operator") if row.open else ""
+    @admin.display(description=_("kind"))
+    def what(self, row: Failure) -> str:
+        return f"{row.kind} ({_('waits for an operator')})" if row.open else row.kind

@@ -65,7 +65,8 @@ def _statuses(states: list[census.Group], now: datetime, limit: int) -> dict[str
         totals[group.chart] += group.instances
     troubled = {
         status: Counter(found.values_list("chart", flat=True)[:limit])
-        for status, found in census.troubled(sql.rows(Instance), now).items()
+        for status, found in census.by_status(sql.rows(Instance), now).items()
+        if status != Status.RUNNING
     }
     statuses = {}
     for chart in sorted(set(totals).union(*troubled.values())):

@@ -58,11 +58,12 @@ def last_steps(instance: int, through: int, limit: int) -> list[DiaryEntry]:
 
 
 def records(ref: str) -> QuerySet[Failure]:
-    return sql.rows(Failure).filter(ref=ref).order_by("-number")
+    # As a range, only the index on ref gives this order. Otherwise PostgreSQL may walk back through every record.
+    return sql.rows(Failure).filter(ref__range=(ref, ref)).order_by("-ref", "-number")
 
 
 def waiting(ref: str) -> QuerySet[Failure]:
-    return records(ref).filter(open=True)
+    return records(ref).filter(open=True).order_by("ref")
 
 
 def scrub(ref: str, *, keep_open: bool = True) -> None:

@@ -4,7 +4,8 @@ from datetime import datetime
 from random import Random
 from typing import Any, NamedTuple
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
+from django.db.models.functions import Coalesce
 
 from motive_django.models import Failure, Instance, Message, OutboxIntent, Scanner
 from motive_django.stores import sql
@@ -12,7 +13,7 @@ from motive_django.stores.sql import INSTANCE
 
 LIMIT = 1000  # rows that a page counts or lists
 EXACT = 20_000  # a table this small is counted whole, in a few milliseconds
-SAMPLE = 1000  # of a larger one: each estimate's standard error is then under 2% of the table
+SAMPLE = 500  # of a larger one: an estimate's standard error is then at most 2.3% of the range of numbers
 MAX_GROUPS = 1000  # parallel regions can multiply a chart's configurations without bound
 
 # Hops from each (chart, state) in the index to the next, so it costs one or two probes for each.
@@ -66,26 +67,46 @@ def _sample() -> tuple[float, dict[tuple[str, str], int]]:
     return scale, {(chart, state): count for chart, state, count in found}
 
 
-def troubled(instances: QuerySet[Instance], now: datetime) -> dict[str, QuerySet[Instance]]:
-    """The instances in each status but running: `queries.with_status`, asked through the partial indexes."""
-    intents = sql.rows(OutboxIntent)
-    exhausted = intents.filter(troubled=True, exhausted=True)
+def by_status(instances: QuerySet[Instance], now: datetime) -> dict[str, QuerySet[Instance]]:
+    """`queries.with_status`, asked in such a way that the partial indexes answer."""
+    intents, messages = sql.rows(OutboxIntent), sql.rows(Message).filter(retry_at__isnull=False)
     free = instances.filter(quarantined=None, parked=None)
+    lapsed = Q(fence__isnull=False, due_at__lte=now)
     # Leases have no index, which every delivery would pay for. Workers claim the oldest rows first.
-    oldest = intents.order_by("number").values("number")[:LIMIT]
+    numbers = intents.order_by("number").values("number")
+    oldest = (Subquery(numbers[:1]), Coalesce(Subquery(numbers[LIMIT : LIMIT + 1]), Subquery(numbers.reverse()[:1])))
     retried = intents.filter(troubled=True, exhausted=False).values("instance")
     recovering = retried.union(
-        intents.filter(number__in=oldest, fence__isnull=False, due_at__lte=now).values("instance"),
-        sql.rows(Message).filter(retry_at__isnull=False).values("instance"),
+        intents.filter(lapsed, number__range=oldest).values("instance"),
+        messages.values("instance"),
         sql.rows(Instance).filter(claim_due__lte=now).values("number"),
         all=True,
     )
     return {
         "quarantined": instances.filter(quarantined__isnull=False),
         "parked": instances.filter(quarantined=None, parked__isnull=False),
-        "faulted": free.filter(number__in=exhausted.values("instance")),
-        "recovering": free.filter(~Exists(exhausted.filter(instance=OuterRef("pk"))), number__in=recovering),
+        "faulted": free.filter(_has(_exhausted())),
+        "recovering": free.filter(~_has(_exhausted()), number__in=recovering),
+        "running": free.exclude(claim_due__lte=now).filter(
+            ~_has(intents.filter(Q(troubled=True) | lapsed)), ~_has(messages)
+        ),
     }
+
+
+def has_open_record() -> Exists:
+    return Exists(open_records().filter(ref=OuterRef("ref")))
+
+
+def needs_attention() -> Q:
+    return Q(quarantined__isnull=False) | Q(parked__isnull=False) | _has(_exhausted()) | has_open_record()
+
+
+def _exhausted() -> QuerySet[OutboxIntent]:
+    return sql.rows(OutboxIntent).filter(troubled=True, exhausted=True)
+
+
+def _has(rows: QuerySet[Any]) -> Exists:
+    return Exists(rows.filter(instance=OuterRef("pk")))
 
 
 def open_records() -> QuerySet[Failure]:

@@ -77,8 +77,8 @@ def poisoned(owner, id):
     return ref
 
 
-def quarantined(owner, id, context=None):
-    ref = seed(Order, id, actor=owner, state="Basket", context=context or {"items": ["lamp"], "card": "card-4242"})
+def quarantined(owner, id):
+    ref = seed(Order, id, actor=owner, state="Basket", context={"items": ["lamp"], "card": "card-4242"})
     assert status(ref) == "quarantined"
     return ref
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from motive_django.chart.actors import SYSTEM, Actor
+from motive_django.chart.actors import GROUP, SYSTEM, Actor
 from motive_django.chart.errors import Refused
 from motive_django.services import discarding, failures, visits
 from motive_django.services.ops.gate import authorise, operating, require_token, stamp
@@ -28,7 +28,7 @@ def erase(ref: Any, *, actor: Any, reason: str, token: str | None = None) -> Non
             _delete(visit.head)
         return
     operator, person = authorise("erase", actor, reason), Actor.of(ref)
-    if person is SYSTEM or not person.key:
+    if person is SYSTEM or not person.key or person.key.startswith(GROUP):
         raise Refused("malformed", _("Name a person."))
     require_token(token, stamp(person))
     # One instance at a time, so that no lock waits for another. After a crash, erasing again finishes the job.
