@@ -189,6 +189,7 @@ def edited(change):
         (lambda lines: [*lines[:2], "[" * 100_000, lines[3]], "Line 3: "),
         (edited(lambda r: r["instance"].pop("token")), "Line 3: instance.token: Field required"),
         (edited(lambda r: r["instance"].update(colour="red")), "Line 3: instance.colour: Extra"),
+        (edited(lambda r: r["instance"].update(context=None)), "Line 3: instance.context: Input should be"),
         (edited(lambda r: r["instance"].update(position="2")), "Line 3: instance.position"),
         (edited(lambda r: r["instance"].update(version=2**31)), "Line 3: instance.version"),
         (edited(lambda r: r["instance"].update(parked="asleep")), "Line 3: instance.parked"),

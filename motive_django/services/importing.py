@@ -85,9 +85,10 @@ def _parse(text: str) -> Row:
 def _explain(error: Exception) -> str:
     if isinstance(error, ValidationError):
         first = error.errors(include_input=False)[0]
-        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}."
+        path = [str(part) for part in first["loc"] if "[" not in str(part)]  # without the labels of a union
+        return f"{'.'.join(path)}: {first['msg']}."
     if isinstance(error, json.JSONDecodeError):
-        return f"this is not one whole JSON value, so the file is cut short or damaged (column {error.colno})."
+        return f"this is not one whole JSON value, so the file is cut short or was edited (column {error.colno})."
     if isinstance(error, UnicodeDecodeError):
         return "this is not UTF-8. Save the file as UTF-8, or export it again with --output."
     return str(error)

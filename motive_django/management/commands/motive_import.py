@@ -24,5 +24,5 @@ class Command(BaseCommand):
             ):
                 tally = importing.load(lines, self.stderr.write)
         except (MotiveError, OSError) as error:
-            raise CommandError(f"{error}\nNothing was imported.") from error
+            raise CommandError(f"Nothing was imported. {error}") from error
         self.stdout.write(f"Imported {tally['added']} records; {tally['kept']} were here already.")
