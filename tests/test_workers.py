@@ -229,11 +229,12 @@ def test_a_lease_is_renewed_until_the_timeout_and_a_stop_lets_the_handler_finish
 
 
 @pytest.mark.postgres
-def test_a_worker_outlives_the_loss_of_its_connection(processes, carried):
-    processes.manage("motive_worker")
+def test_a_worker_outlives_the_loss_of_its_connection(processes, carried, settings):
+    processes.manage("motive_worker", PGAPPNAME="doomed")
     post("first"), settled()
     with connection.cursor() as cursor:
-        others = "datname = current_database() AND pid <> pg_backend_pid()"
+        others = "application_name = 'doomed' AND pid <> pg_backend_pid()"
         cursor.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
+        assert cursor.rowcount or settings.TEST_DATABASE == "pgbouncer"  # which lends its connections out
     post("second"), settled()
     assert carried("first")[0].pid == carried("second")[0].pid
