@@ -1,16 +1,16 @@
 import json
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, PlainSerializer, PlainValidator
 
 import motive_django as motive
 from motive_django.chart import codec
-from tests.app.charts.drafts import Blind, Paper
+from tests.app.charts.drafts import Blind, Paper, Pay
 from tests.support.callers import InPython, OverHttp, caller, nothing_written, served  # noqa: F401
 from tests.support.refusals import refused
 
@@ -78,6 +78,37 @@ def test_what_would_come_back_changed_is_refused(alice):
     with refused("invalid-context") as caught:
         InPython(Blind, alice).save({"answers": {"q": Decimal(1)}})
     assert list(caught.value.errors) == ["answers.q"]
+
+
+class Cents:
+    def __init__(self, amount):
+        self.amount = int(getattr(amount, "amount", amount))
+
+    def __eq__(self, other):
+        return isinstance(other, Cents) and self.amount == other.amount
+
+
+def test_a_type_with_its_own_serializer_is_saved_merged_and_paid_for(alice):
+    class Purse(motive.Context):
+        money: Annotated[object, PlainValidator(Cents), PlainSerializer(lambda cents: cents.amount)] = Cents(0)
+
+    class Giving(motive.Chart[Purse]):
+        name = "giving"
+
+        class Open(motive.State):
+            editable = ["money"]
+            transitions = [motive.on(Pay, "Paid").effect(motive.effect(lambda call: call.context.money.amount))]
+
+        class Paid(motive.State): ...
+
+    draft = InPython(Giving, alice)
+    token = draft.save({"money": 1}).token
+    assert draft.save({"money": 1}).token == token
+    draft.save({"money": 2}, base={"money": 1})
+    with refused("conflict"):
+        draft.save({"money": 3}, base={"money": 1})
+    assert draft.send().context.money == Cents(2)
+    assert codec.fingerprint(Purse(money=1)) != codec.fingerprint(Purse(money=2))
 
 
 TEXT = st.text('[]{}"\\a😀')

@@ -90,12 +90,17 @@ def plain(value: object) -> Any:
 
 def same(one: object, other: object) -> bool:
     """Equality that tells True from 1."""
-    return one == other and (to_json(one) == to_json(other) or fingerprint(one) == fingerprint(other))
+    if one != other:
+        return False
+    try:
+        return to_json(one) == to_json(other) or fingerprint(one) == fingerprint(other)
+    except ValueError:  # of a type that only its model can write
+        return True
 
 
 def fingerprint(*values: object) -> str:
     """A hash that equal content shares, whatever its key order or its way of writing numbers."""
-    parts = [_canonical(_given(value) if Value in type(value).__mro__ else value) for value in values]
+    parts = [_of_model(value, _given(value)) if Value in type(value).__mro__ else _canonical(value) for value in values]
     return sha256(_sorted_json(parts).encode()).hexdigest()[:32]
 
 
@@ -200,6 +205,13 @@ def _is_default(value: BaseModel, name: str, info: FieldInfo) -> bool:
     return name not in value.model_fields_set if info.default_factory else same(value.__dict__[name], info.default)
 
 
+def _of_model(value: object, fields: Mapping[str, Any]) -> Any:
+    try:
+        return _canonical(fields)
+    except ValueError:  # it holds a type that only its own serializer knows
+        return _canonical({name: member for name, member in plain(value).items() if name in fields})
+
+
 def _canonical(value: object) -> Any:
     if value is None or isinstance(value, str | int):
         return value
@@ -212,7 +224,7 @@ def _canonical(value: object) -> Any:
     if isinstance(value, set | frozenset):
         return sorted((_canonical(member) for member in value), key=repr)
     if isinstance(value, BaseModel):
-        return _canonical(_members(value))
+        return _of_model(value, _members(value) or {})
     if isinstance(value, Decimal):
         text = str(value)
         return text.rstrip("0").rstrip(".") if "." in text and "E" not in text else text

@@ -26,11 +26,11 @@ def check_names(machine: Machine, *given: Mapping[str, Any]) -> None:
 def changes(machine: Machine, context: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
     """The fields that differ from the context's once both are typed. Invalid ones are kept as they came."""
     held = context.__dict__
-    differing = {
-        name: from_browser(value, codec.plain(held[name])) if may_round(held[name]) else value
-        for name, value in fields.items()
-        if not codec.same(value, held[name])
-    }
+    differing = {name: value for name, value in fields.items() if not codec.same(value, held[name])}
+    for name, value in differing.items():
+        with suppress(ValueError):  # of a type that only its model can write
+            if may_round(held[name]):
+                differing[name] = from_browser(value, codec.plain(held[name]))
     typed = _typed(machine, context, differing)
     changed = {name: value for name, value in typed.items() if not codec.same(value, held[name])}
     if forged := changed.keys() & file_fields(machine.context).keys():
@@ -57,10 +57,18 @@ def merged(
         if codec.same(mine, before) or codec.same(mine, theirs):
             result[name] = theirs
         elif not codec.same(before, theirs):
-            before = before if before is MISSING else codec.plain(before)
-            outcome = merge(before, codec.plain(mine), codec.plain(theirs), (name,), conflicts)
-            result[name] = theirs if alike(outcome, codec.plain(theirs)) else outcome
+            result[name] = _merged_field(before, mine, theirs, name, conflicts)
     return result, [codec.dotted(path) for path in conflicts[: codec.MAX_ERRORS]]
+
+
+def _merged_field(before: Any, mine: Any, theirs: Any, name: str, conflicts: list[codec.Path]) -> Any:
+    try:
+        old, new, other = (side if side is MISSING else codec.plain(side) for side in (before, mine, theirs))
+    except ValueError:  # of a type that only its model can write, so it merges as one value
+        conflicts.append((name,))
+        return mine
+    outcome = merge(old, new, other, (name,), conflicts)
+    return theirs if alike(outcome, other) else outcome
 
 
 def _typed(machine: Machine, context: Any, fields: dict[str, Any]) -> dict[str, Any]:
