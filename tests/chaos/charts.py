@@ -48,6 +48,9 @@ class Ordered(Traced): ...
 class Flaky(Traced): ...
 
 
+class Slow(Traced): ...
+
+
 class Hanging(Traced): ...
 
 
@@ -66,6 +69,12 @@ def receive(intent, delivery, *, fail=False):
 
 motive.handler(Plain)(receive)
 motive.handler(Ordered, ordered=True)(receive)
+
+
+@motive.handler(Slow)
+def take_a_while(intent, delivery):
+    time.sleep(0.005)
+    receive(intent, delivery)
 
 
 @motive.handler(Flaky, ordered=True)

@@ -31,8 +31,6 @@ UNFINISHED = """
 
 class Evidence:
     def __init__(self, database_url, folder, charges):
-        self.operations = journal.read(folder, "operations")
-        self.attempts = journal.read(folder, "deliveries")
         self.charges = charges
         with psycopg.connect(database_url, row_factory=namedtuple_row) as db:
             db.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
@@ -40,10 +38,15 @@ class Evidence:
                 db.execute(f"SELECT * FROM motive_django_{table}").fetchall()
                 for table in ("instance", "diaryentry ORDER BY instance_id, position", "effectclaim", "failure")
             )
+            outbox = db.execute("SELECT * FROM motive_django_outboxintent").fetchall()
             self.unfinished = db.execute(UNFINISHED).fetchall()
+        # After the tables, so that an intent which has left the outbox is in the log.
+        self.attempts = journal.read(folder, "deliveries")
+        self.operations = journal.read(folder, "operations")
         self.heads = {head.id: head for head in heads}
         self.contexts = {head.id: json.loads(head.context) for head in heads}
         ids = {head.number: head.id for head in heads}
+        self.waiting = {(ids[row.instance_id], row.position, row.name): row.exhausted for row in outbox}
         self.diaries, self.steps = defaultdict(list), defaultdict(list)  # by instance, and by operation
         self.intents = {}  # the time of each committed intent
         for row in diary:
@@ -82,16 +85,21 @@ def writes(seen):
             yield "message applied early", operation
 
 
+def tally_of(rows):
+    return {"count": len(rows) - 1, "last": json.loads(rows[-1].payload).get("op", "")}
+
+
 def heads(seen):
     for id, head in seen.heads.items():
         rows = seen.diaries[id]
         if [row.position for row in rows] != list(range(1, head.position + 1)):
             yield "gap in positions", id
-        elif rows[-1].to_state != head.state or any(a.to_state != b.from_state for a, b in pairwise(rows)):
+        elif any(one.to_state != following.from_state for one, following in pairwise(rows)):
+            yield "step from another state", id
+        elif rows[-1].to_state != head.state:
             yield "head and diary disagree", id
-        elif head.chart == "tally":
-            if seen.contexts[id] != {"count": len(rows) - 1, "last": json.loads(rows[-1].payload).get("op", "")}:
-                yield "head and diary disagree", id
+        elif head.chart == "tally" and seen.contexts[id] != tally_of(rows):
+            yield "context and diary disagree", id
 
 
 def intents(seen):
@@ -99,7 +107,8 @@ def intents(seen):
     for attempt in seen.attempts:
         keys[intent_of(attempt)].add(attempt["key"])
         owners[attempt["key"]].add(intent_of(attempt))
-    yield from (("committed intent lost", intent) for intent in seen.intents if intent not in seen.deliveries)
+    undelivered = seen.intents.keys() - seen.deliveries.keys()
+    yield from (("committed intent lost", intent) for intent in undelivered if intent[:3] not in seen.waiting)
     yield from (("uncommitted intent delivered", intent) for intent in keys if intent not in seen.intents)
     yield from (("intent under two keys", intent) for intent, used in keys.items() if len(used) > 1)
     yield from (("two intents under one key", key) for key, sharing in owners.items() if len(sharing) > 1)
@@ -154,6 +163,7 @@ def timers(seen):
 
 def leftovers(seen):
     yield from (("stuck with no status", tuple(row)) for row in seen.unfinished)
+    yield from (("intent out of attempts", intent) for intent, exhausted in seen.waiting.items() if exhausted)
     # These charts give cause for only one hold: a charge whose gateway can be neither asked nor retried.
     for id, head in seen.heads.items():
         if head.quarantined or (head.parked and (head.chart, head.parked) != ("blind", "effect")):

@@ -54,6 +54,9 @@ def in_python(customer, service, chart, id, body):
     return {"code": "ok", "token": result.token, "position": result.position, "replayed": result.replayed}
 
 
+ROUTES = [over_http, in_python, in_python]
+
+
 def rolled_back(*call):
     """The step succeeds inside a transaction of the host's, which then fails."""
     try:
@@ -85,12 +88,12 @@ class Client:
         self.due = max(self.due, now - 1) + self.pause
         call = ("everyone" if chart == "tally" else f"customer-{self.number}", service, chart, id, body)
         twice, patience, retries = random.random() < 0.05, random.choice([1, 4, 8, 8]), Random(random.random())
-        first, second = random.choices([over_http, in_python], k=2)
+        first, second = random.choices(ROUTES, k=2)
         twin = second_clicks.submit(second, *call) if twice and not via else None
         answers = [(via or first)(*call)]
         while answers[-1]["code"] in RETRIED and len(answers) < patience:
             time.sleep(0.05 * len(answers))
-            answers.append(retries.choice([over_http, in_python])(*call))
+            answers.append(retries.choice(ROUTES)(*call))
         answers += [twin.result()] if twin else []
         accepted = [answer for answer in answers if answer["code"] == "ok"]
         journal.write(
@@ -110,7 +113,7 @@ class Client:
     def add(self):
         random = self.random
         tally = f"t{random.randrange(TALLIES)}"
-        intents = random.choices([["Plain"], ["Plain", "Ordered"], ["Flaky", "Ordered"]], [850, 148, 2])[0]
+        intents = random.choices([[], ["Plain"], ["Plain", "Ordered"], ["Flaky", "Ordered"]], [450, 450, 98, 2])[0]
         if self.number == 0 and self.done >= self.hang_at:
             self.hang_at += HANG_EVERY
             self.fire("advance", "tally", tally, "Add", {"intents": ["Hanging"]}, via=in_python)

@@ -23,7 +23,12 @@ def no_row_lock():
 
 def no_fence():
     held = outbox._held
-    return patch.object(outbox, "_held", lambda numbers: held(numbers).replace("fence = %s", "'' <> %s"))
+
+    def under_any_fence(*args):
+        text, params = held(*args)
+        return text.replace("AND fence = %s", "AND '' <> %s"), params
+
+    return patch.object(outbox, "_held", under_any_fence)
 
 
 def outbox_after_commit():

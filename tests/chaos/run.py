@@ -15,7 +15,6 @@ from tests.chaos.site import WORKERS
 
 FAULT_GAP = 0.65  # seconds, on average
 RATE, SOAK_RATE = 400, 150  # operations a second, at most
-SETTLE_SECONDS = 180
 SAMPLES = 30
 
 
@@ -27,6 +26,7 @@ class Plan:
     operations: int
     deadline: float = 1800
     soak: bool = False
+    patience: float = 180  # seconds for the queues to empty, once the load has ended
 
 
 class Run:
@@ -48,7 +48,7 @@ class Run:
         clients.wait()
         quiet = time.monotonic()
         self.seconds = quiet - self.began
-        while site.query(checker.UNFINISHED) and time.monotonic() < quiet + SETTLE_SECONDS:
+        while site.query(checker.UNFINISHED) and time.monotonic() < quiet + plan.patience:
             time.sleep(0.2)
         self.settling = time.monotonic() - quiet
         return self._judge()

@@ -12,8 +12,8 @@ LIMITS = {
     "web memory, MiB": (1.02, 1),
     "PostgreSQL connections": (1, 2),
     "Redis connections": (1, 2),
-    "wake-ups waiting": (1.5, 20),
-    "queue rows": (1.5, 200),
+    "wake-ups waiting": (1.25, 20),
+    "queue rows": (1.25, 100),
     "queue tables, MiB": (1.25, 1),
 }
 

@@ -1,0 +1,111 @@
+"""The checker of the chaos run can fail, and workers survive what a deploy does to them."""
+
+import signal
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+
+from tests.chaos import checker, faults, journal, soak
+from tests.chaos.run import Plan, Run
+from tests.chaos.site import Site, migrated_postgres
+from tests.conftest import need
+from tests.support.processes import Processes
+from tests.support.servers import Postgres, Redis, wait_until
+
+pytestmark = pytest.mark.once
+
+KILL_AFTER_COMMIT = {"kill": (1, partial(faults.trap, ["after_commit"], signal.SIGKILL))}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    need(Postgres.available() and Redis.available(), "PostgreSQL or Redis")
+    with migrated_postgres(tmp_path_factory.mktemp("chaos")) as postgres:
+        yield postgres
+
+
+@pytest.mark.parametrize(
+    ("plant", "menu", "violation"),
+    [
+        # The token still keeps the second writer out, so it is refused where it should have waited its turn.
+        ("no_row_lock", {}, "refused for no reason"),
+        ("no_fence", {}, "lapsed worker overwrote its successor"),
+        ("outbox_after_commit", KILL_AFTER_COMMIT, "committed intent lost"),
+        ("request_id_ignored", {}, "request applied twice"),
+        ("claim_released_on_timeout", {}, "charged twice"),
+    ],
+)
+def test_the_checker_catches_a_planted_fault(server, tmp_path, plant, menu, violation):
+    # Only the lapsed worker is worth waiting for. Other plants can leave work that is never done.
+    plan = Plan(1, 0, faults=4 * len(menu), operations=300, deadline=60, patience=30 * (plant == "no_fence"))
+    with Site(server, tmp_path, plant) as site:
+        found = Run(site, plan, menu).perform()
+    assert violation in found, found
+
+
+def test_the_checker_imports_none_of_the_engine(tmp_path):
+    code = "import sys, tests.chaos.checker; assert not {'motive_django', 'django'} & sys.modules.keys()"
+    Processes(tmp_path, "").python("-c", code).wait()
+
+
+def test_the_checker_notices_deliveries_that_break_each_rule():
+    def judge(*arrivals):
+        attempts = [{"id": "t", "position": at, "name": "Ordered", "op": "", "key": key} for at, key in arrivals]
+        committed = {("t", position, "Ordered", ""): 0 for position in (2, 3)}
+        delivered = dict.fromkeys(map(checker.intent_of, attempts))
+        seen = SimpleNamespace(attempts=attempts, intents=committed, deliveries=delivered, waiting={})
+        return [kind for kind, _ in checker.intents(seen)]
+
+    assert judge((2, "a"), (3, "b"), (2, "a")) == []
+    assert judge((3, "b"), (2, "a")) == ["ordered intent overtaken"]
+    assert judge((2, "a"), (3, "b"), (3, "c")) == ["intent under two keys"]
+    assert judge((2, "a"), (3, "a")) == ["two intents under one key"]
+    assert judge((2, "a"), (3, "b"), (4, "c")) == ["uncommitted intent delivered"]
+
+
+@pytest.mark.parametrize("measure", soak.LIMITS)
+def test_the_soak_allows_a_warm_up_but_no_steady_growth(measure):
+    def samples(values):
+        return [dict.fromkeys(soak.LIMITS, 1) | {measure: value} for value in values]
+
+    assert not soak.violations(samples([100, 500] + [900] * 7))
+    assert soak.violations(samples(range(0, 900, 100)))
+
+
+def emit(site, name, count):
+    """Commit `count` intents, which a worker takes in batches."""
+    site.launchers["other"].script(f"""
+        from motive_django import SYSTEM, services
+        from tests.chaos.charts import Add, Tally
+        services.start(Tally, "{name}", actor=SYSTEM)
+        services.advance(Tally, "{name}", Add(op="", intents=["Slow"] * {count}), actor=SYSTEM)
+    """).wait()
+
+
+@pytest.mark.parametrize("kind", ["celery", "motive_worker"])
+def test_a_worker_rides_out_a_database_restart_and_leaves_no_claim_on_sigterm(server, tmp_path, kind):
+    def delivered(id):
+        return [attempt["key"] for attempt in journal.read(tmp_path, "deliveries") if attempt["id"] == id]
+
+    def waiting():
+        return dict(site.query("SELECT key, fence FROM motive_django_outboxintent"))
+
+    with Site(server, tmp_path) as site:
+        launcher = site.launchers["worker-1"]
+        worker = launcher.celery() if kind == "celery" else launcher.manage("motive_worker")
+        emit(site, "before", 150)
+        wait_until(lambda: delivered("before"), 90)
+        server.crash()
+        worker.wait_for("OperationalError")
+        server.start()
+        wait_until(lambda: not waiting(), 90)
+        assert len(set(delivered("before"))) == 150
+
+        emit(site, "after", 5000)
+        wait_until(lambda: len(delivered("after")) > 50, 90)
+        worker.popen.terminate()
+        worker.wait()
+        left = waiting()
+        assert left and not any(left.values())
+        assert len(set(left) | set(delivered("after"))) == len(left) + len(delivered("after")) == 5000
