@@ -168,3 +168,11 @@ def test_with_no_failed_event_it_waits_for_an_operator():
     services.ops.retry(services.load(chart, 1, actor=SYSTEM).ref, actor=SYSTEM, reason="It is mended.")
     drain()
     assert (context(chart).scores, status(chart)) == ([3], "running")
+
+
+def test_a_coroutine_is_no_result():
+    async def score(call): ...
+
+    scoring(lambda call: score(call), attempts=1)
+    drain()
+    assert "async_to_sync" in Failure.objects.get().detail

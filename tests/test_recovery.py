@@ -78,6 +78,7 @@ def test_of_three_workers_one_scans_and_the_two_that_survive_it_apply_messages_o
     assert not Failure.objects.exists()
 
 
+@pytest.mark.postgres
 def test_new_celery_workers_finish_all_after_redis_is_flushed_and_the_old_are_killed(
     processes, redis, reports, tmp_path
 ):
@@ -121,6 +122,7 @@ def test_new_celery_workers_finish_all_after_redis_is_flushed_and_the_old_are_ki
     processes.manage("motive_ready", "--timeout", str(PATIENCE)).wait()
 
 
+@pytest.mark.once
 def test_a_rolling_deploy_loses_nothing_and_the_new_version_becomes_ready(processes, reports):
     old, new, ids = clockwork.rollout(1), clockwork.rollout(2), range(6)
 

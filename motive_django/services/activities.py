@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from inspect import iscoroutine
 from typing import Any
 
 from motive_django.chart import codec, registry, upgrades, work
@@ -90,6 +91,9 @@ def _prepare(machine: Machine, row: Claimed, fence: str) -> tuple[Activity | Non
 
 
 def _done(activity: Activity, result: Any) -> Event | None:
+    if iscoroutine(result):  # it would pass for a success, though nothing has run
+        result.close()
+        raise TypeError(f"The activity {work.name_of(activity.fn)} gave a coroutine. Use async_to_sync.")
     if isinstance(result, Event):
         return result
     if activity.done is None:
