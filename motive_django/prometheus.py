@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from django.db import close_old_connections
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -25,8 +24,8 @@ class MotiveCollector(Collector):
             report = None
         finally:
             # The client's own HTTP server gives each scrape a thread, and no request ends to tidy up after it.
-            if not sql.connection().in_atomic_block:
-                close_old_connections()
+            if not (db := sql.connection()).in_atomic_block:
+                db.close_if_unusable_or_obsolete()
         yield GaugeMetricFamily("motive_up", "Whether the database answered.", value=report is not None)
         if report is None:
             return

@@ -14,7 +14,7 @@ from motive_django.models import DiaryEntry, EffectClaim, Failure, Instance, Out
 from motive_django.services import ops
 from motive_django.stores import casework, census, sql
 from motive_django.testing import drain, seed, travel
-from tests.app.charts.operating import Order
+from tests.app.charts.operating import Order, Pay
 from tests.support import operating as orders
 from tests.support.operating import BY_SYSTEM, staff, status
 from tests.support.refusals import refused
@@ -104,6 +104,27 @@ def test_the_page_says_why_it_is_stuck_and_offers_the_mend(operator, viewer, ali
     assert sentence in top
     assert re.search(r"/act/(\w+)/", top)[1] == mend
     assert "/act/" not in page(viewer, ref)
+
+
+def test_a_charge_whose_step_cannot_commit_is_explained_and_mended_by_a_resume(operator, alice, monkeypatch):
+    ref = orders.unknown_charge(alice, 1)
+    with monkeypatch.context() as broken:
+        broken.delattr("tests.app.charts.operating.OrderReceipt")
+        assert "its step cannot be committed" in post(operator, "record_receipt", ref, receipt="ch_9").text
+    post(operator, "resume", ref)
+    drain()
+    assert services.load(Order, 1, actor=alice).context.receipt == "ch_9"
+
+
+def test_a_draft_that_changed_under_its_charge_is_explained_and_mended_by_a_repair(operator, alice):
+    ref = orders.unknown_charge(alice, 1)
+    charged = services.load(Order, 1, actor=alice).context.model_dump_json()
+    post(operator, "resume", ref)
+    post(operator, "repair", ref, state="Cart", context="{}")
+    assert "the draft has changed since" in post(operator, "record_receipt", ref, receipt="ch_9").text
+    post(operator, "repair", ref, state="Payment", context=charged)
+    assert services.send(Order, 1, Pay(), actor=alice).context.receipt == "ch_9"
+    assert "Nothing is wrong." in page(operator, ref)
 
 
 def test_the_diary_shows_what_changed_and_pages_backwards(viewer, alice, monkeypatch):

@@ -1,5 +1,6 @@
 """The overview and the list of instances."""
 
+from collections.abc import Callable
 from functools import partial, reduce
 from operator import or_
 from typing import Any
@@ -82,7 +83,7 @@ class InstanceAdmin(ActingAdmin):
     actions = [bulk(action) for action in BULK]
 
     def get_urls(self) -> list[URLPattern]:
-        views = {
+        views: dict[str, tuple[str, Callable[..., HttpResponse]]] = {
             "overview": ("overview/", self.overview),
             "case": ("case/", self.case),
             "act": ("act/<action>/", partial(act, self)),

@@ -14,7 +14,7 @@ from motive_django.stores.sql import INSTANCE
 LIMIT = 1000  # rows that a page counts or lists
 EXACT = 20_000  # a table this small is counted whole, in a few milliseconds
 SAMPLE = 500  # of a larger one: an estimate's standard error is then at most 2.3% of the range of numbers
-MAX_GROUPS = 1000  # parallel regions can multiply a chart's configurations without bound
+MAX_GROUPS = 500  # parallel regions can multiply a chart's configurations without bound
 
 # Hops from each (chart, state) in the index to the next, so it costs one or two probes for each.
 _NEXT = f"SELECT number FROM {INSTANCE} WHERE {{}} ORDER BY chart, state, number LIMIT 1"
