@@ -162,6 +162,23 @@ def test_batches_follow_the_measured_time_of_the_handler(monkeypatch):
     assert left == [30, 20, 19, 18]
 
 
+@pytest.mark.postgres
+def test_a_batch_reads_no_more_of_a_sudden_backlog_than_it_needs():
+    def rows_read():
+        with connection.cursor() as cursor:
+            counted = "seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables"
+            cursor.execute(f"SELECT {counted} WHERE relname = %s", [OutboxIntent._meta.db_table])
+            return cursor.fetchone()[0]
+
+    Inbox()
+    write(*["queued"] * 20_000)
+    delivery._seconds["Memo"] = delivery.BATCH_SECONDS / 20
+    connection.cursor().execute("DISCARD PLANS")  # those from an empty table last only a short while
+    before = rows_read()
+    assert worker.work_once({None})
+    assert rows_read() - before < 500
+
+
 @pytest.mark.django_db(transaction=True)
 def test_a_handler_that_hangs_frees_the_rest_of_its_batch(settings):
     settings.MOTIVE = {"LEASE": timedelta(seconds=0.6)}

@@ -41,7 +41,7 @@ def due(names: Sequence[str], versions: Mapping[str, int]) -> list[Due]:
     now, clock = sql.now_plus()
     known, charts = sql.understood(versions, "chart", "version")
     oldest = (
-        f"SELECT number FROM {OUTBOX} WHERE name = lane.column1 AND due_at <= {now} AND {known} "
+        f"SELECT number FROM {OUTBOX} WHERE name = lane.column1 AND due_at <= {now} AND {_mostly(known)} "
         "ORDER BY due_at, number LIMIT 1"
     )
     select = (
@@ -59,10 +59,12 @@ def claim(name: str, limit: int, lease: timedelta, versions: Mapping[str, int]) 
     fence = token_hex(12)
     (now, clock), (end, span) = sql.now_plus(), sql.now_plus(lease)
     known, charts = sql.understood(versions, "chart", "version")
+    wanted = _mostly(f"{known} AND fence IS NULL" if limit > 1 else known)
     # In a plain subquery, LIMIT with SKIP LOCKED can claim more than its limit.
+    # A limit that the planner cannot see makes it prefer the plan with the quickest first row.
     update = (
         f"WITH picked AS MATERIALIZED (SELECT number FROM {OUTBOX} WHERE name = %s AND due_at <= {now} "
-        f"AND {known}{' AND fence IS NULL' if limit > 1 else ''} ORDER BY due_at, number LIMIT %s"
+        f"AND {wanted} ORDER BY due_at, number LIMIT (SELECT CAST(%s AS integer))"
         f"{' FOR UPDATE SKIP LOCKED' if sql.is_postgres() else ''}) "
         f"UPDATE {OUTBOX} SET fence = %s, due_at = {end}, troubled = (troubled OR fence IS NOT NULL), "
         "attempts = attempts + CASE (SELECT count(*) FROM picked) WHEN 1 THEN 1 ELSE 0 END "
@@ -125,6 +127,11 @@ def _held(statement: str, numbers: Collection[int], fence: str, *params: object)
         array = f"{{{','.join(map(str, numbers))}}}"
         return f"{statement} WHERE number = ANY(%s::bigint[]) AND fence = %s", [*params, array, fence]
     return f"{statement} WHERE number IN ({sql.marks(numbers)}) AND fence = %s", [*params, *numbers, fence]
+
+
+def _mostly(condition: str) -> str:
+    # The planner takes this form to keep nearly every row. Expecting few, it would read and sort a whole backlog.
+    return f"CASE WHEN {condition} THEN 1 END IS NOT NULL"
 
 
 def _among(select: str) -> str:
