@@ -168,7 +168,7 @@ feature("motive_upgrade", "instances", 300)(partial(outdated, "motive_upgrade"))
 @feature("motive_export", "instances", 300)
 def export(size):
     times(size, commented, 3)()
-    return partial(command, "motive_export", settings.EXPORT)
+    return partial(command, "motive_export", "-o", settings.EXPORT)
 
 
 @feature("motive_import", "instances", 300)

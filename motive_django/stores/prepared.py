@@ -3,13 +3,15 @@
 Django turns them off because a pooler breaks them. Here they are used only on a connection that proves to be direct.
 """
 
+import time
 from typing import Any, Self
 
 import psycopg
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 THRESHOLD = 5  # uses before anything is spent on a statement or a connection: most last for one request
-REPLAN = 1000  # statements; a plan made while a queue was empty must not outlast its growth into a backlog
+# Plans are made anew after both of these: one made while a table was empty must not outlast its growth.
+REPLAN_STATEMENTS, REPLAN_SECONDS = 50, 0.5
 MAX_CURSORS = 64
 
 
@@ -18,6 +20,7 @@ class _Session:
         self.allowed = allowed
         self.direct = False
         self.count = 0
+        self.replan_at = 0.0
         self.cursors: dict[str, _Cursor] = {}
 
     def may_prepare(self, connection: psycopg.Connection[Any]) -> bool:
@@ -26,7 +29,8 @@ class _Session:
             # A pooler greets its clients with a process id of its own making.
             (pid,) = connection.execute("SELECT pg_backend_pid()", prepare=False).fetchall()[0]
             self.direct = pid == connection.info.backend_pid
-        elif self.count % REPLAN == 0 and self.direct:
+        elif self.count % REPLAN_STATEMENTS == 0 and self.direct and time.monotonic() > self.replan_at:
+            self.replan_at = time.monotonic() + REPLAN_SECONDS
             connection.execute("DISCARD PLANS", prepare=False)
         return self.direct
 
