@@ -2,7 +2,7 @@
 
 import gc
 import json
-from typing import Any
+from typing import Any, cast
 
 from django.utils.http import parse_etags
 from django.utils.translation import gettext as _
@@ -105,7 +105,7 @@ def _body(request: Request) -> dict[str, Any]:
         # A form that a middleware has read reaches no parser, and must not pass for an empty body.
         if request.META["CONTENT_LENGTH"] != "0":
             _require_json(request.content_type)
-        return request.data
+        return cast("dict[str, Any]", request.data)
     # DRF takes a body of unknown length for none. Under ASGI it is there; under WSGI Django cannot read it.
     body = Parser().parse(request._request, request.content_type)
     if not body and "HTTP_TRANSFER_ENCODING" in request.META:

@@ -67,7 +67,8 @@ class ChartSchema(AutoSchema):
         if operation is None or not self.action:
             return operation
         for name, schema in self.shapes.components.items():
-            self.registry.register_on_missing(ResolvedComponent(name, ResolvedComponent.SCHEMA, _fit(schema), name))
+            component = ResolvedComponent(name, ResolvedComponent.SCHEMA, _fit(schema), name)  # type: ignore[no-untyped-call]
+            self.registry.register_on_missing(component)
         # What @extend_schema has said stands.
         if body := self._body():
             operation.setdefault("requestBody", {"required": self.action != "create", "content": _content(*body)})

@@ -1,5 +1,6 @@
 """One run: load and faults until the targets are met, then quiet until the work is done, then the verdict."""
 
+import re
 import signal
 import time
 from bisect import bisect
@@ -16,6 +17,8 @@ from tests.chaos.site import WORKERS
 FAULT_GAP = 0.65  # seconds, on average
 RATE, SOAK_RATE = 400, 150  # operations a second, at most
 SAMPLES = 30
+# Celery 5.7.0 can die in its own clean-up when Redis goes away while it holds prefetched messages.
+CELERY_BUG = re.compile(r"Unrecoverable error: AttributeError.*on_connection_error_after_connected", re.DOTALL)
 
 
 @dataclass
@@ -49,6 +52,7 @@ class Run:
         quiet = time.monotonic()
         self.seconds = quiet - self.began
         while site.query(checker.UNFINISHED) and time.monotonic() < quiet + plan.patience:
+            site.supervise()
             time.sleep(0.2)
         self.settling = time.monotonic() - quiet
         return self._judge()
@@ -61,6 +65,7 @@ class Run:
                 self.operations += log.read().count(b"\n")
                 if elapsed >= plan.seconds and not self._shortfall():
                     break
+                pending.append(pool.submit(self.site.supervise))
                 if kind := next(kinds, None):
                     pending.append(pool.submit(self._inflict, kind, Random(random.random())))
                 if plan.soak and len(self.samples) <= SAMPLES * elapsed / plan.seconds:
@@ -82,7 +87,7 @@ class Run:
         charges = [charge for gateway in site.gateways.values() for charge in gateway.charges()]
         self.seen = checker.Evidence(site.url, site.folder, charges)
         found = checker.violations(self.seen) | (soak.violations(self.samples) if self.plan.soak else {})
-        if dead := [name for name, process in site.running.items() if process.popen.poll() is not None]:
+        if dead := [process.log for process in site.deaths if not CELERY_BUG.search(process.output)]:
             found["died by itself"] = dead
         return found | ({"out of time": self._shortfall()} if self._shortfall() else {})
 
@@ -100,6 +105,7 @@ class Run:
                 "steps": sum(map(len, seen.diaries.values())),
                 "intents": len(seen.intents),
                 "repeated deliveries": sum(len(arrivals) - 1 for arrivals in seen.deliveries.values()),
+                "unplanned restarts of a worker": len(self.site.deaths),
                 "charges": len(seen.charges),
                 "drafts parked for an operator": sum(bool(head.parked) for head in seen.heads.values()),
             },

@@ -13,6 +13,7 @@ from tests.support.servers import HOST, Postgres, Redis, free_port
 
 TEMPLATE = "migrated"
 WORKERS = ("worker-1", "worker-2")
+FATAL = "Unrecoverable error"  # how Celery announces its end
 
 
 def launcher(folder, database_url, **env):
@@ -38,7 +39,7 @@ class Site(ExitStack):
         self.address = f"{HOST}:{free_port()}"
         self.database = f"site_{free_port()}"
         self.url = postgres.database_url(self.database)
-        self.running = {}
+        self.running, self.deaths = {}, []
         # Held by the fault that has a server down.
         self.locks = {name: Lock() for name in ("postgres", "redis", "web", *WORKERS)}
 
@@ -62,6 +63,18 @@ class Site(ExitStack):
     def start(self, *names):
         with ThreadPoolExecutor() as pool:
             self.running.update(zip(names, pool.map(self._launch, names), strict=True))
+
+    def supervise(self):
+        """Restart what ended with no fault aimed at it, as a process manager would, and note it."""
+        for name, process in self.running.items():
+            if self.locks[name].acquire(blocking=False):
+                try:
+                    if process is self.running[name] and (process.popen.poll() is not None or FATAL in process.output):
+                        process.kill()
+                        self.deaths.append(process)
+                        self.start(name)
+                finally:
+                    self.locks[name].release()
 
     def _launch(self, name):
         if name != "web":
