@@ -38,6 +38,7 @@ adiscard = sync_to_async(discard)
 ahistory = sync_to_async(history)
 acommands = sync_to_async(commands)
 ainstances = sync_to_async(instances)
+asnapshots = sync_to_async(snapshots)
 ainbox = sync_to_async(inbox)
 aassignees = sync_to_async(assignees)
 aadopt = sync_to_async(adopt)
@@ -52,7 +53,8 @@ aawait_ready = sync_to_async(await_ready)
 __all__ = [
     "Adoption", "Status", "aadopt", "aadvance", "aassignees", "aattach", "aautosave", "aawait_ready",
     "acommands", "adetach", "adiscard", "adopt", "advance", "aenqueue", "ahand_over", "ahistory", "ainbox",
-    "ainstances", "aload", "aopen_attachment", "arun_once", "asend", "assignees", "astart", "astatus", "attach",
+    "ainstances", "aload", "aopen_attachment", "arun_once", "asend", "asnapshots",
+    "assignees", "astart", "astatus", "attach",
     "autosave", "await_ready", "commands", "detach", "discard", "enqueue", "hand_over", "history", "inbox",
     "instances", "load", "open_attachment", "ops", "run_once", "send", "snapshots", "start", "status",
 ]  # fmt: skip
