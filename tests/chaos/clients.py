@@ -54,7 +54,7 @@ def in_python(customer, service, chart, id, body):
     return {"code": "ok", "token": result.token, "position": result.position, "replayed": result.replayed}
 
 
-ROUTES = [over_http, in_python, in_python]
+ROUTES = [over_http, in_python, in_python, in_python]
 
 
 def rolled_back(*call):
@@ -130,7 +130,7 @@ class Client:
         cards = ["ok", "declined", "error", "hang"]
         card = random.choices(cards, [90, 6, 3, 1])[0] if self.checkouts else cards[self.number // 2 % 4]
         self.checkouts += 1
-        for _ in range(random.randint(1, 8)):
+        for _ in range(random.randint(1, 12)):
             op, how = next(self.ops), random.choices(["token", "base", "stale"], [5, 4, 1])[0] if token else "create"
             proof = {"token": {"token": token}, "base": {"base": {"notes": notes}}, "stale": {"token": "stale"}}
             body = {"context": {"notes": {**notes, op: True}}, **proof.get(how, {})}
