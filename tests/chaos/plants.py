@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 from django.db import transaction
 
+from motive_django import EffectFailed
 from motive_django.services import faults, ledger
 from motive_django.services.requests import Request
 from motive_django.stores import DjangoSnapshotStore, IntentRow, outbox, sql
@@ -52,8 +53,13 @@ def request_id_ignored():
 
 
 def claim_released_on_timeout():
-    judge = ledger.did_not_happen
-    return patch.object(ledger, "did_not_happen", lambda *args: isinstance(args[-1], TimeoutError) or judge(*args))
+    attempt = ledger.attempt
+
+    def taking_silence_for_no(*args, **kwargs):
+        outcome = attempt(*args, **kwargs)
+        return EffectFailed() if isinstance(outcome, TimeoutError) else outcome
+
+    return patch.object(ledger, "attempt", taking_silence_for_no)
 
 
 PLANTS = {
