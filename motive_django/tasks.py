@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from celery import shared_task, signals
@@ -79,6 +79,18 @@ def _start_polling(sender: Any, **kwargs: Any) -> None:
 
     _stopping.clear()
     threading.Thread(target=poll, name="motive-poll", daemon=True).start()
+
+
+@signals.worker_ready.connect
+def _outlive_redis(sender: Any, **kwargs: Any) -> None:
+    """Celery 5.7.0 dies closing a lost Redis connection if it holds prefetched messages, as wake-ups often are."""
+    if clean_up := getattr(sender, "on_connection_error_after_connected", None):
+
+        def tolerantly(error: Exception) -> None:
+            with suppress(AttributeError):
+                clean_up(error)
+
+        sender.on_connection_error_after_connected = tolerantly
 
 
 @signals.worker_shutdown.connect

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from motive_django.chart import registry, work
+from motive_django.chart.errors import printable
 from motive_django.services import delivery
 from tests.support.processes import Processes
 from tests.support.servers import PgBouncer, Postgres, Redis
@@ -35,6 +36,14 @@ def pytest_collection_modifyitems(config, items):
     others = [item for item in items if item.get_closest_marker(elsewhere)]
     config.hook.pytest_deselected(items=others)
     items[:] = [item for item in items if not item.get_closest_marker(elsewhere)]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Some tests log lone surrogates, which xdist cannot send between its processes."""
+    report = yield
+    report.sections = [(title, printable(text)) for title, text in report.sections]
+    return report
 
 
 @pytest.fixture(scope="session")

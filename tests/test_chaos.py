@@ -109,3 +109,15 @@ def test_a_worker_rides_out_a_database_restart_and_leaves_no_claim_on_sigterm(se
         left = waiting()
         assert left and not any(left.values())
         assert len(set(left) | set(delivered("after"))) == len(left) + len(delivered("after")) == 5000
+
+
+def test_a_busy_celery_worker_outlives_redis(server, tmp_path):
+    with Site(server, tmp_path) as site:
+        emit(site, "busy", 5000)
+        worker = site.launchers["worker-1"].celery(concurrency=1)
+        # One message is at work and another is prefetched, but there is room for more.
+        wait_until(lambda: journal.read(tmp_path, "deliveries") and site.redis.client.hlen("unacked") in (1, 2), 90)
+        site.redis.kill()
+        worker.wait_for("Cannot connect to redis")
+        site.redis.start()
+        wait_until(lambda: worker.output.count("Connected to redis") == 2, 90)

@@ -44,6 +44,8 @@ CASES = {
     "65 levels": (413, "", lambda: answers("[" * 63 + "]" * 63)),
     "400,000 levels": (413, "", lambda: answers("[" * 400_000 + "]" * 400_000)),
     "65 levels after 0.9 MiB": (413, "", lambda: answers(repeated("0", MIB * 9 // 10, "[" * 62 + "]" * 62))),
+    "300 levels after 0.9 MiB": (413, "", lambda: answers(repeated("[]", MIB * 9 // 10, "[" * 300 + "]" * 300))),
+    "0.9 MiB, cut short": (400, "", lambda: answers(repeated("[]", MIB * 9 // 10))[:-9]),
     "5,000 levels after 0.9 MiB": (413, "", lambda: answers(repeated("[]", MIB * 9 // 10, "[" * 5000 + "]" * 5000))),
     "a number of 1 MiB": (400, "", lambda: answers("9" * MIB)),
     "50,000 unknown fields": (422, "", lambda: f'{{"context": {keys(50_000)}}}'),
@@ -86,7 +88,8 @@ def test_input_past_a_limit_is_refused_quickly_and_under_a_memory_cap(name, clie
 
 def test_input_at_the_limits_is_saved(client, draft):
     deepest = answers("[" * 62 + "]" * 62)
-    assert client.patch("/bookings/1/", deepest, "application/json").status_code == 200
+    for body in (deepest, deepest + " " * MIB):
+        assert client.patch("/bookings/1/", body, "application/json").status_code == 200
     # Escaped, as Python's json writes it, and with a base as large.
     before, after = ({"note": letter * (MIB // 2 - 500)} for letter in "éè")
     for body in ({"context": before, "base": {"note": ""}}, {"context": after, "base": before}):

@@ -296,7 +296,7 @@ def test_only_system_starts_on_anothers_behalf(alice, bob):
         services.start(Tab, 2, actor=bob, context={"total": 5})
 
 
-@pytest.mark.parametrize("actor", [None, AnonymousUser(), Actor(""), Actor(" "), Actor(None), Actor("\0")], ids=repr)
+@pytest.mark.parametrize("actor", [None, AnonymousUser(), Actor(""), Actor(" "), Actor(None), Actor("\0")])
 def test_a_blank_actor_is_unauthenticated(actor):
     for call in (services.start, services.instances):
         with refused("unauthenticated"):

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from enum import Enum
@@ -75,12 +76,12 @@ def dump(value: object, limit: int | None = None) -> str:
 
 
 def parse(data: bytes) -> Any:
-    """Like json.loads, but what is too deep for the parser is refused with its place."""
-    try:
-        return json.loads(data)
-    except RecursionError as error:
-        _inspect(json.loads(_first_branch_too_deep(data[:SEARCHED])), ())
-        raise _too_deep(()) from error
+    """Like json.loads, but a body that is too deep to be worth parsing is refused, with its place."""
+    if len(data) <= SEARCHED or not _is_too_deep(data.strip()[1:-1]):
+        with suppress(RecursionError):
+            return json.loads(data)
+    _inspect(json.loads(_first_branch_too_deep(data[:SEARCHED])), ())
+    raise _too_deep(())
 
 
 def plain(value: object) -> Any:
@@ -128,7 +129,7 @@ def _is_too_deep(data: bytes) -> bool:
     brackets = b"".join(unescaped.translate(_ONE_BRACKET, _NEITHER_BRACKET_NOR_QUOTE).split(b'"')[::2])
     for _ in range(MAX_DEPTH):
         brackets = brackets.replace(b"[]", b"")  # takes away the innermost level
-    return bool(brackets)
+    return b"[]" in brackets
 
 
 def _too_deep(path: Path) -> Refused:

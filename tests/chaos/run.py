@@ -1,6 +1,5 @@
 """One run: load and faults until the targets are met, then quiet until the work is done, then the verdict."""
 
-import re
 import signal
 import time
 from bisect import bisect
@@ -17,8 +16,6 @@ from tests.chaos.site import WORKERS
 FAULT_GAP = 0.65  # seconds, on average
 RATE, SOAK_RATE = 400, 150  # operations a second, at most
 SAMPLES = 30
-# Celery 5.7.0 can die in its own clean-up when Redis goes away while it holds prefetched messages.
-CELERY_BUG = re.compile(r"Unrecoverable error: AttributeError.*on_connection_error_after_connected", re.DOTALL)
 
 
 @dataclass
@@ -87,7 +84,7 @@ class Run:
         charges = [charge for gateway in site.gateways.values() for charge in gateway.charges()]
         self.seen = checker.Evidence(site.url, site.folder, charges)
         found = checker.violations(self.seen) | (soak.violations(self.samples) if self.plan.soak else {})
-        if dead := [process.log for process in site.deaths if not CELERY_BUG.search(process.output)]:
+        if dead := [process.log for process in site.deaths]:
             found["died by itself"] = dead
         return found | ({"out of time": self._shortfall()} if self._shortfall() else {})
 
@@ -105,7 +102,6 @@ class Run:
                 "steps": sum(map(len, seen.diaries.values())),
                 "intents": len(seen.intents),
                 "repeated deliveries": sum(len(arrivals) - 1 for arrivals in seen.deliveries.values()),
-                "unplanned restarts of a worker": len(self.site.deaths),
                 "charges": len(seen.charges),
                 "drafts parked for an operator": sum(bool(head.parked) for head in seen.heads.values()),
             },
