@@ -24,14 +24,10 @@ class Run:
     """A fold in progress. It starts from a snapshot, and gathers what the step must commit."""
 
     # Class-level defaults keep a plain fold from paying for what it does not use.
-    event: Any = None
     receipt: Any = None
     refusal: Refused | None = None  # why the last selection passed over a transition
-    reset = False  # came back to the initial state
     edited_sealed = False
-    deferred: Mapping[str, Any] = {}
     cleaned: Mapping[Edge, Any] = {}
-    queue: tuple[tuple[Any, Any], ...] = ()
     writes: tuple[tuple[Callable[[Step], object], Step], ...] = ()
     armed: Mapping[Node, Any] = {}  # each with the event that entered it
     disarmed: frozenset[Node] = frozenset()
@@ -52,6 +48,10 @@ class Run:
         self.context: Any = origin.context
         self.config: Config = machine.config(origin.state, origin.memory)
         self.committed = self.config.committed  # has been in a committed state, and not reset since
+        self.reset = False  # came back to the initial state
+        self.event: Any = None
+        self.queue: tuple[tuple[Any, Any], ...] = ()
+        self.deferred: Mapping[str, Any] = {}
         self.intents: list[Intent] = []
 
     def select(self, event: Event, trigger: object = None) -> Plan:
@@ -141,9 +141,12 @@ class Run:
         return Step(self, self.config.active, node)
 
     def snapshot(self) -> Snapshot[Any]:
-        origin, config = self.origin, self.config
-        moved = (config.state, self.context, config.memory, config.done, origin[6] + 1)
-        return tuple.__new__(Snapshot, (origin[0], origin[1], *moved, *origin[7:11], False, None))
+        old, new = self.origin, self.config
+        # Snapshot(...) would add a tenth to a plain fold.
+        return tuple.__new__(Snapshot, (
+            old.chart, old.version, new.state, self.context, new.memory, new.done, old.position + 1,
+            old.id, old.ref, old.owner, old.token, False, None,
+        ))  # fmt: skip
 
     def _following(self) -> Plan | None:
         plan = self._select(None, False)
@@ -225,11 +228,12 @@ class Run:
             else:
                 self.armed = {node: event for node, event in self.armed.items() if node is not what}
                 self.disarmed |= {what}
-        left, self.config = self.config, self.machine.config(plan.state, plan.memory)
-        if self.config.initial and not left.initial:
+        reached = self.machine.config(plan.state, plan.memory)
+        if reached.initial and not self.config.initial:
             self.reset, self.committed = True, False
-        if self.config.committed:
+        if reached.committed:
             self.committed = True
+        self.config = reached
 
 
 def reserved(names: Iterable[str]) -> Refused:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic
 from typing_extensions import TypeVar
 
 from motive_django.chart.actors import Actor
-from motive_django.chart.values import detach
+from motive_django.chart.values import detach, detach_model
 
 if TYPE_CHECKING:
     from motive_django.chart.nodes import Node
@@ -46,7 +46,7 @@ class Step(Generic[C, E]):
     @property
     def context(self) -> C:
         if type(self._context) is tuple:
-            self._context = detach(self._context[0])
+            self._context = detach_model(self._context[0])
         return self._context  # type: ignore[no-any-return]
 
     @property

@@ -54,6 +54,13 @@ class Timeout(Event):
     state: str
 
 
+# Pydantic's slots, set directly: a model's own copy() takes several times as long.
+_set_fields, _set_given, _set_extra, _set_private = (
+    vars(BaseModel)[slot].__set__
+    for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+)
+
+
 def detach(value: Any) -> Any:
     """A deep copy that shares whatever cannot be mutated, at a tenth of the cost of deepcopy."""
     kind = type(value)
@@ -67,12 +74,20 @@ def detach(value: Any) -> Any:
         return {key: item if type(item) in ATOMS else detach(item) for key, item in value.items()}
     if kind in ATOMS:
         return value
-    if BaseModel not in kind.__mro__ or value.__pydantic_private__ or value.__pydantic_extra__ is not None:
-        return deepcopy(value)
-    # Even a frozen model is copied: cached_property and object.__setattr__ write past the freeze.
-    twin = object.__new__(kind)
-    object.__setattr__(twin, "__dict__", detach(value.__dict__))
-    object.__setattr__(twin, "__pydantic_fields_set__", set(value.__pydantic_fields_set__))
-    object.__setattr__(twin, "__pydantic_extra__", None)
-    object.__setattr__(twin, "__pydantic_private__", None)
+    return detach_model(value) if BaseModel in kind.__mro__ else deepcopy(value)
+
+
+def detach_model(model: Any) -> Any:
+    """Even a frozen model is copied: cached_property and object.__setattr__ write past the freeze."""
+    if model.__pydantic_private__ or model.__pydantic_extra__ is not None:
+        return deepcopy(model)
+    fields = model.__dict__.copy()
+    for name, field in fields.items():
+        if type(field) not in ATOMS:
+            fields[name] = detach(field)
+    twin = object.__new__(type(model))
+    _set_fields(twin, fields)
+    _set_given(twin, model.__pydantic_fields_set__.copy())
+    _set_extra(twin, None)
+    _set_private(twin, None)
     return twin
