@@ -11,12 +11,14 @@ permissions:
 jobs:
   checks:
     runs-on: ubuntu-latest
+    container: python:3.11-bookworm
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: |
-            3.13
-            3.11
+      - name: Add Python 3.13
+        run: |
+          pip install uv
+          uv python install 3.13
+          uv python dir --bin >> "$GITHUB_PATH"
+          git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: .ci/run
