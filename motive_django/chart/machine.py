@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from motive_django.chart import columns
 from motive_django.chart.compiler import ROOT, Compiler
-from motive_django.chart.errors import ChartError, suggest
+from motive_django.chart.errors import ChartError, Refused, suggest
 from motive_django.chart.lint import check_chart
 from motive_django.chart.nodes import Edge, Node, legal
 from motive_django.chart.plan import Planner, plan_of
@@ -47,6 +47,12 @@ class Machine:
     def node(self, name: str) -> Node:
         if name == ROOT or name not in self.nodes:
             raise ChartError(f'{self.root.path}: no state named "{name}".{suggest(name, self.nodes)}')
+        return self.nodes[name]
+
+    def requested(self, name: str) -> Node:
+        """A state that a caller names, rather than the chart."""
+        if name == ROOT or name not in self.nodes:
+            raise Refused("unknown-state", errors={"state": f"There is no such state.{suggest(name, self.nodes)}"})
         return self.nodes[name]
 
     def among(self, mask: int) -> list[Node]:

@@ -10,7 +10,7 @@ from motive_django.services.discarding import discard
 from motive_django.services.enqueuing import enqueue
 from motive_django.services.handing import hand_over
 from motive_django.services.once import run_once
-from motive_django.services.readiness import await_ready
+from motive_django.services.readiness import aawait_ready, await_ready
 from motive_django.services.reading import (
     Status,
     assignees,
@@ -48,7 +48,6 @@ adetach = sync_to_async(detach)
 aopen_attachment = sync_to_async(open_attachment)
 ahand_over = sync_to_async(hand_over)
 arun_once = sync_to_async(run_once)
-aawait_ready = sync_to_async(await_ready)
 
 __all__ = [
     "Adoption", "Status", "aadopt", "aadvance", "aassignees", "aattach", "aautosave", "aawait_ready",

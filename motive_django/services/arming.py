@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from django.db.models import Model
@@ -24,6 +24,7 @@ class Arms(NamedTuple):
 
 
 NOTHING = Arms([], [], [])
+EARLIEST, LATEST = datetime(1, 1, 3, tzinfo=UTC), datetime(9999, 12, 29, tzinfo=UTC)
 
 
 def plan(run: Run, now: datetime) -> Arms:
@@ -82,11 +83,18 @@ def follow(visit: Visit, config: Config) -> None:
         arms.raise_version(number, config.machine.version)
 
 
+def in_utc(moment: object) -> datetime:
+    """A due time that can be read back in any zone. PostgreSQL stores years that Python cannot load."""
+    if not isinstance(moment, datetime) or moment.utcoffset() is None:
+        raise ValueError("This must be a datetime with a time zone.")
+    return min(max(moment, EARLIEST), LATEST).astimezone(UTC)
+
+
 def _moment(delay: object, now: datetime) -> datetime:
     if isinstance(delay, timedelta):
-        return now + delay
+        return in_utc(in_utc(now) + delay)  # in a zone with summer time, adding follows the wall clock
     if isinstance(delay, datetime) and delay.tzinfo:
-        return delay
+        return in_utc(delay)
     raise TypeError(f"after(...) must give a timedelta or an aware datetime, not {delay!r}.")
 
 

@@ -8,7 +8,7 @@ from motive_django.chart.actors import SYSTEM
 from motive_django.chart.errors import Refused
 from motive_django.chart.states import Chart
 from motive_django.chart.values import Event
-from motive_django.services import access, requests, visits, wakeups
+from motive_django.services import access, arming, requests, visits, wakeups
 from motive_django.services.requests import Request, RequestId
 from motive_django.services.visits import Visit
 from motive_django.stores import claim_store, mail
@@ -27,8 +27,10 @@ def enqueue(
     machine, actor = registry.use(chart), access.who(actor)
     key = access.key_of(machine, id, actor)
     request = requests.of_event(machine, event, actor).identified(request_id)
-    if at is not None and not (isinstance(at, datetime) and at.tzinfo):
-        raise Refused("malformed", errors={"at": "This must be a datetime with a time zone."})
+    try:
+        due = None if at is None else arming.in_utc(at)
+    except ValueError as error:
+        raise Refused("malformed", errors={"at": str(error)}) from error
     with visits.atomic():
         visit = visits.lock(machine, key, actor)
         head = visit.head
@@ -41,7 +43,7 @@ def enqueue(
             raise Refused("effect-bound")
         if actor is not SYSTEM and actor.key != head.owner and not any(edge.rules for edge in edges):
             raise Refused("forbidden")
-        post(visit, request, at or head.now)
+        post(visit, request, due or head.now)
     return True
 
 
@@ -61,8 +63,8 @@ def post(visit: Visit, request: Request, due: datetime | None, state: str | None
     mail.post(head.number, [letter])
     if request.id and not head.mailed:
         visit.mark(mailed=True)
-    # Behind a message that is due no later, it changes nothing about the head.
-    if due and not (head.mail_due and head.mail_due <= min(due, head.now)):
+    # Even if its times stay, the head is written: a REPEATABLE READ step that cannot see this message must fail.
+    if due:
         mail.reschedule(head.number)
     if due and due <= head.now:
         wakeups.after_commit({None})

@@ -9,7 +9,6 @@ from django.dispatch import Signal
 
 from motive_django.chart import registry
 from motive_django.chart.errors import Refused, printable
-from motive_django.models import Failure
 from motive_django.stores import records, snapshot_store, sql
 
 log = logging.getLogger("motive_django")
@@ -32,7 +31,7 @@ def record(
         why = why.__cause__ or why
     error = why if isinstance(why, BaseException) else None
     detail = printable(("".join(format_exception_only(error)) if error else str(why))[:MAX_TEXT])
-    sql.rows(Failure).create(
+    records.add(
         chart=chart,
         ref=ref,
         kind=kind,
@@ -42,7 +41,6 @@ def record(
         content=None if content is None else snapshot_store().seal(content),
         actor=actor,
         open=open,
-        at=sql.now(),
     )
     fields = {"chart": chart, "ref": ref, "kind": kind, "target": target, "actor": actor}
     level = logging.INFO if actor else logging.WARNING

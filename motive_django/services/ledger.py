@@ -11,6 +11,7 @@ from motive_django.chart import codec
 from motive_django.chart.errors import EffectFailed, Refused
 from motive_django.chart.work import Effect, name_of
 from motive_django.services import failures, faults
+from motive_django.services.visits import OUTAGES
 from motive_django.stores import Claim, claim_store, sql
 
 Move = Literal["commit", "wait", "run", "ask", "park"]
@@ -90,7 +91,14 @@ def did_not_happen(claim: Claim, move: Move, outcome: object) -> bool:
 def complete(claim: Claim, receipt: str, chart: str, ref: str) -> Claim | None:
     """Store a receipt on the open claim with its key, whoever holds that by now. None if the claim is gone."""
     try:
-        current, stored = _store_receipt(claim, receipt)
+        try:
+            current, stored = _store_receipt(claim, receipt)
+        except OUTAGES:
+            if sql.connection().in_atomic_block:
+                raise
+            # The connection lay idle for as long as the effect took, so a restart or a proxy may have cut it.
+            sql.connection().close()
+            current, stored = _store_receipt(claim, receipt)
     except Exception:
         # The log is now the only place that knows. An operator can record the receipt from it.
         failures.log.exception(

@@ -2,17 +2,18 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
+from functools import wraps
 from inspect import Parameter, signature
 from typing import Any, NamedTuple
 from uuid import uuid4
 
 from motive_django.chart import codec
 from motive_django.chart.errors import EffectFailed, Refused, printable
-from motive_django.chart.work import EFFECT_LEASE, Effect
-from motive_django.models import Failure
+from motive_django.chart.work import EFFECT_LEASE, Effect, require_plain
 from motive_django.services import failures, ledger
-from motive_django.stores import Claim, claim_store, sql
+from motive_django.stores import Claim, claim_store, records, sql
 
 PREFIX = "once:"  # sets these claims' keys apart from those of sends, and from refs
 MAX_KEY = 400
@@ -39,8 +40,8 @@ def run_once(
     text = str(key)
     if key is None or not 0 < len(text) <= MAX_KEY or printable(text) != text:
         raise Refused("malformed", errors={"key": f"A key is 1 to {MAX_KEY} characters."})
-    effect, digest = Effect(fn, idempotent_for, lease, reconcile), codec.fingerprint(fingerprint)
     run, ask = _with_optional_argument(fn), _with_optional_argument(reconcile or fn)
+    effect, digest = Effect(run, idempotent_for, lease, ask if reconcile else None), codec.fingerprint(fingerprint)
     while True:
         claim, move = _claim(PREFIX + text, effect, digest)
         if claim.receipt is not None:
@@ -79,15 +80,15 @@ def _claim(key: str, effect: Effect, digest: str) -> tuple[Claim, ledger.Move]:
 
 
 def _unresolved(claim: Claim, why: Exception | str) -> Refused:
-    if not sql.rows(Failure).filter(ref=claim.key, open=True).exists():
+    if not records.has_open(claim.key):
         failures.record("", claim.key, "parked", why, target=claim.key, open=True)
     return Refused("parked")
 
 
 def _with_optional_argument(fn: Callable[..., Any]) -> Callable[[Any], Any]:
-    try:
+    with suppress(ValueError, TypeError):  # some built-in functions have no signature
         parameters = signature(fn).parameters.values()
-    except ValueError:  # some built-in functions have no signature
-        return lambda once: fn()
-    takes = any(p.default is Parameter.empty and p.kind <= Parameter.VAR_POSITIONAL for p in parameters)
-    return fn if takes else lambda once: fn()
+        if any(p.default is Parameter.empty and p.kind <= Parameter.VAR_POSITIONAL for p in parameters):
+            return fn
+    require_plain(fn)
+    return wraps(fn, updated=())(lambda once: fn())

@@ -1,8 +1,11 @@
 """Whether this process's charts have been surveyed."""
 
+import asyncio
 import time
+from collections.abc import Iterator
 from datetime import timedelta
 
+from asgiref.sync import sync_to_async
 from django.db import Error
 
 from motive_django.chart import registry
@@ -34,8 +37,20 @@ def why_unready() -> str | None:
 
 def await_ready(timeout: float | timedelta = 60) -> None:
     """Return once a clean pass has covered this process's charts and BEFORE_READY has passed."""
+    for pause in _pauses(timeout):
+        time.sleep(pause)
+
+
+async def aawait_ready(timeout: float | timedelta = 60) -> None:
+    """It waits on the event loop: other async code shares the one thread on which the database is asked."""
+    pauses = _pauses(timeout)
+    while pause := await sync_to_async(lambda: next(pauses, None))():
+        await asyncio.sleep(pause)
+
+
+def _pauses(timeout: float | timedelta) -> Iterator[float]:
     deadline = time.monotonic() + (timeout.total_seconds() if isinstance(timeout, timedelta) else timeout)
     while reason := why_unready():
         if time.monotonic() >= deadline:
             raise TimeoutError(reason)
-        time.sleep(POLL_SECONDS)
+        yield POLL_SECONDS

@@ -11,7 +11,7 @@ from django.db.models import QuerySet
 
 from motive_django.chart import registry
 from motive_django.chart.actors import Actor
-from motive_django.chart.errors import Refused, suggest
+from motive_django.chart.errors import Refused
 from motive_django.chart.rehearsal import Inquiry, Option
 from motive_django.chart.snapshot import Snapshot
 from motive_django.chart.states import Chart
@@ -19,9 +19,11 @@ from motive_django.chart.values import Context
 from motive_django.models import Instance
 from motive_django.services import access, quarantine, visits
 from motive_django.services.visits import Site, Visit
-from motive_django.stores import DiaryRow, diary, queries, snapshot_store, sql
+from motive_django.stores import DiaryRow, diary, heads, queries, snapshot_store
 
 C = TypeVar("C", bound=Context)
+
+PAGE = 1000  # heads in one read: a statement takes only so many parameters
 
 
 class Status(StrEnum):
@@ -121,7 +123,7 @@ def instances(chart: type[Chart[Any]], *, actor: Any, state: str | None = None) 
     """The instances that this actor may see, newest first; with `state`, those in which it is active."""
     machine, actor = registry.use(chart), access.who(actor)
     if access.sees_all(machine, actor):
-        found = sql.rows(Instance).filter(chart=machine.name)
+        found = heads.of_chart(machine.name)
     elif machine.shared:
         found = queries.shown_to(actor, machine.name)
     else:
@@ -129,9 +131,7 @@ def instances(chart: type[Chart[Any]], *, actor: Any, state: str | None = None) 
     found = found.defer("context").order_by("-number")
     if state is None:
         return found
-    if not state or state not in machine.nodes:
-        raise Refused("unknown-state", errors={"state": f"There is no such state.{suggest(state, machine.nodes)}"})
-    node = machine.nodes[state]
+    node = machine.requested(state)
     leaves = [leaf.name for leaf in machine.among(node.bit | node.inside) if not leaf.children]
     related = (*node.ancestors, *machine.among(node.bit | node.inside))
     return queries.in_states(found, leaves, parallel=any(n.kind == "parallel" for n in related))
@@ -151,13 +151,15 @@ def assignees(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> list[Act
 def snapshots(chart: type[Chart[C]], rows: Collection[Instance]) -> list[Snapshot[C] | Refused]:
     """The snapshot of each row of `instances` or `inbox`, or else the refusal that `load` would raise."""
     machine = registry.use(chart)
-    heads = {head.number: head for head in snapshot_store().read_many([row.number for row in rows])}
+    numbers = [row.number for row in rows]
+    pages = (numbers[start : start + PAGE] for start in range(0, len(numbers), PAGE))
+    stored = {head.number: head for page in pages for head in snapshot_store().read_many(page)}
     found: list[Snapshot[C] | Refused] = []
     for row in rows:
         try:
-            if row.number not in heads or row.chart != machine.name:
+            if row.number not in stored or row.chart != machine.name:
                 raise Refused("not-found")
-            found.append(Visit(machine, heads[row.number]).snapshot)
+            found.append(Visit(machine, stored[row.number]).snapshot)
         except Refused as refusal:
             found.append(refusal)
     return found

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from motive_django.chart import columns, editing, registry
 from motive_django.chart.actors import SYSTEM, Actor, Ref
-from motive_django.chart.errors import CODES, Refused, suggest
+from motive_django.chart.errors import CODES, Refused
 from motive_django.chart.machine import Machine
 from motive_django.chart.moves import move
 from motive_django.chart.pure import unborn
@@ -152,10 +152,6 @@ def _is_initial(machine: Machine, target: int) -> bool:
 
 def _mask(machine: Machine, state: str | Sequence[str] | None) -> int:
     names = [] if state is None else list(state) if isinstance(state, list | tuple) else [state]
-    for name in names:
-        if not isinstance(name, str):
-            raise Refused("malformed", errors={"state": "This must be a state's name, or a list of them."})
-        if not name or name not in machine.nodes:
-            problem = f"There is no such state.{suggest(name, machine.nodes)}"
-            raise Refused("unknown-state", errors={"state": problem})
-    return sum({machine.nodes[str(name)].bit for name in names})
+    if not all(isinstance(name, str) for name in names):
+        raise Refused("malformed", errors={"state": "This must be a state's name, or a list of them."})
+    return sum({machine.requested(str(name)).bit for name in names})

@@ -5,6 +5,8 @@ from datetime import datetime
 from typing import Any
 from zlib import crc32
 
+from django.db.models import QuerySet
+
 from motive_django.models import Instance
 from motive_django.stores import sql
 from motive_django.stores.sql import INSTANCE, OUTBOX
@@ -12,6 +14,10 @@ from motive_django.stores.sql import INSTANCE, OUTBOX
 
 def mark(number: int, values: Mapping[str, Any]) -> None:
     sql.execute(f"UPDATE {INSTANCE} SET {sql.equal(values)} WHERE number = %s", [*values.values(), number])
+
+
+def of_chart(chart: str) -> QuerySet[Instance]:
+    return sql.rows(Instance).filter(chart=chart)
 
 
 def id_of(key: Mapping[str, Any]) -> str | None:
@@ -62,7 +68,7 @@ def unfinished(after: int, limit: int) -> list[int]:
 
 
 def idle(chart: str, before: datetime, limit: int) -> list[int]:
-    drafts = sql.rows(Instance).filter(chart=chart, committed=False, done=False, idle_since__lte=before)
+    drafts = of_chart(chart).filter(committed=False, done=False, idle_since__lte=before)
     return list(drafts.order_by("idle_since").values_list("number", flat=True)[:limit])
 
 

@@ -1,9 +1,18 @@
 """Failure records."""
 
 from datetime import datetime
+from typing import Any
 
 from motive_django.models import Failure, Instance, OutboxIntent
 from motive_django.stores import sql
+
+
+def add(**values: Any) -> None:
+    sql.rows(Failure).create(**values, at=sql.now())
+
+
+def has_open(ref: str) -> bool:
+    return sql.rows(Failure).filter(ref=ref, open=True).exists()
 
 
 def close(ref: str, target: str, *, but: str) -> None:
