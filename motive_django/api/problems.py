@@ -40,7 +40,8 @@ def of(error: Exception, *, conditional: bool) -> dict[str, Any]:
         return _problem(status, code or error.default_code.replace("_", "-"), str(detail), errors)
     refusal = error if isinstance(error, Refused) else Refused(code or "internal-error")
     status = 412 if conditional and refusal.code == "conflict" else CODES[refusal.code][0]
-    problem = _problem(status, refusal.code, gettext(printable(refusal.detail)), refusal.errors)
+    errors = {path: [gettext(text) for text in texts] for path, texts in refusal.errors.items()}
+    problem = _problem(status, refusal.code, gettext(printable(refusal.detail)), errors)
     if status >= 500:
         reference = problem["reference"] = uuid4().hex
         problem["detail"] += f" ({reference})"

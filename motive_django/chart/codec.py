@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import to_json, to_jsonable_python
 
-from motive_django.chart.errors import WHOLE, Refused
+from motive_django.chart.errors import WHOLE, Refused, gettext_noop
 from motive_django.chart.values import Context, Value
 
 M = TypeVar("M", bound=BaseModel)
@@ -157,12 +157,12 @@ def _unserialisable(value: object, error: ValueError) -> NoReturn:
 def _inspect(value: object, path: Path) -> None:
     if isinstance(value, str):
         if "\0" in value:
-            raise Refused("malformed", errors={dotted(path): "Text cannot hold a NUL character."})
+            raise Refused("malformed", errors={dotted(path): gettext_noop("Text cannot hold a NUL character.")})
         if not value.isascii() and value.encode(errors="ignore").decode() != value:
-            raise Refused("malformed", errors={dotted(path): "Text cannot hold a lone surrogate."})
+            raise Refused("malformed", errors={dotted(path): gettext_noop("Text cannot hold a lone surrogate.")})
     elif isinstance(value, float | Decimal):
         if not (value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)):
-            raise Refused("malformed", errors={dotted(path): "A number must be finite."})
+            raise Refused("malformed", errors={dotted(path): gettext_noop("A number must be finite.")})
     elif (members := _members(value)) is not None:
         if len(path) >= MAX_DEPTH:
             raise _too_deep(path)

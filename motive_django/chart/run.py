@@ -58,8 +58,8 @@ class Run:
         """Choose the transitions for an outside event, and take on the fields that they cleaned."""
         self.event = event
         person = self.actor is not SYSTEM
-        if person and Command not in type(event).__mro__:
-            raise Refused("forbidden")
+        if (Command if person else Event) not in type(event).__mro__:
+            raise unfit(event)
         plan = self._select(trigger or type(event), person)
         if plan is None:
             raise self.refusal or Refused("no-transition")
@@ -236,18 +236,32 @@ class Run:
         self.config = reached
 
 
+def unfit(event: object) -> Exception:
+    """Why this is nothing that its caller can fire."""
+    if not isinstance(event, Event):
+        example = event.__name__ if isinstance(event, type) else "Next"
+        return TypeError(f"Expected an event, such as {example}(), not {event!r}.")
+    refusal = Refused("forbidden")
+    refusal.add_note(f"{type(event).__name__} is no motive.Command, so only SYSTEM may fire it.")
+    return refusal
+
+
 def reserved(names: Iterable[str]) -> Refused:
     return Refused("field-reserved", errors=dict.fromkeys(sorted(names), CODES["field-reserved"][1]))
 
 
 def _intents(result: Any) -> list[Intent]:
-    intents = [result] if BaseModel in type(result).__mro__ else list(result or ())
+    intents = [result] if BaseModel in type(result).__mro__ or isinstance(result, type) else list(result or ())
     if not all(Intent in type(intent).__mro__ for intent in intents):
-        raise TypeError(f"emit must give an Intent, or a list of them, not {type(result).__name__}.")
+        raise TypeError(f"emit must give an Intent(...), or a list of them, not {_kind(result)}.")
     return intents
 
 
 def _event(result: Any) -> Any:
     if not (result is None or isinstance(result, Event)):
-        raise TypeError(f"raise_event must give an Event, not {type(result).__name__}.")
+        raise TypeError(f"raise_event must give an Event(...), not {_kind(result)}.")
     return result
+
+
+def _kind(result: object) -> str:
+    return f"the class {result.__name__}" if isinstance(result, type) else type(result).__name__

@@ -8,7 +8,7 @@ from motive_django.chart import codec, editing
 from motive_django.chart.actors import SYSTEM, Actor
 from motive_django.chart.errors import Refused, printable
 from motive_django.chart.machine import Machine
-from motive_django.chart.run import Run
+from motive_django.chart.run import Run, unfit
 from motive_django.chart.snapshot import Snapshot
 from motive_django.chart.values import Command, Context, Event
 from motive_django.conf import config
@@ -49,10 +49,8 @@ class Request(NamedTuple):
 
 def of_event(machine: Machine, event: Event, actor: Actor, context: Fields = None) -> Request:
     kind = type(event)
-    if Event not in kind.__mro__:
-        raise TypeError(f"Expected an event, such as Next(), not {event!r}.")
-    if actor is not SYSTEM and Command not in kind.__mro__:
-        raise Refused("forbidden")
+    if (Event if actor is SYSTEM else Command) not in kind.__mro__:
+        raise unfit(event)
     if machine.events.get(kind.stored_name) is not kind:
         raise Refused("unknown-event", f'{machine.root.path} has no transition on "{kind.stored_name}".')
     payload, stored = codec.encode(event, config().MAX_BYTES)

@@ -25,7 +25,7 @@ Queue = str | None
 TASK = "motive_django.drain"
 MIN_GAP, MAX_GAP = 0.01, 0.08  # seconds between messages: the gap doubles while commits keep crowding it
 GAP_PER_WAITING = 0.05  # and grows with the queue, so that one with no consumer holds 2,000 after a day
-UNHEARD = 2
+UNHEARD = 2  # messages; one may just not have been fetched yet
 RETRY_SECONDS = 0.5
 LINGER_SECONDS = 5.0  # before an idle thread ends
 TICK = 0.05  # how soon the thread notices that the process wants to exit
@@ -124,13 +124,13 @@ class _Waker:
                 self.producer = self.app.amqp.Producer(connection, auto_declare=False)
             at, waiting = self.sent.get(queue, (0.0, 0))
             if waiting and not exiting and time.monotonic() - at < self.waiting(name) * GAP_PER_WAITING:
-                if waiting >= UNHEARD:
-                    _advise(f"Wake-ups wait in the queue {name}. Is `celery worker -Q {name}` running?")
                 return False
             self.app.send_task(
                 TASK, [queue], queue=name, producer=self.producer, retry=False, ignore_result=True, add_to_parent=False
             )
-            self.sent[queue] = (time.monotonic(), self.waiting(name))
+            self.sent[queue] = (time.monotonic(), waiting := self.waiting(name))
+            if waiting >= UNHEARD:
+                _advise(f"Wake-ups wait in the queue {name}. Is `celery worker -Q {name}` running?")
         except Exception as error:
             if not self.failing:
                 log.warning("The broker cannot be reached, so deliveries wait: %r", error)

@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
-from django.db import connections, router
+from django.db import DatabaseError, connections, router
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model, QuerySet
 
@@ -24,6 +24,7 @@ OUTBOX = models.OutboxIntent._meta.db_table
 MESSAGE = models.Message._meta.db_table
 CLAIM = models.EffectClaim._meta.db_table
 ASSIGNMENT = models.Assignment._meta.db_table
+UNDEFINED_TABLE = "42P01"
 ROWS_PER_INSERT = 200  # keeps a statement under both databases' limits on parameters
 SQLITE_PATIENCE_MS = 60_000  # SQLite's lock is not fair: busy writers can starve one past the usual 5 s
 
@@ -67,7 +68,12 @@ def _run(db: BaseDatabaseWrapper, sql: str, params: Sequence[Any]) -> Any:
     else:
         cursor = db.cursor()
         params = [db.ops.adapt_datetimefield_value(p) if isinstance(p, datetime) else p for p in params]
-    cursor.execute(sql, params)
+    try:
+        cursor.execute(sql, params)
+    except DatabaseError as error:
+        if "no such table" in str(error) or getattr(error.__cause__, "sqlstate", None) == UNDEFINED_TABLE:
+            error.add_note("Run `manage.py migrate`.")
+        raise
     return cursor.cursor
 
 
