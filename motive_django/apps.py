@@ -6,7 +6,7 @@ from django.db import router
 from django.db.backends.signals import connection_created
 from django.utils.module_loading import autodiscover_modules
 
-from motive_django.chart import registry, states
+from motive_django.chart import registry, states, work
 from motive_django.chart.actors import Actor
 
 
@@ -25,7 +25,8 @@ class MotiveConfig(AppConfig):
         registry.discover()
         for chart in registry.discovered:
             binding.bind(chart)
-        states.watchers.append(binding.bind)
+        states.watchers += [binding.bind, checks.late_chart]
+        work.watchers.append(checks.late_handler)
         leaving.watch()
 
 

@@ -14,6 +14,8 @@ from motive_django import conf
 from motive_django.chart import lint, registry, work
 from motive_django.chart.errors import ChartError, suggest
 from motive_django.chart.machine import machine_of
+from motive_django.chart.states import Chart
+from motive_django.services.failures import log
 from motive_django.stores import sql
 
 OLDEST_SQLITE = (3, 35)  # RETURNING, and materialised CTEs
@@ -22,6 +24,27 @@ OLDEST_SQLITE = (3, 35)  # RETURNING, and materialised CTEs
 @register("motive")
 def check(**kwargs: Any) -> list[CheckMessage]:
     return [*_charts(), *_handlers(), *_settings(), *_database()]
+
+
+def late_chart(chart: type[Chart[Any]]) -> None:
+    """Told of the charts that are defined after discovery, which no system check could be sure to see."""
+    if hasattr(chart, "name"):
+        _advise_moving(f"The chart {_path(chart)}", "its timers, activities and intents will wait")
+
+
+def late_handler(handler: work.Handler) -> None:
+    if apps.ready:  # an app's own ready() runs in every process
+        _advise_moving(f"The handler {_path(handler.fn)}", "its intents may wait")
+
+
+def _advise_moving(what: str, harm: str) -> None:
+    if settings.DEBUG:  # tests define theirs anywhere, and do a worker's job themselves
+        log.warning(
+            "%s was not found at start-up, so %s. Move it to the charts module of an app in INSTALLED_APPS, "
+            "or import it there.",
+            what,
+            harm,
+        )
 
 
 def _charts() -> Iterator[CheckMessage]:

@@ -65,6 +65,18 @@ PAID = state(committed=True)
 PAYING = on(Pay, "Paid").effect(charge)
 OTHER_GO = type("Other", (motive.Command,), {"name": "Go", "__module__": __name__})
 MISTAKES = {
+    "Shop.A: <lambda> must take (step)": dict(A=state(on(Go).when(lambda context, event: True))),
+    "Shop.A: steps must take (step)": dict(A=state(after(steps))),
+    "Shop.A: <lambda> must take (context)": dict(A=state(invariants=[lambda: None])),
+    "Shop.A: <lambda> must take (call)": dict(A=state(on(Pay).effect(lambda: "receipt"))),
+    "Shop.A: steps must take (call)": dict(A=state(on(Pay).effect(motive.effect(reconcile=steps)(charge)))),
+    "Shop.B: <lambda> must take (call)": dict(B=state(activities=[motive.activity(lambda: None)])),
+    "Shop: `can_start`: <lambda> must take (actor)": dict(A=state(), can_start=lambda self, actor: True),
+    "Shop: `upgrades`: charge must take (state, context)": dict(A=state(), version=2, upgrades={1: charge}),
+    "Shop.A: Expected a function, not a class. Write lambda step: Note(...)": dict(A=state(on(Go).emit(Note))),
+    "not Go(). Name the class, with no quotes or parentheses": dict(A=state(on(Go()))),
+    'Shop.A: "Bare" is a plain class': dict(A=state(on(Go, "Bare")), Bare=type("Bare", (), {})),
+    "no field. Give the chart a context": dict(context=motive.Context, A=state(editable=["items"])),
     'Shop.A: no state named "Reveiw". Did you mean "Review"?': dict(A=state(on(Go, "Reveiw")), Review=state()),
     'Shop.A: a state is named by text: write "Some"': dict(A=state(on(Go, state()))),
     'Shop.B.A: the name "A" is also that of Shop.A. Rename': dict(A=state(), B=state(A=state())),
@@ -183,6 +195,7 @@ def test_what_bypasses_no_effect_is_no_mistake(body):
     ("declare", "message"),
     [
         (lambda: motive.handler(charge), "@handler takes a subclass of motive.Intent"),
+        (lambda: motive.handler(Note)(charge), r"charge must take \(intent, delivery\)"),
         (lambda: motive.handler(Note)(later), "later is async"),
         (lambda: motive.handler(Note)(steps), "steps is a generator"),
         (lambda: motive.handler(Note, attempts=0)(charge), "attempts must be a whole number from 1"),

@@ -7,7 +7,7 @@ from django.core import checks
 from django.db import connection
 
 import motive_django as motive
-from motive_django.chart import registry
+from motive_django.chart import registry, work
 
 pytestmark = pytest.mark.once
 
@@ -78,6 +78,26 @@ def two(intent, delivery): ...
     ]
     assert [line for line in expected if line not in output] == [], output
     assert output.count("(motive.") == len(expected), output
+
+
+@pytest.mark.parametrize("debug", [True, False])
+def test_a_chart_or_handler_that_start_up_missed_is_named_in_development(settings, monkeypatch, caplog, debug):
+    settings.DEBUG = debug
+    monkeypatch.setattr(work, "handlers", {})
+
+    class Nameless(motive.Chart):
+        class Only(motive.State): ...
+
+    class Stray(Nameless):
+        name = "stray"
+
+    class Strayed(motive.Intent): ...
+
+    @motive.handler(Strayed)
+    def stray(intent, delivery): ...
+
+    named = [message.split(" was not found")[0] for message in caplog.messages if "charts module" in message]
+    assert named == ([f"The chart {__name__}.Stray", f"The handler {__name__}.stray"] if debug else [])
 
 
 def test_states_reached_by_completion_history_or_a_timer_are_not_called_unreachable(monkeypatch):

@@ -9,13 +9,21 @@ from motive_django.chart.nodes import Edge, Kind, Node, legal
 from motive_django.chart.states import Chart, Final, History, Parallel, Scope, State
 from motive_django.chart.transitions import Action, Transition
 from motive_django.chart.values import Command, Event
-from motive_django.chart.work import FAILURE_FIELDS, Activity, require_plain
+from motive_django.chart.work import FAILURE_FIELDS, Activity, require_plain, require_takes
 
 ROOT = ""  # the name of the chart's own node, which no state can have
 
 
 def fail(node: Node, problem: str) -> NoReturn:
     raise ChartError(f"{node.path}: {problem}")
+
+
+def check_function(node: Node, fn: object, *arguments: str, option: str = "") -> None:
+    try:
+        require_plain(fn)
+        require_takes(fn, *arguments)
+    except ChartError as error:
+        fail(node, f"`{option}`: {error}" if option else str(error))
 
 
 class Compiler:
@@ -82,15 +90,21 @@ class Compiler:
             fail(node, "a final state cannot be a region, which would be done at once. Nest it in a motive.State.")
         for activity in node.activities:
             self.check_activity(node, activity)
+        self.check_functions(node)
+
+    def check_functions(self, node: Node) -> None:
         functions = [action.fn for action in node.entry + node.exit]
         functions += [action.fn for edge in node.edges for action in edge.actions]
         functions += [condition.fn for edge in node.edges for condition in edge.rules + edge.conditions]
-        functions += self.listed(node, "invariants", object, "functions")
+        functions += [edge.delay for edge in node.timers if callable(edge.delay)]
         for fn in functions + ([node.assignees] if node.assignees else []):
-            try:
-                require_plain(fn)
-            except ChartError as error:
-                fail(node, str(error))
+            check_function(node, fn, "step")
+        for fn in self.listed(node, "invariants", object, "functions"):
+            check_function(node, fn, "context")
+        outside = [activity.fn for activity in node.activities]
+        outside += [fn for edge in node.edges if edge.effect for fn in (edge.effect.fn, edge.effect.reconcile) if fn]
+        for fn in outside:
+            check_function(node, fn, "call")
 
     def listed(self, node: Node, option: str, kind: type, what: str) -> tuple[Any, ...]:
         items = getattr(node.declared, option)
@@ -116,6 +130,8 @@ class Compiler:
             if not isinstance(name, str):
                 fail(node, f'a state is named by text: write "{getattr(name, "__name__", name)}".')
             if name == ROOT or name not in self.nodes:
+                if any(isinstance(getattr(around.declared, name, None), type) for around in self.nodes.values()):
+                    fail(node, f'"{name}" is a plain class. Derive it from motive.State.')
                 fail(node, f'no state named "{name}".{suggest(name, self.nodes)}')
         targets = tuple(self.nodes[name] for name in names)
         if not legal(targets):
@@ -154,7 +170,8 @@ class Compiler:
         if _is(event, State):
             fail(node, f'the state "{event.__name__}" hides the event of that name. Rename one of them.')
         if not (isinstance(event, type) and issubclass(event, Event)):
-            fail(node, f"expected a subclass of motive.Event or motive.Command, not {event!r}.")
+            hint = " Name the class, with no quotes or parentheses." if isinstance(event, str | Event) else ""
+            fail(node, f"expected a subclass of motive.Event or motive.Command, not {event!r}.{hint}")
         if self.events.setdefault(event.stored_name, event) is not event:
             fail(node, f'two events are stored as "{event.stored_name}". Give one a `name` of its own.')
         return event

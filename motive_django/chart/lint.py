@@ -7,13 +7,12 @@ from itertools import combinations
 from typing import TYPE_CHECKING
 
 from motive_django.chart import codec
-from motive_django.chart.compiler import fail
-from motive_django.chart.errors import ChartError, Refused, suggest
+from motive_django.chart.compiler import check_function, fail
+from motive_django.chart.errors import Refused, suggest
 from motive_django.chart.nodes import Edge, Node, legal
 from motive_django.chart.plan import Planner
 from motive_django.chart.states import Subject
 from motive_django.chart.values import Command
-from motive_django.chart.work import require_plain
 
 if TYPE_CHECKING:
     from motive_django.chart.machine import Machine
@@ -39,6 +38,8 @@ def _check_options(machine: "Machine") -> None:
             fail(root, f"upgrades[{version!r}] must upgrade from a version below {chart.version}.")
         if version + 1 != chart.version and version + 1 not in chart.upgrades:
             fail(root, f"the upgrades stop short of version {chart.version}. Add upgrades[{version + 1}].")
+    for upgrade in chart.upgrades.values():
+        check_function(root, upgrade, "state", "context", option="upgrades")
     if chart.ttl is not None and not (isinstance(chart.ttl, timedelta) and chart.ttl > timedelta(0)):
         fail(root, "`ttl` must be None or a positive timedelta.")
     kept = chart.step_retention
@@ -47,11 +48,8 @@ def _check_options(machine: "Machine") -> None:
     if not isinstance(chart.subject, Subject | None):
         fail(root, '`subject` must be a motive.Subject("app.Model").')
     for option in ("can_start", "can_view"):
-        try:
-            if (rule := getattr(chart, option)) is not None:
-                require_plain(rule)
-        except ChartError as error:
-            fail(root, f"`{option}`: {error}")
+        if (rule := getattr(chart, option)) is not None:
+            check_function(root, rule, "actor", option=option)
     if not machine.shared and (chart.can_view or any(node.assignees for node in machine.ordered)):
         fail(root, "only its owner can see an instance. Set shared = True for assignees and can_view.")
 
@@ -62,7 +60,8 @@ def _check_fields(machine: "Machine") -> None:
     for node, option, names in [*named, (machine.root, "hidden", machine.chart.hidden)]:
         for name in names:
             if name not in fields:
-                fail(node, f'`{option}` names "{name}", which is no field.{suggest(name, fields)}')
+                hint = suggest(name, fields) if fields else " Give the chart a context: motive.Chart[YourContext]."
+                fail(node, f'`{option}` names "{name}", which is no field.{hint}')
             if option == "editable" and name in machine.chart.hidden:
                 fail(node, f'"{name}" is hidden, so it cannot be editable. Remove it from one list.')
     try:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
+from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction, signature
 from random import uniform
 from typing import Any, Generic, NamedTuple, overload
 
@@ -60,10 +60,7 @@ class Effect:
         require_plain(self.fn)
         if self.reconcile:
             require_plain(self.reconcile)
-        _require_span(
-            self.fn,
-            lease=self.lease,
-        )
+        _require_span(self.fn, lease=self.lease)
         if self.idempotent_for is not None:
             _require_span(self.fn, idempotent_for=self.idempotent_for)
 
@@ -92,6 +89,7 @@ class Activity:
 
 handlers: dict[str, Handler] = {}
 displaced: list[Handler] = []  # handlers whose intent name another one took: a check error
+watchers: list[Callable[[Handler], None]] = []  # told of each handler as it is registered
 
 
 @overload
@@ -118,15 +116,18 @@ def handler(
 ) -> Callable[[F], F]:
     """Register the function that delivers an intent, at least once."""
     if not (isinstance(intent, type) and issubclass(intent, Intent)):
-        raise ChartError(f"@handler takes a subclass of motive.Intent, not {intent!r}.")
+        raise ChartError(f"@handler takes a subclass of motive.Intent, not {intent!r}. Write @handler(YourIntent).")
 
     def register(fn: F) -> F:
         _require_job(fn, attempts, timeout)
         if not (queue is None or (queue and isinstance(queue, str))):
             raise ChartError(f"{name_of(fn)}: queue must be a queue's name, not {queue!r}.")
+        require_takes(fn, "intent", "delivery")
         if earlier := handlers.get(intent.stored_name):
             displaced.append(earlier)
         handlers[intent.stored_name] = Handler(fn, intent, attempts, timeout, queue, ordered)
+        for watcher in watchers:
+            watcher(handlers[intent.stored_name])
         return fn
 
     return register
@@ -157,6 +158,19 @@ def require_plain(fn: object) -> None:
         raise ChartError(f"Expected a function, not {fn!r}. Wrap the value in a lambda.")
     if iscoroutinefunction(fn) or iscoroutinefunction(type(fn).__call__) or isasyncgenfunction(fn):
         raise ChartError(f"{name_of(fn)} is async. Wrap it in a plain function, with async_to_sync.")
+
+
+def require_takes(fn: Any, *arguments: str) -> None:
+    """Found only when it is called, this mistake would park an instance, or be retried for days."""
+    wanted = ", ".join(arguments)
+    if isinstance(fn, type) and issubclass(fn, Event | Intent):
+        raise ChartError(f"Expected a function, not a class. Write lambda {wanted}: {fn.__name__}(...).")
+    try:
+        signature(fn, follow_wrapped=False).bind(*arguments)
+    except TypeError:
+        raise ChartError(f"{name_of(fn)} must take ({wanted}).") from None
+    except ValueError:
+        pass  # some built-in functions do not tell
 
 
 def _require_job(fn: object, attempts: object, timeout: object) -> None:

@@ -4,9 +4,9 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.core.serializers.json import DjangoJSONEncoder
+from django.db import Error
 
 from motive_django.services import monitoring
-from motive_django.services.visits import OUTAGES
 
 
 class Command(BaseCommand):
@@ -18,11 +18,14 @@ class Command(BaseCommand):
     def handle(self, *args: Any, as_json: bool, **options: Any) -> None:
         try:
             report = monitoring.report()
-        except OUTAGES as error:
-            raise CommandError(f"The database cannot be reached: {error}", returncode=2) from error
+        except Error as error:
+            problem = f"The database cannot be reached or read. Is it up, and has migrate run? {error}"
+            raise CommandError(problem, returncode=2) from error
         self.stdout.write(_json(report) if as_json else "\n".join(_lines(report)))
         if not report.worker_alive:
-            raise CommandError("No worker has been seen lately.", returncode=2)
+            raise CommandError(
+                "No worker has been seen lately. Run `manage.py motive_worker`, or a Celery one.", returncode=2
+            )
         if report.unready:
             raise CommandError(f"Not ready. {report.unready}", returncode=2)
         if report.needs_attention:
