@@ -41,13 +41,13 @@ class _Cursor(psycopg.Cursor[Any]):
     text: str
     session: _Session
 
-    def execute(self, query: Any, params: Any = None, **options: Any) -> Self:  # type: ignore[override]
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
         connection = self.connection
         usual = connection.prepare_threshold
         if usual is None and self.session.may_prepare(connection):
             connection.prepare_threshold = THRESHOLD
         try:
-            return super().execute(self.text if query == self.text else query, params)  # type: ignore[no-any-return]
+            return super().execute(self.text if query == self.text else query, params)
         finally:
             connection.prepare_threshold = usual
 
