@@ -11,12 +11,13 @@ import pytest
 from django.contrib.auth.models import Group, User
 from django.db import connection
 from django.db.models import ProtectedError
+from django.db.models.signals import pre_delete
 from django.utils.functional import SimpleLazyObject
 
 import motive_django as motive
 from motive_django import SYSTEM, Refused, services
 from motive_django.models import Failure
-from motive_django.services import leaving
+from motive_django.services import hooks, leaving
 from motive_django.stores import sql
 from motive_django.testing import drain, seed, travel
 from testproject.expenses.charts import ApproveAsFinance, ApproveAsManager, Expense, Reassign, Reject, Submit
@@ -215,13 +216,19 @@ def test_a_claim_outlives_its_claimant(staff, id):
     assert (snapshot.state, snapshot.owner.user) == (("Approved",), None)
 
 
-def test_a_user_whose_key_could_be_given_out_again_must_be_erased_first(db):
-    user, actor = TextParcel(code="clerk"), motive.Actor.from_key("user:clerk")
+def test_a_user_whose_key_could_be_given_out_again_must_be_erased_first(db, monkeypatch):
+    monkeypatch.setattr(hooks, "_checks", {})
+    monkeypatch.setattr(leaving, "get_user_model", lambda: TextParcel)
+    user, actor = TextParcel.objects.create(code="clerk"), motive.Actor.from_key("user:clerk")
     seed(Expense, actor=actor)
-    with pytest.raises(ProtectedError):
-        leaving.before_delete(user, "default")
-    services.ops.erase(actor, actor=SYSTEM, reason="They left.")
-    leaving.before_delete(user, "default")
+    leaving.watch()
+    try:
+        with pytest.raises(ProtectedError, match="Erase"):
+            user.delete()
+        services.ops.erase(actor, actor=SYSTEM, reason="They left.")  # so the transaction is still usable
+        assert user.delete()[0] == 1
+    finally:
+        pre_delete.disconnect(leaving._before_delete, TextParcel)
 
 
 def test_the_inbox_is_one_indexed_query_at_100_000_open_assignments(staff, id, django_assert_num_queries):

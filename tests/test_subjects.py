@@ -1,7 +1,7 @@
 """The host's row: its column, its saves, its locks and its deletion."""
 
 import pickle
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 import pytest
@@ -45,6 +45,15 @@ def bound(chart=ParcelJourney, model=Parcel, **fields):
 
 def fire(row, *events, chart=ParcelJourney):
     return [services.advance(chart, row.pk, event(), actor=SYSTEM) for event in events][-1]
+
+
+@contextmanager
+def receiving(signal, receiver):
+    signal.connect(receiver, Parcel)
+    try:
+        yield
+    finally:
+        signal.disconnect(receiver, Parcel)
 
 
 def stored(row):
@@ -173,16 +182,11 @@ def test_a_signal_cannot_change_the_column_and_post_save_is_in_no_new_transactio
         inside.append(connection.in_atomic_block)
 
     row, inside = bound(), []
-    pre_save.connect(meddle, Parcel)
-    post_save.connect(note, Parcel)
-    try:
+    with receiving(pre_save, meddle), receiving(post_save, note):
         row.save()
         row.note = "now"
         with refused("field-reserved"):
             row.save()
-    finally:
-        pre_save.disconnect(meddle, Parcel)
-        post_save.disconnect(note, Parcel)
     assert inside == [False]
     assert stored(row) == ("Open", "")
 
@@ -203,8 +207,53 @@ def test_no_order_of_steps_and_saves_parts_column_from_state(moves):
         assert (stored(row)[0],) == services.load(ParcelJourney, row.pk, actor=SYSTEM).state
 
 
+def test_a_step_between_the_check_and_the_update_is_not_undone():
+    def overtake(instance, **kwargs):
+        fire(instance, Dispatch)
+
+    row = bound()
+    row.note = "fragile"
+    with receiving(pre_save, overtake):
+        row.save()
+    assert stored(row) == ("Sent", "fragile")
+
+
+def test_a_receiver_that_raises_spoils_no_transaction():
+    row = Parcel.objects.create()
+    row.status = "Sent"
+    with receiving(pre_save, lambda **kwargs: 1 / 0), pytest.raises(ZeroDivisionError):
+        row.save()
+    assert stored(row) == ("Open", "")
+
+
+def test_a_save_never_assigns_to_a_protected_field(monkeypatch):
+    row = bound()
+    fire(row, Dispatch)
+    with monkeypatch.context() as patch:
+        patch.setattr(Parcel, "status", property(lambda row: vars(row)["status"]))
+        row.save()
+    assert row.status == "Sent"
+
+
 @pytest.mark.postgres
-def test_guarding_a_save_costs_one_query(django_assert_num_queries):
+def test_no_instance_starts_while_a_save_changes_the_column(transactional_db):
+    def race(**kwargs):
+        starts.append(spawn(lambda: services.start(ParcelJourney, row.pk, actor=SYSTEM)))
+        wait_for_waiters()
+
+    row, starts = Parcel.objects.create(), []
+    row.status = "Sent"
+    with threads() as spawn, receiving(pre_save, race):
+        row.save()
+    assert starts[0].exception().code == "conflict"
+
+
+@pytest.mark.postgres
+def test_guarding_a_save_costs_one_query_however_many_charts_bind_the_model(django_assert_num_queries):
+    class Second(Journey):
+        name = "second-journey"
+        subject = motive.Subject("app.Parcel", state_field="status")
+
     row = bound()
     with django_assert_num_queries(2):
         row.save()

@@ -74,7 +74,7 @@ def adopt(
 
     for page in subjects.pages(rows, batch_size):
         ids = [str(pk) for pk in page]
-        existing = set(subjects.instances(machine.name, ids).values_list("id", flat=True))
+        existing = set(subjects.instances([machine.name], ids).values_list("id", flat=True))
         report.existing += len(existing)
         for id in (id for id in ids if id not in existing):
             try:

@@ -91,8 +91,8 @@ def waited_for(number: int) -> list[Actor]:
     return [Actor.of(user) for user in sorted(found, key=lambda user: user.pk) if user.is_active] + others
 
 
-def owned(key: str) -> QuerySet[Instance]:
-    return sql.rows(Instance).filter(owner=key).defer("context")
+def owned(*keys: str) -> QuerySet[Instance]:
+    return sql.rows(Instance).filter(owner__in=keys).defer("context")
 
 
 def unassign(key: str) -> list[tuple[str, str, str]]:

@@ -1,6 +1,7 @@
 """The host's rows that instances are bound to."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from django.apps import apps
@@ -10,6 +11,16 @@ from django.db.models import Exists, Model, OuterRef, Q, QuerySet
 from motive_django.chart.states import Subject
 from motive_django.models import Instance, OutboxIntent
 from motive_django.stores import sql
+
+
+@dataclass
+class AsStored:
+    """Makes an UPDATE leave a column as it is. With F(), Django 6 assigns to it, which a descriptor may refuse."""
+
+    column: str
+
+    def as_sql(self, compiler: object, connection: Any) -> sql.Statement:
+        return connection.ops.quote_name(self.column), ()
 
 
 def model_of(subject: Subject) -> type[Model]:
@@ -26,19 +37,23 @@ def canonical_id(subject: Subject, id: object) -> str | None:
 
 def read(subject: Subject, id: str, *, lock: str | None) -> Any:
     # A column's collation may ignore case, and so match a second spelling.
-    return next((row for row in _rows(subject, lock).filter(pk=id) if str(row.pk) == id), None)
+    return next((row for row in _rows(model_of(subject), lock).filter(pk=id) if str(row.pk) == id), None)
 
 
-def lock_column(subject: Subject, ids: Collection[Any], column: str) -> list[Any]:
+def lock(model: type[Model], ids: Collection[Any], column: str) -> list[Any]:
     """Lock some rows, and give what each holds in one column."""
-    return list(_rows(subject, "wait").filter(pk__in=ids).values_list(column, flat=True))
+    return list(_rows(model, "wait").filter(pk__in=ids).values_list(column, flat=True))
 
 
 def write_state(subject: Subject, row: Any, value: object) -> None:
     if subject.state_field and getattr(row, subject.state_field) != value:
         sql.rows(type(row)).filter(pk=row.pk).update(**{subject.state_field: value})
-        row.__dict__[subject.state_field] = value  # past any descriptor, such as a protected FSMField's
-        remember(row, subject.state_field)
+        take_on(row, subject.state_field, value)
+
+
+def take_on(row: Model, column: str, value: object) -> None:
+    row.__dict__[column] = value  # past any descriptor, such as a protected FSMField's
+    remember(row, column)
 
 
 def remember(row: Model, column: str) -> None:
@@ -52,13 +67,19 @@ def is_changed(row: Model, column: str) -> bool:
     return row._state.adding or noted != getattr(row, column)
 
 
-def instances(chart: str, ids: Collection[str | None]) -> QuerySet[Instance]:
-    return sql.rows(Instance).filter(id__in=ids, chart=chart, scope="").defer("context")
+def instances(charts: Collection[str], ids: Collection[str]) -> QuerySet[Instance]:
+    return sql.rows(Instance).filter(id__in=ids, chart__in=charts, scope="").defer("context")
 
 
-def unfinished(chart: str, ids: Collection[str | None]) -> QuerySet[Instance]:
+def chart_of(row: Model, charts: Collection[str]) -> str | None:
+    """One of these charts that has an instance for the row."""
+    found = instances(charts, [str(row._meta.pk.to_python(row.pk))]).values_list("chart", flat=True)
+    return next(iter(found), None)
+
+
+def unfinished(charts: Collection[str], ids: Collection[str]) -> QuerySet[Instance]:
     """Those that may still need their row: for a step, or in a handler."""
-    return instances(chart, ids).filter(Q(done=False) | Exists(sql.rows(OutboxIntent).filter(instance=OuterRef("pk"))))
+    return instances(charts, ids).filter(Q(done=False) | Exists(sql.rows(OutboxIntent).filter(instance=OuterRef("pk"))))
 
 
 def pages(rows: QuerySet[Any], size: int) -> Iterator[list[Any]]:
@@ -70,7 +91,7 @@ def pages(rows: QuerySet[Any], size: int) -> Iterator[list[Any]]:
         page = list(keys.filter(pk__gt=page[-1])[:size])
 
 
-def _rows(subject: Subject, lock: str | None) -> QuerySet[Any]:
-    rows = sql.rows(model_of(subject)).select_related(None).order_by("pk")
+def _rows(model: type[Model], lock: str | None) -> QuerySet[Any]:
+    rows = sql.rows(model).select_related(None).order_by("pk")
     # The lock that an UPDATE takes. A stronger one would hold up, and deadlock with, inserts of rows that refer to it.
     return rows.select_for_update(no_key=True, skip_locked=lock == "skip") if lock else rows

@@ -19,5 +19,5 @@ class Order(models.Model):
     tracking = models.CharField(max_length=50, blank=True)
     status = models.CharField(max_length=20, choices=Status, default=Status.NEW, db_index=True)
 
-    def __str__(self):
+    def __str__(self) -> str:
         return f"Order {self.pk}"
