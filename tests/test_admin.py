@@ -192,6 +192,16 @@ def test_bulk_resume_leaves_out_open_claims_and_instances_that_changed(operator,
     assert operator.post(f"{LIST}act/erase/", data).status_code == 400
 
 
+def test_a_bulk_action_holds_no_lock_from_one_instance_to_the_next(transactional_db, operator, alice, monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    refs = [orders.at_payment(alice, id) for id in (1, 2)]
+    data = {"ref": refs, "stamp": list(map(ops.stamp, refs)), "reason": "An incident."}
+    with CaptureQueriesContext(connection) as queries:
+        operator.post(f"{LIST}act/pause/", data)
+    assert [query["sql"] for query in queries].count("COMMIT") == 2
+    assert list(map(status, refs)) == ["parked", "parked"]
+
+
 def test_a_person_is_erased_by_name_after_a_confirmation(operator, alice, bob):
     orders.paid(alice, 1)
     kept = orders.paid(bob, 1)

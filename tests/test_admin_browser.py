@@ -15,13 +15,14 @@ from tests.support import operating as orders
 from tests.support.operating import staff
 
 pytestmark = pytest.mark.once
+SCREENSHOTS = os.environ.get("SCREENSHOTS")
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
 
 
 def capture(page, name):
-    for theme in ("light", "dark") if (folder := os.environ.get("SCREENSHOTS")) else ():
+    for theme in ("light", "dark") if SCREENSHOTS else ():
         page.emulate_media(color_scheme=theme)
-        page.screenshot(path=f"{folder}/{name}-{theme}.png", full_page=True, animations="disabled")
+        page.screenshot(path=f"{SCREENSHOTS}/{name}-{theme}.png", full_page=True, animations="disabled")
 
 
 def sign_in(browser, url, name):
@@ -34,10 +35,12 @@ def sign_in(browser, url, name):
     return page
 
 
-def open_order(page, id):
-    page.goto("instance/?status=attention")
-    page.get_by_role("link", name=f"operated-order {id}").click()
-    capture(page, f"instance-{id}")
+def find_orders(page):
+    """The address of each order that needs attention, by its id."""
+    page.get_by_role("link", name="Show the instances").click()
+    page.wait_for_url("**/?status=attention")
+    links = page.locator("#result_list tbody th a")
+    return {link.inner_text().split()[-1]: link.get_attribute("href") for link in links.all()}
 
 
 def confirm(page, label):
@@ -48,31 +51,42 @@ def confirm(page, label):
 
 
 def look_on(page):
-    for id in ("charged", "faulted", "unreadable"):
-        open_order(page, id)
+    for address in find_orders(page).values():
+        page.goto(address)
         page.get_by_text("You lack the permission").first.wait_for()
         expect(page.locator("#content a.button")).to_have_count(0)
 
 
-def operate(page):
-    capture(page, "overview")
+def tour(page):
     for name in ("instance", "outboxintent", "effectclaim", "failure"):
         page.goto(f"{name}/")
         capture(page, f"list-{name}")
     page.locator("#result_list tbody a").first.click()
     capture(page, "failure")
+    page.goto("instance/overview/")
+    capture(page, "overview")
 
-    open_order(page, "charged")
+
+def operate(page):
+    def open_order(id):
+        page.goto(addresses[id])
+        capture(page, f"instance-{id}")
+
+    if SCREENSHOTS:
+        tour(page)
+    addresses = find_orders(page)
+
+    open_order("charged")
     page.get_by_role("link", name="Record the receipt").click()
     page.get_by_label("Receipt").fill("ch_found")
     confirm(page, "Record the receipt")
 
-    open_order(page, "faulted")
+    open_order("faulted")
     expect(page.locator(".drawing .node.active text")).to_have_text(["Packing", "Invoicing"])
     page.locator(".verdict").get_by_role("link", name="Retry").click()
     confirm(page, "Retry")
 
-    open_order(page, "unreadable")
+    open_order("unreadable")
     page.get_by_role("link", name="Repair").click()
     page.get_by_label("Cart").check()
     confirm(page, "Repair")

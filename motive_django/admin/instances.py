@@ -7,6 +7,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.db.models import Q, QuerySet
+from django.db.transaction import non_atomic_requests
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path
 from django.utils.html import format_html
@@ -86,7 +87,8 @@ class InstanceAdmin(ActingAdmin):
         views: dict[str, tuple[str, Callable[..., HttpResponse]]] = {
             "overview": ("overview/", self.overview),
             "case": ("case/", self.case),
-            "act": ("act/<action>/", partial(act, self)),
+            # A bulk action or an erasure locks one instance at a time. In one transaction it could deadlock.
+            "act": ("act/<action>/", non_atomic_requests(sql.alias())(partial(act, self))),
         }
         own = [
             path(route, self.admin_site.admin_view(view), name=f"motive_django_instance_{name}")

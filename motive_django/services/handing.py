@@ -4,9 +4,11 @@ from contextlib import suppress
 from typing import Any
 from uuid import uuid4
 
+from django.db import IntegrityError
+
 from motive_django.chart.errors import Refused
 from motive_django.services import access, visits
-from motive_django.stores import owners
+from motive_django.stores import Head, owners
 
 
 def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
@@ -17,7 +19,15 @@ def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
         with suppress(Refused), visits.atomic():  # it may have been deleted meanwhile
             head = visits.lock_any({"ref": ref}).head
             if head.owner == old.key:
-                moved[ref] = head.id
-                while not owners.change(head, new.key, moved[ref]):
-                    moved[ref] = str(uuid4())
+                moved[ref] = _move(head, new.key)
     return moved
+
+
+def _move(head: Head, owner: str) -> str:
+    id = head.id
+    try:
+        with visits.atomic():
+            owners.change(head, owner, id)
+    except IntegrityError:
+        owners.change(head, owner, id := str(uuid4()))
+    return id

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db.models import Count, Max, Q, QuerySet
 
-from motive_django.models import Assignment, DiaryEntry, Failure, Instance, Message, OutboxIntent
+from motive_django.models import DiaryEntry, Failure, Instance, Message, OutboxIntent
 from motive_django.stores import sql
 
 # The kinds of failure record that say what an operator did.
@@ -66,6 +66,15 @@ def waiting(ref: str) -> QuerySet[Failure]:
     return records(ref).filter(open=True).order_by("ref")
 
 
+def acknowledge(ref: str, through: int, unspent: str | None) -> str | None:
+    """Close waiting records, but not those that settling the claim will. Gives their chart, if there were any."""
+    found = waiting(ref).filter(number__lte=through)
+    if unspent:
+        found = found.filter(~Q(target=unspent) | Q(kind="late-receipt"))
+    chart = found.values_list("chart", flat=True).first()
+    return chart if found.update(open=False) else None
+
+
 def scrub(ref: str, *, keep_open: bool = True) -> None:
     """Leave of a deleted instance's records only which operator did what, and when."""
     found = records(ref).filter(open=False) if keep_open else records(ref)
@@ -88,6 +97,5 @@ def unsend(instance: int, person: str) -> None:
 
 def anonymise(person: str) -> None:
     """Take a person out of others' instances. No index serves the diary's actor: steps would pay for it."""
-    sql.rows(Assignment).filter(assignee=person).delete()
     sql.rows(DiaryEntry).filter(actor=person).update(actor=ERASED, payload="{}")
     sql.rows(Failure).filter(actor=person).exclude(kind__in=ACTIONS).delete()

@@ -48,11 +48,8 @@ def acknowledge(ref: str, *, actor: Any, reason: str, token: str | None = None) 
     with visits.atomic():
         standing = Standing.at(ref)
         standing.require_unchanged(token)
-        waiting = casework.waiting(ref).filter(number__lte=standing.waiting[1])
-        if standing.claim:
-            waiting = waiting.exclude(target=standing.claim.key) | waiting.filter(kind="late-receipt")
-        chart = waiting.values_list("chart", flat=True).first()
-        require(waiting.update(open=False), _("Nothing can be acknowledged. A claim must be settled instead."))
+        chart = casework.acknowledge(ref, standing.waiting[1], standing.claim.key if standing.claim else None)
+        require(chart is not None, _("Nothing can be acknowledged. A claim must be settled instead."))
         failures.record(chart or "", ref, "acknowledge", reason, actor=operator.key)
 
 

@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 
 from motive_django.chart.actors import GROUP, SYSTEM, Actor
 from motive_django.chart.errors import Refused
-from motive_django.services import discarding, failures, visits
+from motive_django.services import discarding, failures, leaving, visits
 from motive_django.services.ops.gate import authorise, operating, require_token, stamp
 from motive_django.stores import Head, casework, mail, outbox
 
@@ -39,6 +39,7 @@ def erase(ref: Any, *, actor: Any, reason: str, token: str | None = None) -> Non
         with suppress(Refused), visits.atomic():
             _unsend(visits.lock(None, {"number": number}), person)
     with visits.atomic():
+        leaving.unassign(person.key, "a person who was erased")
         casework.anonymise(person.key)
         failures.record("", "", "erase", reason, actor=operator.key)
 
