@@ -32,9 +32,11 @@ def drain(task: Any, queue: str | None = None) -> None:
     with _own_connection():
         try:
             idle = worker.work_until_idle({queue}, lambda: time.monotonic() > deadline, lambda: wakeups.wake({queue}))
-        except OUTAGES as error:
+        except Exception as error:
+            sql.connection().close()  # after a failover it may still answer, but as a read-only server
+            if not isinstance(error, OUTAGES):
+                raise
             log.warning("The database cannot be reached, so work waits: %r", error)
-            sql.connection().close()
             return
     if not idle:
         wakeups.wake({queue})
@@ -54,6 +56,9 @@ def _drain_inline() -> None:
 @contextmanager
 def _own_connection() -> Iterator[None]:
     """Celery closes Django's connections around every task. This one is hidden from it between tasks."""
+    if threading.current_thread() is not threading.main_thread():
+        yield  # one for each thread or greenlet would never be closed, and would drain Django's pool
+        return
     alias = sql.alias()
     if getattr(_local, "pid", None) != os.getpid():
         _local.pid, _local.connection = os.getpid(), connections.create_connection(alias)

@@ -7,13 +7,13 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
-from django.db import OperationalError, connection, transaction
+from django.db import InternalError, OperationalError, connection, transaction
 
 import motive_django as motive
-from motive_django import SYSTEM, on, services
+from motive_django import SYSTEM, on, services, tasks
 from motive_django.models import Instance, Message
-from motive_django.services import exporting, reading
-from motive_django.stores import prepared
+from motive_django.services import exporting, reading, worker
+from motive_django.stores import prepared, sql
 from motive_django.testing import drain, travel
 from tests.support.locks import threads
 
@@ -29,13 +29,19 @@ class Arm(motive.Command):
 class Count(motive.Command): ...
 
 
+class Ring(motive.Command): ...
+
+
+class Rung(motive.Intent): ...
+
+
 class Counter(motive.Context):
     count: int = 0
 
 
 class Alarm(motive.Chart[Counter]):
     name = "connections-alarm"
-    transitions = [on(Count).assign(lambda step: {"count": step.context.count + 1})]
+    transitions = [on(Count).assign(lambda step: {"count": step.context.count + 1}), on(Ring).emit(lambda step: Rung())]
 
     class Idle(motive.State):
         transitions = [on(Arm, "Armed")]
@@ -130,3 +136,59 @@ def test_waiting_for_readiness_holds_up_no_other_async_code():
     with pytest.raises(TimeoutError):
         async_to_sync(services.aawait_ready)(0)
     async_to_sync(both)()
+
+
+@pytest.mark.postgres
+def test_a_step_with_an_older_view_strands_no_ordered_intent(alarm):
+    delivered = []
+    motive.handler(Rung, ordered=True)(lambda intent, delivery: delivered.append(delivery.position))
+    services.advance(Alarm, 1, Ring(), actor=SYSTEM)
+    with repeatable_read():
+        elsewhere(drain)
+        services.advance(Alarm, 1, Ring(), actor=SYSTEM)
+    drain()
+    assert delivered == [entry.position for entry in services.history(Alarm, 1, actor=SYSTEM, after=1)]
+
+
+@pytest.mark.postgres
+def test_times_are_read_in_utc_whatever_the_zone_of_the_connection():
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute("SET LOCAL TIME ZONE 'Europe/Paris'")
+        assert sql.now().tzinfo is UTC
+
+
+@pytest.mark.postgres
+def test_a_kept_cursor_keeps_no_page_of_rows():
+    select = "SELECT generate_series(1, 3)"
+    for _ in range(2):
+        assert sql.query(select) == [(1,), (2,), (3,)]
+        assert prepared.cursor(sql.connection(), select).pgresult.ntuples == 0
+
+
+def run_as_a_worker():
+    tasks.drain.push_request(called_directly=False)
+    try:
+        tasks.drain.run()
+    finally:
+        tasks.drain.pop_request()
+
+
+def test_a_task_on_a_thread_keeps_no_connection_of_its_own(monkeypatch):
+    used = []
+    monkeypatch.setattr(worker, "work_until_idle", lambda *args: used.append(sql.connection()) or True)
+    elsewhere(lambda: (run_as_a_worker(), used.append(sql.connection())))
+    assert used[0] is used[1]
+
+
+def test_a_worker_reconnects_after_any_error_such_as_that_of_a_demoted_server(monkeypatch):
+    used = []
+
+    def write(*args):
+        used.append(sql.connection())
+        used[0].ensure_connection()
+        raise InternalError("cannot execute UPDATE in a read-only transaction")
+
+    monkeypatch.setattr(worker, "work_until_idle", write)
+    with pytest.raises(InternalError):
+        run_as_a_worker()
+    assert used[0].connection is None

@@ -92,7 +92,7 @@ def in_utc(moment: object) -> datetime:
 
 def _moment(delay: object, now: datetime) -> datetime:
     if isinstance(delay, timedelta):
-        return in_utc(in_utc(now) + delay)  # in a zone with summer time, adding follows the wall clock
+        return in_utc(now + delay)
     if isinstance(delay, datetime) and delay.tzinfo:
         return in_utc(delay)
     raise TypeError(f"after(...) must give a timedelta or an aware datetime, not {delay!r}.")

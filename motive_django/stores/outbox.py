@@ -114,6 +114,9 @@ def promote(instance: int) -> None:
     if (first := first_ordered(instance)) is not None:
         update = f"UPDATE {OUTBOX} SET due_at = created_at WHERE number = %s AND due_at IS NULL AND NOT exhausted"
         sql.execute(update, [first])
+    else:
+        # A REPEATABLE READ step that still sees the settled intent must fail, or it would queue behind nothing.
+        sql.execute(f"UPDATE {INSTANCE} SET done = done WHERE number = %s", [instance])
 
 
 def oldest_activity(instance: int) -> int | None:

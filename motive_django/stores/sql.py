@@ -51,11 +51,19 @@ def is_postgres() -> bool:
 def query(sql: str, params: Sequence[Any] = (), db: BaseDatabaseWrapper | None = None) -> list[Any]:
     db = db or connection()
     with db.wrap_database_errors:
-        found: list[Any] = _run(db, sql, params).fetchall()
+        cursor = _run(db, sql, params)
+        found: list[Any] = cursor.fetchall()
     if db.vendor == "postgresql":
-        return found
-    zone = db.timezone
-    return [tuple([v.replace(tzinfo=zone) if type(v) is datetime else v for v in row]) for row in found]
+        if len(found) > 1:
+            cursor.pgresult.clear()  # the cursor is kept, and would keep a page of heads with it
+        if db.connection.pgconn.parameter_status(b"TimeZone") == b"UTC":
+            return found
+    return [tuple([_in_utc(v, db) if type(v) is datetime else v for v in row]) for row in found]
+
+
+def _in_utc(moment: datetime, db: BaseDatabaseWrapper) -> datetime:
+    """In a zone with summer time, Python adds and compares by the wall clock."""
+    return (moment if moment.tzinfo else moment.replace(tzinfo=db.timezone)).astimezone(UTC)
 
 
 def execute(sql: str, params: Sequence[Any] = ()) -> int:
