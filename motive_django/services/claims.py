@@ -3,7 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
-from django.db import transaction
+from django.db import IntegrityError, transaction
 
 from motive_django.chart import codec
 from motive_django.chart.actors import Actor
@@ -110,6 +110,18 @@ def carry_out(machine: Machine, job: Job) -> Snapshot[Any] | None:
 
 def finish(machine: Machine, claim: Claim, *, park: bool) -> Snapshot[Any]:
     """Commit the step of a complete claim. A failure leaves the claim its receipt, and is recorded."""
+    try:
+        return _finish(machine, claim, park)
+    except IntegrityError as error:  # SQLite checks foreign keys only at the commit
+        with visits.atomic():
+            visit = visits.lock(machine, {"number": claim.instance_id})
+            if not claim_store().unspent(visit.head.number):
+                raise
+            refusal = _not_committed(visit, claim, error, park)
+        raise refusal from error
+
+
+def _finish(machine: Machine, claim: Claim, park: bool) -> Snapshot[Any]:
     with visits.atomic():
         visit = visits.lock(machine, {"number": claim.instance_id})
         current = claim_store().get(claim.key)
@@ -133,16 +145,21 @@ def finish(machine: Machine, claim: Claim, *, park: bool) -> Snapshot[Any]:
             except Exception as error:
                 if isinstance(error, Refused) and error.code == "version-mismatch":
                     raise
-                visit.mark(claim_due=visit.head.now)
-                if park:
-                    visit.mark(parked=None)
-                    visit.park("commit", error, claim.key)
-                else:
-                    visit.record("commit-failed", error, target=claim.key)
-                # Not the fold's own code: that would tell a person who has paid to correct a field.
-                refusal = Refused("parked" if park else "internal-error")
-                refusal.__cause__ = error
+                refusal = _not_committed(visit, claim, error, park)
     raise refusal
+
+
+def _not_committed(visit: Visit, claim: Claim, error: Exception, park: bool) -> Refused:
+    visit.mark(claim_due=visit.head.now)
+    if park:
+        visit.mark(parked=None)
+        visit.park("commit", error, claim.key)
+    else:
+        visit.record("commit-failed", error, target=claim.key)
+    # Not the fold's own code: that would tell a person who has paid to correct a field.
+    refusal = Refused("parked" if park else "internal-error")
+    refusal.__cause__ = error
+    return refusal
 
 
 def release(visit: Visit, claim: Claim) -> bool:

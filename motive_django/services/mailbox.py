@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from datetime import timedelta
 
-from django.db import transaction
+from django.db import IntegrityError, transaction
 
 from motive_django.chart import registry, work
 from motive_django.chart.actors import Actor
 from motive_django.chart.errors import Refused
+from motive_django.chart.machine import Machine
 from motive_django.chart.nodes import Edge
 from motive_django.chart.values import Event
 from motive_django.services import quarantine, visits
@@ -31,8 +32,7 @@ def deliver(stop: Callable[[], bool]) -> int:
         if stop():
             break
         try:
-            with visits.atomic():
-                count += apply_next(visits.lock(registry.find(chart), {"number": number}, mode="skip"))
+            count += _deliver_one(registry.find(chart), number)
         except Exception as error:
             if isinstance(error, Refused) and error.code in ("not-found", "version-mismatch"):
                 continue  # another process has it, or has just upgraded it
@@ -40,6 +40,22 @@ def deliver(stop: Callable[[], bool]) -> int:
             mail.postpone(number, STEP_ASIDE)
             log.exception("Could not open the mailbox of a %s instance, number %s.", chart, number)
     return count
+
+
+def _deliver_one(machine: Machine | None, number: int) -> bool:
+    visit = None
+    try:
+        with visits.atomic():
+            visit = visits.lock(machine, {"number": number}, mode="skip")
+            return apply_next(visit)
+    except IntegrityError as error:  # SQLite checks foreign keys only at the commit
+        with visits.atomic():
+            again, letter = visits.lock(machine, {"number": number}), mail.first(number)
+            if not (visit and letter and again.head.token == visit.head.token):
+                raise
+            _put_off(again, letter, error)
+            mail.reschedule(number)
+        return True
 
 
 def apply_next(visit: Visit) -> bool:
@@ -86,13 +102,18 @@ def _apply(visit: Visit, letter: mail.Letter) -> None:
         if isinstance(error, Refused) and error.code not in PASSING:
             drop(visit, letter)
             visit.record("dropped", str(error), target=letter.name, content=letter.payload)
-        elif letter.attempts + 1 < ATTEMPTS:
-            retry_at = visit.head.now + work.backoff(letter.attempts + 1)
-            mail.change(letter.number, attempts=letter.attempts + 1, retry_at=retry_at)
-            visit.record("message-failed", error, target=letter.name)
         else:
-            mail.change(letter.number, attempts=letter.attempts + 1, retry_at=visit.head.now)
-            visit.park("message", error, target=letter.name)
+            _put_off(visit, letter, error)
+
+
+def _put_off(visit: Visit, letter: mail.Letter, error: Exception) -> None:
+    attempts = letter.attempts + 1
+    if attempts < ATTEMPTS:
+        mail.change(letter.number, attempts=attempts, retry_at=visit.head.now + work.backoff(attempts))
+        visit.record("message-failed", error, target=letter.name)
+    else:
+        mail.change(letter.number, attempts=attempts, retry_at=visit.head.now)
+        visit.park("message", error, target=letter.name)
 
 
 def _step(visit: Visit, letter: mail.Letter, event: Event, timer: Edge | None) -> None:
