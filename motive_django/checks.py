@@ -18,6 +18,7 @@ from motive_django.chart.states import Chart
 from motive_django.services.failures import log
 from motive_django.stores import sql
 
+READ_COMMITTED = 2  # in psycopg's IsolationLevel
 OLDEST_SQLITE = (3, 35)  # RETURNING, and materialised CTEs
 
 
@@ -125,6 +126,15 @@ def _database() -> Iterator[CheckMessage]:
     if not (postgres or (db.vendor == "sqlite" and sqlite3.sqlite_version_info >= OLDEST_SQLITE)):
         problem = f'The database "{db.alias}" ({db.display_name}) is not supported.'
         yield Error(problem, hint="Use PostgreSQL 14+ with psycopg 3, or SQLite 3.35+.", id="motive.E009")
+    if db.vendor == "sqlite" and settings.USE_TZ and db.timezone_name != "UTC":
+        problem = f'"{db.alias}" stores local times, so timers would fire early when summer time ends.'
+        yield Error(problem, hint="Remove TIME_ZONE from its DATABASES entry.", id="motive.E007")
+    if not db.settings_dict["AUTOCOMMIT"]:
+        problem = f'Workers would never commit on "{db.alias}".'
+        yield Error(problem, hint="Remove AUTOCOMMIT from its DATABASES entry.", id="motive.E010")
+    if db.settings_dict["OPTIONS"].get("isolation_level", READ_COMMITTED) > READ_COMMITTED:
+        problem = f'On "{db.alias}", concurrent steps of an instance raise serialization errors instead of queueing.'
+        yield Warning(problem, hint="Use the default isolation level, or retry such calls.", id="motive.W002")
 
 
 def _path(thing: Any) -> str:

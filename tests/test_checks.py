@@ -148,6 +148,19 @@ def test_naive_times_are_an_error(settings):
     assert "USE_TZ" in messages()["motive.E007"]
 
 
+def test_a_database_with_no_autocommit_or_a_stricter_isolation_is_reported(monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "AUTOCOMMIT", False)
+    monkeypatch.setitem(connection.settings_dict, "OPTIONS", {"isolation_level": 3})
+    assert "AUTOCOMMIT" in messages()["motive.E010"]
+    assert "serialization" in messages()["motive.W002"]
+
+
+@pytest.mark.once
+def test_sqlite_in_a_local_zone_is_an_error(monkeypatch):
+    monkeypatch.setattr(connection, "timezone_name", "Europe/Paris")
+    assert "TIME_ZONE" in messages()["motive.E007"]
+
+
 def test_a_router_that_splits_the_tables_is_an_error(settings):
     settings.DATABASE_ROUTERS = [Split()]
     assert "between default and other" in messages()["motive.E008"]

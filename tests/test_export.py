@@ -235,6 +235,21 @@ def test_files_that_windows_has_touched(restore):
 
 
 @pytest.mark.once
+def test_a_failed_export_leaves_the_earlier_one(tmp_path, monkeypatch):
+    def lines():
+        yield "{}"
+        raise OSError("The disk is full.")
+
+    (path := tmp_path / "all.jsonl").write_text("earlier")
+    monkeypatch.setattr("motive_django.services.exporting.lines", lines)
+    with pytest.raises(CommandError, match="disk is full"):
+        call_command("motive_export", output=str(path))
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+    with pytest.raises(CommandError, match="no regular file"):
+        call_command("motive_export", output=str(tmp_path))
+
+
+@pytest.mark.once
 def test_the_file_is_private_and_a_wrong_path_is_explained(tmp_path):
     call_command("motive_export", output=str(tmp_path / "all.jsonl"))
     assert stat.S_IMODE((tmp_path / "all.jsonl").stat().st_mode) == 0o600

@@ -201,3 +201,21 @@ def test_travel_moves_the_clock_only_for_its_block():
     with travel(days(1)), travel(days(1)):
         ahead = sql.now()
     assert days(1.9) < ahead - sql.now() <= days(2)
+
+
+def test_a_first_autosave_that_moves_meets_a_deadline_that_has_passed(alice):
+    class Proceed(motive.Command): ...
+
+    class Call(motive.Chart):
+        name = "closed-call"
+        transitions = [after(lambda step: step.now - timedelta(days=1), "Closed")]
+
+        class Intro(motive.State):
+            transitions = [on(Proceed, "Details")]
+
+        class Details(motive.State): ...
+
+        class Closed(motive.Final): ...
+
+    with refused("draft-committed"):
+        services.autosave(Call, 1, actor=alice, state="Details")

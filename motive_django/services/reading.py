@@ -85,6 +85,8 @@ def load(chart: type[Chart[C]], id: access.Id, *, actor: Any) -> Snapshot[C]:
 
 def history(chart: type[Chart[Any]], id: access.Id, *, actor: Any, after: int = 0, limit: int | None = None) -> Diary:
     """The diary, or `limit` entries of it that follow the position `after`."""
+    if limit is not None and limit < 0:
+        raise ValueError("`limit` cannot be negative.")
     head = _look(chart, id, actor).head
     rows = diary.page(head.number, after, limit)
     oldest = rows if rows and not after else diary.page(head.number, 0, 1)

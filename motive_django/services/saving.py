@@ -102,7 +102,8 @@ def _create(machine: Machine, key: access.Key, actor: Actor, fields: Edits, targ
         snapshot = commit(visit, run, Request("start", actor))
         if not target:
             return snapshot
-        return _save(visits.lock(machine, key, actor), actor, later, target, snapshot.token, None)
+        with locked(machine, key, actor) as visit:
+            return _save(visit, actor, later, target, visit.head.token, None)
 
 
 def _start_over(visit: Visit, actor: Actor, fields: Edits, target: int, token: str | None) -> Snapshot[Any]:

@@ -1,7 +1,9 @@
 import os
-from contextlib import ExitStack
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TextIO
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
@@ -16,15 +18,23 @@ class Command(BaseCommand):
         parser.add_argument("-o", "--output", help="The file to write. By default, standard output.")
 
     def handle(self, *args: Any, output: str | None, **options: Any) -> None:
-        private = partial(os.open, mode=0o600)  # it holds every context, unsealed
         try:
-            with ExitStack() as stack:
-                file = (
-                    stack.enter_context(open(output, "w", encoding="utf-8", opener=private)) if output else self.stdout
-                )
-                progress = stack.enter_context(bar(options, " lines"))
+            with _replacing(output) if output else nullcontext(self.stdout) as file, bar(options, " lines") as progress:
                 for line in exporting.lines():
                     file.write(line + "\n")
                     progress.update()
         except OSError as error:
             raise CommandError(f"The export could not be written: {error}") from error
+
+
+@contextmanager
+def _replacing(name: str) -> Iterator[TextIO]:
+    """An earlier export stays until this one is whole."""
+    path = Path(name).resolve()
+    if path.exists() and not path.is_file():
+        raise CommandError(f"{name} is no regular file. Leave --output out to write to standard output.")
+    with TemporaryDirectory(dir=path.parent) as folder:
+        with open(part := Path(folder, path.name), "w", encoding="utf-8") as file:
+            yield file
+        os.chmod(part, 0o600)  # it holds every context, unsealed
+        part.replace(path)
