@@ -8,7 +8,6 @@ from uuid import uuid4
 from django.contrib.auth.mixins import AccessMixin
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
-from django.db import transaction
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
 from django.utils.decorators import method_decorator
 from django.utils.text import camel_case_to_spaces, capfirst
@@ -19,13 +18,13 @@ from django.views.generic import TemplateView
 
 from motive_django import services
 from motive_django.api import problems
+from motive_django.api.atomicity import outside_transactions
 from motive_django.chart import registry
 from motive_django.chart.actors import Actor
 from motive_django.chart.errors import Refused
 from motive_django.chart.machine import Machine
 from motive_django.chart.states import Chart
 from motive_django.services import access
-from motive_django.stores import sql
 
 PER_PAGE = 25
 
@@ -39,7 +38,7 @@ class BaseView(AccessMixin, TemplateView):
     @classmethod
     def as_view(cls, **initkwargs: Any) -> Any:
         # A claim, or a file's row, must be committed before the work outside the database starts.
-        return transaction.non_atomic_requests(sql.alias())(super().as_view(**initkwargs))
+        return outside_transactions(super().as_view(**initkwargs))
 
     @cached_property
     def machine(self) -> Machine:
