@@ -16,7 +16,7 @@ from motive_django.chart.errors import CODES
 JSON = "application/json"
 BINARY = {**TEXT, "format": "binary"}
 # Beside the refusals: DRF's answer to an Accept header that it cannot meet, and a failed If-Match.
-STATUSES = sorted({status for status, _ in CODES.values()} | {406, 412})
+STATUSES = sorted({status for status, _ in CODES.values()} | {412})
 SUMMARIES = {
     "list": "The instances that the caller may see, newest first.",
     "create": "Start an instance.",
@@ -116,7 +116,7 @@ class ChartSchema(AutoSchema):
 
 def _codes(status: int) -> str:
     codes = [code for code, (its_status, _) in CODES.items() if its_status == status]
-    return ", ".join(codes + {406: ["not-acceptable"], 412: ["conflict"], 429: ["throttled"]}.get(status, []))
+    return ", ".join(codes + {412: ["conflict"], 429: ["throttled"]}.get(status, []))
 
 
 def _content(media_type: str, schema: Schema) -> Schema:

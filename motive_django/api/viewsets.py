@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from rest_framework.decorators import action
-from rest_framework.renderers import JSONRenderer
+from rest_framework.renderers import BaseRenderer, JSONRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.schemas.inspectors import DefaultSchema
@@ -119,6 +119,11 @@ class ChartViewSet(ViewSet):
                 "retained_from": diary.retained_from,
             }
         )
+
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[BaseRenderer, str]:
+        """With one renderer there is nothing to choose, and parsing Accept costs a tenth of a step."""
+        first, *others = self.get_renderers()
+        return super().perform_content_negotiation(request, force) if others else (first, first.media_type)
 
     def handle_exception(self, exc: Exception) -> Response:
         conditional = self.action != "create" and self.request.META.get("HTTP_IF_MATCH", "").strip() not in ("", "*")

@@ -1,5 +1,16 @@
+from typing import Any
+
 import django.db.models.deletion
 from django.db import migrations, models
+
+
+def compress_with_lz4(apps: Any, schema_editor: Any) -> None:
+    """PostgreSQL's default compression would take a third of a large autosave's time."""
+    if schema_editor.connection.vendor == "postgresql":
+        with schema_editor.connection.cursor() as cursor:
+            cursor.execute("SELECT FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)")
+            if cursor.rowcount:
+                cursor.execute("ALTER TABLE motive_django_instance ALTER COLUMN context SET COMPRESSION lz4")
 
 
 class Migration(migrations.Migration):
@@ -407,4 +418,5 @@ class Migration(migrations.Migration):
                 "indexes": [models.Index(fields=["instance", "due_at"], name="motive_file_holder")],
             },
         ),
+        migrations.RunPython(compress_with_lz4, migrations.RunPython.noop),
     ]
