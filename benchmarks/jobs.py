@@ -198,9 +198,9 @@ class Delivery(Job):
         return list(MARK.iter_unpack(self.marks.read_bytes()))
 
     def drain(self, count: int) -> dict:
-        committing, moments = self.deliver(count)
-        # A poller's sleep is latency, not throughput, so its clock starts at its first handler.
-        return {"began": min(moments) if self.poll_interval else committing, "ended": max(moments)}
+        _, moments = self.deliver(count)
+        # The producer's commit and a poller's sleep are no part of draining, so the clock starts at the first handler.
+        return {"began": min(moments), "ended": max(moments)}
 
     def idle(self, count: int) -> dict:
         latencies = []

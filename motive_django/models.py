@@ -4,6 +4,10 @@ from django.db import models
 from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
+# True of every row, but it keeps an index to queries that name the instance. With the statistics of an empty
+# queue, PostgreSQL would read all of such an index to find each row of a backlog by its number.
+BY_INSTANCE = Q(instance__isnull=False)
+
 
 class Instance(models.Model):
     """The head: the present snapshot of one run of a chart."""
@@ -145,7 +149,9 @@ class OutboxIntent(models.Model):
             models.Index(
                 fields=["name", "due_at", "number"], name="motive_intent_due", condition=Q(due_at__isnull=False)
             ),
-            models.Index(fields=["instance", "ordered", "number"], name="motive_intent_instance"),
+            models.Index(
+                fields=["instance", "ordered", "number"], name="motive_intent_instance", condition=BY_INSTANCE
+            ),
             models.Index(fields=["instance", "exhausted"], name="motive_intent_troubled", condition=Q(troubled=True)),
         ]
 
@@ -181,7 +187,7 @@ class Message(models.Model):
             )
         ]
         indexes = [
-            models.Index(fields=["instance", "due_at", "number"], name="motive_message_order"),
+            models.Index(fields=["instance", "due_at", "number"], name="motive_message_order", condition=BY_INSTANCE),
             models.Index(fields=["instance", "state"], name="motive_message_armed", condition=Q(state__isnull=False)),
             models.Index(fields=["instance"], name="motive_message_troubled", condition=Q(retry_at__isnull=False)),
             models.Index(fields=["created_at"], name="motive_message_settled", condition=Q(due_at__isnull=True)),

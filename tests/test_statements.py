@@ -148,3 +148,14 @@ def test_prepared_steps_outlive_rollbacks_and_a_change_of_time_zone(draft):
     diary = services.history(Tally, 1, actor=OWNER)
     assert len(diary) == 31
     assert timedelta(0) < diary[-1].at - diary[0].at < timedelta(minutes=5)
+
+
+@pytest.mark.parametrize("table", ["motive_django_outboxintent", "motive_django_message"])
+def test_no_statistics_can_send_a_look_up_by_number_through_another_index(table):
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute(f"ALTER TABLE {table} DROP CONSTRAINT {table}_pkey")
+        cursor.execute("SET LOCAL enable_seqscan = off")
+        cursor.execute(f"EXPLAIN DELETE FROM {table} WHERE number = 1")
+        plan = str(cursor.fetchall())
+        transaction.set_rollback(True)
+    assert "Seq Scan" in plan and "Index" not in plan

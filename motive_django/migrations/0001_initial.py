@@ -323,7 +323,11 @@ class Migration(migrations.Migration):
             options={
                 "default_permissions": (),
                 "indexes": [
-                    models.Index(fields=["instance", "due_at", "number"], name="motive_message_order"),
+                    models.Index(
+                        fields=["instance", "due_at", "number"],
+                        name="motive_message_order",
+                        condition=models.Q(("instance__isnull", False)),
+                    ),
                     models.Index(
                         condition=models.Q(("state__isnull", False)),
                         fields=["instance", "state"],
@@ -387,7 +391,11 @@ class Migration(migrations.Migration):
                         fields=["name", "due_at", "number"],
                         name="motive_intent_due",
                     ),
-                    models.Index(fields=["instance", "ordered", "number"], name="motive_intent_instance"),
+                    models.Index(
+                        fields=["instance", "ordered", "number"],
+                        name="motive_intent_instance",
+                        condition=models.Q(("instance__isnull", False)),
+                    ),
                     models.Index(
                         condition=models.Q(("troubled", True)),
                         fields=["instance", "exhausted"],
