@@ -13,8 +13,9 @@ def main() -> None:
     parser.add_argument("part", choices=["features", "tables"])
     parser.add_argument("--only", default="", metavar="TEXT,...", help="only features with this in their name")
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size; below 1 for a trial")
+    parser.add_argument("--memory", default="128MB", help="PostgreSQL's shared_buffers")
     options = parser.parse_args()
-    with Postgres(fsync=True, settings={"max_wal_size": "8GB"}) as postgres:
+    with Postgres(fsync=True, settings={"max_wal_size": "8GB", "shared_buffers": options.memory}) as postgres:
         os.environ.update(
             DJANGO_SETTINGS_MODULE="benchmarks.settings",
             BENCH_DATABASE=postgres.url,
