@@ -38,9 +38,14 @@ def server(tmp_path_factory):
 )
 def test_the_checker_catches_a_planted_fault(server, tmp_path, plant, menu, violation):
     # Only the lapsed worker is worth waiting for. Other plants can leave work that is never done.
-    plan = Plan(1, 0, faults=4 * len(menu), operations=300, deadline=60, patience=30 * (plant == "no_fence"))
-    with Site(server, tmp_path, plant) as site:
-        found = Run(site, plan, menu).perform()
+    limits = {"faults": 4 * len(menu), "operations": 300, "deadline": 60, "patience": 30 * (plant == "no_fence")}
+    # A planted fault does harm only when a race or a kill meets it, which a run this short can miss.
+    for seed in range(1, 5):
+        (folder := tmp_path / str(seed)).mkdir()
+        with Site(server, folder, plant) as site:
+            found = Run(site, Plan(seed, 0, **limits), menu).perform()
+        if violation in found:
+            break
     assert violation in found, found
 
 
