@@ -26,7 +26,7 @@ def wheel(folder):
 
 
 def git(folder):
-    return f"git+{ROOT.as_uri()}"
+    return f"git+file://localhost{ROOT}"  # older pips refuse a URL with no host
 
 
 class Reader:
