@@ -17,6 +17,7 @@ class Instance(models.Model):
         MESSAGE = "message", _("A message keeps failing.")
         EFFECT = "effect", _("The outcome of an effect is unknown.")
         COMMIT = "commit", _("An effect ran, but its step cannot be committed.")
+        SUBJECT = "subject", _("The state column of its subject was changed without the chart.")
 
     class Quarantined(models.TextChoices):
         SNAPSHOT = "snapshot", _("The snapshot cannot be read.")
@@ -35,7 +36,10 @@ class Instance(models.Model):
     position = models.BigIntegerField()
     token = models.TextField()
     done = models.BooleanField(default=False)
-    committed = models.BooleanField(default=False)  # has been in a committed state since its last reset
+    committed = models.BooleanField(default=False)  # has been in a committed state
+    # Whether only an operator may delete it. Null in rows of release 0.1, for which the diary must be asked.
+    kept = models.BooleanField(null=True)
+    subject_value = models.TextField(null=True)  # what the chart last wrote to its subject's state column, as JSON
     mailed = models.BooleanField(default=False)  # a message may hold one of its request ids
     parked = models.TextField(null=True, choices=Parked)
     quarantined = models.TextField(null=True, choices=Quarantined)
@@ -178,6 +182,7 @@ class Message(models.Model):
     due_at = models.DateTimeField(null=True)  # null once it only keeps its request id taken
     retry_at = models.DateTimeField(null=True)
     attempts = models.IntegerField(db_default=0)
+    blocked_since = models.DateTimeField(null=True)  # when an outage, a lock or a hold first kept it back
 
     class Meta:
         default_permissions = ()
@@ -212,6 +217,7 @@ class EffectClaim(models.Model):
     fence = models.TextField()
     lease_until = models.DateTimeField()
     created_at = models.DateTimeField()
+    running_until = models.DateTimeField(null=True)  # an earlier attempt never returned, and may run until then
 
     class Meta:
         verbose_name = _("claim")
@@ -238,6 +244,7 @@ class Failure(models.Model):
     trace = models.TextField(default="")
     content = models.TextField(null=True)  # what would otherwise be lost: a receipt, a payload, a snapshot
     actor = models.TextField(default="")
+    request_id = models.TextField(null=True)  # of a dropped event
     open = models.BooleanField(default=False)  # kept, and shown first, until an operator acknowledges it
     at = models.DateTimeField()
 

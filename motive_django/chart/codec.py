@@ -45,6 +45,16 @@ def build(model: type[M], fields: Mapping[str, Any] | str, hidden: Collection[st
         raise Refused(_invalid(model), errors=errors) from error
 
 
+def replace(value: M, fields: Mapping[str, Any], hidden: Collection[str] = ()) -> M:
+    """A copy of a value with some of its fields changed."""
+    return build(type(value), {**value.__dict__, **fields}, hidden)
+
+
+def restore(model: type[M], text: str) -> M:
+    """Read back what `encode` wrote."""
+    return build(model, text)
+
+
 def encode(value: M, limit: int | None = None, hidden: Collection[str] = ()) -> tuple[str, M]:
     """The text to store, and the value as it will come back. Refuses what would come back changed."""
     model = type(value)

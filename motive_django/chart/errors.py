@@ -48,6 +48,10 @@ CODES: dict[str, tuple[int, str]] = {
 }
 
 
+# What a chart's own code is answered with, as in Refused("out-of-stock", "Sold out.").
+OWN_CODE = CODES["guard-failed"]
+
+
 class MotiveError(Exception):
     """The base of this package's exceptions."""
 
@@ -63,7 +67,8 @@ class Refused(MotiveError):
         self, code: str, detail: object = None, errors: object = None, snapshot: Snapshot[Any] | None = None
     ) -> None:
         self.code = code
-        self.detail = str(detail) if detail else CODES[code][1]
+        self.status, usual_detail = CODES.get(code, OWN_CODE)
+        self.detail = str(detail) if detail else usual_detail
         self.errors = by_field(errors)
         self.snapshot = snapshot
         super().__init__(code, self.detail, self.errors)

@@ -112,7 +112,7 @@ class Run:
             return
         machine = self.machine
         try:
-            self.context = codec.build(machine.context, {**self.context.__dict__, **fields}, machine.hidden)
+            self.context = codec.replace(self.context, fields, machine.hidden)
         except Refused:
             raise
         except Exception as error:

@@ -82,7 +82,7 @@ def _prepare(machine: Machine, row: Claimed, fence: str) -> tuple[Activity | Non
     _, context = visit.restore(task["version"], task["state"], "", task["context"])
     event = None
     with suppress(KeyError, Refused):  # a timer, the start, or an event that a deploy has changed since
-        event = codec.build(machine.events[task["event"]], task["payload"])
+        event = codec.restore(machine.events[task["event"]], task["payload"])
     head, actor = visit.head, Actor.from_key(task["actor"])
     call = Call(row.key, head.ref, head.id, Actor.from_key(head.owner), actor, context, event, row.attempts)
     node = machine.nodes.get(state) if state is not None else None

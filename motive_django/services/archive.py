@@ -59,7 +59,7 @@ class Table(NamedTuple):
         fields: dict[str, Any] = {}
         for field in self.fields:
             kind = _kind(field) | Sealed if field.name == self.sealed else _kind(field)
-            fields[field.name] = (kind | None if field.null else kind, ...)
+            fields[field.name] = (kind | None, None) if field.null else (kind, ...)
         return create_model(self.model.__name__, __base__=Record, **fields)
 
     def carry(self, row: Row, convert: Callable[[Any], Any]) -> Row:

@@ -230,7 +230,7 @@ def _staged(visit: Visit, claim: Claim) -> Staged:
     context = visit.snapshot.context
     if call["context"]:
         _, context = visit.restore(call["version"], call["state"], "", call["context"])
-    event = codec.build(machine.events[call["event"]], call["payload"])
+    event = codec.restore(machine.events[call["event"]], call["payload"])
     config = machine.config(visit.snapshot.state, visit.snapshot.memory)
     candidates = config.candidates(type(event))
     plan = machine.plan(config, tuple(_find(candidates, *choice) for choice in call["chosen"]))

@@ -97,7 +97,7 @@ def _attempt(handler: Handler, row: Claimed, fence: str, attempt: int) -> bool:
         return False
     ref, id, owner = row.identity.split(" ", 2)
     try:
-        intent = codec.build(handler.intent, row.payload)
+        intent = codec.restore(handler.intent, row.payload)
         delivery = Delivery(row.key, attempt, row.chart, ref, id, Actor.from_key(owner), row.position)
         with outside():
             result = handler.fn(intent, delivery)

@@ -23,7 +23,7 @@ def read(machine: Machine, letter: mail.Letter) -> tuple[Event, Edge | None]:
         return Timeout(state=letter.state or ""), node.timers[index] if node and index is not None else None
     if letter.name not in machine.events:
         raise LookupError(f'{machine.root.path} has no event "{letter.name}".')
-    return codec.build(machine.events[letter.name], letter.payload), None
+    return codec.restore(machine.events[letter.name], letter.payload), None
 
 
 def diagnose(visit: Visit) -> tuple[str | None, BaseException | str]:

@@ -72,8 +72,8 @@ def conceive(machine: Machine, key: Mapping[str, Any], owner: Actor, actor: Acto
     head = Head(
         number=0, chart=machine.name, id=origin.id, scope=key["scope"], owner=owner.key, ref=origin.ref,
         version=machine.version, state="", memory="", context="", position=0, token="", done=False,
-        committed=False, mailed=False, parked=None, quarantined=None, mail_due=None, timer_due=None,
-        claim_due=None, prune_due=None, now=sql.now(),
+        committed=False, kept=False, subject_value=None, mailed=False, parked=None, quarantined=None, mail_due=None,
+        timer_due=None, claim_due=None, prune_due=None, now=sql.now(),
     )  # fmt: skip
     visit = Visit(machine, head, row)
     return visit, Run(machine, origin, actor, head.now, visit)

@@ -66,7 +66,7 @@ def _check(head: Head, letters: Sequence[mail.Letter], intents: Sequence[Row]) -
             yield Finding(head, f"the intent {intent['name']} has no handler.")
             continue
         try:
-            codec.build(work.handlers[intent["name"]].intent, intent["payload"])
+            codec.restore(work.handlers[intent["name"]].intent, intent["payload"])
         except Exception as error:
             yield Finding(head, f"the intent {intent['name']} cannot be read. {_why(error)}")
     if head.version != machine.version:

@@ -26,6 +26,8 @@ class Head(NamedTuple):
     token: str
     done: bool
     committed: bool
+    kept: bool | None
+    subject_value: str | None
     mailed: bool
     parked: str | None
     quarantined: str | None
@@ -80,6 +82,7 @@ class Claim(NamedTuple):
     fence: str
     lease_until: datetime
     created_at: datetime
+    running_until: datetime | None = None
 
 
 class SnapshotStore(Protocol):
