@@ -1,7 +1,7 @@
 """Durable, typed statecharts for Django. Importing this package does not import Django."""
 
 from motive_django.chart.actors import SYSTEM, Actor, Ref
-from motive_django.chart.errors import ChartError, EffectFailed, Invalid, MotiveError, Refused
+from motive_django.chart.errors import ChartError, EffectDeclined, EffectFailed, Invalid, MotiveError, Refused
 from motive_django.chart.files import Attachment, Files, files
 from motive_django.chart.pure import Outcome, begin, fold
 from motive_django.chart.snapshot import Snapshot
@@ -21,6 +21,7 @@ __all__ = [
     "Command",
     "Context",
     "Delivery",
+    "EffectDeclined",
     "EffectFailed",
     "Event",
     "Files",

@@ -11,6 +11,8 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
+from motive_django.chart.work import FOREVER
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -33,7 +35,9 @@ KEYS = [field.name for field in fields(Settings)]
 @cache
 def config() -> Settings:
     # Unknown keys are left for the system check, which can suggest the right one.
-    return Settings(**{key: value for key, value in getattr(settings, "MOTIVE", {}).items() if key in KEYS})
+    chosen = {key: value for key, value in getattr(settings, "MOTIVE", {}).items() if key in KEYS}
+    chosen.update({key: min(span, FOREVER) for key, span in chosen.items() if type(span) is timedelta})
+    return Settings(**chosen)
 
 
 def resolve(value: Any) -> Any:

@@ -103,8 +103,8 @@ def test_a_fold_sees_the_time_the_actor_and_the_receipt_that_it_is_given():
         ([on(Go).when(lambda step: step.is_in("Nowhere"))], "internal-error"),
         ([on(Go).emit(lambda step: Back())], "internal-error"),
         ([on(Go).raise_event(lambda step: Back)], "internal-error"),
-        ([on(Go).assign(lambda step: {"count": "many"})], "invalid-context"),
-        ([on(Go).assign(lambda step: {"cuont": 1})], "invalid-context"),
+        ([on(Go).assign(lambda step: {"count": "many"})], "internal-error"),
+        ([on(Go).assign(lambda step: {"cuont": 1})], "internal-error"),
         ([on(Go).raise_event(lambda step: Go())], "internal-error"),
     ],
 )

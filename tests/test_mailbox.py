@@ -1,9 +1,11 @@
 """The mailbox: each message once and in order, and what happens to those that cannot be applied."""
 
 from datetime import datetime, timedelta
+from typing import Annotated
 
 import pytest
-from django.db import OperationalError, connection, transaction
+from django.db import connection, transaction
+from pydantic import AfterValidator, create_model
 
 import motive_django as motive
 from motive_django import SYSTEM, Ref, on, services
@@ -139,22 +141,8 @@ def test_a_crash_neither_loses_a_message_nor_doubles_it(point):
     assert numbers(chart) == [1, 2]
 
 
-def test_a_refused_message_is_dropped_with_a_record_and_keeps_its_id():
-    chart = ledger()
-    filled(chart, 1)
-    services.enqueue(chart, 1, Add(number=-1), actor=SYSTEM, request_id="a")
-    services.enqueue(chart, 1, Add(number=2), actor=SYSTEM)
-    drain()
-    assert (numbers(chart), kinds(), status(chart)) == ([2], ["dropped"], "running")
-    assert not services.enqueue(chart, 1, Add(number=-1), actor=SYSTEM, request_id="a")
-
-
 def raise_an_error():
     raise ValueError("\0 \ud800")
-
-
-def time_out():
-    raise OperationalError("canceling statement due to statement timeout")
 
 
 def run_bad_sql():
@@ -162,11 +150,11 @@ def run_bad_sql():
         cursor.execute("SELECT * FROM no_such_table")
 
 
-def find_another_instance_busy():
-    raise motive.Refused("effect-in-progress")
+def meet_another_instances_verdict():
+    raise motive.Refused("no-transition")
 
 
-@pytest.mark.parametrize("fail", [raise_an_error, time_out, run_bad_sql, find_another_instance_busy])
+@pytest.mark.parametrize("fail", [raise_an_error, run_bad_sql, meet_another_instances_verdict])
 def test_a_message_that_keeps_raising_parks_its_instance_and_holds_up_no_other(fail):
     chart = ledger(lambda step: step.event.number == 13 and fail())
     ref = filled(chart, 1, 13, 14).ref
@@ -201,12 +189,12 @@ def test_instances_that_the_store_cannot_open_hold_up_no_other(settings, monkeyp
     filled(chart, 2, 1)
     settings.MOTIVE = {"SNAPSHOT_STORE": Keyless}
     drain()
-    assert numbers(chart, 2) == [1]
+    assert (numbers(chart, 2), Message.objects.get().attempts) == ([1], 0)
 
     settings.MOTIVE = {}
     with travel(mailbox.STEP_ASIDE):
         drain()
-    assert (numbers(chart), kinds()) == ([13, 14], [])
+    assert (numbers(chart), kinds()) == ([13, 14], ["message-failed"])
 
 
 def test_an_undecodable_message_quarantines_until_a_deploy_can_read_it():
@@ -257,3 +245,21 @@ def test_a_damaged_timer_stays_in_quarantine():
     Message.objects.update(payload="{")
     drain(), drain()
     assert (status(Timed), kinds()) == ("quarantined", ["quarantined"])
+
+
+def quoting(value):
+    raise ValueError(f"{value} will not do.")
+
+
+@pytest.mark.parametrize("kind", [int, Annotated[str, AfterValidator(quoting)]])
+def test_a_quarantine_copies_no_sealed_value_into_its_record_or_the_log(settings, caplog, kind):
+    class Secretive(motive.Chart[create_model("Secret", __base__=motive.Context, pin=(kind | None, None))]):
+        name = "mailbox-secretive"
+
+        class Open(motive.State): ...
+
+    settings.MOTIVE = {"SNAPSHOT_STORE": "testproject.encrypted.EncryptedStore"}
+    seed(Secretive, 1, actor=SYSTEM, context={"pin": "hunter2"})
+    assert status(Secretive) == "quarantined"
+    assert "pin" in Failure.objects.get().detail
+    assert "hunter2" not in f"{Failure.objects.values().get()} {caplog.text}"

@@ -85,10 +85,11 @@ def test_a_recorded_receipt_commits_the_step_without_a_second_charge(alice):
     assert (orders.finish(ref).context.receipt, len(outside.charges), status(ref)) == ("ch_9", 1, "running")
 
 
-def test_the_scanner_commits_a_recorded_receipt_after_a_crash(alice):
+def test_the_scanner_commits_a_recorded_receipt_that_had_to_wait(alice):
     ref = orders.unknown_charge(alice, 1)
-    with crash_at("before_write"), pytest.raises(Crash):
-        ops.record_receipt(ref, "ch_9", **BY_SYSTEM)
+    ops.pause(ref, **BY_SYSTEM)
+    ops.record_receipt(ref, "ch_9", **BY_SYSTEM)
+    ops.resume(ref, **BY_SYSTEM)
     drain()
     assert load(ref).context.receipt == "ch_9"
 
@@ -103,9 +104,10 @@ def test_a_claim_whose_effect_may_be_running_cannot_be_released(alice):
     ref = orders.at_payment(alice, 1)
     with crash_at("after_claim"), pytest.raises(Crash):
         services.send(Order, 1, Pay(), actor=alice)
-    with refused("effect-in-progress"):
+    with travel(timedelta(minutes=14)), refused("effect-in-progress"):
+        drain()
         ops.release_claim(ref, **BY_SYSTEM)
-    with travel(timedelta(minutes=3)):
+    with travel(timedelta(minutes=15)):
         ops.release_claim(ref, **BY_SYSTEM)
     assert not EffectClaim.objects.exists()
 

@@ -72,13 +72,13 @@ def pay(bank):
         ("internal-error", {"entry": [motive.emit(lambda step: "no intent")]}),
         ("internal-error", {"transitions": [always("Paid")]}),
         ("internal-error", {"transitions": [motive.after(lambda step: "soon", "Other")]}),
-        ("invalid-context", {"entry": [motive.assign(lambda step: {"count": "many"})]}),
-        ("invalid-context", {"entry": [motive.assign(lambda step: {"reciept": step.receipt})]}),
+        ("internal-error", {"entry": [motive.assign(lambda step: {"count": "many"})]}),
+        ("internal-error", {"entry": [motive.assign(lambda step: {"cuont": 1})]}),
         ("invalid-context", {"invariants": [lambda context: None if context.count else "Nothing is counted."]}),
     ],
 )
-def test_no_effect_runs_for_a_step_that_fails_whatever_the_receipt(alice, bank, pay, code, declared):
-    draft = selling(alice, pay.assign(keep), **declared)
+def test_no_effect_runs_for_a_step_that_fails_before_it_reads_the_receipt(alice, bank, pay, code, declared):
+    draft = selling(alice, pay, **declared)
     with refused(code):
         draft.send()
     assert not bank.calls
@@ -102,6 +102,14 @@ def test_no_effect_runs_for_a_step_that_fails_whatever_the_receipt(alice, bank, 
 )
 def test_a_step_that_needs_its_receipt_is_not_refused_for_lacking_it(alice, pay, declared):
     assert selling(alice, pay.assign(keep), **declared).send().context.receipt == "one"
+
+
+def test_a_step_that_branches_on_its_receipt_is_judged_by_the_real_one(alice, pay):
+    def count(step):
+        return {"count": 1} if step.receipt.get("error") is None else {"url": "retry"}
+
+    counted = [lambda context: None if context.count else "Nothing is counted."]
+    assert selling(alice, pay.assign(count), invariants=counted).send().context.count == 1
 
 
 def test_a_guard_that_the_step_itself_turns_off_makes_a_second_send_a_repeat(alice, bank):
@@ -131,3 +139,15 @@ def test_a_claim_whose_effect_a_deploy_removed_parks(alice, pay):
     draft = selling(alice, on(Pay, "Paid"))
     drain()
     assert services.status(draft.chart, draft.id, actor=alice) == "parked"
+
+
+def test_an_operators_receipt_is_tried_against_the_step_before_it_is_stored(alice, bank, pay):
+    draft, operator = selling(alice, pay.assign(keep)), {"actor": motive.SYSTEM, "reason": "Found at the bank."}
+    bank.outcomes[:] = [TimeoutError()]
+    with refused("delivery-failed"):
+        draft.send()
+    with refused("invalid-input") as caught:
+        services.ops.record_receipt(draft.load().ref, "pay_1", **operator)
+    assert "TypeError" in caught.value.errors["receipt"][0]
+    services.ops.record_receipt(draft.load().ref, {"id": "pay_1"}, **operator)
+    assert (draft.load().context.receipt, draft.load().position) == ("pay_1", 2)

@@ -137,9 +137,8 @@ def test_settled_rows_and_old_records_do_not_pile_up(counting):
     for number, command in enumerate([Announce, Count, Relent, Work]):
         services.enqueue(chart, 1, command(), actor=SYSTEM, request_id=number)
     drain()
-    assert [model.objects.count() for model in (OutboxIntent, Message, Failure)] == [0, 1, 1]
-    drain_in(days=7.1)
-    assert [model.objects.count() for model in (Message, Failure)] == [0, 1]
+    assert [model.objects.count() for model in (OutboxIntent, Message, Failure)] == [0, 0, 1]
+    Failure.objects.update(open=False)
     counting(version=2, upgrades={1: lambda *stored: stored})
     drain_in(days=40)
     assert [model.objects.count() for model in (Failure, Scanner)] == [0, 1]

@@ -3,14 +3,14 @@ from datetime import timedelta
 import pytest
 from django.db import transaction
 
-from motive_django import SYSTEM, EffectFailed
+from motive_django import SYSTEM, EffectDeclined, EffectFailed
 from motive_django.models import Failure
 from motive_django.services import ops, run_once
 from motive_django.testing import Crash, crash_at, travel
 from tests.app.charts.drafts import DAY, Bank
 from tests.support.refusals import refused
 
-LEASE = timedelta(minutes=2)
+LEASE, TIMEOUT = timedelta(minutes=2), timedelta(minutes=15)
 OPERATOR = {"actor": SYSTEM, "reason": "Checked with the receiver."}
 
 
@@ -93,7 +93,7 @@ def test_an_answer_from_reconcile_ends_the_wait_for_an_operator(bank, answer, ru
 
 def test_a_late_result_does_not_complete_a_newer_claim_on_the_same_key(bank):
     def slow(once):
-        with travel(LEASE):
+        with travel(TIMEOUT):
             ops.release_claim("once:key", **OPERATOR)
         time_out(bank, fingerprint="other")
         return "late"
@@ -102,3 +102,25 @@ def test_a_late_result_does_not_complete_a_newer_claim_on_the_same_key(bank):
     assert Failure.objects.get(kind="late-receipt", open=True).content == '"late"'
     with refused("effect-in-progress"):
         run_once("key", bank, fingerprint="other")
+
+
+def test_reconcile_frees_a_key_only_after_the_timeout_of_a_lost_attempt(bank):
+    def nothing_happened():
+        raise EffectFailed
+
+    with crash_at("after_claim"), pytest.raises(Crash):
+        run_once("key", bank, reconcile=nothing_happened)
+    with travel(LEASE), refused("effect-in-progress"):
+        run_once("key", bank, reconcile=nothing_happened)
+    with travel(TIMEOUT + LEASE):
+        run_once("key", bank, reconcile=nothing_happened)
+    assert len(bank.calls) == 1
+
+
+def test_a_decline_frees_the_key_at_any_attempt(bank):
+    forever = {"idempotent_for": timedelta.max}
+    time_out(bank, **forever)
+    bank.outcomes += [EffectDeclined("No."), "paid"]
+    with refused("effect-failed"):
+        run_once("key", bank, **forever)
+    assert run_once("key", bank, lease=timedelta.max, timeout=timedelta.max) == "paid"

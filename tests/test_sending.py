@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from django.db import OperationalError, transaction
 
-from motive_django import SYSTEM, EffectFailed, Ref, services
+from motive_django import SYSTEM, EffectDeclined, EffectFailed, Ref, services
 from motive_django.models import EffectClaim, Failure
 from motive_django.services import faults, ops
 from motive_django.stores import DjangoClaimStore
@@ -12,7 +12,7 @@ from tests.app.charts.drafts import DAY, Back, Blind, Keyed, Next, Nudged, Pay, 
 from tests.support.callers import InPython, caller, nothing_written  # noqa: F401
 from tests.support.refusals import refused
 
-LEASE = timedelta(minutes=2)
+LEASE, TIMEOUT = timedelta(minutes=2), timedelta(minutes=15)
 OPERATOR = {"actor": SYSTEM, "reason": "Checked with the bank."}
 
 
@@ -175,12 +175,12 @@ def test_a_send_that_finishes_its_twin_is_remembered_under_its_own_id(ready):
     assert len(set(keys())) == 1
 
 
-def test_a_key_is_trusted_for_idempotent_for_less_one_lease(ready):
+def test_a_key_is_trusted_for_idempotent_for_less_its_timeout(ready):
     draft = ready(Keyed)
     time_out(draft)
-    with travel(DAY - 3 * LEASE):
+    with travel(DAY - TIMEOUT - 2 * LEASE):
         time_out(draft)
-    with travel(DAY - LEASE), refused("parked"):
+    with travel(DAY - TIMEOUT), refused("parked"):
         draft.send()
     assert len(bank.calls) == 2
 
@@ -256,7 +256,7 @@ def meanwhile(action):
     """Make the next effect so slow that something else happens before it answers."""
 
     def slow(call):
-        with travel(LEASE):
+        with travel(TIMEOUT):
             action()
         return "late"
 
@@ -370,3 +370,79 @@ def test_a_reset_releases_spent_claims_only_and_the_diary_keeps_their_receipts(r
     draft.advance(Back())
     assert list(EffectClaim.objects.values_list("key", "spent")) == [(keys()[1], False)]
     assert receipt in [step.receipt for step in services.history(Blind, draft.id, actor=draft.actor)]
+
+
+def test_reconcile_releases_nothing_while_an_attempt_may_still_be_running(ready):
+    draft, ledger.outcomes[:] = ready(Reconciled), [EffectFailed()] * 2
+
+    def slow(call):
+        for minutes in (3, 14):
+            with travel(timedelta(minutes=minutes)), refused("effect-in-progress"):
+                InPython(draft.chart, draft.actor).send()
+        return "slow"
+
+    bank.outcomes.append(slow)
+    assert (draft.send().context.receipt, len(bank.calls), len(ledger.calls)) == ("slow", 1, 2)
+
+
+def test_reconcile_releases_a_lost_attempt_once_its_timeout_has_passed(ready):
+    draft, ledger.outcomes[:] = ready(Reconciled), [EffectFailed()] * 2
+    die(draft, "after_claim")
+    for since, claims in ((TIMEOUT - LEASE / 2, 1), (TIMEOUT + timedelta(seconds=5), 0)):
+        with travel(since):
+            drain()
+        assert EffectClaim.objects.count() == claims
+
+
+def test_a_later_attempt_that_returns_does_not_vouch_for_one_that_has_not(ready):
+    draft = ready(Keyed)
+    die(draft, "after_claim")
+    with travel(LEASE):
+        time_out(draft)
+        with refused("effect-in-progress"):
+            ops.release_claim(draft.ref, **OPERATOR)
+    with travel(TIMEOUT):
+        ops.release_claim(draft.ref, **OPERATOR)
+
+
+def test_a_decline_after_an_outage_lets_the_person_pay_again(ready):
+    draft = ready(Keyed)
+    time_out(draft)
+    bank.outcomes.append(EffectDeclined("The card was declined."))
+    with refused("effect-failed") as caught:
+        draft.send()
+    assert (caught.value.detail, draft.send().state) == ("The card was declined.", ("Paid",))
+    assert keys()[0] == keys()[1] != keys()[2]
+
+
+def test_the_decline_of_an_earlier_card_does_not_refuse_the_next(ready):
+    draft = ready(Keyed)
+    time_out(draft)
+    bank.outcomes.append(EffectDeclined("The card was declined."))
+    assert draft.send(Pay(card="other")).state == ("Paid",)
+    assert [call.event.card for call in bank.calls][2:] == ["other"]
+
+
+def test_a_slow_attempts_decline_releases_the_claim_that_another_has_taken_over(ready):
+    draft = ready(Keyed)
+
+    def slow(call):
+        with travel(LEASE):
+            time_out(InPython(draft.chart, draft.actor))
+        raise EffectDeclined("No.")
+
+    bank.outcomes.append(slow)
+    with refused("effect-failed"):
+        draft.send()
+    assert not EffectClaim.objects.exists() and services.load(Keyed, draft.id, actor=draft.actor).hold is None
+
+
+def test_the_scanner_backs_off_from_a_gateway_that_is_down(alice):
+    draft = InPython(Keyed, alice)
+    draft.review()
+    bank.outcomes[:], bank.calls[:] = [ConnectionError()] * 100, []
+    time_out(draft)
+    for seconds in range(0, 240, 2):
+        with travel(timedelta(seconds=seconds)):
+            drain()
+    assert 7 <= len(bank.calls) <= 10

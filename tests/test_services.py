@@ -267,7 +267,7 @@ def test_anothers_draft_answers_as_a_missing_one_does(alice, bob, tab, call):
     lookalikes = [Actor(alice.pk), Actor(tab.owner.key), Actor("system:")]
     attempts = [(id, actor) for actor in (bob, *lookalikes) for id in (1, 404, Ref(tab.ref), Ref("no ref"))]
     answers = set()
-    for id, actor in [*attempts, (1, SYSTEM), (tab.ref, SYSTEM)]:
+    for id, actor in [*attempts, (1, SYSTEM), (str(tab.ref), SYSTEM)]:
         with refused("not-found") as caught:
             call(Tab, id, actor=actor)
         answers.add(str(caught.value))

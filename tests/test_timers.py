@@ -135,7 +135,7 @@ def test_a_delay_can_be_computed(delay):
     assert [after_days(day, chart).state for day in (1.9, 2)] == [("Open",), ("Over",)]
 
 
-@pytest.mark.parametrize("delay", [5, None, datetime(2030, 1, 1), timedelta.max])
+@pytest.mark.parametrize("delay", [5, None, datetime(2030, 1, 1)])
 def test_a_delay_that_is_no_time_refuses_the_step(delay):
     with refused("internal-error"):
         services.start(waiting_for(after(lambda step: delay, "Over")), 1, actor=SYSTEM)
@@ -219,3 +219,11 @@ def test_a_first_autosave_that_moves_meets_a_deadline_that_has_passed(alice):
 
     with refused("draft-committed"):
         services.autosave(Call, 1, actor=alice, state="Details")
+
+
+@pytest.mark.parametrize(("delay", "state"), [(timedelta.max, "Open"), (timedelta.min, "Over")])
+def test_the_longest_delays_mean_never_and_at_once(delay, state):
+    chart = waiting_for(after(delay, "Over"))
+    services.start(chart, 1, actor=SYSTEM)
+    drain()
+    assert services.load(chart, 1, actor=SYSTEM).state == (state,)

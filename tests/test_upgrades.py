@@ -53,7 +53,12 @@ def deploy(version=1, *, renames=None, **members):
 
     options = {"name": "upgraded", "version": version, "upgrades": dict.fromkeys(range(1, version), upgrade)}
     chart = type("Upgraded", (Base,), options | members)
-    registry.use(chart)
+    return run_as(chart)
+
+
+def run_as(chart):
+    """Stand for a process that has this version of the chart."""
+    registry.charts[chart.name] = chart
     return chart
 
 
@@ -185,6 +190,7 @@ def test_an_older_process_leaves_an_upgraded_instance_and_its_work_alone():
     new = deploy(2, renames={"Old": "New"}, New=waiting("new"))
     services.advance(new, 1, Poke(), actor=SYSTEM)
 
+    run_as(old)
     for call in (services.advance, services.enqueue):
         with refused("version-mismatch"):
             call(old, 1, Poke(), actor=SYSTEM)
@@ -202,7 +208,7 @@ def test_an_older_process_leaves_a_newer_message_and_those_behind_it():
     start(old)
     new = deploy(2, A=state(logs(on(Poke), "poke"), logs(on(Back), "back")))
     services.enqueue(new, 1, Back(), actor=SYSTEM)
-    services.enqueue(old, 1, Poke(), actor=SYSTEM)
+    services.enqueue(run_as(old), 1, Poke(), actor=SYSTEM)
     assert (drain(), Message.objects.count(), Failure.objects.count()) == (0, 2, 0)
     registry.use(new)
     assert log_after(0, new) == ["back", "poke"]
@@ -288,3 +294,10 @@ def test_upgrade_leaves_an_instance_whose_effect_is_running():
     assert not passed and "1 left for later" in said
     with travel(timedelta(hours=1)):
         assert run("motive_upgrade") == ("Upgraded 1: 0 unreadable, 0 left for later.\n", True)
+
+
+def test_using_an_earlier_versions_class_does_not_stop_the_work_of_the_present_one():
+    old, new = deploy(A=state()), deploy(2, A=state(timer(1, "fired")))
+    start(new)
+    assert services.instances(old, actor=SYSTEM).count() == 1
+    assert log_after(2, new) == ["fired"]

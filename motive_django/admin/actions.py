@@ -126,7 +126,10 @@ def act(site: ReadOnlyAdmin, request: HttpRequest, action: str) -> HttpResponse:
 # Which instances may be included without a look at each. Settling claims, skipping and repairing never may.
 BULK: dict[str, Callable[[Standing], object]] = {
     "pause": lambda standing: True,
-    "resume": lambda standing: standing.claim is None or standing.claim.receipt is not None,
+    "resume": lambda standing: (
+        (standing.claim is None or standing.claim.receipt is not None)
+        and not (standing.head and standing.head.parked == "subject")
+    ),
     "retry": lambda standing: True,
     "purge": lambda standing: True,
 }

@@ -8,6 +8,7 @@ from motive_django.admin.privacy import Lens, fields_of, unsealed
 from motive_django.chart import codec, registry
 from motive_django.chart.errors import Refused
 from motive_django.services.ops.gate import Standing
+from motive_django.services.ops.repairs import state_of_subject
 from motive_django.services.visits import Visit
 from motive_django.stores import outbox
 
@@ -34,6 +35,8 @@ class Case:
             except Refused as refusal:
                 self.problem = refusal
         self.fields = fields_of(self.text)
+        follows = head and head.parked == "subject" and self.machine and state_of_subject(Visit(self.machine, head))
+        self.repair_state = follows or self.state
 
     def __str__(self) -> str:
         head = self.standing.head
@@ -50,7 +53,7 @@ class Case:
         applies = {
             "record_receipt": claim and claim.receipt is None,
             "release_claim": claim,
-            "retry": exhausted or (stuck and stuck.attempts),
+            "retry": exhausted or self.standing.dropped or (stuck and stuck.has_failed),
             "skip": exhausted or stuck,
             "acknowledge": waiting,
             "resume": head and head.parked,
@@ -94,6 +97,14 @@ class Case:
         parked = head and head.parked
         if parked == "paused":
             return Verdict(_("An operator paused it: read the reason below, then resume it."), ("resume",))
+        if parked == "subject":
+            return Verdict(
+                _(
+                    "The state column of its subject was changed without the chart: repair it to follow the column, "
+                    "or resume it to write the chart's value back."
+                ),
+                ("repair", "resume"),
+            )
         if parked == "message" and stuck:
             return Verdict(
                 _("The message %s keeps failing: fix the error below and retry it, or skip it.") % stuck.name,
@@ -137,6 +148,11 @@ class Case:
             return Verdict(
                 _("An intent ran out of attempts: fix the error below and retry it, or skip it."),
                 ("retry",) if self.standing.stuck else ("retry", "skip"),
+            )
+        if self.standing.dropped:
+            return Verdict(
+                _("An event came when no state would take it: retry it once one will, or acknowledge its record."),
+                ("retry", "acknowledge"),
             )
         if self.standing.waiting[0]:
             return Verdict(

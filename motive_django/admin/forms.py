@@ -57,12 +57,14 @@ class RepairForm(ReasonForm):
             forms.MultipleChoiceField(
                 label=_("State"),
                 choices=leaves,
-                initial=case.state,
+                initial=case.repair_state,
                 widget=forms.CheckboxSelectMultiple,
                 help_text=_("One state, or one in each region of a parallel state."),
             )
             if any(node.kind == "parallel" for node in nodes)
-            else forms.ChoiceField(label=_("State"), choices=leaves, initial=case.state[0], widget=forms.RadioSelect)
+            else forms.ChoiceField(
+                label=_("State"), choices=leaves, initial=case.repair_state[0], widget=forms.RadioSelect
+            )
         )
         shown = {name: value for name, value in stored.items() if self.lens.shows(name)}
         self.kept = {name: stored[name] for name in stored.keys() - shown if machine and name in machine.hidden}

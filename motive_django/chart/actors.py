@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from pydantic_core import core_schema
+
 USER, GROUP, ESCAPED = "user:", "group:", "key:"
 _RESERVED = (USER, GROUP, ESCAPED, "system:")
 _UNLOADED: Any = object()
@@ -76,3 +78,8 @@ class Ref(str):
     """An instance's `.ref`, given in place of an id."""
 
     __slots__ = ()
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        """A field of this type gives a Ref back from storage. In a `str` field, a ref would become an id."""
+        return core_schema.no_info_after_validator_function(cls, core_schema.str_schema())

@@ -52,6 +52,13 @@ def meanings(machine: "Machine") -> dict[str, "Config"]:
     return named | {value: config for value, found in mapped.items() if len(found) == 1 for config in found.values()}
 
 
+def names_another_state(config: "Config", value: Any) -> bool:
+    """Whether a value of the column stands for a state that is not active."""
+    active, values = {node.name for node in config.nodes}, declared(config.machine)
+    fitting = [values[key] for key in values if active >= ({key} if isinstance(key, str) else set(key))]
+    return value not in (*active, *fitting) and value in (*names(config.machine), *values.values())
+
+
 def require_unstarted(machine: "Machine", row: Any) -> None:
     """Starting overwrites the column, so it would take a row that is under way back to the beginning."""
     subject = machine.chart.subject

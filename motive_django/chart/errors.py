@@ -87,11 +87,19 @@ class Invalid(MotiveError):
 
 
 class EffectFailed(MotiveError):
-    """Raised by an effect that certainly did not happen. The person sees the reason."""
+    """Raised by an effect when this attempt certainly did nothing. The person sees the reason."""
 
     def __init__(self, reason: object = "") -> None:
         self.reason = str(reason)
         super().__init__(self.reason)
+
+
+class EffectDeclined(EffectFailed):
+    """Raised by an effect when the receiver's final answer for `call.key` is no, whichever attempt this is."""
+
+
+class BadField(ChartError):
+    """An action gave the context a field or a value that it cannot hold."""
 
 
 def by_field(errors: object) -> dict[str, list[str]]:

@@ -44,6 +44,8 @@ def move(begin: Callable[[], Run], fields: Mapping[str, Any], target: int) -> tu
 
 def _is_harmless(run: Run) -> bool:
     """A save is sent without the person asking, so it may commit them to nothing."""
-    entered = run.config.active & ~run.machine.config(run.origin.state, run.origin.memory).active
+    origin = run.machine.config(run.origin.state, run.origin.memory)
+    entered = run.config.active & ~origin.active
+    commits = run.config.committed or (run.committed and not origin.committed)
     acts = run.intents or any(node.activities for node in run.armed)
-    return not (acts or run.committed or entered & run.machine.effect_targets)
+    return not (acts or commits or entered & run.machine.effect_targets)

@@ -34,7 +34,9 @@ def _is_only_a_base(chart: type[Chart[Any]]) -> bool:
 def use(chart: type[Chart[Any]]) -> Machine:
     """Compile a chart, and register it if discovery missed it, so that this process also does its work."""
     machine = machine_of(chart)
-    if charts.get(machine.name) is not chart:
+    known = charts.get(machine.name)
+    # An earlier version, kept as a base class or for a test, must not take the present one's place.
+    if known is None or (known is not chart and known.version <= chart.version):
         charts[machine.name] = chart
     return machine
 

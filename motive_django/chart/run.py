@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic import BaseModel
 
 from motive_django.chart import codec
 from motive_django.chart.actors import SYSTEM, Actor
-from motive_django.chart.errors import CODES, Invalid, Refused
+from motive_django.chart.errors import CODES, BadField, Invalid, Refused
 from motive_django.chart.machine import Config, Machine
 from motive_django.chart.nodes import Edge, Node
 from motive_django.chart.plan import Plan
@@ -25,6 +25,8 @@ class Run:
 
     # Class-level defaults keep a plain fold from paying for what it does not use.
     receipt: Any = None
+    receipt_was_read = False
+    assigned: tuple[Mapping[str, Any], ...] = ()  # what each assign action gave
     refusal: Refused | None = None  # why the last selection passed over a transition
     edited_sealed = False
     cleaned: Mapping[Edge, Any] = {}
@@ -47,7 +49,7 @@ class Run:
         self.host = host
         self.context: Any = origin.context
         self.config: Config = machine.config(origin.state, origin.memory)
-        self.committed = self.config.committed  # has been in a committed state, and not reset since
+        self.committed = self.config.committed  # began in a committed state, or has passed through one
         self.reset = False  # came back to the initial state
         self.event: Any = None
         self.queue: tuple[tuple[Any, Any], ...] = ()
@@ -102,19 +104,19 @@ class Run:
                 raise Refused("draft-committed")
             if barred := self.deferred.keys() - (() if self.config.sealed else self.config.editable):
                 raise reserved(barred)
+            self.assigned = ()  # from here on, a bad value is the person's
             self.assign(self.deferred)
         for invariant in self.config.invariants:
-            if reason := self.ask(invariant, detach(self.context)):
+            if reason := self.call(invariant, detach(self.context)):
                 raise Refused("invalid-context", reason)
 
     def assign(self, fields: Mapping[str, Any] | None) -> None:
         if not fields:
             return
-        machine = self.machine
         try:
-            self.context = codec.replace(self.context, fields, machine.hidden)
-        except Refused:
-            raise
+            self.context = codec.replace(self.context, fields)
+        except Refused as refusal:
+            self._refuse(refusal)
         except Exception as error:
             raise Refused("internal-error") from error
 
@@ -132,9 +134,26 @@ class Run:
         except Exception as error:
             raise Refused("internal-error") from error
 
-    ask = call  # for invariants, which a rehearsal treats apart
+    def encode(self, limit: int | None) -> str:
+        """The context as it is to be stored. The run goes on with the value that will be read back."""
+        try:
+            text, self.context = codec.encode(self.context, limit)
+        except Refused as refusal:
+            self._refuse(refusal)
+        return text
+
+    def _refuse(self, refusal: Refused) -> NoReturn:
+        """Refuse a context. A value that an action gave is the chart's mistake, which no caller can correct."""
+        fields = {path: path.split(".")[0] for path in refusal.errors}
+        given = {str(name) for assigned in self.assigned for name in assigned}
+        if refusal.code != "too-large" and not given.isdisjoint(fields.values()):
+            mistake = BadField(f"{self.machine.root.path}: an action gave a bad field: {refusal.errors}")
+            raise Refused("internal-error") from mistake
+        shown = {path: texts for path, texts in refusal.errors.items() if fields[path] not in self.machine.hidden}
+        raise Refused(refusal.code, errors=shown) from refusal
 
     def read_receipt(self) -> Any:
+        self.receipt_was_read = True
         return detach(self.receipt)
 
     def step(self, node: Node) -> Step:
@@ -213,7 +232,9 @@ class Run:
     def _microstep(self, plan: Plan) -> None:
         for kind, what, active, node in plan.ops:
             if kind == "assign":
-                self.assign(self.call(what, Step(self, active, node)))
+                if fields := self.call(what, Step(self, active, node)):
+                    self.assigned += (fields,)
+                    self.assign(fields)
             elif kind == "emit":
                 self.intents += self.call(_intents, self.call(what, Step(self, active, node)))
             elif kind == "raise_event":
@@ -230,7 +251,7 @@ class Run:
                 self.disarmed |= {what}
         reached = self.machine.config(plan.state, plan.memory)
         if reached.initial and not self.config.initial:
-            self.reset, self.committed = True, False
+            self.reset = True
         if reached.committed:
             self.committed = True
         self.config = reached

@@ -2,7 +2,7 @@
 
 from typing import Generic, NamedTuple, TypeVar
 
-from motive_django.chart.actors import SYSTEM, Actor
+from motive_django.chart.actors import SYSTEM, Actor, Ref
 
 C = TypeVar("C")
 
@@ -18,7 +18,7 @@ class Snapshot(NamedTuple, Generic[C]):
     done: bool = False
     position: int = 0
     id: str = ""
-    ref: str = ""
+    ref: Ref = Ref("")
     owner: Actor = SYSTEM
     token: str = ""
     replayed: bool = False

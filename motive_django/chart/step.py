@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
-from motive_django.chart.actors import Actor
+from motive_django.chart.actors import Actor, Ref
 from motive_django.chart.values import detach, detach_model
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Step(Generic[C, E]):
         return self._event  # type: ignore[no-any-return]
 
     @property
-    def ref(self) -> str:
+    def ref(self) -> Ref:
         return self._run.origin.ref
 
     @property

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction, signature
-from random import uniform
+from random import Random
 from typing import Any, Generic, NamedTuple, overload
 
 from typing_extensions import TypeVar
 
-from motive_django.chart.actors import Actor
+from motive_django.chart.actors import Actor, Ref
 from motive_django.chart.errors import ChartError
 from motive_django.chart.values import Event, Intent
 
@@ -20,6 +20,8 @@ F = TypeVar("F", bound=Callable[..., object])
 ATTEMPTS = 20  # with the back-off, about three days
 TIMEOUT = timedelta(minutes=5)  # how long a living handler's lease is renewed
 EFFECT_LEASE = timedelta(minutes=2)  # above the usual timeouts of a payment gateway's client
+EFFECT_TIMEOUT = timedelta(minutes=15)  # and above those timeouts with all of that client's retries
+FOREVER = timedelta(days=365_000)  # stands for longer spans, such as timedelta.max, which no date can be moved by
 FAILURE_FIELDS = ("reason", "error")
 
 
@@ -28,7 +30,7 @@ class Call(Generic[C, E]):
     """What an effect or an activity is given. `key` is the same at every attempt."""
 
     key: str
-    ref: str
+    ref: Ref
     id: str
     owner: Actor
     actor: Actor
@@ -43,7 +45,7 @@ class Delivery(NamedTuple):
     key: str
     attempt: int
     chart: str
-    ref: str
+    ref: Ref
     id: str
     owner: Actor
     position: int
@@ -55,14 +57,20 @@ class Effect:
     idempotent_for: timedelta | None = None
     lease: timedelta = EFFECT_LEASE
     reconcile: Callable[[Any], Any] | None = None
+    timeout: timedelta = EFFECT_TIMEOUT
 
     def __post_init__(self) -> None:
         require_plain(self.fn)
         if self.reconcile:
             require_plain(self.reconcile)
-        _require_span(self.fn, lease=self.lease)
+        _require_span(self.fn, lease=self.lease, timeout=self.timeout)
         if self.idempotent_for is not None:
             _require_span(self.fn, idempotent_for=self.idempotent_for)
+
+    @property
+    def longest_run(self) -> timedelta:
+        """How long an attempt that has not returned may still be running."""
+        return min(max(self.timeout, self.lease), FOREVER)
 
     def __call__(self, call: Any) -> Any:
         return self.fn(call)
@@ -100,6 +108,7 @@ def effect(
     idempotent_for: timedelta | None = None,
     lease: timedelta = EFFECT_LEASE,
     reconcile: Callable[[Any], Any] | None = None,
+    timeout: timedelta = EFFECT_TIMEOUT,
 ) -> Callable[[Callable[[Any], Any]], Effect]: ...
 def effect(fn: Callable[[Any], Any] | None = None, /, **options: Any) -> Any:
     """Declare a function that runs once, between a send's claim and its commit."""
@@ -152,6 +161,11 @@ def name_of(fn: object) -> str:
     return str(getattr(fn, "__name__", type(fn).__name__))
 
 
+def names(fn: Any, argument: str) -> bool:
+    """Whether a function has a parameter of this name, after its first."""
+    return argument in list(signature(fn).parameters)[1:]
+
+
 def require_plain(fn: object) -> None:
     # A coroutine would be made and never awaited: a guard would pass, and a handler do nothing.
     if not callable(fn):
@@ -197,6 +211,6 @@ def queue_of(name: str) -> str | None:
     return handlers[name].queue if name in handlers else None
 
 
-def backoff(attempt: int) -> timedelta:
+def backoff(attempt: int, seed: str | None = None) -> timedelta:
     """From 2 seconds, doubling up to 12 hours. The jitter keeps the victims of one outage apart."""
-    return timedelta(seconds=min(2 ** min(attempt, 16), 12 * 3600) * uniform(0.75, 1.25))
+    return timedelta(seconds=min(2 ** min(attempt, 16), 12 * 3600) * Random(seed).uniform(0.75, 1.25))

@@ -8,8 +8,8 @@ from inspect import iscoroutine
 from typing import Any
 
 from motive_django.chart import codec, registry, upgrades, work
-from motive_django.chart.actors import SYSTEM, Actor
-from motive_django.chart.errors import Refused, printable
+from motive_django.chart.actors import SYSTEM, Actor, Ref
+from motive_django.chart.errors import BadField, Refused, printable
 from motive_django.chart.machine import Machine
 from motive_django.chart.values import Event
 from motive_django.chart.work import Activity, Call
@@ -56,7 +56,10 @@ def _run(machine: Machine, row: Claimed, fence: str, kept: leases.Lease) -> Requ
         with delivery.outside():
             result = activity.fn(call)
         event = _done(activity, result)
-        return requests.of_event(machine, event, SYSTEM) if event else None
+        outcome = requests.of_event(machine, event, SYSTEM) if event else None
+        if outcome:
+            _require_storable(machine, row, outcome)
+        return outcome
     except Exception as error:
         final = row.attempts >= activity.attempts
         if not (final and activity.failed):
@@ -66,6 +69,19 @@ def _run(machine: Machine, row: Claimed, fence: str, kept: leases.Lease) -> Requ
         names = activity.failed.model_fields.keys() & set(work.FAILURE_FIELDS)
         failed = activity.failed(**dict.fromkeys(names, printable(str(error)[:MAX_REASON])))
         return requests.of_event(machine, failed, SYSTEM)
+
+
+def _require_storable(machine: Machine, row: Claimed, outcome: Request) -> None:
+    """A result that the chart cannot store is the activity's failure. Other errors are left to its message."""
+    try:
+        run = visits.look(machine, {"number": row.instance_id}, SYSTEM).run(SYSTEM)
+        run.fire(outcome.event)
+        run.encode(None)
+    except Refused as refusal:
+        if isinstance(refusal.__cause__, BadField):
+            raise refusal.__cause__ from None
+        if refusal.code in ("invalid-input", "invalid-context", "malformed", "too-large"):
+            raise
 
 
 def _prepare(machine: Machine, row: Claimed, fence: str) -> tuple[Activity | None, Call]:
@@ -84,7 +100,7 @@ def _prepare(machine: Machine, row: Claimed, fence: str) -> tuple[Activity | Non
     with suppress(KeyError, Refused):  # a timer, the start, or an event that a deploy has changed since
         event = codec.restore(machine.events[task["event"]], task["payload"])
     head, actor = visit.head, Actor.from_key(task["actor"])
-    call = Call(row.key, head.ref, head.id, Actor.from_key(head.owner), actor, context, event, row.attempts)
+    call = Call(row.key, Ref(head.ref), head.id, Actor.from_key(head.owner), actor, context, event, row.attempts)
     node = machine.nodes.get(state) if state is not None else None
     index = upgrades.find_slot(node, "activity", task) if node else None
     return node.activities[index] if node and index is not None else None, call

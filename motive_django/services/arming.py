@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
+from django.apps import apps
 from django.db.models import Model
 
 from motive_django.chart import codec, upgrades
@@ -92,7 +93,7 @@ def in_utc(moment: object) -> datetime:
 
 def _moment(delay: object, now: datetime) -> datetime:
     if isinstance(delay, timedelta):
-        return in_utc(now + delay)
+        return now + min(max(delay, EARLIEST - now), LATEST - now)
     if isinstance(delay, datetime) and delay.tzinfo:
         return in_utc(delay)
     raise TypeError(f"after(...) must give a timedelta or an aware datetime, not {delay!r}.")
@@ -115,8 +116,15 @@ def _task(run: Run, node: Node, index: int) -> str:
 def _assignee_keys(given: Any) -> list[str]:
     keys = []
     for one in [given] if isinstance(given, Model | Actor | str) else given or ():
-        if isinstance(one, Model) and one._meta.concrete_model and one._meta.concrete_model._meta.label == "auth.Group":
-            keys.append(f"{GROUP}{one.pk}")
+        if isinstance(one, Model) and (group := _group_key(one)):
+            keys.append(group)
         elif one is not None:
             keys.append(Actor.of(one).key)
     return list(dict.fromkeys(filter(None, keys)))
+
+
+def _group_key(row: Model) -> str | None:
+    """A subclass of Group may have a primary key of its own, so the key of the parent's row is read."""
+    if apps.is_installed("django.contrib.auth") and isinstance(row, group := apps.get_model("auth.Group")):
+        return f"{GROUP}{getattr(row, group._meta.pk.attname)}"
+    return None

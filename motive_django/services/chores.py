@@ -3,10 +3,10 @@
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from motive_django.chart import registry
+from motive_django.chart import registry, work
 from motive_django.chart.errors import Refused
 from motive_django.conf import config
-from motive_django.services import discarding, quarantine, sweeping, visits
+from motive_django.services import discarding, keeping, quarantine, sweeping, visits
 from motive_django.services.visits import Visit
 from motive_django.stores import diary, heads, mail, outbox, records, scans
 
@@ -22,9 +22,10 @@ def expire(now: datetime) -> bool:
     for name, chart in list(registry.charts.items()):
         if chart.ttl is None:
             continue
-        for number in heads.idle(name, now - chart.ttl, INSTANCES):
+        ttl = min(chart.ttl, work.FOREVER)
+        for number in heads.idle(name, now - ttl, INSTANCES):
             with suppress(Refused), visits.atomic():
-                _expire(visits.lock(registry.find(name), {"number": number}, mode="skip"), chart.ttl)
+                _expire(visits.lock(registry.find(name), {"number": number}, mode="skip"), ttl)
                 progress = True
     return progress
 
@@ -34,23 +35,19 @@ def _expire(visit: Visit, ttl: timedelta) -> None:
     updated_at = heads.updated_at(head.number)
     if updated_at + ttl > head.now:
         visit.mark(idle_since=updated_at)
+    elif head.kept:
+        visit.mark(idle_since=head.now + work.FOREVER)
     elif (
         head.version > visit.machine.version
         or visit.hold
-        or (head.mail_due and (head.mail_due <= head.now or mail.has_events(head.number)))
-        or discarding.is_kept(head)
+        or (head.mail_due and head.mail_due <= head.now)
         or quarantine.diagnose(visit)[0]
-        or _is_sealed(visit)
+        or keeping.is_kept(visit)
+        or visit.park_if_subject_changed()
     ):
         visit.mark(idle_since=head.now - ttl + SECOND_LOOK)
     else:
         discarding.delete(head)
-
-
-def _is_sealed(visit: Visit) -> bool:
-    """Asks the present chart, which may call a state committed or final that was not when it was stored."""
-    active = visit.machine.config(visit.snapshot.state, visit.snapshot.memory)
-    return active.committed or active.done
 
 
 def prune(now: datetime) -> bool:

@@ -11,6 +11,7 @@ from motive_django.chart.errors import EffectFailed, Refused
 from motive_django.chart.machine import Machine
 from motive_django.chart.nodes import Edge
 from motive_django.chart.plan import Plan
+from motive_django.chart.run import Run
 from motive_django.chart.snapshot import Snapshot
 from motive_django.chart.values import detach
 from motive_django.chart.work import Call, Effect, name_of
@@ -31,8 +32,7 @@ class Staged(NamedTuple):
 
 
 class Job(NamedTuple):
-    claim: Claim
-    move: ledger.Move
+    attempt: ledger.Attempt
     effect: Effect
     call: Call
     first: bool = False  # this is the send that made the claim
@@ -54,14 +54,14 @@ def stake(visit: Visit, request: Request, plan: Plan, context: Any, text: str | 
         "chosen": [(candidates.index(edge), _route(edge)) for edge in plan.edges],
         "context": text and snapshot_store().seal(text),
     }
-    claim = ledger.new_claim(
+    attempt = ledger.first_attempt(
         plan.effect, head.now, instance_id=head.number, request_id=request.id, digest=request.fingerprint(),
         token=head.token, fingerprint=codec.fingerprint(snapshot.state, snapshot.context), call=json.dumps(call),
     )  # fmt: skip
-    if not claim_store().create(claim):
+    if not claim_store().create(attempt.claim):
         raise Refused("effect-in-progress")
-    visit.mark(claim_due=claim.lease_until)
-    return _job(visit, claim, "run", Staged(request, plan, plan.effect, context))._replace(first=True)
+    visit.mark(claim_due=attempt.claim.lease_until)
+    return _job(visit, attempt, Staged(request, plan, plan.effect, context))._replace(first=True)
 
 
 def adopt(visit: Visit, claim: Claim) -> Job | None:
@@ -80,32 +80,50 @@ def adopt(visit: Visit, claim: Claim) -> Job | None:
             raise Refused("effect-in-progress") from error
         visit.park("effect" if claim.receipt is None else "commit", error, claim.key)
         return None
-    move = ledger.next_move(claim, staged.effect, now)
-    if move == "wait":
-        raise Refused("effect-in-progress")
-    if move == "park":
+    attempt = ledger.next_attempt(claim, staged.effect, now)
+    if attempt is None:
         visit.mark(claim_due=now)
         visit.park("effect", f"Nothing can tell whether {claim.effect} happened.", claim.key)
         return None
-    if move != "commit":
+    if attempt.move != "commit":
         if not claim.raised:
             visit.record("effect-lapsed", f"An attempt at {claim.effect} outlived its lease.", target=claim.key)
-        claim = ledger.take_over(claim, staged.effect, now)
-        visit.mark(claim_due=claim.lease_until)
-    return _job(visit, claim, move, staged)
+        visit.mark(claim_due=attempt.claim.lease_until)
+    return _job(visit, attempt, staged)
 
 
-def carry_out(machine: Machine, job: Job) -> Snapshot[Any] | None:
-    """Run the effect or its `reconcile`, outside any transaction, and commit. None: it never happened."""
-    claim, effect = job.claim, job.effect
-    if job.move != "commit":
-        outcome = ledger.attempt(effect.reconcile if job.move == "ask" and effect.reconcile else effect.fn, job.call)
+def carry_out(machine: Machine, job: Job) -> Snapshot[Any] | EffectFailed:
+    """Run the effect or its `reconcile`, outside any transaction, and commit. An exception says why it never will."""
+    claim, move, effect = job.attempt.claim, job.attempt.move, job.effect
+    if move != "commit":
+        outcome = ledger.attempt(effect.reconcile if move == "ask" and effect.reconcile else effect.fn, job.call)
         if isinstance(outcome, Exception):
-            _fail(machine, job, outcome)
-            return None
+            return _fail(machine, job.attempt, outcome)
         ledger.complete(claim, outcome, machine.name, job.call.ref)
         claim = claim._replace(receipt=outcome)
     return finish(machine, claim, park=not job.first)
+
+
+def try_receipt(visit: Visit, claim: Claim, receipt: str) -> None:
+    """Take the claim's step with an operator's receipt, and undo it. Refuses a receipt that the step fails on."""
+    run = None
+    try:
+        with transaction.atomic(using=sql.alias()):
+            staged = _staged(visit, claim)
+            run = _replay(visit, claim._replace(receipt=receipt), staged)
+            run.take(staged.plan)
+            commit(visit, run, staged.request, receipt=receipt)
+            sql.check_constraints()
+            transaction.set_rollback(True, using=sql.alias())
+    except OUTAGES:
+        raise
+    except Exception as error:
+        # What fails before it reads the receipt would fail with any, and the payment should be on record.
+        if run and run.receipt_was_read:
+            cause = error.__cause__ or error if isinstance(error, Refused) else error
+            why = failures.without_values(cause) if visit.machine.hidden else repr(cause)
+            detail = "The step fails with this receipt. Give it as the effect would have returned it."
+            raise Refused("invalid-input", detail, {"receipt": why}) from error
 
 
 def finish(machine: Machine, claim: Claim, *, park: bool) -> Snapshot[Any]:
@@ -130,9 +148,13 @@ def _finish(machine: Machine, claim: Claim, park: bool) -> Snapshot[Any]:
             return visit.snapshot
         if current is None:
             raise Refused("conflict", snapshot=visit.snapshot)
-        if visit.head.parked == "paused":
+        if visit.head.parked in ("paused", "subject"):
             raise Refused("parked")
-        if not holds_content(visit, current):
+        if visit.subject_changed():
+            visit.mark(parked=None)
+            visit.park_if_subject_changed()
+            refusal = Refused("parked")
+        elif not holds_content(visit, current):
             why = f"{claim.effect} happened, but the draft was written meanwhile. The claim keeps the receipt."
             visit.record("draft-changed", why, target=claim.key, content=current.receipt, open=True)
             refusal = Refused("conflict", snapshot=visit.snapshot)
@@ -182,28 +204,36 @@ def holds_content(visit: Visit, claim: Claim) -> bool:
     return snapshot.token == claim.token or codec.fingerprint(snapshot.state, snapshot.context) == claim.fingerprint
 
 
-def _fail(machine: Machine, job: Job, error: Exception) -> None:
+def _fail(machine: Machine, attempt: ledger.Attempt, error: Exception) -> EffectFailed:
     with visits.atomic():
-        visit, claim = visits.lock(machine, {"number": job.claim.instance_id}), job.claim
-        released = ledger.did_not_happen(claim, job.move, error) and release(visit, claim)
-        ours = not released and ledger.change(claim, raised=True) is not None
-        if ours and visit.head.claim_due:
+        claim = attempt.claim
+        visit, finding = visits.lock(machine, {"number": claim.instance_id}), ledger.fail(attempt, error)
+        if finding == "released" and not claim_store().unspent(visit.head.number):
+            visit.mark(claim_due=None, parked=_still_parked(visit))
+            _thawed(visit, claim)
+        elif finding not in ("released", "taken-over") and visit.head.claim_due:
             visit.mark(claim_due=visit.head.now)
-        if ours and job.move == "ask":
+        if finding == "unanswered":
             visit.park("effect", error, claim.key)
-        else:
-            visit.record("effect-failed" if released else "effect-unknown", error, target=claim.key)
-    if not released:
-        raise Refused("parked" if ours and job.move == "ask" else "delivery-failed") from error
-    if job.move == "run" and isinstance(error, EffectFailed):
-        raise Refused("effect-failed", error.reason)
+        elif finding != "too-early":
+            visit.record("effect-failed" if finding == "released" else "effect-unknown", error, target=claim.key)
+    if finding == "released" and isinstance(error, EffectFailed):
+        return error
+    codes = {"unanswered": "parked", "too-early": "effect-in-progress"}
+    raise Refused(codes.get(finding, "delivery-failed")) from error
+
+
+def _replay(visit: Visit, claim: Claim, staged: Staged) -> Run:
+    """A run that is where the sender's was when it made the claim, and has the receipt."""
+    run = visit.run(staged.request.actor)
+    run.now, run.event, run.context = claim.created_at, staged.request.event, staged.context
+    run.receipt = json.loads(claim.receipt or "")
+    return run
 
 
 def _commit(visit: Visit, claim: Claim) -> Snapshot[Any]:
     staged = _staged(visit, claim)
-    run = visit.run(staged.request.actor)
-    run.now, run.event, run.context = claim.created_at, staged.request.event, staged.context
-    run.receipt = json.loads(claim.receipt or "")
+    run = _replay(visit, claim, staged)
     run.take(staged.plan)
     # Spent before the commit, so that a step which is itself a reset releases it.
     if not ledger.change(claim, spent=True, call=""):
@@ -251,10 +281,10 @@ def _find(candidates: list[Edge], index: int, route: list[str]) -> Edge:
     return next(same_route, None) or candidates[index]
 
 
-def _job(visit: Visit, claim: Claim, move: ledger.Move, staged: Staged) -> Job:
-    snapshot, request = visit.snapshot, staged.request
+def _job(visit: Visit, attempt: ledger.Attempt, staged: Staged) -> Job:
+    snapshot, request, claim = visit.snapshot, staged.request, attempt.claim
     call = Call(
         claim.key, snapshot.ref, snapshot.id, snapshot.owner, request.actor, detach(staged.context),
         detach(request.event), claim.attempts,
     )  # fmt: skip
-    return Job(claim, move, staged.effect, call)
+    return Job(attempt, staged.effect, call)

@@ -11,6 +11,7 @@ from django.db import transaction
 
 from motive_django import signals
 from motive_django.chart import codec, work
+from motive_django.chart.actors import SYSTEM
 from motive_django.chart.errors import Refused
 from motive_django.chart.machine import Config, Machine
 from motive_django.chart.run import Run
@@ -19,13 +20,14 @@ from motive_django.chart.values import Command
 from motive_django.conf import config
 from motive_django.services import arming, failures, faults, wakeups
 from motive_django.services.requests import Request
-from motive_django.services.visits import Visit
+from motive_django.services.visits import Visit, column_text
 from motive_django.stores import (
     DiaryRow,
     Head,
     IntentRow,
     arms,
     claim_store,
+    dropped,
     mail,
     outbox,
     snapshot_store,
@@ -44,13 +46,13 @@ def commit(
     head, machine = visit.head, visit.machine
     now = run.now or head.now
     # Once an effect has run, nothing that the receipt added may be turned away for its size.
-    limit = None if receipt else config().MAX_BYTES
+    limit = None if receipt else size_limit(visit, run, request)
     token = token_hex(12)
     values = _content(visit, run, limit) | {"token": token, "updated_at": head.now} | marks
     armed = arming.plan(run, now) if run.armed else arming.NOTHING
     entry, intents = None, _intents(head, run, armed, token, limit)
     if request:
-        values |= _progress(machine, head)
+        values |= _progress(machine, head, request)
         entry = _entry(visit, run, request, receipt, now)
     require_subject(visit)
     faults.reach("before_write")
@@ -80,11 +82,38 @@ def store_upgrade(visit: Visit) -> None:
     """Store what reading made of an older version. To a caller nothing changes, so the token stays."""
     if visit.head.version != visit.snapshot.version:
         run = visit.run(visit.snapshot.owner)
-        values = _content(visit, run, None)
+        values, changed = _content(visit, run, None), visit.subject_changed()
+        if changed:
+            values.pop("subject_value", None)  # an operator decides which of the two is right
         arming.follow(visit, run.config)
         snapshot_store().update(visit.head, values)
-        update_subject(visit, run.config)
+        if not changed:
+            update_subject(visit, run.config)
         visit.head = visit.head._replace(**values)
+
+
+def size_limit(visit: Visit, run: Run, request: Request | None) -> int | None:
+    """The most bytes that a write may leave in the context, or in an intent. A full draft blocks nobody else."""
+    limit = config().MAX_BYTES
+    if request and request.event is not None:
+        if run.actor is SYSTEM and not request.fields:
+            return None
+        if run.actor.key != visit.head.owner:
+            limit *= 2
+    # What trusted code has added may stay.
+    return limit if len(visit.head.context) * 4 <= limit else max(limit, _stored_size(visit.head))
+
+
+def _stored_size(head: Head) -> int:
+    try:
+        return len(snapshot_store().unseal(head.context).encode())
+    except ValueError:
+        return 0
+
+
+def subject_columns(machine: Machine, config: Config) -> dict[str, str]:
+    subject = machine.chart.subject
+    return {"subject_value": column_text(config.column)} if subject and subject.state_field else {}
 
 
 def update_subject(visit: Visit, config: Config) -> None:
@@ -102,8 +131,7 @@ def _content(visit: Visit, run: Run, limit: int | None) -> dict[str, Any]:
     values: dict[str, Any] = {}
     stale = head.version != machine.version or visit.content is None
     if stale or run.context is not visit.snapshot.context:
-        text, run.context = codec.encode(run.context, limit, machine.hidden)
-        values["context"] = snapshot_store().seal(text)
+        values["context"] = snapshot_store().seal(run.encode(limit))
     if stale:
         values["version"] = machine.version
     if (state := ",".join(run.config.state)) != head.state:
@@ -112,13 +140,17 @@ def _content(visit: Visit, run: Run, limit: int | None) -> dict[str, Any]:
         values["memory"] = memory
     if run.config.done != head.done:
         values["done"] = run.config.done
-    if (committed := run.committed or (head.committed and not run.reset)) != head.committed:
-        values["committed"] = committed
-    return values
+    if run.committed and not head.committed:
+        values["committed"] = True
+    if head.done and not head.kept:  # a repair may take it out of its final state
+        values["kept"] = True
+    return values | subject_columns(machine, run.config) if machine.chart.subject else values
 
 
-def _progress(machine: Machine, head: Head) -> dict[str, Any]:
+def _progress(machine: Machine, head: Head, request: Request) -> dict[str, Any]:
     values: dict[str, Any] = {"position": head.position + 1}
+    if not head.kept and request.actor.key not in (head.owner, SYSTEM.key):
+        values["kept"] = True
     if machine.chart.step_retention is not None and not (head.prune_due and head.prune_due <= head.now):
         values["prune_due"] = head.now
     return values
@@ -172,8 +204,11 @@ def require_subject(visit: Visit) -> None:
 
 def _clear_the_way(visit: Visit, run: Run, request: Request | None) -> None:
     head = visit.head
-    if request and request.id and head.mailed and mail.digest_of(head.number, request.id):
-        raise Refused("conflict")
+    if request and request.id and head.mailed:
+        if mail.digest_of(head.number, request.id):
+            raise Refused("conflict")
+        if request.actor is SYSTEM:
+            dropped.close(head.ref, request.id)
     if head.version != visit.machine.version and visit.content:
         arming.follow(visit, visit.machine.config(visit.content.state, visit.content.memory))
     if run.disarmed:

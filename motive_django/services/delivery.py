@@ -9,7 +9,7 @@ from itertools import chain
 from django.db import Error, connections
 
 from motive_django.chart import codec, registry, work
-from motive_django.chart.actors import Actor
+from motive_django.chart.actors import Actor, Ref
 from motive_django.chart.errors import Refused
 from motive_django.chart.work import Delivery, Handler
 from motive_django.conf import config
@@ -98,7 +98,7 @@ def _attempt(handler: Handler, row: Claimed, fence: str, attempt: int) -> bool:
     ref, id, owner = row.identity.split(" ", 2)
     try:
         intent = codec.restore(handler.intent, row.payload)
-        delivery = Delivery(row.key, attempt, row.chart, ref, id, Actor.from_key(owner), row.position)
+        delivery = Delivery(row.key, attempt, row.chart, Ref(ref), id, Actor.from_key(owner), row.position)
         with outside():
             result = handler.fn(intent, delivery)
         if iscoroutine(result):  # an async function behind a plain decorator

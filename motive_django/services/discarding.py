@@ -5,10 +5,9 @@ from typing import Any
 from motive_django.chart import registry
 from motive_django.chart.errors import Refused
 from motive_django.chart.states import Chart
-from motive_django.services import access
-from motive_django.services.saving import has_claim
+from motive_django.services import access, keeping
 from motive_django.services.turns import locked
-from motive_django.stores import Head, casework, claim_store, files, outbox, snapshot_store
+from motive_django.stores import Head, casework, claim_store, files, snapshot_store
 
 
 def discard(chart: type[Chart[Any]], id: access.Id, *, actor: Any, token: str | None = None) -> None:
@@ -21,15 +20,9 @@ def discard(chart: type[Chart[Any]], id: access.Id, *, actor: Any, token: str | 
             raise Refused("discard-refused")  # no longer in progress, so waiting will not help
         visit.require_writable()
         visit.require_token(token)
-        # The present chart may call a state committed that was not when the head was stored.
-        if is_kept(head) or visit.run(actor).config.committed:
+        if keeping.is_kept(visit):
             raise Refused("discard-refused")
         delete(head)
-
-
-def is_kept(head: Head) -> bool:
-    """Whether only an operator may delete it."""
-    return head.committed or outbox.has_any(head.number) or has_claim(head)
 
 
 def delete(head: Head) -> None:

@@ -1,14 +1,15 @@
 """Failure records, the log, and signals."""
 
 import logging
-from traceback import format_exception, format_exception_only
+from traceback import extract_tb, format_exception, format_exception_only
 from typing import Any
 
 from django.db import transaction
 from django.dispatch import Signal
+from pydantic import ValidationError
 
 from motive_django.chart import registry
-from motive_django.chart.errors import Refused, printable
+from motive_django.chart.errors import ChartError, Refused, printable
 from motive_django.stores import records, snapshot_store, sql
 
 log = logging.getLogger("motive_django")
@@ -26,9 +27,14 @@ def record(
     content: str | None = None,
     actor: str = "",
     open: bool = False,
+    request_id: str | None = None,
 ) -> None:
-    if isinstance(why, Refused) and why.code in ("internal-error", "draft-unreadable"):
+    if isinstance(why, Refused) and why.code == "internal-error":
         why = why.__cause__ or why
+    if isinstance(why, Refused) and why.code == "draft-unreadable":
+        # Validators and upgrades may quote the context in their errors, so the whole text is sealed as that is.
+        content = content or "".join(format_exception(why.__cause__ or why))[-MAX_TEXT:]
+        why = without_values(why)
     error = why if isinstance(why, BaseException) else None
     detail = printable(("".join(format_exception_only(error)) if error else str(why))[:MAX_TEXT])
     records.add(
@@ -41,10 +47,27 @@ def record(
         content=None if content is None else snapshot_store().seal(content),
         actor=actor,
         open=open,
+        request_id=request_id,
     )
     fields = {"chart": chart, "ref": ref, "kind": kind, "target": target, "actor": actor}
     level = logging.INFO if actor else logging.WARNING
     log.log(level, "%s %s %s: %r", kind, chart, ref, detail.strip(), exc_info=error, extra={"motive": fields})
+
+
+def without_values(error: BaseException) -> str:
+    """Why stored data cannot be read, in words that quote none of it."""
+    if isinstance(error, Refused):
+        return without_values(error.__cause__) if error.__cause__ else error.detail
+    if isinstance(error, ValidationError):
+        # Only pydantic's own messages have a URL, and only those with no `ctx` are fixed texts.
+        return " ".join(
+            f"{(*each['loc'], error.title)[0]}: {each['msg' if 'url' in each and 'ctx' not in each else 'type']}."
+            for each in error.errors(include_input=False)[:5]
+        )
+    if isinstance(error, ChartError):
+        return str(error)
+    frames = extract_tb(error.__traceback__)
+    return type(error).__name__ + (f" in {frames[-1].name}, line {frames[-1].lineno}." if frames else ".")
 
 
 def close(ref: str, target: str) -> None:

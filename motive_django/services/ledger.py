@@ -4,17 +4,24 @@ import json
 from collections.abc import Callable
 from datetime import datetime
 from secrets import token_hex
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from uuid import uuid4
 
 from motive_django.chart import codec
-from motive_django.chart.errors import EffectFailed, Refused
-from motive_django.chart.work import Effect, name_of
+from motive_django.chart.errors import EffectDeclined, EffectFailed, Refused
+from motive_django.chart.work import EFFECT_TIMEOUT, FOREVER, Effect, name_of
 from motive_django.services import failures, faults
 from motive_django.services.visits import OUTAGES
 from motive_django.stores import Claim, claim_store, sql
 
-Move = Literal["commit", "wait", "run", "ask", "park"]
+Move = Literal["run", "ask", "commit"]
+Finding = Literal[
+    "released",  # it did not happen
+    "unknown",  # the effect raised, and may have happened
+    "taken-over",  # likewise, and someone else holds the claim by now
+    "too-early",  # `reconcile` found nothing, but an attempt may still be running
+    "unanswered",  # `reconcile` raised
+]
 
 
 def require_no_transaction(service: str) -> None:
@@ -29,38 +36,53 @@ def require_no_transaction(service: str) -> None:
         )
 
 
-def new_claim(effect: Effect, now: datetime, **values: Any) -> Claim:
+class Attempt(NamedTuple):
+    """The right to run an effect, to ask its `reconcile`, or to commit its receipt."""
+
+    claim: Claim
+    move: Move
+    began: datetime
+    earlier_may_run_until: datetime  # of earlier attempts that never returned
+
+
+def first_attempt(effect: Effect, now: datetime, **values: Any) -> Attempt:
     blank = Claim(
         key=str(uuid4()), instance_id=None, effect=name_of(effect.fn), request_id=None, digest="", token="",
         fingerprint="", call="", receipt=None, spent=False, attempts=1, raised=False, fence=token_hex(12),
-        lease_until=now + effect.lease, created_at=now,
+        lease_until=now + min(effect.lease, FOREVER), created_at=now, running_until=now + effect.longest_run,
     )  # fmt: skip
-    return blank._replace(**values)
+    return Attempt(blank._replace(**values), "run", now, now)
 
 
-def next_move(claim: Claim, effect: Effect, now: datetime) -> Move:
-    """What may be done about a claim that someone else made."""
+def next_attempt(claim: Claim, effect: Effect, now: datetime) -> Attempt | None:
+    """Take over a claim that someone else made. None means that only an operator can settle it."""
+    earlier = may_run_until(claim)
     if claim.receipt is not None:
-        return "commit"
-    running = claim.lease_until > now
-    # Less one lease: the attempt must also end before the receiver forgets the key.
-    remembered = effect.idempotent_for and now < claim.created_at + effect.idempotent_for - effect.lease
-    if remembered and (claim.raised or not running):
-        return "run"
-    return "wait" if running else "ask" if effect.reconcile else "park"
+        return Attempt(claim, "commit", now, earlier)
+    leased = claim.lease_until > now
+    # The attempt must also end before the receiver forgets the key.
+    again = effect.idempotent_for and now - claim.created_at + effect.longest_run < effect.idempotent_for
+    if leased and not (again and claim.raised):
+        raise Refused("effect-in-progress")
+    if not (again or effect.reconcile):
+        return None
+    until = max(earlier, now + effect.longest_run) if again else earlier
+    lease_until = now + min(effect.lease, FOREVER)
+    taken = change(claim, attempts=claim.attempts + 1, raised=False, lease_until=lease_until, running_until=until)
+    if taken is None:
+        raise Refused("effect-in-progress")
+    return Attempt(taken, "run" if again else "ask", now, earlier)
+
+
+def may_run_until(claim: Claim) -> datetime:
+    """When every attempt that has not returned is past its timeout. Release 0.1 did not note this."""
+    return claim.running_until or claim.lease_until + EFFECT_TIMEOUT
 
 
 def change(claim: Claim, **values: Any) -> Claim | None:
     """Write a claim under a new fence, unless someone else has written it since it was read."""
     changed = claim._replace(fence=token_hex(12), **values)
     return changed if claim_store().replace(claim, changed) else None
-
-
-def take_over(claim: Claim, effect: Effect, now: datetime) -> Claim:
-    taken = change(claim, attempts=claim.attempts + 1, raised=False, lease_until=now + effect.lease)
-    if taken is None:
-        raise Refused("effect-in-progress")
-    return taken
 
 
 def attempt(fn: Callable[[Any], Any], call: object, *, allow_none: bool = False) -> str | Exception:
@@ -83,9 +105,31 @@ def receipt_text(receipt: object, *, allow_none: bool = False) -> str:
         raise Refused("malformed", f"The receipt is no JSON value: {receipt!a}") from refusal
 
 
-def did_not_happen(claim: Claim, move: Move, outcome: object) -> bool:
-    """On a later attempt, a failure says nothing of the earlier ones; only `reconcile` speaks for all."""
-    return isinstance(outcome, EffectFailed) and (move == "ask" or claim.attempts == 1)
+def fail(attempt: Attempt, error: Exception) -> Finding:
+    """Store what an exception says of the effect. The claim is released only if the effect cannot have happened."""
+    claim, asked = attempt.claim, attempt.move == "ask"
+    if isinstance(error, EffectDeclined):
+        return "released" if _release_whoever_holds(claim) else "taken-over"
+    denied = isinstance(error, EffectFailed)
+    too_early = asked and denied and attempt.began < attempt.earlier_may_run_until
+    # A later attempt says nothing of the earlier ones. Only `reconcile` speaks for all.
+    if denied and (asked or claim.attempts == 1) and not too_early and claim_store().delete(claim):
+        return "released"
+    lease_until = min(claim.lease_until, attempt.earlier_may_run_until) if too_early else claim.lease_until
+    if not change(claim, raised=True, running_until=attempt.earlier_may_run_until, lease_until=lease_until):
+        return "taken-over"
+    return "too-early" if too_early else "unanswered" if asked else "unknown"
+
+
+def _release_whoever_holds(claim: Claim) -> bool:
+    current: Claim | None = claim
+    while current and current.token == claim.token:  # or run_once's key was released, and claimed anew
+        if current.receipt is not None:
+            return False
+        if claim_store().delete(current):
+            break
+        current = claim_store().get(claim.key)
+    return True
 
 
 def complete(claim: Claim, receipt: str, chart: str, ref: str) -> Claim | None:

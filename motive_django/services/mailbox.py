@@ -1,28 +1,30 @@
 """Applying messages: enqueued events, timers and the outcomes of activities."""
 
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db import IntegrityError, transaction
 
 from motive_django.chart import registry, work
-from motive_django.chart.actors import Actor
-from motive_django.chart.errors import Refused
+from motive_django.chart.actors import SYSTEM, Actor
+from motive_django.chart.errors import CODES, Refused
 from motive_django.chart.machine import Machine
-from motive_django.chart.nodes import Edge
+from motive_django.chart.reach import may_take_later
 from motive_django.chart.values import Event
 from motive_django.services import quarantine, visits
 from motive_django.services.commit import commit, store_upgrade
 from motive_django.services.failures import log
 from motive_django.services.requests import Request
-from motive_django.services.visits import Visit
-from motive_django.stores import mail, sql
+from motive_django.services.visits import OUTAGES, Visit
+from motive_django.stores import dropped, mail, sql
 
 ATTEMPTS = 5  # about half a minute: a fold is pure, so what fails this often needs a person
 PAGE = 50  # instances in one round, each of which gets one message, so that none holds up the others
 STEP_ASIDE = timedelta(seconds=1)  # for an instance that could not even be opened
-# Not the chart's verdict: a lost race, or the trouble of another instance that the host's own write called on.
-PASSING = ("internal-error", "conflict", "effect-in-progress", "parked", "quarantined", "version-mismatch")
+PATIENCE = timedelta(hours=1)  # for an outage, a lock or a hold, which cost no attempt
+VERDICTS = ("no-transition", "guard-failed", "forbidden")
+BAD_INPUT = ("malformed", "invalid-event", "invalid-input", "invalid-context", "too-large", "effect-bound")
+HOLDS = ("effect-in-progress", "parked", "quarantined", "version-mismatch")  # of an instance that an action calls
 
 
 def deliver(stop: Callable[[], bool]) -> int:
@@ -48,12 +50,15 @@ def _deliver_one(machine: Machine | None, number: int) -> bool:
         with visits.atomic():
             visit = visits.lock(machine, {"number": number}, mode="skip")
             return apply_next(visit)
-    except IntegrityError as error:  # SQLite checks foreign keys only at the commit
+    except Refused:
+        raise
+    except Exception as error:
+        # Only a foreign key, which SQLite checks at the commit, is the message's own fault. The rest are outages.
         with visits.atomic():
-            again, letter = visits.lock(machine, {"number": number}), mail.first(number)
+            again, letter = visits.lock(machine, {"number": number}, mode="skip"), mail.first(number)
             if not (visit and letter and again.head.token == visit.head.token):
                 raise
-            _put_off(again, letter, error)
+            _put_off(again, letter, error, blocked=not isinstance(error, IntegrityError))
             mail.reschedule(number)
         return True
 
@@ -67,6 +72,8 @@ def apply_next(visit: Visit) -> bool:
     if reason:
         quarantine.impose(visit, reason, why)
         return True
+    if visit.park_if_subject_changed():
+        return True
     store_upgrade(visit)
     letter = mail.first(head.number)
     if letter and letter.version > visit.machine.version:
@@ -77,50 +84,74 @@ def apply_next(visit: Visit) -> bool:
     return True
 
 
-def drop(visit: Visit, letter: mail.Letter) -> None:
-    """Take a message out of the line. Its request id stays taken, so that a redelivery changes nothing."""
-    if letter.request_id:
-        mail.change(letter.number, due_at=None, retry_at=None, payload="", created_at=visit.head.now)
-    else:
-        mail.remove(letter.number)
-
-
 def _apply(visit: Visit, letter: mail.Letter) -> None:
     try:
         event, timer = quarantine.read(visit.machine, letter)
     except Exception as error:
         quarantine.impose(visit, "message", error)
         return
+    actor, plan = Actor.from_key(letter.actor), None
+    name, payload = (f"after:{letter.state}", "{}") if timer else (letter.name, letter.payload)
     try:
         with transaction.atomic(using=sql.alias()):
             mail.remove(letter.number)
-            _step(visit, letter, event, timer)
+            run = visit.run(actor)
+            plan = run.select(event, timer)
+            if plan.effect:
+                raise Refused("effect-bound")
+            run.take(plan)
+            commit(visit, run, Request(name, actor, event, payload, id=letter.request_id, digest=letter.digest))
+            if run.writes:
+                sql.check_constraints()
     except Exception as error:
         # A database error that leaves the transaction usable, such as a timeout, is this message's own.
         if sql.connection().needs_rollback:
             raise
-        if isinstance(error, Refused) and error.code not in PASSING:
-            drop(visit, letter)
-            visit.record("dropped", str(error), target=letter.name, content=letter.payload)
+        if isinstance(error, Refused) and _is_final(error, actor, choosing=plan is None):
+            _drop(visit, letter, event, error)
         else:
-            _put_off(visit, letter, error)
+            _put_off(visit, letter, error, blocked=_is_blocked(error))
 
 
-def _put_off(visit: Visit, letter: mail.Letter, error: Exception) -> None:
-    attempts = letter.attempts + 1
-    if attempts < ATTEMPTS:
-        mail.change(letter.number, attempts=attempts, retry_at=visit.head.now + work.backoff(attempts))
-        visit.record("message-failed", error, target=letter.name)
+def _is_final(refusal: Refused, actor: Actor, *, choosing: bool) -> bool:
+    """Once a transition is chosen, a verdict can only be that of another instance, which an action has called."""
+    own_code = refusal.code not in CODES
+    if choosing and (own_code or refusal.code in VERDICTS):
+        return True
+    return actor is not SYSTEM and (own_code or refusal.code in BAD_INPUT)
+
+
+def _drop(visit: Visit, letter: mail.Letter, event: Event, refusal: Refused) -> None:
+    """Like a refused call, it frees its request id. An event that may only have come early waits for an operator."""
+    mail.remove(letter.number)
+    config = visit.machine.config(visit.snapshot.state, visit.snapshot.memory)
+    waits = letter.actor == SYSTEM.key and letter.kind != "timer" and may_take_later(config, type(event))
+    if letter.request_id and letter.actor == SYSTEM.key:
+        dropped.close(visit.head.ref, letter.request_id)  # one record for all its redeliveries
+    visit.record(
+        "dropped", str(refusal), target=letter.name, content=letter.payload, open=waits, request_id=letter.request_id
+    )
+
+
+def _is_blocked(error: Exception) -> bool:
+    if isinstance(error, Refused):
+        return error.code in HOLDS
+    # SQLite also calls a mistake in a query an OperationalError.
+    return isinstance(error, OUTAGES) and getattr(error.__cause__, "sqlite_errorname", None) != "SQLITE_ERROR"
+
+
+def _put_off(visit: Visit, letter: mail.Letter, error: Exception, *, blocked: bool) -> None:
+    now = visit.head.now
+    if blocked:
+        since: datetime | None = letter.blocked_since or now
+        waited = now - (letter.blocked_since or now)
+        attempts, give_up, is_news = letter.attempts, waited >= PATIENCE, not letter.blocked_since
+        pause = min(max(waited / 8, timedelta(seconds=1)), timedelta(seconds=30))
     else:
-        mail.change(letter.number, attempts=attempts, retry_at=visit.head.now)
+        attempts, since, is_news = letter.attempts + 1, None, True
+        give_up, pause = attempts >= ATTEMPTS, work.backoff(attempts)
+    mail.change(letter.number, attempts=attempts, blocked_since=since, retry_at=now if give_up else now + pause)
+    if give_up:
         visit.park("message", error, target=letter.name)
-
-
-def _step(visit: Visit, letter: mail.Letter, event: Event, timer: Edge | None) -> None:
-    actor = Actor.from_key(letter.actor)
-    run = visit.run(actor)
-    run.fire(event, timer)
-    name, payload = (f"after:{letter.state}", "{}") if timer else (letter.name, letter.payload)
-    commit(visit, run, Request(name, actor, event, payload, id=letter.request_id, digest=letter.digest))
-    if run.writes:
-        sql.check_constraints()
+    elif is_news:
+        visit.record("message-failed", error, target=letter.name)

@@ -11,7 +11,7 @@ from uuid import uuid4
 
 from motive_django.chart import codec
 from motive_django.chart.errors import EffectFailed, Refused, printable
-from motive_django.chart.work import EFFECT_LEASE, Effect, require_plain
+from motive_django.chart.work import EFFECT_LEASE, EFFECT_TIMEOUT, Effect, require_plain
 from motive_django.services import failures, ledger
 from motive_django.stores import Claim, claim_store, records, sql
 
@@ -34,6 +34,7 @@ def run_once(
     idempotent_for: timedelta | None = None,
     lease: timedelta = EFFECT_LEASE,
     reconcile: Callable[..., Any] | None = None,
+    timeout: timedelta = EFFECT_TIMEOUT,
 ) -> Any:
     """Run `fn` unless it has run under this key, and give its result, which must be a JSON value."""
     ledger.require_no_transaction("run_once")
@@ -41,9 +42,10 @@ def run_once(
     if key is None or not 0 < len(text) <= MAX_KEY or printable(text) != text:
         raise Refused("malformed", errors={"key": f"A key is 1 to {MAX_KEY} characters."})
     run, ask = _with_optional_argument(fn), _with_optional_argument(reconcile or fn)
-    effect, digest = Effect(run, idempotent_for, lease, ask if reconcile else None), codec.fingerprint(fingerprint)
+    effect = Effect(run, idempotent_for, lease, ask if reconcile else None, timeout)
     while True:
-        claim, move = _claim(PREFIX + text, effect, digest)
+        attempt = _claim(PREFIX + text, effect, codec.fingerprint(fingerprint))
+        claim, move = attempt.claim, attempt.move
         if claim.receipt is not None:
             return json.loads(claim.receipt)
         once = Once(claim.token, claim.attempts)
@@ -53,10 +55,12 @@ def run_once(
             if completed:
                 failures.close(claim.key, claim.key)
             return json.loads((completed and completed.receipt) or outcome)
-        if not (ledger.did_not_happen(claim, move, outcome) and claim_store().delete(claim)):
-            ledger.change(claim, raised=True)
-            if move == "ask":
-                raise _unresolved(claim, outcome)
+        finding = ledger.fail(attempt, outcome)
+        if finding == "too-early":
+            raise Refused("effect-in-progress")
+        if finding == "unanswered":
+            raise _unresolved(claim, outcome)
+        if finding != "released":
             failures.record("", claim.key, "effect-unknown", outcome, target=claim.key)
             raise Refused("delivery-failed") from outcome
         failures.close(claim.key, claim.key)
@@ -64,19 +68,19 @@ def run_once(
             raise Refused("effect-failed", outcome.reason)
 
 
-def _claim(key: str, effect: Effect, digest: str) -> tuple[Claim, ledger.Move]:
+def _claim(key: str, effect: Effect, digest: str) -> ledger.Attempt:
     now = sql.now()
-    fresh = ledger.new_claim(effect, now, key=key, digest=digest, token=str(uuid4()))
-    if claim_store().create(fresh):
-        return fresh, "run"
+    first = ledger.first_attempt(effect, now, key=key, digest=digest, token=str(uuid4()))
+    if claim_store().create(first.claim):
+        return first
     claim = claim_store().get(key)
-    if claim and claim.digest != digest:
-        raise Refused("request-id-reused", "This key was used with a different fingerprint.")
-    if claim is None or (move := ledger.next_move(claim, effect, now)) == "wait":
+    if claim is None:
         raise Refused("effect-in-progress")
-    if move == "park":
-        raise _unresolved(claim, "Nothing can tell whether it ran.")
-    return claim if move == "commit" else ledger.take_over(claim, effect, now), move
+    if claim.digest != digest:
+        raise Refused("request-id-reused", "This key was used with a different fingerprint.")
+    if attempt := ledger.next_attempt(claim, effect, now):
+        return attempt
+    raise _unresolved(claim, "Nothing can tell whether it ran.")
 
 
 def _unresolved(claim: Claim, why: Exception | str) -> Refused:

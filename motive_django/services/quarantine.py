@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from motive_django import signals
 from motive_django.chart import codec, upgrades
-from motive_django.chart.errors import Refused
+from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.machine import Machine
 from motive_django.chart.nodes import Edge
 from motive_django.chart.values import Event, Timeout
@@ -22,7 +22,7 @@ def read(machine: Machine, letter: mail.Letter) -> tuple[Event, Edge | None]:
         # A timer that the chart no longer has selects nothing, and is dropped like any refused message.
         return Timeout(state=letter.state or ""), node.timers[index] if node and index is not None else None
     if letter.name not in machine.events:
-        raise LookupError(f'{machine.root.path} has no event "{letter.name}".')
+        raise ChartError(f'{machine.root.path} has no event "{letter.name}".')
     return codec.restore(machine.events[letter.name], letter.payload), None
 
 

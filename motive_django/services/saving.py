@@ -14,13 +14,13 @@ from motive_django.chart.run import Run
 from motive_django.chart.snapshot import Snapshot
 from motive_django.chart.states import Chart
 from motive_django.chart.values import Context
-from motive_django.services import access, arming, requests, visits
+from motive_django.services import access, arming, keeping, requests, visits
 from motive_django.services.commit import commit
 from motive_django.services.requests import Fields, Request
 from motive_django.services.starting import conceive
 from motive_django.services.turns import locked
 from motive_django.services.visits import Visit
-from motive_django.stores import Head, claim_store, heads, snapshot_store
+from motive_django.stores import Head, heads, snapshot_store
 
 C = TypeVar("C", bound=Context)
 Edits = Mapping[str, Any]
@@ -109,24 +109,20 @@ def _create(machine: Machine, key: access.Key, actor: Actor, fields: Edits, targ
 def _start_over(visit: Visit, actor: Actor, fields: Edits, target: int, token: str | None) -> Snapshot[Any]:
     """Reset an unreadable draft to the defaults. What it held goes into a failure record."""
     head, machine = visit.head, visit.machine
-    if not _is_initial(machine, target) or has_claim(head):
+    if not _is_initial(machine, target) or keeping.is_a_record(visit):
         raise Refused("draft-unreadable")
     if head.parked:
         raise Refused("parked")
     if token is not None and token != head.token:
         raise Refused("conflict")
     visit.record("reset", "An unreadable draft was reset.", content=remains(head), actor=actor.key)
-    origin = unborn(machine, id=head.id, ref=head.ref, owner=Actor.from_key(head.owner))
+    origin = unborn(machine, id=head.id, ref=Ref(head.ref), owner=Actor.from_key(head.owner))
     run = Run(machine, origin, actor, head.now, visit)
     run.edit(editing.changes(machine, run.context, fields))
     run.take(machine.opening)
     run.reset = True
     arming.cancel_all(head.number)
     return commit(visit, run, Request("reset", actor), quarantined=None)
-
-
-def has_claim(head: Head) -> bool:
-    return bool(claim_store().unspent(head.number) or next(claim_store().spent(head.number), None))
 
 
 def remains(head: Head) -> str:

@@ -19,7 +19,7 @@ PAGE = 200
 TURN_SECONDS = 0.25  # for each part of a turn, so that deliveries never wait long behind it
 PAUSE = timedelta(seconds=1)  # between turns
 REST = timedelta(milliseconds=5)  # between passes, for each instance surveyed: about 1% of one worker
-PROMPT_RETRIES = 3  # of an effect that keeps raising; then the scanner backs off, though a send does not
+LONGEST_REST = timedelta(minutes=10)  # between attempts at an effect, since its instance is frozen meanwhile
 
 
 def scan(*, whole: bool = False) -> bool:
@@ -122,6 +122,7 @@ def _recover(number: int) -> bool:
         return False
     with visits.atomic():
         visit = visits.lock(machine, key, mode="skip")
+        visit.park_if_subject_changed()
         claim = claim_store().unspent(number)
         job = claims.adopt(visit, claim) if claim and visit.hold == "effect-in-progress" else None
     if job:
@@ -133,5 +134,5 @@ def _recover(number: int) -> bool:
 def _is_overdue(head: Head, claim: Claim) -> bool:
     if claim.receipt is not None:
         return True
-    rest = work.backoff(claim.attempts) if claim.attempts > PROMPT_RETRIES else timedelta(0)
-    return head.claim_due is not None and head.claim_due + min(rest, work.EFFECT_LEASE) <= head.now
+    rest = min(work.backoff(claim.attempts - 1, claim.fence), LONGEST_REST) if claim.attempts > 1 else timedelta(0)
+    return head.claim_due is not None and head.claim_due + rest <= head.now

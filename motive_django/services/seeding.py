@@ -7,7 +7,7 @@ from motive_django.chart.actors import SYSTEM, Actor
 from motive_django.chart.errors import ChartError
 from motive_django.chart.machine import Machine
 from motive_django.services import access, visits
-from motive_django.services.commit import columns_of, update_subject
+from motive_django.services.commit import columns_of, subject_columns, update_subject
 from motive_django.services.starting import conceive
 from motive_django.stores import snapshot_store
 
@@ -17,10 +17,10 @@ def overwrite(
 ) -> str:
     store = snapshot_store()
     values = {"state": ",".join(state), "context": store.seal(context), "version": version, "token": token_hex(12)}
-    flags, config = {}, None
+    flags, config = dict[str, object](), None
     with suppress(ChartError):
         config = machine.config(state, ())
-        flags = {"done": config.done, "committed": config.committed}
+        flags = {"done": config.done, "committed": config.committed, **subject_columns(machine, config)}
     with visits.atomic():
         if store.read(key):
             visit = visits.lock(machine, key)

@@ -2,16 +2,15 @@
 
 from typing import Any, TypeVar
 
-from motive_django.chart import codec, registry
-from motive_django.chart.errors import Refused
+from motive_django.chart import registry
+from motive_django.chart.errors import EffectFailed, Refused
 from motive_django.chart.rehearsal import Rehearsal
 from motive_django.chart.run import reserved
 from motive_django.chart.snapshot import Snapshot
 from motive_django.chart.states import Chart
 from motive_django.chart.values import Context, Event
-from motive_django.conf import config
 from motive_django.services import access, arming, claims, ledger, requests, visits
-from motive_django.services.commit import payload_of, require_subject
+from motive_django.services.commit import payload_of, require_subject, size_limit
 from motive_django.services.enqueuing import post
 from motive_django.services.requests import Fields, Request, RequestId
 from motive_django.services.turns import locked
@@ -53,11 +52,15 @@ def send(
                 raise
         if job is None:
             raise Refused("parked")
-        snapshot = claims.carry_out(machine, job)
-        if snapshot and job.claim.digest == request.fingerprint():
-            if request.id and request.id != job.claim.request_id:
+        outcome, claim = claims.carry_out(machine, job), job.attempt.claim
+        if claim.digest != request.fingerprint():
+            continue  # that was an earlier send's claim
+        if not isinstance(outcome, EffectFailed):
+            if request.id and request.id != claim.request_id:
                 _remember(visit, request)
-            return snapshot
+            return outcome
+        if job.attempt.move == "run":
+            raise Refused("effect-failed", outcome.reason)
 
 
 def _stake(visit: Visit, request: Request, token: str | None) -> claims.Job:
@@ -66,23 +69,21 @@ def _stake(visit: Visit, request: Request, token: str | None) -> claims.Job:
     visit.require_token(token)
     require_subject(visit)
     run = Rehearsal(visit.machine, visit.snapshot, request.actor, visit.head.now, visit)
-    limit = config().MAX_BYTES
+    limit = size_limit(visit, run, request)
     requests.apply_fields(run, request)
     plan = run.select(request.event)
     if plan.effect is None:
         raise Refused("no-effect")
     if run.deferred:
         raise Refused("draft-committed") if run.edited_sealed else reserved(run.deferred)
-    text = None
-    if run.context is not visit.snapshot.context:
-        text, run.context = codec.encode(run.context, limit, visit.machine.hidden)
+    text = None if run.context is visit.snapshot.context else run.encode(limit)
     prepared = run.context
-    with run.as_far_as_known():
+    with run.until_the_receipt_is_read():
         run.take(plan)
         for intent in run.intents:
             payload_of(intent, limit)
         if run.context is not prepared:
-            codec.encode(run.context, limit, visit.machine.hidden)
+            run.encode(limit)
         arming.plan(run, visit.head.now)
     return claims.stake(visit, request, plan, prepared, text)
 

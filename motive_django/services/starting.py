@@ -14,6 +14,7 @@ from motive_django.chart.run import Run
 from motive_django.chart.snapshot import Snapshot
 from motive_django.chart.states import Chart
 from motive_django.chart.values import Context
+from motive_django.chart.work import names
 from motive_django.conf import config
 from motive_django.services import access, requests, visits
 from motive_django.services.commit import commit
@@ -37,7 +38,7 @@ def start(
     machine, actor = registry.use(chart), access.who(actor)
     owner = actor if owner is None else access.who(owner)
     if actor is not SYSTEM:
-        if owner != actor or (machine.shared and not (chart.can_start and chart.can_start(actor))):
+        if owner != actor or (machine.shared and not _may_start(machine, actor)):
             raise Refused("forbidden")
         if machine.shared and not chart.subject:
             id = None  # or one person could take, or probe for, the ids of others
@@ -47,6 +48,8 @@ def start(
     key = access.key_of(machine, _new_id(request, owner) if id is None else id, owner)
     try:
         with visits.atomic():
+            if actor is not SYSTEM and _asks_for_the_row(machine):
+                _require_row(machine, key["id"], actor)
             visit, run = conceive(machine, key, owner, actor)
             columns.require_unstarted(machine, visit.subject())
             requests.apply_fields(run, request)
@@ -59,6 +62,30 @@ def start(
         return requests.replay(machine, key, request, refusal)
 
 
+def _asks_for_the_row(machine: Machine) -> bool:
+    return bool(machine.chart.can_start) and names(machine.chart.can_start, "row")
+
+
+def _may_start(machine: Machine, actor: Actor) -> bool:
+    """What can be told without the row. A rule that never sees it cannot know whose it is."""
+    rule, subject = machine.chart.can_start, machine.chart.subject
+    if _asks_for_the_row(machine):
+        return True
+    if subject:
+        meta = subjects.model_of(subject)._meta
+        if not (actor.user and actor.user.has_perm(f"{meta.app_label}.change_{meta.model_name}")):
+            return False
+    return bool(rule and rule(actor))
+
+
+def _require_row(machine: Machine, id: str, actor: Actor) -> None:
+    """A row that is missing gets the same answer as somebody else's."""
+    subject = machine.chart.subject
+    row = subject and subjects.read(subject, id, lock="wait")
+    if row is None or not machine.chart.can_start(actor, row=row):
+        raise Refused("forbidden")
+
+
 def conceive(machine: Machine, key: Mapping[str, Any], owner: Actor, actor: Actor) -> tuple[Visit, Run]:
     """A visit to an instance that has no row yet, inside `atomic`. Committing it inserts one."""
     subject = machine.chart.subject
@@ -68,7 +95,7 @@ def conceive(machine: Machine, key: Mapping[str, Any], owner: Actor, actor: Acto
     full = actor is not SYSTEM and heads.count_unfinished(machine.name, owner.key) >= config().MAX_DRAFTS
     if full:
         raise Refused("conflict" if heads.id_of(key) else "too-many-drafts")
-    origin = unborn(machine, id=key["id"], ref=token_hex(16), owner=owner)
+    origin = unborn(machine, id=key["id"], ref=Ref(token_hex(16)), owner=owner)
     head = Head(
         number=0, chart=machine.name, id=origin.id, scope=key["scope"], owner=owner.key, ref=origin.ref,
         version=machine.version, state="", memory="", context="", position=0, token="", done=False,

@@ -16,11 +16,13 @@ MAX_CATCH_UP = 1000  # ends a chart whose timers re-arm each other with no delay
 def locked(machine: Machine, key: access.Key, actor: Actor) -> Iterator[Visit]:
     try:
         for left in range(MAX_CATCH_UP, -1, -1):
-            # Each timer has its own transaction, so that it stands even if the caller is then refused.
+            # Each timer, or a parking, has its own transaction, so that it stands even if the caller is then refused.
             with visits.atomic():
                 visit = visits.lock(machine, key, actor)
                 if visit.head.quarantined:
                     quarantine.impose(visit, *quarantine.diagnose(visit))
+                if left and visit.park_if_subject_changed():
+                    continue
                 due = visit.head.timer_due
                 if not (due and due <= visit.head.now and left and mailbox.apply_next(visit)):
                     yield visit

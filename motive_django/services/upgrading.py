@@ -2,16 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from traceback import format_exception_only
 from typing import NamedTuple
-
-from pydantic import ValidationError
 
 from motive_django.chart import codec, registry, work
 from motive_django.chart.errors import Refused
 from motive_django.models import OutboxIntent
 from motive_django.services import arming, quarantine, visits
 from motive_django.services.commit import store_upgrade
+from motive_django.services.failures import without_values
 from motive_django.services.visits import Visit
 from motive_django.stores import Head, archive, heads, mail, snapshot_store
 from motive_django.stores.archive import Row
@@ -60,7 +58,7 @@ def _check(head: Head, letters: Sequence[mail.Letter], intents: Sequence[Row]) -
         try:
             quarantine.read(machine, letter)
         except Exception as error:
-            yield Finding(head, f"the message {letter.name} cannot be read. {_why(error)}")
+            yield Finding(head, f"the message {letter.name} cannot be read. {without_values(error)}")
     for intent in (intent for intent in intents if intent["state"] is None):
         if intent["name"] not in work.handlers:
             yield Finding(head, f"the intent {intent['name']} has no handler.")
@@ -68,7 +66,7 @@ def _check(head: Head, letters: Sequence[mail.Letter], intents: Sequence[Row]) -
         try:
             codec.restore(work.handlers[intent["name"]].intent, intent["payload"])
         except Exception as error:
-            yield Finding(head, f"the intent {intent['name']} cannot be read. {_why(error)}")
+            yield Finding(head, f"the intent {intent['name']} cannot be read. {without_values(error)}")
     if head.version != machine.version:
         for state, heir in arming.heirs(visit, machine.config(snapshot.state, snapshot.memory)).items():
             if heir is None:
@@ -94,6 +92,7 @@ def _upgrade(head: Head, mode: Lock) -> Finding | None:
             if visit.head.claim_due and visit.head.claim_due > visit.head.now:
                 # Its sender runs the earlier version, and could no longer commit.
                 return Finding(head, "left for later, because an effect is in progress.", False)
+            visit.park_if_subject_changed()
             store_upgrade(visit)
     except Refused as refusal:
         if refusal.code == "not-found":
@@ -105,14 +104,4 @@ def _upgrade(head: Head, mode: Lock) -> Finding | None:
 def _unreadable(visit: Visit, refusal: Refused) -> str:
     if refusal.code == "version-mismatch":
         return f"it was stored by version {visit.head.version}, and this code has version {visit.machine.version}."
-    return f"the snapshot cannot be read. {_why(refusal)}"
-
-
-def _why(error: BaseException) -> str:
-    """The cause, without the stored values: a deploy's log is no place for them."""
-    if isinstance(error, Refused):
-        return _why(error.__cause__) if error.__cause__ else error.detail
-    if isinstance(error, ValidationError):
-        found = error.errors(include_input=False)
-        return " ".join(f"{'.'.join(map(str, each['loc'])) or error.title}: {each['msg']}." for each in found[:5])
-    return "".join(format_exception_only(error)).strip()
+    return f"the snapshot cannot be read. {without_values(refusal)}"

@@ -1,5 +1,6 @@
 """A visit to one instance: its head as it was read, usually under its lock."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -8,8 +9,8 @@ from typing import Any
 from django.db import InterfaceError, OperationalError, transaction
 
 from motive_django import signals
-from motive_django.chart import registry, upgrades
-from motive_django.chart.actors import SYSTEM, Actor
+from motive_django.chart import columns, registry, upgrades
+from motive_django.chart.actors import SYSTEM, Actor, Ref
 from motive_django.chart.errors import Refused
 from motive_django.chart.machine import Machine
 from motive_django.chart.run import Run
@@ -74,7 +75,7 @@ class Visit(Site):
             config, context = self.restore(head.version, head.state, head.memory, head.context)
             self.content = Snapshot(
                 head.chart, machine.version, config.state, context, config.memory, config.done,
-                head.position, head.id, head.ref, Actor.from_key(head.owner), head.token, False, self.hold,
+                head.position, head.id, Ref(head.ref), Actor.from_key(head.owner), head.token, False, self.hold,
             )  # fmt: skip
         return self.content
 
@@ -122,6 +123,33 @@ class Visit(Site):
         if not self.head.parked:
             self.mark(parked=reason)
             failures.announce(signals.instance_parked, self.head.chart, ref=self.head.ref, reason=reason)
+
+    def subject_changed(self) -> bool:
+        """Whether the subject's state column holds neither what the chart last wrote, nor what it would write now."""
+        subject, written = self.machine.chart.subject, self.head.subject_value
+        if not (subject and subject.state_field and self.subject()):
+            return False
+        value = getattr(self.subject(), subject.state_field)
+        if column_text(value) == written:
+            return False
+        try:
+            config = self.machine.config(self.snapshot.state, self.snapshot.memory)
+        except Refused:
+            return written is not None and self.head.version <= self.machine.version
+        if written is None:
+            # Release 0.1 did not note the value, and the mapping may have changed since. Only another state's tells.
+            return self.head.state != value and columns.names_another_state(config, value)
+        return bool(value != config.column)
+
+    def park_if_subject_changed(self) -> bool:
+        if self.head.parked or self.head.done or not self.subject_changed():
+            return False
+        self.park("subject", "The state column of its subject was changed without the chart, as by QuerySet.update.")
+        return True
+
+
+def column_text(value: object) -> str:
+    return json.dumps(value, default=str)
 
 
 @contextmanager

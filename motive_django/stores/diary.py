@@ -31,3 +31,8 @@ def prune(instance: int, through: int, ids_before: datetime, limit: int) -> int:
     )
     delete = f'DELETE FROM {DIARY} WHERE instance_id = %s AND "position" IN ({chosen})'
     return sql.execute(delete, [instance, instance, through, ids_before, limit])
+
+
+def outline(instance: int) -> list[tuple[str, str, str]]:
+    """Each actor, state left and state entered that the diary has, once."""
+    return sql.query(f"SELECT DISTINCT actor, from_state, to_state FROM {DIARY} WHERE instance_id = %s", [instance])

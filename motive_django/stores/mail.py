@@ -21,6 +21,11 @@ class Letter(NamedTuple):
     due_at: datetime | None
     number: int = 0
     attempts: int = 0
+    blocked_since: datetime | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.attempts or self.blocked_since)
 
 
 def _first(column: str, instance: str) -> str:
@@ -31,7 +36,7 @@ def _first(column: str, instance: str) -> str:
 
 
 def post(instance: int, letters: Iterable[Letter]) -> None:
-    sql.insert(MESSAGE, ("instance_id", *Letter._fields[:-2]), ((instance, *row[:-2]) for row in letters))
+    sql.insert(MESSAGE, ("instance_id", *Letter._fields[:-3]), ((instance, *row[:-3]) for row in letters))
 
 
 def first(instance: int) -> Letter | None:

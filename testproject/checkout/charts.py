@@ -50,7 +50,7 @@ def charge(call):
     try:
         return gateway.Client().charge(call.context.total, key=call.key, **order)
     except gateway.Declined as declined:
-        raise motive.EffectFailed(declined) from declined
+        raise motive.EffectDeclined(declined) from declined
 
 
 def price(step):

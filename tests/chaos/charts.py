@@ -11,6 +11,7 @@ from testproject import gateway
 from tests.chaos import journal
 
 EFFECT_LEASE = timedelta(seconds=1.5)
+EFFECT_TIMEOUT = timedelta(seconds=5)  # above the longest stall, and the gateway client's timeout
 
 
 class Add(motive.Command):
@@ -116,7 +117,7 @@ def charge(address, call):
     try:
         return client.charge(10, key=call.key, card=call.event.card, reference=call.id)["id"]
     except gateway.Declined as declined:
-        raise motive.EffectFailed(declined) from declined
+        raise motive.EffectDeclined(declined) from declined
 
 
 def look_up(call):
@@ -125,12 +126,12 @@ def look_up(call):
     raise motive.EffectFailed
 
 
-@motive.effect(idempotent_for=timedelta(seconds=12), lease=EFFECT_LEASE, reconcile=look_up)
+@motive.effect(idempotent_for=timedelta(seconds=12), lease=EFFECT_LEASE, timeout=EFFECT_TIMEOUT, reconcile=look_up)
 def charge_with_key(call):
     return charge("KEYED_GATEWAY", call)
 
 
-@motive.effect(lease=EFFECT_LEASE)
+@motive.effect(lease=EFFECT_LEASE, timeout=EFFECT_TIMEOUT)
 def charge_blindly(call):
     return charge("BLIND_GATEWAY", call)
 

@@ -12,7 +12,7 @@ from motive_django.chart.errors import Refused, printable
 from motive_django.services import access, visits, wakeups, worker
 from motive_django.services.once import PREFIX
 from motive_django.services.visits import Visit
-from motive_django.stores import Claim, Head, casework, claim_store, mail, snapshot_store
+from motive_django.stores import Claim, Head, casework, claim_store, dropped, mail, snapshot_store
 
 
 class Standing(NamedTuple):
@@ -24,6 +24,7 @@ class Standing(NamedTuple):
     stuck: mail.Letter | None = None  # the first message, if it has failed or cannot be read
     exhausted: tuple[int, int] = (0, 0)  # how many intents, and the newest
     waiting: tuple[int, int] = (0, 0)  # how many open failure records, and the newest
+    dropped: bool = False  # some of those records hold an event, which a retry queues again
 
     @classmethod
     def of(cls, head: Head) -> "Standing":
@@ -32,9 +33,10 @@ class Standing(NamedTuple):
             head.ref,
             head,
             claim_store().unspent(head.number),
-            letter if letter and (letter.attempts or head.quarantined == "message") else None,
+            letter if letter and (letter.has_failed or head.quarantined == "message") else None,
             casework.tally(casework.exhausted(head.number)),
             casework.tally(casework.waiting(head.ref)),
+            dropped.waiting(head.ref).exists(),
         )
 
     @classmethod

@@ -4,11 +4,16 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from motive_django.chart.errors import printable
-from motive_django.services import mailbox, quarantine
+from motive_django.chart import codec
+from motive_django.chart.actors import SYSTEM
+from motive_django.chart.errors import Refused, printable
+from motive_django.services import quarantine
+from motive_django.services.commit import subject_columns, update_subject
+from motive_django.services.enqueuing import post
 from motive_django.services.ops.gate import operating, require
+from motive_django.services.requests import Request, is_retry
 from motive_django.services.visits import Visit
-from motive_django.stores import casework, mail, outbox
+from motive_django.stores import casework, dropped, mail, outbox, snapshot_store
 
 
 def pause(ref: str, *, actor: Any, reason: str, token: str | None = None) -> None:
@@ -25,7 +30,9 @@ def resume(ref: str, *, actor: Any, reason: str, token: str | None = None) -> No
     with operating("resume", ref, actor, reason, token) as (visit, standing):
         require(visit.head.parked, _("It is not parked."))
         claim = standing.claim
-        if claim and claim.receipt is None and visit.head.claim_due:
+        if visit.head.parked == "subject":
+            _restore_subject(visit)
+        elif claim and claim.receipt is None and visit.head.claim_due:
             visit.mark(claim_due=None)
             visit.record("claim-open", f"The outcome of {claim.effect} is still unknown.", target=claim.key, open=True)
         visit.mark(parked=None)
@@ -37,7 +44,8 @@ def retry(ref: str, *, actor: Any, reason: str, token: str | None = None, intent
     key = intent and printable(intent)
     with operating("retry", ref, actor, reason, token, key or "") as (visit, standing):
         revived = casework.revive(casework.intents(visit.head.number, key), visit.head.now)
-        require((key is None and _retry_message(visit, standing.stuck)) or revived, _("Nothing has failed."))
+        queued = key is None and _retry_message(visit, standing.stuck) | _queue_dropped_events(visit)
+        require(queued or revived, _("Nothing has failed."))
 
 
 def skip(ref: str, *, actor: Any, reason: str, token: str | None = None, intent: str | None = None) -> None:
@@ -56,10 +64,31 @@ def skip(ref: str, *, actor: Any, reason: str, token: str | None = None, intent:
         outbox.promote(number)
 
 
+def _restore_subject(visit: Visit) -> None:
+    config = visit.machine.config(visit.snapshot.state, visit.snapshot.memory)
+    update_subject(visit, config)
+    if columns := subject_columns(visit.machine, config):
+        visit.mark(**columns)
+
+
+def _queue_dropped_events(visit: Visit) -> bool:
+    records = list(dropped.waiting(visit.head.ref))
+    for record in records:
+        payload = snapshot_store().unseal(record.content or "")
+        kind = visit.machine.events.get(record.target)
+        if kind is None:
+            raise Refused("unknown-event", f'The chart no longer has the event "{record.target}".')
+        request = Request(record.target, SYSTEM, codec.restore(kind, payload), payload).identified(record.request_id)
+        if not is_retry(visit, request):  # or its sender has queued it again
+            post(visit, request, visit.head.now)
+    dropped.waiting(visit.head.ref).update(open=False)
+    return bool(records)
+
+
 def _retry_message(visit: Visit, letter: mail.Letter | None) -> bool:
-    if not (letter and letter.attempts):
+    if not (letter and letter.has_failed):
         return False
-    mail.change(letter.number, attempts=0, retry_at=visit.head.now)
+    mail.change(letter.number, attempts=0, blocked_since=None, retry_at=visit.head.now)
     mail.reschedule(visit.head.number)
     if visit.head.parked == "message":
         visit.mark(parked=None)
@@ -69,8 +98,12 @@ def _retry_message(visit: Visit, letter: mail.Letter | None) -> bool:
 def _skip_message(visit: Visit, letter: mail.Letter) -> None:
     head = visit.head
     # A deploy may have mended the message, or a sound one may have been queued ahead of it.
-    require(letter.attempts or quarantine.diagnose(visit)[0] == "message", _("The first message is not the stuck one."))
-    mailbox.drop(visit, letter)
+    stuck = letter.has_failed or quarantine.diagnose(visit)[0] == "message"
+    require(stuck, _("The first message is not the stuck one."))
+    if letter.request_id:  # which stays taken, so that a redelivery does not undo the operator's decision
+        mail.change(letter.number, due_at=None, retry_at=None, payload="", created_at=head.now)
+    else:
+        mail.remove(letter.number)
     mail.reschedule(head.number)
     visit.record("skipped", "A message was skipped.", target=letter.name, content=letter.payload)
     holds = {"parked": head.parked, "quarantined": head.quarantined}

@@ -19,7 +19,10 @@ def record_receipt(ref: str, receipt: Any, *, actor: Any, reason: str, token: st
     """Say that the effect of the open claim happened, and commit its step."""
     with _claimed("record_receipt", ref, actor, reason, token) as (visit, claim):
         require(claim.receipt is None, _("The claim has a receipt already."))
-        completed = ledger.change(claim, receipt=ledger.receipt_text(receipt), spent=visit is None)
+        text = ledger.receipt_text(receipt)
+        if visit:
+            claims.try_receipt(visit, claim, text)
+        completed = ledger.change(claim, receipt=text, spent=visit is None)
         require(completed, _("The claim has just changed."))
         failures.close(ref, claim.key)
         if visit and visit.head.parked == "effect":
@@ -32,8 +35,9 @@ def record_receipt(ref: str, receipt: Any, *, actor: Any, reason: str, token: st
 def release_claim(ref: str, *, actor: Any, reason: str, token: str | None = None) -> None:
     """Say that the effect did not happen, or was undone. The next send runs it under a new key."""
     with _claimed("release_claim", ref, actor, reason, token) as (visit, claim):
-        if _may_be_running(visit, claim):
-            raise Refused("effect-in-progress", _("The effect may still be running. Wait until its lease has ended."))
+        if claim.receipt is None and (until := ledger.may_run_until(claim)) > sql.now():
+            problem = _("An attempt has not returned, and may still be running. Try again after %s.")
+            raise Refused("effect-in-progress", problem % until.isoformat(timespec="seconds"))
         released = claims.release(visit, claim) if visit else claim_store().delete(claim)
         require(released, _("The claim has just changed."))
         failures.close(ref, claim.key)
@@ -51,13 +55,6 @@ def acknowledge(ref: str, *, actor: Any, reason: str, token: str | None = None) 
         chart = casework.acknowledge(ref, standing.waiting[1], standing.claim.key if standing.claim else None)
         require(chart is not None, _("Nothing can be acknowledged. A claim must be settled instead."))
         failures.record(chart or "", ref, "acknowledge", reason, actor=operator.key)
-
-
-def _may_be_running(visit: Visit | None, claim: Claim) -> bool:
-    if claim.receipt is not None or claim.raised or claim.lease_until <= sql.now():
-        return False
-    # The engine may have given up on it all the same, by the clock of `testing.travel`.
-    return not (visit.head.parked == "effect" if visit else casework.waiting(claim.key).exists())
 
 
 @contextmanager

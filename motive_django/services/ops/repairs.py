@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from motive_django.chart import codec
-from motive_django.chart.actors import Actor
+from motive_django.chart import codec, columns
+from motive_django.chart.actors import Actor, Ref
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.machine import Config
 from motive_django.chart.nodes import Node
@@ -24,11 +24,14 @@ def repair(
     *,
     actor: Any,
     reason: str,
-    state: str | Sequence[str],
-    context: Mapping[str, Any],
+    state: str | Sequence[str] | None = None,
+    context: Mapping[str, Any] | None = None,
     token: str | None = None,
 ) -> Snapshot[Any]:
-    """Replace the snapshot with one that is valid in the present chart. It is no step, and no actions run."""
+    """Replace the snapshot with one that is valid in the present chart. It is no step, and no actions run.
+
+    By default the state is the one that the subject's column names, and the context stays as it is.
+    """
     with operating("repair", ref, actor, reason, token) as (visit, standing):
         head, machine = visit.head, visit.machine
         if head.version > machine.version:
@@ -38,26 +41,43 @@ def repair(
             old = visit.snapshot
         if old and head.claim_due and not head.parked:
             raise Refused("effect-in-progress")
+        state = state_of_subject(visit) if state is None else state
+        if state is None or (context is None and old is None):
+            raise Refused("malformed", errors={"state" if state is None else "context": "This is required."})
         leaves = tuple(sorted([state] if isinstance(state, str) else state))
         try:
             config = machine.config(leaves, old.memory if old else ())
         except ChartError as error:
             raise Refused("unknown-state", errors={"state": str(error)}) from error
-        content = codec.build(machine.context, codec.dump(dict(context)), machine.hidden)
+        if old and context is None:
+            content = old.context
+        else:
+            content = codec.build(machine.context, codec.dump(dict(context or {})), machine.hidden)
         origin = Snapshot(
             head.chart, machine.version, leaves, content, config.memory,
-            position=head.position, id=head.id, ref=head.ref, owner=Actor.from_key(head.owner),
+            position=head.position, id=head.id, ref=Ref(head.ref), owner=Actor.from_key(head.owner),
         )  # fmt: skip
         run = Run(machine, origin, access.who(actor), head.now, visit)
         run.conclude()
         run.armed = dict.fromkeys(_rearm(visit, config))
         visit.content = None  # so that every column is written
         quarantined = None if head.quarantined == "snapshot" else head.quarantined
-        snapshot = commit(visit, run, None, quarantined=quarantined)
+        parked = None if head.parked == "subject" else head.parked
+        snapshot = commit(visit, run, None, quarantined=quarantined, parked=parked)
+        visit.head = visit.head._replace(parked=parked)
         visit.record("replaced", "The snapshot before its repair.", content=remains(head))
         if standing.claim and standing.claim.fingerprint != codec.fingerprint(snapshot.state, snapshot.context):
             _strand(visit, standing.claim)
         return snapshot
+
+
+def state_of_subject(visit: Visit) -> tuple[str, ...] | None:
+    """The state that the subject's column names, if it names just one."""
+    subject = visit.machine.chart.subject
+    if not (subject and subject.state_field and visit.subject()):
+        return None
+    config = columns.meanings(visit.machine).get(str(getattr(visit.subject(), subject.state_field)))
+    return config.state if config else None
 
 
 def _rearm(visit: Visit, config: Config) -> list[Node]:
