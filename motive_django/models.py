@@ -2,7 +2,10 @@
 
 from django.db import models
 from django.db.models import Q
+from django.db.models.signals import pre_save
 from django.utils.translation import gettext_lazy as _
+
+from motive_django.fields import ActorField, CallField, RefField, resolve_loaded
 
 # True of every row, but it keeps an index to queries that name the instance. With the statistics of an empty
 # queue, PostgreSQL would read all of such an index to find each row of a backlog by its number.
@@ -26,9 +29,9 @@ class Instance(models.Model):
     number = models.BigAutoField(primary_key=True)
     chart = models.CharField(max_length=100)
     id = models.CharField(max_length=200)
-    scope = models.TextField()  # the owner's key, or blank when the chart is shared
-    owner = models.TextField()
-    ref = models.TextField()
+    scope = ActorField()  # the owner's key, or blank when the chart is shared
+    owner = ActorField()
+    ref = RefField()
     version = models.IntegerField()
     state = models.TextField()  # the active leaves, sorted, with commas between
     memory = models.TextField(default="")
@@ -106,7 +109,7 @@ class DiaryEntry(models.Model):
     event = models.TextField()
     payload = models.TextField()
     trusted = models.BooleanField()  # no Command, so its payload stays on the server
-    actor = models.TextField()
+    actor = ActorField()
     request_id = models.TextField(null=True)
     digest = models.TextField(null=True)  # of the whole request; set when the caller gave a request id
     from_state = models.TextField()
@@ -134,7 +137,7 @@ class OutboxIntent(models.Model):
     position = models.BigIntegerField()
     key = models.TextField()
     name = models.TextField()
-    payload = models.TextField()
+    payload = CallField()
     state = models.TextField(null=True)  # of an activity: the state that armed it
     ordered = models.BooleanField(default=False)
     created_at = models.DateTimeField()
@@ -175,7 +178,7 @@ class Message(models.Model):
     name = models.TextField()
     payload = models.TextField()
     state = models.TextField(null=True)  # of a timer or an outcome: leaving this state cancels it
-    actor = models.TextField()
+    actor = ActorField()
     request_id = models.TextField(null=True)
     digest = models.TextField(null=True)
     created_at = models.DateTimeField()
@@ -209,7 +212,7 @@ class EffectClaim(models.Model):
     digest = models.TextField()
     token = models.TextField()  # the head's, when it was claimed; for run_once, the receiver's key
     fingerprint = models.TextField()
-    call = models.TextField()  # all that the step needs to be committed by someone else
+    call = CallField()  # all that the step needs to be committed by someone else
     receipt = models.TextField(null=True)
     spent = models.BooleanField(default=False)
     attempts = models.IntegerField()
@@ -243,7 +246,7 @@ class Failure(models.Model):
     detail = models.TextField()
     trace = models.TextField(default="")
     content = models.TextField(null=True)  # what would otherwise be lost: a receipt, a payload, a snapshot
-    actor = models.TextField(default="")
+    actor = ActorField(default="")
     request_id = models.TextField(null=True)  # of a dropped event
     open = models.BooleanField(default=False)  # kept, and shown first, until an operator acknowledges it
     at = models.DateTimeField()
@@ -264,7 +267,7 @@ class Assignment(models.Model):
 
     pk = models.CompositePrimaryKey("instance_id", "assignee", "state")
     instance = models.ForeignKey(Instance, models.CASCADE, related_name="assignments", db_index=False)
-    assignee = models.TextField()
+    assignee = ActorField()
     state = models.TextField()
     open = models.BooleanField()
 
@@ -279,6 +282,7 @@ class StoredFile(models.Model):
     key = models.TextField(primary_key=True)
     instance = models.ForeignKey(Instance, models.SET_NULL, null=True, related_name="files", db_index=False)
     path = models.TextField()
+    folder = models.TextField(null=True)  # the storage's full location, if that depended on the working directory
     due_at = models.DateTimeField()  # from then on it is deleted, unless an instance holds it
 
     class Meta:
@@ -302,3 +306,7 @@ class Scanner(models.Model):
 
     class Meta:
         default_permissions = ()
+
+
+for model in (Instance, DiaryEntry, OutboxIntent, Message, EffectClaim, Failure, Assignment):
+    pre_save.connect(resolve_loaded, sender=model)

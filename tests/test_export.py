@@ -1,7 +1,10 @@
 """motive_export and motive_import."""
 
 import base64
+import bz2
+import gzip
 import json
+import lzma
 import re
 import stat
 import threading
@@ -180,7 +183,7 @@ def edited(change):
     [
         (lambda lines: [], "Line 1: this is not the header"),
         (lambda lines: lines[1:], "Line 1: this is not the header"),
-        (lambda lines: [lines[0].replace("1", "2"), *lines[1:]], "Line 1: this release reads version 1 .* not 2"),
+        (lambda lines: [lines[0].replace("2", "3"), *lines[1:]], "Line 1: this release reads versions 1 to 2 .* not 3"),
         (lambda lines: lines[:-1], "Line 3: .* cut short"),
         (lambda lines: [*lines[:2], lines[2][:40]], "Line 3: .* cut short"),
         (lambda lines: [lines[0], *lines[2:]], "Line 3: the export had 2 records, but 1 come"),
@@ -228,7 +231,7 @@ def test_files_that_windows_has_touched(restore):
     sample.submitted("one")
     text = export()
     wipe()
-    with pytest.raises(CommandError, match="Line 1: this is not UTF-8"):
+    with pytest.raises(CommandError, match="Line 1: this file is UTF-16"):
         restore(text.encode("utf-16"))
     restore(text.replace("\n", "\r\n\r\n").encode("utf-8-sig"))
     assert export() == text
@@ -278,3 +281,10 @@ def test_an_instance_is_consistent_though_it_moves_during_the_export(settings):
     record = json.loads(export().splitlines()[1])
     assert (record["instance"]["position"], len(record["diary"]), record["messages"]) == (1, 1, [])
     assert sample.load("one").position == 2
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(("pack", "name"), [(gzip.compress, "gzip"), (bz2.compress, "bzip2"), (lzma.compress, "xz")])
+def test_a_compressed_export_is_told_to_be_unpacked(restore, pack, name):
+    with pytest.raises(CommandError, match=f"compressed with {name}. Unpack it"):
+        restore(pack(RELEASES[0].read_bytes()))

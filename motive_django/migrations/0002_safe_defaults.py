@@ -34,6 +34,11 @@ class Migration(migrations.Migration):
             name="blocked_since",
             field=models.DateTimeField(null=True),
         ),
+        migrations.AddField(
+            model_name="storedfile",
+            name="folder",
+            field=models.TextField(null=True),
+        ),
         migrations.AlterField(
             model_name="instance",
             name="parked",

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from django.db import models
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, create_model
 
+from motive_django.fields import Convert, converted_keys, parse_call
 from motive_django.models import (
     Assignment,
     DiaryEntry,
@@ -21,7 +22,7 @@ from motive_django.models import (
 from motive_django.stores.archive import Row
 
 FORMAT = "motive-export"
-VERSION = 1
+VERSION = 2  # version 1 has no names in its actors' keys
 # Numbers mean nothing in another database, and an import works these times out from the messages.
 LOCAL = ("pk", "number", "instance", "mail_due", "timer_due")
 
@@ -62,6 +63,10 @@ class Table(NamedTuple):
             fields[field.name] = (kind | None, None) if field.null else (kind, ...)
         return create_model(self.model.__name__, __base__=Record, **fields)
 
+    def with_keys(self, row: Row, convert: Convert) -> Row:
+        """The row with every actor's key in it converted."""
+        return row | converted_keys(self.model, row, convert)
+
     def carry(self, row: Row, convert: Callable[[Any], Any]) -> Row:
         """The row with its sealed content converted: unsealed on the way out, sealed on the way in."""
         if self.sealed and row[self.sealed] is not None:
@@ -79,16 +84,15 @@ def _kind(field: "models.Field[Any, Any]") -> Any:
         return Annotated[int, Field(ge=0, lt=2**63 if isinstance(field, models.BigIntegerField) else 2**31)]
     if isinstance(field, models.CharField):
         return Annotated[str, Field(max_length=field.max_length), AfterValidator(_text)]
-    return {models.TextField: Text, models.BooleanField: bool, models.DateTimeField: Moment}[type(field)]
+    if isinstance(field, models.TextField):
+        return Text
+    return {models.BooleanField: bool, models.DateTimeField: Moment}[type(field)]
 
 
 def _opened(envelope: str) -> dict[str, Any] | None:
     """None for what holds no context, such as a spent claim, or is damaged: that travels as it is."""
-    try:
-        inner = json.loads(envelope)
-    except ValueError:
-        return None
-    return inner if isinstance(inner, dict) and inner.get("context") is not None else None
+    inner = parse_call(envelope)
+    return inner if inner.get("context") is not None else None
 
 
 HEAD = Table(Instance, sealed="context")
@@ -102,10 +106,9 @@ PARTS = {
     "assignments": Table(Assignment),
     "files": Table(StoredFile),
 }
-_LISTS: dict[str, Any] = {
-    name: (list[table.schema()], ...)  # type: ignore[misc]
-    for name, table in (PARTS | {"claims": CLAIMS, "failures": FAILURES}).items()
-}
+LISTS = PARTS | {"claims": CLAIMS, "failures": FAILURES}
+SINGLES = {"instance": HEAD, "claim": CLAIMS, "failure": FAILURES}
+_LISTS: dict[str, Any] = {name: (list[table.schema()], ...) for name, table in LISTS.items()}  # type: ignore[misc]
 
 # Each kind of line, by the key that marks it.
 LINES: dict[str, type[Record]] = {
@@ -114,3 +117,13 @@ LINES: dict[str, type[Record]] = {
     "failure": create_model("FailureLine", __base__=Record, failure=(FAILURES.schema(), ...)),
     "end": create_model("EndLine", __base__=Record, end=(int, ...)),
 }
+
+
+def with_keys(record: Row, convert: Convert) -> Row:
+    """A line's record with every actor's key in it converted."""
+    return {
+        name: [LISTS[name].with_keys(row, convert) for row in part]
+        if name in LISTS
+        else SINGLES[name].with_keys(part, convert)
+        for name, part in record.items()
+    }

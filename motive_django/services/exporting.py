@@ -3,12 +3,14 @@
 import json
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
 from django.db import transaction
 
-from motive_django.services.archive import CLAIMS, FAILURES, FORMAT, HEAD, PARTS, VERSION, Table
+from motive_django import natural_keys
+from motive_django.services.archive import CLAIMS, FAILURES, FORMAT, HEAD, PARTS, VERSION, Table, with_keys
 from motive_django.stores import archive, claim_store, heads, snapshot_store, sql
 from motive_django.stores.archive import Row
 
@@ -18,11 +20,11 @@ PAGE = 100
 def lines() -> Iterator[str]:
     """A header, the instances, what belongs to none, and a count by which a reader knows that it has them all."""
     yield json.dumps({"format": FORMAT, "version": VERSION})
-    count = 0
+    count, add_name = 0, lru_cache(10_000)(natural_keys.add_name)
     # Claims come after the instances: an intent that was delivered meanwhile finds its `run_once` done.
     for record in chain(chain.from_iterable(map(_instances, heads.pages(PAGE))), _loose()):
         count += 1
-        yield json.dumps(record, default=_moment)
+        yield json.dumps(with_keys(record, add_name), default=_moment)
     yield json.dumps({"end": count})
 
 

@@ -43,6 +43,16 @@ def insert(model: type[Model], rows: Sequence[Row], **shared: Any) -> None:
         sql.insert(model._meta.db_table, [*shared, *rows[0]], ([*shared.values(), *row.values()] for row in rows))
 
 
+def rewrite(row: Model, changes: Mapping[str, Any], using: str) -> None:
+    """Change columns of a saved row, even those of its primary key. It then replaces any row with the new key."""
+    if changes:
+        rows, old = type(row)._base_manager.using(using), row.pk
+        vars(row).update(changes)
+        if row.pk != old:
+            rows.filter(pk=row.pk).delete()
+        rows.filter(pk=old).update(**changes)
+
+
 def has_failure(row: Mapping[str, Any]) -> bool:
     return sql.rows(Failure).filter(**{name: row[name] for name in ("ref", "at", "kind", "detail")}).exists()
 

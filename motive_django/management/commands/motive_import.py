@@ -15,6 +15,11 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("file", help='The file to read, or "-" for standard input.')
+        parser.add_argument(
+            "--same-keys",
+            action="store_true",
+            help="For a file of version 1: users and groups have the same numbers here, and missing ones were deleted.",
+        )
 
     def handle(self, *args: Any, file: str, **options: Any) -> None:
         try:
@@ -22,7 +27,7 @@ class Command(BaseCommand):
                 nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as source,
                 bar(options, " lines", iterable=source) as lines,
             ):
-                tally = importing.load(lines, self.stderr.write)
+                tally = importing.load(lines, self.stderr.write, same_keys=options["same_keys"])
         except (MotiveError, OSError) as error:
             raise CommandError(f"Nothing was imported. {error}") from error
         self.stdout.write(f"Imported {tally['added']} records; {tally['kept']} were here already.")

@@ -1,0 +1,18 @@
+"""Django's own command, extended in the way that its documentation gives under "Overriding commands"."""
+
+from typing import Any
+
+from django.core.management.base import CommandError
+from django.core.management.commands import loaddata
+
+from motive_django.chart.errors import MotiveError
+from motive_django.services import fixtures
+
+
+class Command(loaddata.Command):
+    def handle(self, *fixture_labels: str, **options: Any) -> None:
+        try:
+            with fixtures.loading(options["database"]):
+                super().handle(*fixture_labels, **options)
+        except MotiveError as error:
+            raise CommandError(f"The load was rolled back. {error}") from error
