@@ -253,3 +253,43 @@ def test_over_http_a_file_is_never_shown_inline_nor_given_to_a_stranger(alice, b
     stranger.force_login(bob)
     assert [stranger.get(place).status_code for place in places] == [404, 404]
     assert client.delete(places[0]).json()["context"]["letters"] == []
+
+
+@pytest.fixture
+def run_in(settings, tmp_path, monkeypatch):
+    """Go on as a process would that has the default MEDIA_ROOT and was started in this directory."""
+
+    def run_in(name):
+        (tmp_path / name).mkdir(exist_ok=True)
+        monkeypatch.chdir(tmp_path / name)
+        settings.MEDIA_ROOT = ""  # the storage forgets its location when the setting is set
+
+    return run_in
+
+
+def test_a_process_in_another_directory_opens_and_deletes_the_file(alice, draft, on_disk, run_in):
+    run_in("media")
+    [entry] = attach(alice, b"passport").context.letters
+    run_in("worker")
+    with services.open_attachment(Grant, "a", entry.key, actor=alice) as file:
+        assert file.read() == b"passport"
+    services.ops.erase(alice, actor=SYSTEM, reason="Asked.")
+    drain()
+    assert (on_disk(), StoredFile.objects.count()) == ([], 0)
+
+
+@pytest.mark.parametrize("then", ["a worker in its directory", "a later upload"])
+def test_a_row_without_a_folder_stays_until_its_file_is_found(alice, draft, on_disk, run_in, tmp_path, then):
+    (tmp_path / "media/motive").mkdir(parents=True)
+    (tmp_path / "media/motive/old").write_bytes(b"old")
+    StoredFile.objects.create(key="old", path="motive/old", due_at=Instance.objects.get().created_at)
+    run_in("worker")
+    drain()
+    assert (on_disk(), StoredFile.objects.count()) == ([b"old"], 1)
+    run_in("media")
+    if then == "a later upload":
+        attach(alice, b"new")
+        run_in("worker")
+    with travel(timedelta(minutes=11)):
+        drain()
+    assert b"old" not in on_disk() and not StoredFile.objects.filter(key="old")

@@ -76,11 +76,12 @@ def open_attachment(chart: type[Chart[Any]], id: access.Id, key: str, *, actor: 
     """The file with this key, under the name that it came with, for anyone who may see the instance."""
     machine, actor = registry.use(chart), access.who(actor)
     visit = visits.look(machine, access.key_of(machine, id, actor), actor)
-    paths = files.held(visit.head.number)
+    rows = files.held(visit.head.number)
     for field in file_fields(machine.context).keys() - (() if actor is SYSTEM else machine.hidden):
         for entry in getattr(visit.snapshot.context, field):
-            if entry.key == key and key in paths:
-                return File(files.storage().open(paths[key]), entry.name)
+            if entry.key == key and key in rows:
+                storage = files.locate(rows[key]) or files.storage()
+                return File(storage.open(rows[key].path), entry.name)
     raise Refused("not-found")
 
 

@@ -22,7 +22,14 @@ def sweep(now: datetime) -> bool:
 
 def remove(row: StoredFile) -> None:
     try:
-        files.storage().delete(row.path)
+        if (storage := files.locate(row)) is None:
+            log.warning(
+                "The stored file %s is not under %s, so it will be looked for again. "
+                "Set MEDIA_ROOT to the absolute path of the folder that holds motive/.",
+                row.path, files.working_folder(),
+            )  # fmt: skip
+            return
+        storage.delete(row.path)
     except Exception:
         log.exception("The stored file %s could not be deleted. It will be tried again.", row.path)
     else:

@@ -1,9 +1,11 @@
 """Stored files: their rows, and the storage that holds their bytes."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Iterator
 from datetime import datetime
+from typing import Any
 
-from django.core.files.storage import Storage, storages
+from django.core.files.storage import FileSystemStorage, Storage, storages
 
 from motive_django.conf import config
 from motive_django.models import StoredFile
@@ -14,8 +16,37 @@ def storage() -> Storage:
     return storages[config().ATTACHMENT_STORAGE]
 
 
+def working_folder() -> str | None:
+    """The storage's full location, if that depends on the working directory, as it does by default."""
+    found = storage()
+    relative = isinstance(found, FileSystemStorage) and not os.path.isabs(found.base_location)
+    return str(found.location) if relative else None  # type: ignore[attr-defined]
+
+
+def locate(row: StoredFile) -> Storage | None:
+    """The storage that has this file, or had it. None if the file may be in a folder that this process cannot find."""
+    if row.folder is None and working_folder() is None:
+        return storage()
+    if found := next((place for place in _places(row) if place.exists(row.path)), None):
+        return found
+    gone = working_folder() is None or (row.folder and os.path.isdir(row.folder))
+    return storage() if gone else None
+
+
+def _places(row: StoredFile) -> Iterator[Storage]:
+    yield storage()
+    # A row of release 0.1 has no folder. Its file is probably where later uploads went.
+    known = sql.rows(StoredFile).exclude(folder=None).values_list("folder", flat=True).distinct()
+    backend: Any = storages.backends[config().ATTACHMENT_STORAGE]
+    for folder in [row.folder] if row.folder else known:
+        if isinstance(storage(), FileSystemStorage):
+            yield storages.create_storage({**backend, "OPTIONS": {**backend.get("OPTIONS", {}), "location": folder}})
+        else:
+            yield FileSystemStorage(folder)
+
+
 def announce(key: str, path: str, due_at: datetime) -> StoredFile:
-    return sql.rows(StoredFile).create(key=key, path=path, due_at=due_at)
+    return sql.rows(StoredFile).create(key=key, path=path, folder=working_folder(), due_at=due_at)
 
 
 def change(row: StoredFile, **values: object) -> bool:
@@ -23,9 +54,9 @@ def change(row: StoredFile, **values: object) -> bool:
     return bool(sql.rows(StoredFile).filter(key=row.key, instance=None, due_at=row.due_at).update(**values))
 
 
-def held(instance: int) -> dict[str, str]:
-    """The path of each key."""
-    return dict(sql.rows(StoredFile).filter(instance=instance).values_list("key", "path"))
+def held(instance: int) -> dict[str, StoredFile]:
+    """The row of each key."""
+    return {row.key: row for row in sql.rows(StoredFile).filter(instance=instance)}
 
 
 def let_go(instance: int, now: datetime, keys: Collection[str] | None = None) -> None:
