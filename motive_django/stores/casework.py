@@ -1,11 +1,14 @@
 """What an operator reads and changes of one instance, or of one person. Every read is bounded."""
 
+import json
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
 from django.db.models import Count, Max, Q, QuerySet
 
-from motive_django.models import DiaryEntry, Failure, Instance, Message, OutboxIntent
+from motive_django.fields import parse_call
+from motive_django.models import Assignment, DiaryEntry, EffectClaim, Failure, Instance, Message, OutboxIntent
 from motive_django.stores import sql
 
 # The kinds of failure record that say what an operator did.
@@ -13,6 +16,10 @@ ACTIONS = (
     "pause", "resume", "retry", "skip", "record_receipt", "release_claim", "acknowledge", "repair", "purge", "erase",
 )  # fmt: skip
 ERASED = "erased:"  # stands in the diary for a person who was erased
+ERASED_RECEIPT = json.dumps(ERASED)  # a claim with no receipt would be open again
+# The kinds of failure record that can quote an effect's receipt or its error.
+OF_EFFECTS = ("effect-failed", "effect-unknown", "commit-failed", "draft-changed", "late-receipt", "released")
+BLANK = {"detail": "The details were erased.", "trace": "", "content": None, "request_id": None}
 
 
 def intents(instance: int, key: str | None = None) -> QuerySet[OutboxIntent]:
@@ -75,9 +82,9 @@ def acknowledge(ref: str, through: int, unspent: str | None) -> str | None:
     return chart if found.update(open=False) else None
 
 
-def scrub(ref: str, *, keep_open: bool = True) -> None:
-    """Leave of a deleted instance's records only which operator did what, and when."""
-    found = records(ref).filter(open=False) if keep_open else records(ref)
+def scrub(ref: str) -> None:
+    """Leave of a deleted instance's closed records only which operator did what, and when."""
+    found = records(ref).filter(open=False)
     found.exclude(kind__in=ACTIONS).delete()
     found.update(detail="")
 
@@ -87,15 +94,84 @@ def owned_by(person: str) -> dict[str, str]:
     return dict(sql.rows(Instance).filter(owner=person).values_list("ref", "token"))
 
 
-def mailed_by(person: str) -> list[int]:
-    return list(sql.rows(Message).filter(actor=person).values_list("instance", flat=True).distinct())
+def blank_waiting(ref: str, claim: str | None) -> None:
+    """Empty a deleted instance's waiting records. Delete those that only mattered to it, or to its unspent claim."""
+    waiting(ref).filter(Q(kind="unassigned") | (Q(target=claim) & ~Q(kind="late-receipt"))).delete()
+    waiting(ref).update(**BLANK, actor="")
 
 
-def unsend(instance: int, person: str) -> None:
-    sql.rows(Message).filter(instance=instance, actor=person).delete()
+def queued_events(instance: int, but: str) -> list[str]:
+    """The names of the queued events and outcomes, except those that one actor sent."""
+    queued = sql.rows(Message).filter(instance=instance, due_at__isnull=False).exclude(kind="timer")
+    return list(queued.exclude(actor=but).order_by("number").values_list("name", flat=True))
 
 
-def anonymise(person: str) -> None:
-    """Take a person out of others' instances. No index serves the diary's actor: steps would pay for it."""
-    sql.rows(DiaryEntry).filter(actor=person).update(actor=ERASED, payload="{}")
-    sql.rows(Failure).filter(actor=person).exclude(kind__in=ACTIONS).delete()
+def touched_by(person: str) -> list[int]:
+    """The instances that may have a trace of a person. No index serves the diary's actor: steps would pay for it."""
+    sources: list[QuerySet[Any]] = [
+        sql.rows(DiaryEntry).filter(_steps_of(person)),
+        sql.rows(Message).filter(actor=person),
+        sql.rows(Assignment).filter(assignee=person),
+        sql.rows(OutboxIntent).filter(state__isnull=False, payload__contains=json.dumps(person)),
+        sql.rows(EffectClaim).filter(call__contains=json.dumps(person)),
+        sql.rows(EffectClaim).filter(call__contains=json.dumps(ERASED), spent=False),  # a receipt may have come since
+    ]
+    return sorted({number for rows in sources for number in rows.values_list("instance", flat=True).distinct()})
+
+
+def frozen() -> list[int]:
+    return list(sql.rows(Instance).filter(claim_due__isnull=False).values_list("number", flat=True))
+
+
+def _steps_of(person: str) -> Q:
+    # Release 0.1 left the receipts of those whom it erased.
+    return Q(actor=person) | (Q(actor=ERASED, receipt__isnull=False) & ~Q(receipt=ERASED_RECEIPT))
+
+
+def anonymise_steps(instance: int, person: str) -> set[tuple[datetime, str | None]]:
+    """Gives the time and the receipt of each step that had one."""
+    steps = sql.rows(DiaryEntry).filter(_steps_of(person), instance=instance)
+    paid = steps.filter(receipt__isnull=False)
+    found = set(paid.values_list("at", "receipt"))
+    paid.update(actor=ERASED, payload="{}", receipt=ERASED_RECEIPT)
+    steps.update(actor=ERASED, payload="{}")
+    return found
+
+
+def anonymise_activities(instance: int, person: str) -> list[str]:
+    """They will run without the command that started them. Gives their keys."""
+    keys = []
+    for row in intents(instance).filter(state__isnull=False):
+        if (task := parse_call(row.payload)).get("actor") == person:
+            payload = json.dumps(task | {"actor": ERASED, "event": None, "payload": None})
+            intents(instance, row.key).update(payload=payload)
+            keys.append(row.key)
+    return keys
+
+
+def unsend(instance: int, person: str) -> list[str]:
+    """Delete a person's queued commands, and give their names. A row that only keeps a request id taken stays."""
+    sent = sql.rows(Message).filter(instance=instance, actor=person)
+    names = list(sent.values_list("name", flat=True))
+    sent.filter(due_at__isnull=False).delete()
+    sent.update(actor=ERASED)
+    return names
+
+
+def blank_records(ref: str, person: str, targets: Collection[str], others_claims: Collection[str]) -> None:
+    """Empty the records about these targets, and the closed ones about released claims, whose sender is unknown."""
+    released = Q(kind__in=OF_EFFECTS, open=False) & ~Q(target__in=others_claims)
+    found = records(ref).filter(Q(target__in=targets) | released, actor__in=("", person))
+    found.exclude(kind__in=(*ACTIONS, "abandoned")).exclude(kind="dropped", open=True).update(**BLANK)
+
+
+def blank_unsigned(chart: str, commands: Collection[str]) -> None:
+    """Empty the closed records about commands that do not say who sent them."""
+    found = sql.rows(Failure).filter(chart=chart, target__in=commands, actor="", open=False)
+    found.exclude(kind__in=ACTIONS).update(**BLANK)
+
+
+def anonymise_records(person: str) -> None:
+    found = sql.rows(Failure).filter(actor=person).exclude(kind__in=ACTIONS)
+    found.filter(open=False).delete()
+    found.update(**BLANK, actor=ERASED)

@@ -1,0 +1,83 @@
+"""Taking a person out of other people's instances. Claims and request ids stay, so no effect can run again."""
+
+import json
+from contextlib import suppress
+
+from motive_django.chart import registry
+from motive_django.chart.errors import Refused
+from motive_django.chart.machine import Machine
+from motive_django.chart.values import Command
+from motive_django.fields import parse_call
+from motive_django.services import claims, ledger, visits
+from motive_django.services.visits import Visit
+from motive_django.stores import Claim, casework, claim_store, mail
+from motive_django.stores.casework import ERASED, ERASED_RECEIPT
+
+
+def remove(person: str) -> None:
+    # A claim store need not keep its claims in our table, so it is asked about each frozen instance.
+    sending = [n for n in casework.frozen() if (claim := claim_store().unspent(n)) and _sender(claim) == person]
+    for number in sorted({*casework.touched_by(person), *sending}):
+        with suppress(Refused):  # deleted meanwhile
+            _commit_paid_step(number, person)
+            with visits.atomic():
+                _remove_from(visits.lock(None, {"number": number}), person)
+    # A command that was dropped may be the only trace of its sender.
+    for chart in list(registry.charts):
+        if (machine := registry.find(chart)) and (machine.shared or machine.chart.can_view):
+            casework.blank_unsigned(chart, _commands(machine))
+    casework.anonymise_records(person)
+
+
+def _commands(machine: Machine) -> list[str]:
+    return [name for name, event in machine.events.items() if issubclass(event, Command)]
+
+
+def _commit_paid_step(number: int, person: str) -> None:
+    """A step whose effect has run can be committed only while the claim still has the command and the receipt."""
+    claim = claim_store().unspent(number)
+    if claim and claim.receipt is not None and _sender(claim) == person:
+        with suppress(Refused):
+            with visits.atomic():
+                machine = visits.lock_any({"number": number}).machine
+            claims.finish(machine, claim, park=True)
+
+
+def _remove_from(visit: Visit, person: str) -> None:
+    number, store = visit.head.number, claim_store()
+    paid = casework.anonymise_steps(number, person)
+    keys = casework.anonymise_activities(number, person)
+    names = casework.unsend(number, person)
+    mail.reschedule(number)
+    others = []
+    for claim in list(store.spent(number)):
+        # A step has the time of its claim.
+        if _sender(claim) == person or (claim.created_at, claim.receipt) in paid:
+            ledger.change(claim, receipt=ERASED_RECEIPT, call="")
+            keys.append(claim.key)
+        else:
+            others.append(claim.key)
+    if unspent := store.unspent(number):
+        (keys if _erase_unspent(visit, person) else others).append(unspent.key)
+    casework.blank_records(visit.head.ref, person, [*keys, *names], others)
+
+
+def _erase_unspent(visit: Visit, person: str) -> bool:
+    """Without its command the effect cannot be tried again, so the instance parks and an operator decides."""
+    # A receipt is stored without the head's lock, so the fence can move between these two calls.
+    while (claim := claim_store().unspent(visit.head.number)) and _sender(claim) in (person, ERASED):
+        call = json.dumps(parse_call(claim.call) | {"actor": ERASED, "payload": ""})
+        if ledger.change(claim, call=call, receipt=claim.receipt and ERASED_RECEIPT):
+            if _sender(claim) == person:
+                why = f"The sender of {claim.effect} was erased, so its step cannot be committed. {outcome(claim)}"
+                visit.record("abandoned", why, target=claim.key, open=True)
+            return True
+    return False
+
+
+def outcome(claim: Claim) -> str:
+    return "The effect may have happened." if claim.receipt is None else "The effect happened."
+
+
+def _sender(claim: Claim) -> str | None:
+    return parse_call(claim.call).get("actor")

@@ -1,0 +1,142 @@
+"""Erasure removes a person's data, reports the work that it drops, and never lets an effect run again."""
+
+from datetime import timedelta
+
+import pytest
+from django.apps import apps
+
+import motive_django as motive
+from motive_django import SYSTEM, on, services
+from motive_django.models import EffectClaim, Failure, OutboxIntent
+from motive_django.services import ops
+from motive_django.testing import Crash, crash_at, drain, travel
+from tests.app.charts.operating import Order, Packed
+from tests.support import operating as orders
+from tests.support.operating import BY_SYSTEM
+from tests.support.refusals import refused
+
+pytestmark = pytest.mark.django_db
+
+
+def stored():
+    return str([list(model.objects.values()) for model in apps.get_app_config("motive_django").get_models()])
+
+
+def waiting():
+    return sorted(Failure.objects.filter(open=True).values_list("kind", "target"))
+
+
+class Chip(motive.Command):
+    card: str = ""
+
+
+class Remark(motive.Command):
+    text: str
+
+
+@pytest.fixture
+def pot(alice, bob):
+    """A chart whose instance belongs to Bob, and to which anyone may pay."""
+
+    @motive.effect(idempotent_for=timedelta(days=1))
+    def collect(call):
+        Pot.charges.append(call.event.card)
+        return f"receipt-{call.event.card}"
+
+    class Pot(motive.Chart):
+        name, shared = "pot", True
+        can_view = lambda actor: True  # noqa: E731
+
+        class Open(motive.State):
+            transitions = [
+                on(Chip).allow(lambda step: True).effect(collect),
+                on(Remark, "Read").allow(lambda step: True),
+            ]
+
+        class Read(motive.State):
+            activities = [motive.activity(lambda call: Pot.calls.append(call.event))]
+
+    Pot.charges, Pot.calls = [], []
+    services.start(Pot, 1, actor=SYSTEM, owner=bob)
+    return Pot
+
+
+def test_each_piece_of_dropped_work_waits_for_an_operator_with_nothing_personal(alice):
+    orders.unknown_charge(alice, 1)
+    ref = orders.paid(alice, 2)
+    services.enqueue(Order, ref, Packed(note="card-4242"), actor=SYSTEM)
+    targets = [OutboxIntent.objects.get().key, EffectClaim.objects.get(spent=False).key, "Packed"]
+    for _ in range(2):
+        ops.erase(alice, **BY_SYSTEM)
+    assert waiting() == sorted(("abandoned", target) for target in targets)
+    assert not [word for word in ("card-4242", "lamp", "ch_1", f"user:{alice.pk}") if word in stored()]
+    ops.acknowledge(ref, **BY_SYSTEM)
+    assert len(waiting()) == 1
+
+
+def test_purge_reports_an_event_that_was_still_queued(alice):
+    ref = orders.paid(alice, 1)
+    orders.finish(ref)
+    services.enqueue(Order, ref, Packed(), actor=SYSTEM)
+    ops.purge(ref, **BY_SYSTEM)
+    assert waiting() == [("abandoned", "Packed")]
+
+
+def test_a_record_that_was_waiting_still_waits_without_its_content(alice):
+    ref = orders.at_payment(alice, 1)
+    Failure.objects.create(
+        ref=ref, kind="late-receipt", target="k", content='"secret"', open=True, at=alice.date_joined
+    )
+    ops.erase(alice, **BY_SYSTEM)
+    assert waiting() == [("late-receipt", "k")] and "secret" not in stored()
+
+
+def test_receipts_on_another_persons_instance_go_and_a_retry_charges_nothing(pot, alice, bob):
+    services.send(pot, 1, Chip(card="alices"), actor=alice, request_id="a")
+    services.send(pot, 1, Chip(card="bobs"), actor=bob)
+    ops.erase(alice, **BY_SYSTEM)
+    assert "alices" not in stored() and stored().count("receipt-bobs") == 2
+    assert services.send(pot, 1, Chip(card="alices"), actor=alice, request_id="a").replayed
+    assert pot.charges == ["alices", "bobs"]
+
+
+@pytest.mark.parametrize(("point", "status"), [("after_effect", "parked"), ("after_receipt", "running")])
+def test_an_open_claim_loses_its_data_and_is_never_run_again(pot, alice, bob, point, status):
+    with crash_at(point), pytest.raises(Crash):
+        services.send(pot, 1, Chip(card="alices"), actor=alice)
+    ops.erase(alice, **BY_SYSTEM)
+    with travel(timedelta(minutes=30)):
+        drain()
+    assert "alices" not in stored() and f"user:{alice.pk}" not in stored()
+    assert (pot.charges, services.status(pot, 1, actor=bob)) == (["alices"], status)
+    assert [kind for kind, _ in waiting()] == (["abandoned"] if status == "parked" else [])
+
+
+def test_an_activity_still_runs_but_without_the_persons_command(pot, alice):
+    services.advance(pot, 1, Remark(text="secret"), actor=alice)
+    ops.erase(alice, **BY_SYSTEM)
+    assert "secret" not in stored() and f"user:{alice.pk}" not in stored()
+    drain()
+    assert pot.calls == [None]
+
+
+def test_a_dropped_command_goes_though_it_is_the_persons_only_trace(pot, alice, bob):
+    services.advance(pot, 1, Remark(text="first"), actor=bob)
+    services.enqueue(pot, 1, Remark(text="secret"), actor=alice)
+    drain()
+    assert "secret" in stored()
+    ops.erase(alice, **BY_SYSTEM)
+    assert "secret" not in stored() and "first" in stored()
+
+
+def test_an_erased_result_is_gone_and_its_key_never_runs_again():
+    runs = []
+    services.run_once("k", lambda: runs.append(1) or "secret")
+    ops.erase("once:k", **BY_SYSTEM)
+    with refused("request-id-reused"):
+        services.run_once("k", lambda: runs.append(2))
+    assert runs == [1] and "secret" not in stored()
+    with crash_at("after_effect"), pytest.raises(Crash):
+        services.run_once("open", lambda: 1)
+    with refused("conflict"):
+        ops.erase("once:open", **BY_SYSTEM)
