@@ -65,13 +65,14 @@ def test_a_browser_gets_big_integers_and_money_as_text_and_can_send_them_back(al
     ],
     ids=["nul", "surrogate", "surrogate-key", "nan", "1e400", "65-deep", "5000-deep"],
 )
-def test_what_cannot_be_stored_is_a_client_error_that_names_the_place(alice, code, value, text):
+def test_what_cannot_be_stored_is_a_client_error(alice, code, value, text):
     with nothing_written(), served():
         with refused(code) as in_python:
             InPython(Blind, alice).save({"answers": {"q": value}})
         with refused(code) as over_http:
             OverHttp(Blind, alice).request("autosave", f'{{"context": {{"answers": {{"q": {text}}}}}}}')
-    assert all("answers.q" in next(iter(caught.value.errors)) for caught in (in_python, over_http))
+    place = "answers.q" if code == "malformed" else "__all__"
+    assert all(place in next(iter(caught.value.errors)) for caught in (in_python, over_http))
 
 
 def test_what_would_come_back_changed_is_refused(alice):

@@ -2,57 +2,77 @@
 
 import json
 import math
-import re
+from collections import deque
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from dataclasses import fields as dataclass_fields
+from dataclasses import is_dataclass
+from datetime import UTC, datetime, timezone
 from decimal import Decimal
 from enum import Enum
+from functools import cache
 from hashlib import sha256
 from typing import Any, NoReturn, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import to_json, to_jsonable_python
 
 from motive_django.chart.errors import WHOLE, Refused, gettext_noop
-from motive_django.chart.values import Context, Value
+from motive_django.chart.schemas import VALIDATED, layout, without_clock
+from motive_django.chart.validation import Validated, validate_changes
+from motive_django.chart.values import Command, Context, Value
 
 M = TypeVar("M", bound=BaseModel)
 
 MAX_DEPTH = 64
 MAX_ERRORS = 100  # a megabyte of wrong items must not make ten of messages
-SEARCHED = 2**16  # bytes in which a place that is too deep is looked for: naming one in a megabyte takes a second
+MASK = str(SecretStr("secret"))  # what pydantic writes in the place of a secret
 Path = tuple[object, ...]
 
 _sorted_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 _ONE_BRACKET = bytes.maketrans(b"{}", b"[]")
 _NEITHER_BRACKET_NOR_QUOTE = bytes(set(range(256)) - set(b'[]{}"'))
-_TEXT_OR_BRACKET = re.compile(rb'"(?:[^"\\]|\\.)*+"?|[][{}]', re.DOTALL)
 
 
 def build(model: type[M], fields: Mapping[str, Any] | str, hidden: Collection[str] = ()) -> M:
     """Validate fields, or JSON text. Messages never quote the input, nor speak of a hidden field."""
     try:
         if isinstance(fields, str):
-            return model.__pydantic_validator__.validate_json(fields)  # type: ignore[no-any-return]
-        return model.__pydantic_validator__.validate_python(fields)  # type: ignore[no-any-return]
+            return model.model_validate_json(fields, by_name=True)
+        return model.model_validate(fields, by_name=True)
     except ValidationError as error:
-        errors: dict[str, list[str]] = {}
-        for found in error.errors(include_url=False, include_context=False, include_input=False)[:MAX_ERRORS]:
-            if not (found["loc"] and found["loc"][0] in hidden):
-                errors.setdefault(dotted(found["loc"]), []).append(found["msg"])
-        raise Refused(_invalid(model), errors=errors) from error
+        raise _refusal(model, error, hidden) from error
 
 
-def replace(value: M, fields: Mapping[str, Any], hidden: Collection[str] = ()) -> M:
-    """A copy of a value with some of its fields changed."""
-    return build(type(value), {**value.__dict__, **fields}, hidden)
+def defaults(model: type[M]) -> M:
+    """A value with its defaults. One that is written as input, such as text for a date, is validated."""
+    value = build(model, {})
+    names = _defaults_to_validate(model)
+    return replace(value, {name: value.__dict__[name] for name in names}) if names else value
+
+
+def replace(
+    value: M, fields: Mapping[str, Any], hidden: Collection[str] = (), sources: Collection[BaseModel | None] = ()
+) -> M:
+    """A copy of a value with some of its fields changed. What was copied from `sources` is not validated again."""
+    model = type(value)
+    try:
+        if layout(model).converted or (not sources and Validated in map(type, fields.values())):
+            return validate_changes(value, fields, sources)  # type: ignore[no-any-return]
+        # No field has a validator of its own, so checking them all changes nothing, and is quickest.
+        data = {**value.__dict__, **fields}
+        return model.__pydantic_validator__.validate_python(data, by_name=True)  # type: ignore[no-any-return]
+    except ValidationError as error:
+        raise _refusal(model, error, hidden) from error
 
 
 def restore(model: type[M], text: str) -> M:
-    """Read back what `encode` wrote."""
-    return build(model, text)
+    """Read back what `encode` wrote. Types that check the clock did so when the value arrived."""
+    try:
+        return without_clock(model).validate_json(text, by_name=True)  # type: ignore[no-any-return]
+    except ValidationError as error:
+        raise _refusal(model, error, ()) from error
 
 
 def encode(value: M, limit: int | None = None, hidden: Collection[str] = ()) -> tuple[str, M]:
@@ -63,10 +83,13 @@ def encode(value: M, limit: int | None = None, hidden: Collection[str] = ()) -> 
     try:
         try:
             data = model.__pydantic_serializer__.to_json(value, by_alias=False, round_trip=True, warnings=False)
+            # A command's data is shown in the history, so a secret in it stays refused.
+            if b"*" in data and MASK.encode() in data and not isinstance(value, Command):
+                data = to_json(unmasked(json.loads(data), value))
         except ValueError as error:
             _unserialisable(value, error)
         text = _vetted(data, value, limit)
-        back = build(model, text, hidden)
+        back = restore(model, text)
         if back.__dict__ != value.__dict__ and (path := _difference(value, back, ())) is not None:
             reason = "This would not come back from storage as it is. Give it a type that JSON can restore."
             raise Refused(_invalid(model), errors={dotted(path): reason})
@@ -79,19 +102,18 @@ def encode(value: M, limit: int | None = None, hidden: Collection[str] = ()) -> 
 def dump(value: object, limit: int | None = None) -> str:
     """JSON text of untyped input, or a refusal that names the place of what cannot be stored."""
     try:
-        data = to_json(value, by_alias=False)
+        data = to_json(value, by_alias=False, fallback=_checked_later)
     except ValueError as error:
         _unserialisable(value, error)
     return _vetted(data, value, limit)
 
 
 def parse(data: bytes) -> Any:
-    """Like json.loads, but a body that is too deep to be worth parsing is refused, with its place."""
-    if len(data) <= SEARCHED or not _is_too_deep(data.strip()[1:-1]):
-        with suppress(RecursionError):
+    """Like json.loads, but a body that is too deep to be worth parsing is refused."""
+    if not _is_too_deep(data.strip()[1:-1]):  # a body holds the context one level down
+        with suppress(RecursionError):  # brackets that are never closed
             return json.loads(data)
-    _inspect(json.loads(_first_branch_too_deep(data[:SEARCHED])), ())
-    raise _too_deep(())
+    raise _too_deep()
 
 
 def plain(value: object) -> Any:
@@ -99,9 +121,30 @@ def plain(value: object) -> Any:
     return to_jsonable_python(value, by_alias=False, round_trip=True)
 
 
+def plain_field(model: BaseModel, name: str, value: object) -> Any:
+    """The JSON that one of a model's fields is stored as, if it holds this value."""
+    changed = model.model_copy(update={name: value})
+    data = changed.model_dump(mode="json", include={name}, by_alias=False, round_trip=True, warnings=False)
+    return unmasked(data.get(name), value)
+
+
+def unmasked(data: Any, held: object) -> Any:
+    """JSON with each of pydantic's masks replaced by the secret that is held in its place."""
+    if isinstance(held, Secret | SecretStr | SecretBytes):
+        return plain(held.get_secret_value()) if data == MASK else data
+    if isinstance(held, RootModel):
+        return unmasked(data, held.root)
+    if not isinstance(data, dict | list) or not (members := _members(held)):
+        return data
+    if isinstance(data, list):
+        return [unmasked(item, members.get(place)) for place, item in enumerate(data)]
+    by_text = {str(key): member for key, member in members.items()}
+    return {key: unmasked(item, by_text.get(key)) for key, item in data.items()}
+
+
 def same(one: object, other: object) -> bool:
-    """Equality that tells True from 1."""
-    if one != other:
+    """Equality that tells True from 1, and compares times as instants."""
+    if _difference(one, other, ()) is not None:
         return False
     try:
         return to_json(one) == to_json(other) or fingerprint(one) == fingerprint(other)
@@ -119,15 +162,41 @@ def dotted(path: Path) -> str:
     return ".".join(str(part)[:100] for part in path) or WHOLE
 
 
+def _refusal(model: type[BaseModel], error: ValidationError, hidden: Collection[str]) -> Refused:
+    errors: dict[str, list[str]] = {}
+    for found in error.errors(include_url=False, include_context=False, include_input=False)[:MAX_ERRORS]:
+        if not (found["loc"] and found["loc"][0] in hidden):
+            path = tuple(part for part in found["loc"] if part != VALIDATED)
+            errors.setdefault(dotted(path), []).append(found["msg"])
+    return Refused(_invalid(model), errors=errors)
+
+
+@cache
+def _defaults_to_validate(model: type[BaseModel]) -> list[str]:
+    value = build(model, {})
+
+    def comes_back(name: str, default: object) -> bool:
+        with suppress(ValueError, Refused):
+            back = restore(model, json.dumps({name: plain_field(value, name, default)})).__dict__[name]
+            return type(back) is type(default) and same(default, back)
+        return False
+
+    return [name for name in model.model_fields if not comes_back(name, value.__dict__[name])]
+
+
+def _checked_later(value: object) -> None:
+    if not isinstance(value, Validated):  # only its model can write it, which `encode` does
+        raise ValueError(f"{type(value).__name__} has no JSON form.")
+
+
 def _vetted(data: bytes, value: object, limit: int | None) -> str:
     if limit is not None and len(data) > limit:
         raise Refused("too-large", errors=f"This is {len(data):,} bytes; the limit is {limit:,}.")
-    deep = _is_too_deep(data)
-    if deep and len(data) > SEARCHED:
-        raise _too_deep(())
+    if _is_too_deep(data):
+        raise _too_deep()
     # The text shows cheaply whether the walk, which names the place, could find anything.
     # A search for one byte is many times faster than one for a word.
-    if deep or any(word[:1] in data and word in data for word in (b"\\u0000", b"NaN", b"Infinity")):
+    if any(word[:1] in data and word in data for word in (b"\\u0000", b"NaN", b"Infinity")):
         _inspect(value, ())
     return data.decode()
 
@@ -142,21 +211,8 @@ def _is_too_deep(data: bytes) -> bool:
     return b"[]" in brackets
 
 
-def _too_deep(path: Path) -> Refused:
-    return Refused("too-large", errors={dotted(path[:4]): f"This is nested over {MAX_DEPTH} deep."})
-
-
-def _first_branch_too_deep(data: bytes) -> bytes:
-    """The text up to the first place that is nested too deep, with its brackets closed."""
-    closers: list[bytes] = []
-    for match in _TEXT_OR_BRACKET.finditer(data):
-        if match[0] in (b"[", b"{"):
-            closers.append(b"]" if match[0] == b"[" else b"}")
-            if len(closers) > MAX_DEPTH + 1:  # a body holds the context one level down
-                return data[: match.end()] + b"".join(reversed(closers))
-        elif match[0] in (b"]", b"}"):
-            del closers[-1:]
-    return b"null"
+def _too_deep() -> Refused:
+    return Refused("too-large", errors=f"This is nested over {MAX_DEPTH} deep.")
 
 
 def _unserialisable(value: object, error: ValueError) -> NoReturn:
@@ -175,7 +231,7 @@ def _inspect(value: object, path: Path) -> None:
             raise Refused("malformed", errors={dotted(path): gettext_noop("A number must be finite.")})
     elif (members := _members(value)) is not None:
         if len(path) >= MAX_DEPTH:
-            raise _too_deep(path)
+            raise _too_deep()
         for key, member in members.items():
             _inspect(key, (*path, key))
             _inspect(member, (*path, key))
@@ -184,23 +240,44 @@ def _inspect(value: object, path: Path) -> None:
 def _members(value: object) -> Mapping[Any, Any] | None:
     if isinstance(value, dict):
         return value
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, list | tuple | set | frozenset | deque):
         return dict(enumerate(value))
     if isinstance(value, BaseModel):
         return {name: value.__dict__[name] for name in type(value).model_fields} | (value.model_extra or {})
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclass_fields(value)}
     return None
 
 
 def _difference(before: object, after: object, path: Path) -> Path | None:
     """Where a trip through JSON changed a value. A tuple may come back as a list."""
-    if before == after:
+    if before == after or (isinstance(before, datetime) and _with_offset(before) == _with_offset(after)):
         return None
-    mine, theirs = _members(before), _members(after)
-    retyped = type(before) is not type(after) and not isinstance(before, tuple)
-    if mine is None or theirs is None or retyped or mine.keys() != theirs.keys():
+    if type(before) is not type(after) and not (isinstance(before, tuple) and isinstance(after, list | tuple)):
         return path
-    found = (_difference(mine[key], theirs[key], (*path, key)) for key in mine)
+    mine, theirs = _comparable(before), _comparable(after)
+    if mine is None or theirs is None or mine.keys() != theirs.keys() or len(path) > MAX_DEPTH:
+        return path
+    found = (_difference(mine[key], theirs[key], (*path, key)) for key in mine if mine[key] != theirs[key])
     return next((place for place in found if place is not None), None)
+
+
+def _comparable(value: object) -> Mapping[Any, Any] | None:
+    """The members of a value, under keys that an equal value shares."""
+    if isinstance(value, set | frozenset):
+        with suppress(ValueError):  # of a type that only its model can write
+            value = sorted(value, key=fingerprint)
+    members = _members(value)
+    if members and datetime in set(map(type, members)):
+        return {_with_offset(key): member for key, member in members.items()}
+    return members
+
+
+def _with_offset(value: object) -> object:
+    """In the hour that a zone repeats or skips, Python finds a time equal to none of another zone."""
+    if isinstance(value, datetime) and (offset := value.utcoffset()) is not None:
+        return value.replace(tzinfo=timezone(offset))
+    return value
 
 
 def _given(value: Any) -> dict[str, Any]:
@@ -236,6 +313,8 @@ def _canonical(value: object) -> Any:
         return sorted((_canonical(member) for member in value), key=repr)
     if isinstance(value, BaseModel):
         return _of_model(value, _members(value) or {})
+    if isinstance(value, Validated):
+        return _of_model(value.source, {value.name: value.value})[value.name]
     if isinstance(value, Decimal):
         text = str(value)
         return text.rstrip("0").rstrip(".") if "." in text and "E" not in text else text

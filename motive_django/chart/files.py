@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from pydantic import Field
 
 from motive_django.chart.errors import ChartError
+from motive_django.chart.schemas import layout
 from motive_django.chart.values import Context, Value
 
 LIMITS = "x-files"  # where a field's limits sit in its JSON schema
@@ -39,6 +40,11 @@ def files(*, max_count: int = USUAL.max_count, max_bytes: int = USUAL.max_bytes,
         raise ChartError('files() takes limits of at least 1, and a list of extensions such as ["pdf"].')
     limits = Limits(max_count, max_bytes, [extension.lower().lstrip(".") for extension in extensions])
     return Field(default=(), json_schema_extra={LIMITS: limits._asdict()})
+
+
+def fields_with_attachments(model: type[Value]) -> list[str]:
+    """The fields that can hold an Attachment, at any depth."""
+    return layout(model).fields_with(lambda part: part["type"] == "model" and issubclass(part["cls"], Attachment))
 
 
 @cache

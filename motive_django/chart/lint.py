@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 from motive_django.chart import codec
 from motive_django.chart.compiler import check_function, fail
 from motive_django.chart.errors import Refused, suggest
+from motive_django.chart.files import Files, fields_with_attachments
 from motive_django.chart.nodes import Edge, Node, legal
 from motive_django.chart.plan import Planner
+from motive_django.chart.schemas import layout, reads_clock
 from motive_django.chart.states import Subject
 from motive_django.chart.values import Command
 
@@ -64,8 +66,28 @@ def _check_fields(machine: "Machine") -> None:
                 fail(node, f'`{option}` names "{name}", which is no field.{hint}')
             if option == "editable" and name in machine.chart.hidden:
                 fail(node, f'"{name}" is hidden, so it cannot be editable. Remove it from one list.')
+    for name in layout(machine.context).fields_with(reads_clock):
+        fail(
+            machine.root,
+            f"{machine.context.__name__}.{name} has a type whose check depends on the clock, so a stored value "
+            "could turn invalid. Put that type on the command, and use a plain date or datetime here.",
+        )
+    for name in fields_with_attachments(machine.context):
+        if fields[name].annotation != Files:
+            fail(
+                machine.root,
+                f"{machine.context.__name__}.{name} holds attachments inside another type, where nothing checks that "
+                "they were uploaded. Give them a field of the context whose type is exactly motive.Files.",
+            )
+    for kind in machine.events.values():
+        for name in fields_with_attachments(kind) if issubclass(kind, Command) else ():
+            fail(
+                machine.root,
+                f"{kind.__name__}.{name} holds an attachment, which a person could make up. "
+                "Let the command carry the file's key, and look that up in the context.",
+            )
     try:
-        codec.encode(codec.build(machine.context, codec.build(machine.context, {}).__dict__))
+        codec.encode(codec.defaults(machine.context))
     except Refused as refusal:
         fail(machine.root, f"give each field of {machine.context.__name__} a valid default: {refusal.errors}")
 

@@ -11,6 +11,7 @@ from motive_django.chart.machine import Machine, machine_of
 from motive_django.chart.run import Run
 from motive_django.chart.snapshot import Snapshot
 from motive_django.chart.states import Chart
+from motive_django.chart.validation import fields_of
 from motive_django.chart.values import Context, Event, Intent
 
 C = TypeVar("C", bound=Context)
@@ -23,7 +24,7 @@ class Outcome(NamedTuple, Generic[C]):
 
 def unborn(machine: Machine, **identity: Any) -> Snapshot[Any]:
     """An instance at position 0: in its initial state, with the default context, before any entry action."""
-    context = codec.build(machine.context, {})
+    context = codec.defaults(machine.context)
     return Snapshot(machine.name, machine.version, machine.opening.state, context, **identity)
 
 
@@ -31,7 +32,7 @@ def begin(chart: type[Chart[C]], context: C | Mapping[str, Any] | None = None) -
     """Enter a chart's initial state."""
     machine = machine_of(chart)
     run = Run(machine, unborn(machine))
-    run.assign(dict(context or {}))
+    run.assign(fields_of(context) if isinstance(context, Context) else dict(context or {}))
     run.take(machine.opening)
     return Outcome(run.snapshot(), run.intents)
 

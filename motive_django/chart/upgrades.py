@@ -21,7 +21,7 @@ def restore(machine: Machine, version: int, state: tuple[str, ...], memory: str,
         remembered = tuple(_recall(machine, version, name, names, context) for name, names in remembered)
         state, data = _upgrade(machine, version, state, context)
         context = codec.dump(data)
-    return machine.config(state, remembered), machine.context.__pydantic_validator__.validate_json(context)
+    return machine.config(state, remembered), machine.context.model_validate_json(context, by_name=True)
 
 
 def _upgrade(machine: Machine, version: int, state: Sequence[str], context: str) -> tuple[tuple[str, ...], Any]:

@@ -13,7 +13,9 @@ ATOMS = frozenset({type(None), bool, int, float, str, bytes, Decimal, UUID, date
 
 class Value(BaseModel):
     # Infinities are written as they are, so that the codec sees and refuses them; the default is null.
-    model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True, ser_json_inf_nan="constants")
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", validate_by_name=True, ser_json_inf_nan="constants", hide_input_in_errors=True
+    )
 
 
 class Context(Value):
@@ -54,13 +56,6 @@ class Timeout(Event):
     state: str
 
 
-# Pydantic's slots, set directly: a model's own copy() takes several times as long.
-_set_fields, _set_given, _set_extra, _set_private = (
-    vars(BaseModel)[slot].__set__
-    for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
-)
-
-
 def detach(value: Any) -> Any:
     """A deep copy that shares whatever cannot be mutated, at a tenth of the cost of deepcopy."""
     kind = type(value)
@@ -79,15 +74,11 @@ def detach(value: Any) -> Any:
 
 def detach_model(model: Any) -> Any:
     """Even a frozen model is copied: cached_property and object.__setattr__ write past the freeze."""
-    if model.__pydantic_private__ or model.__pydantic_extra__ is not None:
+    if model.__pydantic_private__ or model.__pydantic_extra__:
         return deepcopy(model)
-    fields = model.__dict__.copy()
+    twin = model.__copy__()  # what copy() and model_copy() call
+    fields = twin.__dict__
     for name, field in fields.items():
         if type(field) not in ATOMS:
             fields[name] = detach(field)
-    twin = object.__new__(type(model))
-    _set_fields(twin, fields)
-    _set_given(twin, model.__pydantic_fields_set__.copy())
-    _set_extra(twin, None)
-    _set_private(twin, None)
     return twin

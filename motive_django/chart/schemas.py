@@ -1,0 +1,173 @@
+"""Reading a model's core schema, and making validators from it that leave out some of its checks."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import SchemaValidator, core_schema
+
+Schema = dict[str, Any]
+CLASSES = ("model", "dataclass")
+VALIDATED = "<input>"  # what `unless` adds to the location of an error
+
+
+class Layout:
+    """Where a model's fields and its own validators are in its core schema."""
+
+    def __init__(self, model: type[BaseModel]) -> None:
+        whole: Schema = dict(model.__pydantic_core_schema__)
+        self.definitions: dict[str, Schema] = {part["ref"]: part for part in whole.get("definitions", ())}
+        # From the outside in: the model's validators, the model, its "before" validators and its fields.
+        self.layers = [self.resolve(whole["schema"] if whole["type"] == "definitions" else whole)]
+        while "fields" not in self.layers[-1] and "schema" in self.layers[-1]:
+            self.layers.append(self.resolve(self.layers[-1]["schema"]))
+        self.fields: dict[str, Schema] = self.layers[-1].get("fields", {})
+        self.config = next((layer["config"] for layer in self.layers if "config" in layer), None)
+        self.reads_input = any(layer["type"] in ("function-before", "function-wrap") for layer in self.layers)
+        # The fields whose value may differ from their input, so that validating it again could change it.
+        self.converted = frozenset(self.fields if self.reads_input else self.fields_with(_may_convert))
+
+    def resolve(self, schema: Schema) -> Schema:
+        return self.definitions[schema["schema_ref"]] if schema["type"] == "definition-ref" else schema
+
+    def fields_with(self, test: Callable[[Schema], object]) -> list[str]:
+        """The fields that have a part, at any depth, which passes the test."""
+        return [name for name, field in self.fields.items() if any(map(test, self._parts(field, set())))]
+
+    def validated_parts(self, schema: Schema, value: Any) -> Iterator[tuple[object, Any]]:
+        """A value and everything in it, each with the validators that it has passed, or with None."""
+        schema = self.resolve(schema)
+        yield converter(schema), value
+        pairs: Any
+        if "fields" in schema and schema["type"] != "dataclass":
+            fields = schema["fields"]
+            named = fields.items() if isinstance(fields, dict) else [(field["name"], field) for field in fields]
+            pairs = [(field, _member(value, name)) for name, field in named] if value is not None else ()
+        elif schema["type"] == "dict":
+            sides = {"keys_schema": value, "values_schema": value.values()} if isinstance(value, dict) else {}
+            pairs = [(schema[side], item) for side, items in sides.items() if side in schema for item in items]
+        elif "items_schema" in schema:
+            items = value if isinstance(value, list | tuple | set | frozenset) else ()
+            by_place = schema["type"] == "tuple" and "variadic_item_index" not in schema
+            inner = _children(schema)
+            pairs = zip(inner, items, strict=False) if by_place else [(one, item) for one in inner for item in items]
+        else:
+            pairs = [(child, value) for child in _children(schema)]
+        for child, member in pairs:
+            yield from self.validated_parts(child, member)
+
+    def validator(self, fields: Mapping[str, Schema], rewrite: Callable[[Schema], Schema]) -> SchemaValidator:
+        """The model's validator with other fields. `rewrite` changes the definitions that they refer to."""
+        schema = self.layers[-1] | {"fields": fields}
+        for layer in reversed(self.layers[:-1]):
+            schema = _rebuilt({key: part for key, part in layer.items() if key != "ref"} | {"schema": schema})
+        definitions: Any = [rewrite(definition) for definition in self.definitions.values()]
+        return SchemaValidator(core_schema.definitions_schema(schema, definitions), self.config)
+
+    def _parts(self, schema: Schema, seen: set[int]) -> Iterator[Schema]:
+        schema = self.resolve(schema)
+        if id(schema) not in seen:
+            seen.add(id(schema))
+            yield schema
+            for child in _children(schema):
+                yield from self._parts(child, seen)
+
+
+layout: Callable[[type[BaseModel]], Layout] = cache(Layout)
+
+
+def converter(schema: Schema) -> object:
+    """What identifies the validator of this part, if it has one, in whichever model it is used."""
+    if schema["type"] == "json":
+        return "json"
+    if not schema["type"].startswith("function-"):
+        return None
+    function = schema["function"]["function"]
+    return id(getattr(function, "__func__", function))
+
+
+def reads_clock(schema: Schema) -> bool:
+    return "now_op" in schema
+
+
+@cache
+def without_clock(model: type[BaseModel]) -> Any:
+    """The model's validator, less the checks of types such as FutureDatetime."""
+
+    def rewrite(schema: Schema) -> Schema:
+        return _rebuilt({key: part for key, part in map_children(schema, rewrite).items() if key != "now_op"})
+
+    found = layout(model)
+    if not found.fields_with(reads_clock):
+        return model.__pydantic_validator__
+    return found.validator({name: rewrite(field) for name, field in found.fields.items()}, rewrite)
+
+
+def unless(schema: Schema, skips: Callable[[Any], bool], give: Callable[[Any], Any]) -> Schema:
+    """A schema that gives `give(value)`, with no validation, for each value that it `skips`."""
+    # A wrap validator would be simpler, but before pydantic 2.14 it forgets `by_name`.
+    choices: Any = {
+        "skipped": core_schema.no_info_plain_validator_function(give),
+        VALIDATED: {key: part for key, part in schema.items() if key != "ref"},
+    }
+    union = core_schema.tagged_union_schema(
+        choices, lambda value: "skipped" if skips(value) else VALIDATED, ref=schema.get("ref")
+    )
+    return dict(union)
+
+
+def map_children(schema: Schema, change: Callable[[Schema], Any]) -> Schema:
+    """A copy of a schema, with `change` applied to each schema directly inside it."""
+
+    def visit(part: Any) -> Any:
+        if isinstance(part, dict):
+            return change(part) if isinstance(part.get("type"), str) else {key: visit(part[key]) for key in part}
+        return type(part)(map(visit, part)) if isinstance(part, list | tuple) else part
+
+    holders = (key for key in schema if key.endswith("schema") or key in ("fields", "choices", "steps"))
+    return schema | {key: visit(schema[key]) for key in holders if key != "json_schema_input_schema"}
+
+
+def _children(schema: Schema) -> list[Schema]:
+    found: list[Schema] = []
+    map_children(schema, found.append)
+    return found
+
+
+def _member(value: Any, name: str) -> Any:
+    return value.get(name) if isinstance(value, dict) else getattr(value, name, None)
+
+
+def _may_convert(schema: Schema) -> bool:
+    return bool(converter(schema)) or "serialization" in schema or schema["type"] == "bytes"
+
+
+class _Fields:
+    """What pydantic-core fills in the place of a model."""
+
+    __slots__ = ("__dict__", "__pydantic_extra__", "__pydantic_fields_set__", "__pydantic_private__")
+
+
+def _rebuilt(schema: Schema) -> Schema:
+    """Pydantic ignores a changed schema for a class that has a validator, so it is given another class to fill."""
+    if schema["type"] not in CLASSES:
+        return schema
+    kind = schema["cls"]
+    inner = {key: part for key, part in schema.items() if key not in ("ref", "generic_origin", "custom_init")}
+    if schema["type"] == "model":
+        inner.pop("post_init", None)  # model_construct calls it
+        inner["cls"], finish = _Fields, partial(_as_model, kind)
+    else:
+        inner["cls"], finish = type(kind.__name__, (kind,), {"__slots__": ()}), partial(_as_dataclass, kind)
+    return dict(core_schema.no_info_after_validator_function(finish, inner, ref=schema.get("ref")))
+
+
+def _as_model(model: type[BaseModel], filled: Any) -> Any:
+    extra = getattr(filled, "__pydantic_extra__", None) or {}
+    return model.model_construct(_fields_set=filled.__pydantic_fields_set__, **extra | vars(filled))
+
+
+def _as_dataclass(kind: type, filled: Any) -> Any:
+    object.__setattr__(filled, "__class__", kind)
+    return filled
