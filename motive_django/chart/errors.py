@@ -48,7 +48,7 @@ CODES: dict[str, tuple[int, str]] = {
 }
 
 
-# What a chart's own code is answered with, as in Refused("out-of-stock", "Sold out.").
+# How a code of the chart's own, such as "out-of-stock", is answered.
 OWN_CODE = CODES["guard-failed"]
 
 

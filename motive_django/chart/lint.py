@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
+from functools import partial
 from itertools import combinations
 from typing import TYPE_CHECKING
 
@@ -15,9 +16,10 @@ from motive_django.chart.plan import Planner
 from motive_django.chart.schemas import layout, reads_clock
 from motive_django.chart.states import Subject
 from motive_django.chart.values import Command
+from motive_django.chart.work import has_parameter
 
 if TYPE_CHECKING:
-    from motive_django.chart.machine import Machine
+    from motive_django.chart.machine import Config, Machine
 
 
 def check_chart(machine: "Machine") -> None:
@@ -49,8 +51,12 @@ def _check_options(machine: "Machine") -> None:
         fail(root, "`step_retention` must be None or a whole number from 0.")
     if not isinstance(chart.subject, Subject | None):
         fail(root, '`subject` must be a motive.Subject("app.Model").')
-    for option in ("can_start", "can_view"):
-        if (rule := getattr(chart, option)) is not None:
+    for option, rule in (("can_start", chart.can_start), ("can_view", chart.can_view)):
+        if option == "can_start" and callable(rule) and has_parameter(rule, "row"):
+            if not chart.subject:
+                fail(root, "`can_start` takes `row`, but the chart has no `subject`.")
+            rule = partial(rule, row=None)
+        if rule is not None:
             check_function(root, rule, "actor", option=option)
     if not machine.shared and (chart.can_view or any(node.assignees for node in machine.ordered)):
         fail(root, "only its owner can see an instance. Set shared = True for assignees and can_view.")
@@ -169,6 +175,13 @@ def _set_off(machine: "Machine", node: Node) -> Iterable[Edge]:
 def might_enter(machine: "Machine", edge: Edge) -> int:
     """The states that a transition, and the eventless ones after it, could lead to."""
     return _reach(machine, _entered(machine, edge), lambda next_: _follows(next_, 0), strict=True)
+
+
+def may_take_later(config: "Config", event: type) -> bool:
+    """Whether a state that is active, or can still be reached, has a transition on this event."""
+    machine = config.machine
+    reached = 0 if config.done else _reach(machine, config.active, lambda edge: True, strict=True)
+    return any(edge.trigger is event and edge.source.bit & reached for edge in machine.edges)
 
 
 def unreachable(machine: "Machine") -> list[Node]:

@@ -30,8 +30,6 @@ class Machine:
         self.edges = [edge for node in self.ordered for edge in node.edges]
         self.endings = sum(node.bit for node in self.root.children if node.kind == "final")
         self.effect_targets = sum({t.bit for edge in self.edges if edge.effect for t in edge.targets})
-        holders = [(*node.entry, *node.exit) for node in self.ordered] + [e.actions for e in self.edges]
-        self.kinds = {id(action.fn): action.kind for actions in holders for action in actions}
         self.hidden = frozenset(chart.hidden)
         self.editable = frozenset(name for node in self.ordered for name in node.declared.editable)
         self.has_effects = any(edge.effect for edge in self.edges)

@@ -110,11 +110,12 @@ class Run:
             if reason := self.call(invariant, detach(self.context)):
                 raise Refused("invalid-context", reason)
 
-    def assign(self, fields: Mapping[str, Any] | None) -> None:
+    def assign(self, fields: Mapping[str, Any] | None, *, from_chart: bool = False) -> None:
         if not fields:
             return
         try:
-            self.context = codec.replace(self.context, fields)
+            sources = (self.event, self.context) if from_chart else ()
+            self.context = codec.replace(self.context, fields, (), sources)
         except Refused as refusal:
             self._refuse(refusal)
         except Exception as error:
@@ -193,7 +194,7 @@ class Run:
         plan = self.machine.plan(config, enabled)
         if self.cleaned:
             for edge in plan.edges:
-                self.assign(self.cleaned.get(edge))
+                self.assign(self.cleaned.get(edge), from_chart=True)
             self.cleaned = {}
         return plan
 
@@ -214,7 +215,7 @@ class Run:
                 if kind == "validate":
                     # A later guard sees the cleaned fields; they stay only if the transition is taken.
                     fields = self.validate(fn, edge.source)
-                    self.assign(fields)
+                    self.assign(fields, from_chart=True)
                     cleaned.update(fields or {})
                 elif not self.call(fn, Step(self, self.config.active, edge.source)):
                     if self.refusal is None or self.refusal.code == "forbidden":
@@ -234,7 +235,7 @@ class Run:
             if kind == "assign":
                 if fields := self.call(what, Step(self, active, node)):
                     self.assigned += (fields,)
-                    self.assign(fields)
+                    self.assign(fields, from_chart=True)
             elif kind == "emit":
                 self.intents += self.call(_intents, self.call(what, Step(self, active, node)))
             elif kind == "raise_event":

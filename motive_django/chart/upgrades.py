@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from motive_django.chart import codec
+from motive_django.chart.errors import ChartError
 from motive_django.chart.machine import Config, Machine
 from motive_django.chart.nodes import Node
 from motive_django.chart.snapshot import Memory
@@ -28,7 +29,7 @@ def _upgrade(machine: Machine, version: int, state: Sequence[str], context: str)
     data = json.loads(context)
     for step in range(version, machine.version):
         if step not in machine.chart.upgrades:
-            raise LookupError(f"{machine.root.path} has no upgrade from version {step}. Add upgrades[{step}].")
+            raise ChartError(f"{machine.root.path} has no upgrade from version {step}. Add upgrades[{step}].")
         names, data = machine.chart.upgrades[step](list(state), data)
         state = [names] if isinstance(names, str) else names
     return tuple(sorted(state)), data

@@ -161,7 +161,7 @@ def name_of(fn: object) -> str:
     return str(getattr(fn, "__name__", type(fn).__name__))
 
 
-def names(fn: Any, argument: str) -> bool:
+def has_parameter(fn: Any, argument: str) -> bool:
     """Whether a function has a parameter of this name, after its first."""
     return argument in list(signature(fn).parameters)[1:]
 

@@ -236,7 +236,7 @@ def _commit(visit: Visit, claim: Claim) -> Snapshot[Any]:
     run = _replay(visit, claim, staged)
     run.take(staged.plan)
     # Spent before the commit, so that a step which is itself a reset releases it.
-    if not ledger.change(claim, spent=True, call=""):
+    if not ledger.change(claim, spent=True, call=json.dumps({"actor": staged.request.actor.key})):
         raise Refused("conflict")
     snapshot = commit(visit, run, staged.request, receipt=claim.receipt, claim_due=None, parked=_still_parked(visit))
     if run.writes:

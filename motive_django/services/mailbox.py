@@ -8,8 +8,8 @@ from django.db import IntegrityError, transaction
 from motive_django.chart import registry, work
 from motive_django.chart.actors import SYSTEM, Actor
 from motive_django.chart.errors import CODES, Refused
+from motive_django.chart.lint import may_take_later
 from motive_django.chart.machine import Machine
-from motive_django.chart.reach import may_take_later
 from motive_django.chart.values import Event
 from motive_django.services import quarantine, visits
 from motive_django.services.commit import commit, store_upgrade
@@ -125,12 +125,14 @@ def _drop(visit: Visit, letter: mail.Letter, event: Event, refusal: Refused) -> 
     """Like a refused call, it frees its request id. An event that may only have come early waits for an operator."""
     mail.remove(letter.number)
     config = visit.machine.config(visit.snapshot.state, visit.snapshot.memory)
-    waits = letter.actor == SYSTEM.key and letter.kind != "timer" and may_take_later(config, type(event))
-    if letter.request_id and letter.actor == SYSTEM.key:
+    trusted = letter.actor == SYSTEM.key
+    waits = trusted and letter.kind != "timer" and may_take_later(config, type(event))
+    if letter.request_id and trusted:
         dropped.close(visit.head.ref, letter.request_id)  # one record for all its redeliveries
     visit.record(
-        "dropped", str(refusal), target=letter.name, content=letter.payload, open=waits, request_id=letter.request_id
-    )
+        "dropped", str(refusal), target=letter.name, content=letter.payload, open=waits,
+        actor="" if trusted else letter.actor, request_id=letter.request_id,
+    )  # fmt: skip
 
 
 def _is_blocked(error: Exception) -> bool:

@@ -13,7 +13,7 @@ from motive_django.chart import codec
 from motive_django.chart.errors import EffectFailed, Refused, printable
 from motive_django.chart.work import EFFECT_LEASE, EFFECT_TIMEOUT, Effect, require_plain
 from motive_django.services import failures, ledger
-from motive_django.stores import Claim, claim_store, records, sql
+from motive_django.stores import Claim, casework, claim_store, records, sql
 
 PREFIX = "once:"  # sets these claims' keys apart from those of sends, and from refs
 MAX_KEY = 400
@@ -76,6 +76,8 @@ def _claim(key: str, effect: Effect, digest: str) -> ledger.Attempt:
     claim = claim_store().get(key)
     if claim is None:
         raise Refused("effect-in-progress")
+    if claim.digest == casework.ERASED:
+        raise Refused("request-id-reused", "This key has run, and its result was erased.")
     if claim.digest != digest:
         raise Refused("request-id-reused", "This key was used with a different fingerprint.")
     if attempt := ledger.next_attempt(claim, effect, now):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from motive_django.chart import codec, editing
+from motive_django.chart import codec, editing, validation
 from motive_django.chart.actors import SYSTEM, Actor
 from motive_django.chart.errors import Refused, printable
 from motive_django.chart.machine import Machine
@@ -61,7 +61,7 @@ def fields_of(context: Fields) -> Mapping[str, Any]:
     if context is None:
         return {}
     if isinstance(context, Context):
-        context = {name: getattr(context, name) for name in context.model_fields_set}
+        context = validation.fields_of(context)
     if not isinstance(context, Mapping):
         raise Refused("malformed", errors={"context": "This must be an object of fields."})
     fields = dict(context)

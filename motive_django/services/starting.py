@@ -14,7 +14,7 @@ from motive_django.chart.run import Run
 from motive_django.chart.snapshot import Snapshot
 from motive_django.chart.states import Chart
 from motive_django.chart.values import Context
-from motive_django.chart.work import names
+from motive_django.chart.work import has_parameter
 from motive_django.conf import config
 from motive_django.services import access, requests, visits
 from motive_django.services.commit import commit
@@ -63,7 +63,7 @@ def start(
 
 
 def _asks_for_the_row(machine: Machine) -> bool:
-    return bool(machine.chart.can_start) and names(machine.chart.can_start, "row")
+    return bool(machine.chart.can_start) and has_parameter(machine.chart.can_start, "row")
 
 
 def _may_start(machine: Machine, actor: Actor) -> bool:

@@ -165,12 +165,6 @@ def blank_records(ref: str, person: str, targets: Collection[str], others_claims
     found.exclude(kind__in=(*ACTIONS, "abandoned")).exclude(kind="dropped", open=True).update(**BLANK)
 
 
-def blank_unsigned(chart: str, commands: Collection[str]) -> None:
-    """Empty the closed records about commands that do not say who sent them."""
-    found = sql.rows(Failure).filter(chart=chart, target__in=commands, actor="", open=False)
-    found.exclude(kind__in=ACTIONS).update(**BLANK)
-
-
 def anonymise_records(person: str) -> None:
     found = sql.rows(Failure).filter(actor=person).exclude(kind__in=ACTIONS)
     found.filter(open=False).delete()

@@ -105,6 +105,7 @@ def _skip_message(visit: Visit, letter: mail.Letter) -> None:
     else:
         mail.remove(letter.number)
     mail.reschedule(head.number)
-    visit.record("skipped", "A message was skipped.", target=letter.name, content=letter.payload)
+    sender = "" if letter.actor == SYSTEM.key else letter.actor  # so that erasing them finds the record
+    visit.record("skipped", "A message was skipped.", target=letter.name, content=letter.payload, actor=sender)
     holds = {"parked": head.parked, "quarantined": head.quarantined}
     visit.mark(**{hold: None if why == "message" else why for hold, why in holds.items()})

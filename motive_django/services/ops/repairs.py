@@ -11,6 +11,7 @@ from motive_django.chart.machine import Config
 from motive_django.chart.nodes import Node
 from motive_django.chart.run import Run
 from motive_django.chart.snapshot import Snapshot
+from motive_django.chart.values import Context
 from motive_django.services import access, arming
 from motive_django.services.commit import commit
 from motive_django.services.ops.gate import operating
@@ -25,7 +26,7 @@ def repair(
     actor: Any,
     reason: str,
     state: str | Sequence[str] | None = None,
-    context: Mapping[str, Any] | None = None,
+    context: Mapping[str, Any] | Context | None = None,
     token: str | None = None,
 ) -> Snapshot[Any]:
     """Replace the snapshot with one that is valid in the present chart. It is no step, and no actions run.
@@ -51,6 +52,8 @@ def repair(
             raise Refused("unknown-state", errors={"state": str(error)}) from error
         if old and context is None:
             content = old.context
+        elif isinstance(context, machine.context):
+            content = context
         else:
             content = codec.build(machine.context, codec.dump(dict(context or {})), machine.hidden)
         origin = Snapshot(

@@ -3,10 +3,7 @@
 import json
 from contextlib import suppress
 
-from motive_django.chart import registry
 from motive_django.chart.errors import Refused
-from motive_django.chart.machine import Machine
-from motive_django.chart.values import Command
 from motive_django.fields import parse_call
 from motive_django.services import claims, ledger, visits
 from motive_django.services.visits import Visit
@@ -22,15 +19,7 @@ def remove(person: str) -> None:
             _commit_paid_step(number, person)
             with visits.atomic():
                 _remove_from(visits.lock(None, {"number": number}), person)
-    # A command that was dropped may be the only trace of its sender.
-    for chart in list(registry.charts):
-        if (machine := registry.find(chart)) and (machine.shared or machine.chart.can_view):
-            casework.blank_unsigned(chart, _commands(machine))
     casework.anonymise_records(person)
-
-
-def _commands(machine: Machine) -> list[str]:
-    return [name for name, event in machine.events.items() if issubclass(event, Command)]
 
 
 def _commit_paid_step(number: int, person: str) -> None:
