@@ -18,13 +18,17 @@ class MotiveCollector(Collector):
         return []
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        db = sql.connection()
+        was_open = db.connection is not None
         try:
             report = monitoring.report()
         except OUTAGES:
             report = None
         finally:
             # The client's own HTTP server gives each scrape a thread, and no request ends to tidy up after it.
-            if not (db := sql.connection()).in_atomic_block:
+            if not was_open:
+                db.close()
+            elif not db.in_atomic_block:
                 db.close_if_unusable_or_obsolete()
         yield GaugeMetricFamily("motive_up", "Whether the database answered.", value=report is not None)
         if report is None:

@@ -5,6 +5,7 @@ from typing import Any
 from django.utils.translation import gettext
 
 from motive_django.chart.actors import Actor
+from motive_django.chart.errors import printable
 from motive_django.chart.machine import Machine
 from motive_django.chart.merge import for_browser, may_round
 from motive_django.chart.snapshot import Snapshot
@@ -32,7 +33,7 @@ def snapshot(machine: Machine, found: Snapshot[Any], actor: Actor | None = None)
     }
     if actor:
         answer["commands"] = [
-            {**vars(option), "reason": option.reason and gettext(option.reason)}
+            {**vars(option), "reason": option.reason and gettext(printable(option.reason))}
             for option in reading.options(machine.chart, found, actor)
         ]
     return answer
@@ -40,10 +41,12 @@ def snapshot(machine: Machine, found: Snapshot[Any], actor: Actor | None = None)
 
 def entry(machine: Machine, step: reading.Entry, actor: Actor) -> dict[str, Any]:
     data = {name: value for name, value in step.payload.items() if name not in machine.hidden}
+    # An action can copy a command's data into a hidden field of any name, so only its sender may read it.
+    is_private = step.trusted or (machine.hidden and step.actor != actor)
     return {
         "position": step.position,
         "event": step.event,
-        "data": None if step.trusted else for_browser(data),
+        "data": None if is_private else for_browser(data),
         "actor": step.actor.key,
         "request_id": step.request_id if step.actor == actor else None,
         "from_state": list(step.from_state),

@@ -1,6 +1,5 @@
 """Reading requests: a bounded JSON body of a known shape, and the headers that stand in for its fields."""
 
-import gc
 import json
 from typing import Any, cast
 
@@ -44,7 +43,7 @@ class Parser(BaseParser):
         if len(raw) > most and (len(raw) > BODY_FACTOR * most or _cannot_fit(raw, most)):
             raise Refused("too-large", errors=_("The body holds more than the limit of %d bytes.") % most)
         try:
-            body = _parse(raw)
+            body = codec.parse(raw)
         except ValueError as error:
             place = f" ({error.lineno}:{error.colno})" if isinstance(error, json.JSONDecodeError) else ""
             raise Refused("malformed", errors=_("The body is not valid JSON.") + place) from error
@@ -67,6 +66,11 @@ def read(request: Request, *allowed: str) -> dict[str, Any]:
         if value is not None and name in allowed and body.setdefault(name, value.strip('"')) != value.strip('"'):
             raise Refused("malformed", errors={name: "The header and the body disagree."})
     return body
+
+
+def is_star(request: Request, header: str) -> bool:
+    """Whether If-Match or If-None-Match is `*`, which asks only whether the instance exists."""
+    return request.headers.get(header, "").strip() == "*"
 
 
 def if_match(request: Request) -> str | None:
@@ -119,17 +123,6 @@ def _cannot_fit(raw: bytes, most: int) -> bool:
     least = len(raw.translate(None, b" \t\r\n")) - 5 * escapes
     parts = 2 if b'"context"' in raw and (b'"base"' in raw or b'"data"' in raw) else 1
     return least > parts * most + ENVELOPE
-
-
-def _parse(raw: bytes) -> Any:
-    if len(raw) <= ENVELOPE or not gc.isenabled():
-        return codec.parse(raw)
-    # JSON has no cycles, yet looking for them is most of what a megabyte of small lists costs.
-    gc.disable()
-    try:
-        return codec.parse(raw)
-    finally:
-        gc.enable()
 
 
 def _require_json(media_type: str | None) -> None:

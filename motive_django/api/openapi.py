@@ -5,18 +5,18 @@ from functools import cached_property
 from typing import Any, cast
 
 from drf_spectacular.openapi import AutoSchema
-from drf_spectacular.plumbing import ResolvedComponent
+from drf_spectacular.plumbing import ResolvedComponent, modify_media_types_for_versioning
 from drf_spectacular.settings import spectacular_settings
 from drf_spectacular.utils import OpenApiParameter
 
 from motive_django.api import problems
 from motive_django.api.shapes import FLAG, INSTANCE_ID, INTEGER, REQUEST_ID, TEXT, Schema, Shapes, record
-from motive_django.chart.errors import CODES
+from motive_django.chart.errors import CODES, OWN_CODE
 
 JSON = "application/json"
 BINARY = {**TEXT, "format": "binary"}
-# Beside the refusals: DRF's answer to an Accept header that it cannot meet, and a failed If-Match.
-STATUSES = sorted({status for status, _ in CODES.values()} | {412})
+# Beside the refusals: DRF's answer to an Accept header that it cannot meet, and a failed If-Match or If-None-Match.
+STATUSES = sorted({status for status, _ in CODES.values()} | {406, 412})
 SUMMARIES = {
     "list": "The instances that the caller may see, newest first.",
     "create": "Start an instance.",
@@ -85,6 +85,8 @@ class ChartSchema(AutoSchema):
             yield "cursor", {**INTEGER, "minimum": 0}, "query"
         if self.action in ("partial_update", "destroy", "advance", "send"):
             yield "If-Match", TEXT, "header"
+        if self.action == "partial_update":
+            yield "If-None-Match", {**TEXT, "enum": ["*"]}, "header"
         if self.action in ("create", "advance", "send"):
             yield "Idempotency-Key", REQUEST_ID, "header"
 
@@ -99,6 +101,8 @@ class ChartSchema(AutoSchema):
 
     def _responses(self) -> Schema:
         def answer(description: str, schema: Schema, media_type: str = JSON) -> Schema:
+            if media_type == JSON:  # a generated client sends this as Accept
+                [media_type] = modify_media_types_for_versioning(self.view, [JSON])
             return {"description": description, "content": _content(media_type, schema)}
 
         shapes = self.shapes
@@ -116,7 +120,8 @@ class ChartSchema(AutoSchema):
 
 def _codes(status: int) -> str:
     codes = [code for code, (its_status, _) in CODES.items() if its_status == status]
-    return ", ".join(codes + {412: ["conflict"], 429: ["throttled"]}.get(status, []))
+    others = {406: ["not-acceptable"], 412: ["conflict"], OWN_CODE[0]: ["or a chart's own code"], 429: ["throttled"]}
+    return ", ".join(codes + others.get(status, []))
 
 
 def _content(media_type: str, schema: Schema) -> Schema:

@@ -1,3 +1,4 @@
+from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, JsonResponse
 from django.views.decorators.cache import never_cache
 
@@ -5,6 +6,7 @@ from motive_django.api.atomicity import outside_transactions
 from motive_django.services.readiness import why_unready
 
 
+@login_not_required  # a load balancer takes the redirect to a login page for a success
 @outside_transactions
 @never_cache
 def ready(request: HttpRequest) -> JsonResponse:

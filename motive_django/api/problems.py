@@ -31,7 +31,7 @@ FOREIGN: dict[type[Exception], str] = {
 
 
 def of(error: Exception, *, conditional: bool) -> dict[str, Any]:
-    """`conditional` says that the token came in If-Match."""
+    """`conditional` says that a conflict means a failed If-Match or If-None-Match."""
     code = next((code for kind, code in FOREIGN.items() if isinstance(error, kind)), None)
     if isinstance(error, exceptions.APIException):
         status = CODES[code][0] if code else error.status_code
@@ -39,9 +39,9 @@ def of(error: Exception, *, conditional: bool) -> dict[str, Any]:
         detail, errors = (error.detail, {}) if plain else (error.default_detail, by_field(error.detail))
         return _problem(status, code or error.default_code.replace("_", "-"), str(detail), errors)
     refusal = error if isinstance(error, Refused) else Refused(code or "internal-error")
-    status = 412 if conditional and refusal.code == "conflict" else CODES[refusal.code][0]
+    status = 412 if conditional and refusal.code == "conflict" else refusal.status
     errors = {path: [gettext(text) for text in texts] for path, texts in refusal.errors.items()}
-    problem = _problem(status, refusal.code, gettext(printable(refusal.detail)), errors)
+    problem = _problem(status, printable(refusal.code), gettext(printable(refusal.detail)), errors)
     if status >= 500:
         reference = problem["reference"] = uuid4().hex
         problem["detail"] += f" ({reference})"

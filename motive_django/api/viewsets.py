@@ -4,7 +4,10 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+from django.utils.translation import gettext as _
 from rest_framework.decorators import action
+from rest_framework.exceptions import APIException
+from rest_framework.permissions import SAFE_METHODS
 from rest_framework.renderers import BaseRenderer, JSONRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -16,15 +19,26 @@ from motive_django import services
 from motive_django.api import answers, bodies, problems
 from motive_django.api.atomicity import outside_transactions
 from motive_django.chart import registry
-from motive_django.chart.actors import Actor
+from motive_django.chart.actors import Actor, Ref
 from motive_django.chart.errors import Refused
 from motive_django.chart.machine import Machine
 from motive_django.chart.snapshot import Snapshot
 from motive_django.chart.states import Chart
-from motive_django.services import access
+from motive_django.services import access, visits
 
 INSTANCES_PER_PAGE = 25
 ENTRIES_PER_PAGE = 100
+# A 401 must name a scheme, and session authentication has none. Basic would open the browser's password dialog.
+SESSION_CHALLENGE = 'Session realm="api"'
+
+
+class _PreconditionFailed(APIException):
+    status_code = 412
+    default_code = "conflict"
+
+
+class _NotModified(APIException):
+    """Ends a GET with `If-None-Match: *` for an instance that exists."""
 
 
 class _Schema(DefaultSchema):
@@ -68,6 +82,19 @@ class ChartViewSet(ViewSet):
     def actor(self) -> Actor:
         return access.principal(self.request)
 
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        super().initial(request, *args, **kwargs)
+        if "id" not in kwargs or request.method == "OPTIONS":
+            return
+        reads = request.method in SAFE_METHODS
+        if bodies.is_star(request, "If-None-Match"):
+            if self._find(kwargs["id"]):
+                raise _NotModified if reads else _PreconditionFailed(_("This instance exists already."))
+            if self.action != "partial_update":  # the only call on an id that can create its instance
+                raise Refused("not-found")
+        elif request.headers.get("If-None-Match") and not reads:
+            raise Refused("malformed", errors=_("On a write, If-None-Match can only be *."))
+
     def list(self, request: Request, **kwargs: Any) -> Response:
         found = services.instances(self.chart, actor=self.actor, state=request.query_params.get("state"))
         if request.query_params.get("waiting", "false").lower() not in ("false", "0"):
@@ -93,6 +120,12 @@ class ChartViewSet(ViewSet):
 
     def partial_update(self, request: Request, id: str, **kwargs: Any) -> Response:
         actor, body = self.actor, bodies.read(request, "context", "state", "token", "base")
+        if bodies.is_star(request, "If-None-Match") and body.keys() & {"token", "base"}:
+            raise Refused("not-found")  # with neither, autosave cannot change a draft that was created meanwhile
+        if bodies.is_star(request, "If-Match"):
+            if not (ref := self._find(id)):
+                raise _PreconditionFailed(_("There is no instance with this id, and If-Match requires one."))
+            id = ref  # autosave never creates a draft for a ref, even if this one is deleted meanwhile
         return self._answer(services.autosave(self.chart, id, actor=actor, **body))
 
     def destroy(self, request: Request, id: str, **kwargs: Any) -> Response:
@@ -123,11 +156,17 @@ class ChartViewSet(ViewSet):
     def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[BaseRenderer, str]:
         """With one renderer there is nothing to choose, and parsing Accept costs a tenth of a step."""
         first, *others = self.get_renderers()
-        return super().perform_content_negotiation(request, force) if others else (first, first.media_type)
+        if others:
+            return super().perform_content_negotiation(request, force)
+        # AcceptHeaderVersioning reads the version from the accepted media type.
+        parameter = getattr(self.versioning_class, "version_param", None)
+        asked = request.META.get("HTTP_ACCEPT", "").split(",") if parameter else ()
+        return first, next((kind.strip() for kind in asked if f"{parameter}=" in kind), first.media_type)
 
     def handle_exception(self, exc: Exception) -> Response:
-        conditional = self.action != "create" and self.request.META.get("HTTP_IF_MATCH", "").strip() not in ("", "*")
-        problem = problems.of(exc, conditional=conditional)
+        if isinstance(exc, _NotModified):
+            return Response(status=304)
+        problem = problems.of(exc, conditional=self._is_conditional())
         headers = {}
         if isinstance(exc, Refused) and exc.snapshot:
             try:
@@ -135,8 +174,8 @@ class ChartViewSet(ViewSet):
             except Exception as error:  # the rules behind `commands` may read the database
                 return self.handle_exception(error)
             headers["ETag"] = f'"{exc.snapshot.token}"'
-        if problem["status"] == 401 and (challenge := self.get_authenticate_header(self.request)):
-            headers["WWW-Authenticate"] = challenge
+        if problem["status"] == 401:
+            headers["WWW-Authenticate"] = self.get_authenticate_header(self.request) or SESSION_CHALLENGE
         if wait := getattr(exc, "wait", None):
             headers["Retry-After"] = str(wait)
         return Response(problem, problem["status"], headers=headers, content_type=problems.CONTENT_TYPE)
@@ -144,6 +183,22 @@ class ChartViewSet(ViewSet):
     @property
     def default_response_headers(self) -> dict[str, str]:
         return {**super().default_response_headers, "Cache-Control": "no-store"}
+
+    def _find(self, id: str) -> Ref | None:
+        """The ref of the instance, if the caller may see it. Its content need not be readable."""
+        try:
+            return Ref(visits.look(self.machine, access.key_of(self.machine, id, self.actor), self.actor).head.ref)
+        except Refused as refusal:
+            if refusal.code != "not-found":
+                raise
+            return None
+
+    def _is_conditional(self) -> bool:
+        """Whether a conflict means that If-Match or If-None-Match has failed."""
+        request = self.request
+        if bodies.is_star(request, "If-None-Match"):
+            return True
+        return self.action != "create" and request.headers.get("If-Match", "").strip() not in ("", "*")
 
     def _fire(self, service: Callable[..., Snapshot[Any]], id: str) -> Response:
         actor, body = self.actor, bodies.read(self.request, "event", "data", "context", "token", "request_id")

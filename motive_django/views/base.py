@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 from uuid import uuid4
 
+from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.mixins import AccessMixin
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
@@ -38,7 +39,9 @@ class BaseView(AccessMixin, TemplateView):
     @classmethod
     def as_view(cls, **initkwargs: Any) -> Any:
         # A claim, or a file's row, must be committed before the work outside the database starts.
-        return outside_transactions(super().as_view(**initkwargs))
+        view = outside_transactions(super().as_view(**initkwargs))
+        # PRINCIPAL decides who must log in, as in the API. LoginRequiredMiddleware knows only `request.user`.
+        return login_not_required(view)
 
     @cached_property
     def machine(self) -> Machine:
@@ -50,6 +53,7 @@ class BaseView(AccessMixin, TemplateView):
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         try:
+            self.actor  # noqa: B018  (refuses a stranger, also on a subclass's page that never asks who it is)
             return super().dispatch(request, *args, **kwargs)
         except Refused as refusal:
             if refusal.code == "unauthenticated":

@@ -54,6 +54,8 @@ class ChartView(BaseView):
             if "command" in request.POST:
                 self._fire(snapshot, request.POST["command"], shown, edits)
         except Refused as refusal:
+            if refusal.code == "unauthenticated":
+                raise  # `dispatch` sends the person to the login page
             # The second click of a double one finds the first at work. The page then waits for it.
             if refusal.code != "effect-in-progress" or unsaved:
                 problem = problems.of(refusal, conditional=False)
