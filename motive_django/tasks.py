@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from celery import shared_task, signals
@@ -77,25 +77,16 @@ def _start_polling(sender: Any, **kwargs: Any) -> None:
     def poll() -> None:
         app.set_current()
         while not _stopping.is_set():
-            consumed = app.amqp.queues.consume_from
-            if queues := {queue for queue in worker.all_queues() if wakeups.route(app, queue) in consumed}:
-                wakeups.wake(queues)
+            try:
+                consumed = app.amqp.queues.consume_from
+                if queues := {queue for queue in worker.all_queues() if wakeups.route(app, queue) in consumed}:
+                    wakeups.wake(queues)
+            except Exception:  # nothing would start this thread again
+                log.exception("The poll for due work failed. It will be tried again.")
             _stopping.wait(POLL_SECONDS)
 
     _stopping.clear()
     threading.Thread(target=poll, name="motive-poll", daemon=True).start()
-
-
-@signals.worker_ready.connect
-def _outlive_redis(sender: Any, **kwargs: Any) -> None:
-    """Celery 5.7.0 dies closing a lost Redis connection if it holds prefetched messages, as wake-ups often are."""
-    if clean_up := getattr(sender, "on_connection_error_after_connected", None):
-
-        def tolerantly(error: Exception) -> None:
-            with suppress(AttributeError):
-                clean_up(error)
-
-        sender.on_connection_error_after_connected = tolerantly
 
 
 @signals.worker_shutdown.connect

@@ -9,10 +9,12 @@ import threading
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
 from celery import current_app
+from celery.app.routes import Router
 from django.conf import settings
 from django.db import transaction
 
@@ -47,8 +49,34 @@ def wake(queues: Collection[Queue]) -> None:
 
 def route(app: Any, queue: Queue) -> str:
     """The name of the Celery queue that a wake-up goes to."""
-    # The router is not asked about a named queue: it would add it to those that a worker consumes.
-    return queue or config().QUEUE or str(app.amqp.router.route({}, TASK)["queue"].name)
+    if name := queue or config().QUEUE:
+        return name
+    options = _route_options(app, queue)
+    if options.get("queue"):
+        return str(options["queue"].name)
+    # A route may give only an exchange and a routing key, or no destination at all.
+    exchange = getattr(options.get("exchange"), "name", options.get("exchange"))
+    for known in list(app.amqp.queues.values()):
+        for binding in known.bindings or [known]:
+            pattern = (binding.routing_key or "").replace("#", "*")
+            on_exchange = not exchange or exchange == getattr(binding.exchange, "name", None)
+            if options.get("routing_key") and on_exchange and fnmatchcase(options["routing_key"], pattern):
+                return str(known.name)
+    return str(app.conf.task_default_queue)
+
+
+def _route_options(app: Any, queue: Queue) -> dict[str, Any]:
+    """What the project's `task_routes` say about a wake-up."""
+    try:
+        return dict(app.amqp.router.route({}, TASK, [queue], {}, app.tasks[TASK]))
+    except Exception as error:  # a router that was written for the project's own tasks must not stop delivery
+        _warn_once(f"task_routes failed for {TASK}, so wake-ups ignore them: {type(error).__name__}")
+        return {}
+
+
+@cache
+def _warn_once(warning: str) -> None:
+    log.warning(warning, exc_info=True)
 
 
 @cache
@@ -125,9 +153,7 @@ class _Waker:
             at, waiting = self.sent.get(queue, (0.0, 0))
             if waiting and not exiting and time.monotonic() - at < self.waiting(name) * GAP_PER_WAITING:
                 return False
-            self.app.send_task(
-                TASK, [queue], queue=name, producer=self.producer, retry=False, ignore_result=True, add_to_parent=False
-            )
+            self.send(queue, name)
             self.sent[queue] = (time.monotonic(), waiting := self.waiting(name))
             if waiting >= UNHEARD:
                 _advise(f"Wake-ups wait in the queue {name}. Is `celery worker -Q {name}` running?")
@@ -140,6 +166,20 @@ class _Waker:
             return False
         self.failing = False
         return True
+
+    def send(self, queue: Queue, name: str) -> None:
+        self.app.send_task(
+            TASK,
+            [queue],
+            queue=name,
+            # With the project's routes, Celery would let their exchange and routing key override the queue.
+            router=Router(queues=self.app.amqp.queues, app=self.app),
+            priority=_route_options(self.app, queue).get("priority"),
+            producer=self.producer,
+            retry=False,
+            ignore_result=True,
+            add_to_parent=False,
+        )
 
     def waiting(self, name: str) -> int:
         try:
