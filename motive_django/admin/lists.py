@@ -80,7 +80,12 @@ class ReadOnlyAdmin(ModelAdmin):
         return False
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
+        # Django asks this of a row that protects another from deletion. After a no, its page would blame the
+        # user's permissions, and not list the row. `delete_view` still refuses everybody.
+        return obj is not None
+
+    def delete_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
+        raise PermissionDenied
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         # Django takes any ?column__contains=, with which a hidden value could be spelled out.

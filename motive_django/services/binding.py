@@ -62,11 +62,11 @@ def _guard_saves(field: Any) -> None:
         with _joined() if guarded else nullcontext():
             if not guarded or _catch_up(row, field):
                 # The column may be written. If the row is locked, no instance can start until it has been.
-                with _noting(row, checked, None):
+                with hooks.noting(row, checked, None):
                     proceed(*args, **kwargs)
                 return
         # This needs no lock, so post_save runs in no transaction of ours.
-        with _noting(row, checked, [getattr(row, column)]):
+        with hooks.noting(row, checked, [getattr(row, column)]):
             proceed(*args, **kwargs)
 
     def pre_save(model_instance: Model, add: bool) -> Any:
@@ -92,7 +92,7 @@ def _catch_up(row: Model, field: Any) -> bool:
     """Lock a row, and if it is bound give the object the stored state. True if a save is to change the column."""
     column = field.name
     stored = subjects.lock(field.model, [getattr(row, field.model._meta.pk.attname)], column)
-    if not stored or stored[0] == getattr(row, column):
+    if not stored or subjects.holds(row, column, stored[0]):
         return False
     # A statement of its own, so that it sees an instance that was started during the wait for the lock.
     chart = subjects.chart_of(row, _by_column[field])
@@ -103,16 +103,6 @@ def _catch_up(row: Model, field: Any) -> bool:
         raise Refused("field-reserved", problem, {column: problem})
     subjects.take_on(row, column, stored[0])
     return False
-
-
-@contextmanager
-def _noting(row: Model, name: str, value: object) -> Iterator[None]:
-    outer = getattr(row._state, name, None)  # a signal's receiver may save the object again
-    setattr(row._state, name, value)
-    try:
-        yield
-    finally:
-        setattr(row._state, name, outer)
 
 
 def _protect(rows: Sequence[Model], using: str) -> None:

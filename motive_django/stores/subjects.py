@@ -6,7 +6,7 @@ from typing import Any
 
 from django.apps import apps
 from django.core.exceptions import ValidationError
-from django.db.models import Exists, Model, OuterRef, Q, QuerySet
+from django.db.models import Exists, ExpressionWrapper, Model, OuterRef, Q, QuerySet
 
 from motive_django.chart.states import Subject
 from motive_django.models import Instance, OutboxIntent
@@ -63,8 +63,24 @@ def remember(row: Model, column: str) -> None:
 
 
 def is_changed(row: Model, column: str) -> bool:
-    noted = vars(row._state).get(f"motive_{column}", row)  # with no note, any value counts as a change
-    return row._state.adding or noted != getattr(row, column)
+    if row._state.adding or f"motive_{column}" not in vars(row._state):
+        return True  # with no note, any value counts as a change
+    noted = getattr(row._state, f"motive_{column}")
+    if hasattr(noted, "resolve_expression") and not holds(row, column, noted):
+        # The row was inserted with an expression, such as a db_default, and Django gave the object its result.
+        field: Any = row._meta.get_field(column)
+        noted = _rows(type(row), None).values_list(ExpressionWrapper(noted, field), flat=True).get(pk=row.pk)
+    return not holds(row, column, noted)
+
+
+def holds(row: Model, column: str, value: object) -> bool:
+    """Whether an object has this value in any spelling that its field accepts, such as "1" for 1."""
+    field: Any = row._meta.get_field(column)
+    present = getattr(row, column)
+    try:
+        return bool(present == value or field.to_python(present) == field.to_python(value))
+    except ValidationError:
+        return False
 
 
 def instances(charts: Collection[str], ids: Collection[str]) -> QuerySet[Instance]:

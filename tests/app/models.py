@@ -3,6 +3,7 @@
 from uuid import uuid4
 
 from django.db import models
+from django.db.models.functions import Concat
 
 
 class Row(models.Model):
@@ -44,3 +45,12 @@ class TextParcel(Row):
 
 class Graded(models.Model):
     grade = models.IntegerField(choices=[(1, "open"), (2, "sent")], default=1)
+
+
+class DefaultedParcel(models.Model):
+    """Each column gets its first value in another way."""
+
+    constant = models.CharField(max_length=12, db_default="Open")
+    computed = models.CharField(max_length=12, db_default=Concat(models.Value("Op"), models.Value("en")))
+    called = models.IntegerField(default=lambda: "1")
+    note = models.TextField(default="")
