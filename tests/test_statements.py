@@ -1,4 +1,4 @@
-"""How many statements each hot call makes, and when they are prepared."""
+"""How many statements each hot call makes, and that they are made as the project's own are."""
 
 from contextlib import contextmanager
 from datetime import timedelta
@@ -6,10 +6,12 @@ from datetime import timedelta
 import pytest
 from django.conf import settings
 from django.db import connection, transaction
+from django.db.backends.utils import CursorWrapper
 from django.test.utils import CaptureQueriesContext
 
 import motive_django as motive
 from motive_django import on, services
+from motive_django.models import DiaryEntry
 from motive_django.services import worker
 from tests.support.refusals import refused
 
@@ -88,7 +90,7 @@ def test_an_autosave_is_a_lock_and_a_write_if_anything_changed(draft):
         (1, lambda: services.load(Tally, 1, actor=OWNER)),
         (1, lambda: services.commands(Tally, 1, actor=OWNER)),
         (2, lambda: services.history(Tally, 1, actor=OWNER)),
-        (4, lambda: services.start(Tally, 2, actor=OWNER)),
+        (3, lambda: services.start(Tally, 2, actor=OWNER)),
         (2, lambda: services.start(Tally, 2, actor=motive.SYSTEM)),
         (3, lambda: services.enqueue(Tally, 1, Tap(), actor=OWNER)),
         (12, lambda: services.send(Tally, 1, Buy(), actor=OWNER)),
@@ -109,35 +111,78 @@ def test_a_batch_is_one_claim_and_one_settle(draft):
         assert worker.work_once({None}) > 1
 
 
+def test_a_tracer_that_wraps_the_cursor_sees_a_step(draft, monkeypatch):
+    """As Debug Toolbar does."""
+    seen, usual = [], connection.cursor
+
+    class Traced(CursorWrapper):
+        def execute(self, query, params=None):
+            seen.append(query)
+            return self.cursor.execute(query, params)
+
+    monkeypatch.setattr(connection, "cursor", lambda: Traced(usual(), connection))
+    services.advance(Tally, 1, Tap(), actor=OWNER)
+    lock, write = seen
+    assert "FOR UPDATE" in lock and "INSERT INTO motive_django_diaryentry" in write
+
+
+def test_a_tracer_that_gives_psycopg_a_cursor_class_sees_a_step(draft, monkeypatch):
+    """As OpenTelemetry does."""
+    seen = []
+
+    class Traced(connection.connection.cursor_factory):
+        def execute(self, query, *args, **kwargs):
+            seen.append(query)
+            return super().execute(query, *args, **kwargs)
+
+    monkeypatch.setattr(connection.connection, "cursor_factory", Traced)
+    services.advance(Tally, 1, Tap(), actor=OWNER)
+    lock, write = seen
+    assert "FOR UPDATE" in lock and "INSERT INTO motive_django_diaryentry" in write
+
+
+@pytest.fixture(
+    params=[{}, {"server_side_binding": True}, {"server_side_binding": True, "prepare_threshold": 2}], ids=str
+)
+def options(request, monkeypatch):
+    if "prepare_threshold" in request.param and settings.TEST_DATABASE == "pgbouncer":
+        pytest.skip("This PgBouncer is not set up for prepared statements.")
+    disconnect()
+    monkeypatch.setitem(connection.settings_dict, "OPTIONS", connection.settings_dict["OPTIONS"] | request.param)
+    yield request.param
+    disconnect()
+
+
 def disconnect():
     connection.close()
     connection.close_pool()
 
 
-def prepared():
+def test_statements_are_prepared_only_if_the_project_asks_django_to(options, draft):
+    for _ in range(20):
+        services.advance(Tally, 1, Tap(), actor=OWNER)
     with connection.cursor() as cursor:
-        cursor.execute("SELECT statement FROM pg_prepared_statements")
-        return [statement for (statement,) in cursor.fetchall()]
+        cursor.execute("SELECT count(*) > 0 FROM pg_prepared_statements WHERE statement LIKE '%FOR UPDATE%'")
+        assert cursor.fetchone() == ("prepare_threshold" in options,)
 
 
-def test_statements_are_prepared_only_on_a_direct_connection(draft, django_user_model):
-    for _ in range(20):
-        services.advance(Tally, 1, Tap(), actor=OWNER)
-        django_user_model.objects.count()
-    assert any("FOR UPDATE" in text for text in prepared()) == (settings.TEST_DATABASE != "pgbouncer")
-    assert not any("auth_user" in text for text in prepared())
+@pytest.mark.parametrize("reset", ["DISCARD ALL", "DEALLOCATE ALL"])
+def test_steps_outlive_resets_of_the_session(options, draft, reset):
+    for _ in range(3):
+        for _ in range(10):
+            services.advance(Tally, 1, Tap(), actor=OWNER)
+        with connection.cursor() as cursor:
+            cursor.execute(reset)
+    assert services.load(Tally, 1, actor=OWNER).context.count == 30
 
 
-def test_a_project_can_turn_preparing_off(draft, monkeypatch):
-    disconnect()
-    monkeypatch.setitem(connection.settings_dict["OPTIONS"], "prepare_threshold", None)
-    for _ in range(20):
-        services.advance(Tally, 1, Tap(), actor=OWNER)
-    assert prepared() == []
-    disconnect()
+def test_text_that_looks_like_sql_stays_a_value(options, draft):
+    text = "'); --%s%(x)s$1\\{previous}"
+    services.advance(Tally, 1, Tap(), actor=OWNER, request_id=text)
+    assert DiaryEntry.objects.filter(request_id=text).count() == 1
 
 
-def test_prepared_steps_outlive_rollbacks_and_a_change_of_time_zone(draft):
+def test_steps_outlive_rollbacks_and_a_change_of_time_zone(options, draft):
     for number in range(30):
         with transaction.atomic(), connection.cursor() as cursor:
             cursor.execute("SET LOCAL TIME ZONE 'Asia/Tokyo'")

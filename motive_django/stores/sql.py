@@ -1,9 +1,10 @@
 """The connection, the clock, and the few places where PostgreSQL and SQLite differ.
 
 Hot statements are written out: the ORM would spend longer compiling them than the database running them.
+Each gets its own `connection.cursor()`, which is where a back end chooses the schema and a tracer listens.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
 from itertools import islice
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 
 from django.db import DatabaseError, connections, router
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.utils import CursorWrapper
 from django.db.models import Model, QuerySet
 
 from motive_django import models
@@ -25,6 +27,7 @@ MESSAGE = models.Message._meta.db_table
 CLAIM = models.EffectClaim._meta.db_table
 ASSIGNMENT = models.Assignment._meta.db_table
 UNDEFINED_TABLE = "42P01"
+TIMESTAMPTZ = 1184  # the OID of that type
 ROWS_PER_INSERT = 200  # keeps a statement under both databases' limits on parameters
 SQLITE_PATIENCE_MS = 60_000  # SQLite's lock is not fair: busy writers can starve one past the usual 5 s
 
@@ -39,6 +42,17 @@ def connection() -> BaseDatabaseWrapper:
     return connections[alias()]
 
 
+def in_this_schema(fn: Callable[[], object]) -> Callable[[], object]:
+    """Wrap a function for another thread, whose connection django-tenants would leave in the public schema."""
+    tenant = getattr(connection(), "tenant", None)
+
+    def switched() -> object:
+        connection().set_tenant(tenant)  # type: ignore[attr-defined]
+        return fn()
+
+    return fn if tenant is None else switched
+
+
 def rows(model: type[M]) -> QuerySet[M]:
     """Reads use the alias of writes too: a replica may not have the last step yet."""
     return model._base_manager.using(alias())
@@ -50,15 +64,20 @@ def is_postgres() -> bool:
 
 def query(sql: str, params: Sequence[Any] = (), db: BaseDatabaseWrapper | None = None) -> list[Any]:
     db = db or connection()
-    with db.wrap_database_errors:
-        cursor = _run(db, sql, params)
-        found: list[Any] = cursor.fetchall()
-    if db.vendor == "postgresql":
-        if len(found) > 1:
-            cursor.pgresult.clear()  # the cursor is kept, and would keep a page of heads with it
-        if db.connection.pgconn.parameter_status(b"TimeZone") == b"UTC":
-            return found
+    with db.cursor() as cursor:
+        if db.vendor == "postgresql":
+            cursor.adapters.register_loader(TIMESTAMPTZ, _time_loader())
+        _run(db, cursor, sql, params)
+        found = cursor.fetchall()
     return [tuple([_in_utc(v, db) if type(v) is datetime else v for v in row]) for row in found]
+
+
+@cache
+def _time_loader() -> Any:
+    """psycopg's own, which reads a time's offset. Django's is hours out after a `SET TIME ZONE`."""
+    import psycopg  # installed only where PostgreSQL is used
+
+    return psycopg.adapters.get_loader(TIMESTAMPTZ, psycopg.pq.Format.TEXT)
 
 
 def _in_utc(moment: datetime, db: BaseDatabaseWrapper) -> datetime:
@@ -67,14 +86,14 @@ def _in_utc(moment: datetime, db: BaseDatabaseWrapper) -> datetime:
 
 
 def execute(sql: str, params: Sequence[Any] = ()) -> int:
-    return int(_run(connection(), sql, params).rowcount)
+    db = connection()
+    with db.cursor() as cursor:
+        _run(db, cursor, sql, params)
+        return int(cursor.rowcount)
 
 
-def _run(db: BaseDatabaseWrapper, sql: str, params: Sequence[Any]) -> Any:
-    if db.vendor == "postgresql":
-        cursor = _prepared().cursor(db, sql)
-    else:
-        cursor = db.cursor()
+def _run(db: BaseDatabaseWrapper, cursor: CursorWrapper, sql: str, params: Sequence[Any]) -> None:
+    if db.vendor == "sqlite":
         params = [db.ops.adapt_datetimefield_value(p) if isinstance(p, datetime) else p for p in params]
     try:
         cursor.execute(sql, params)
@@ -82,14 +101,6 @@ def _run(db: BaseDatabaseWrapper, sql: str, params: Sequence[Any]) -> Any:
         if "no such table" in str(error) or getattr(error.__cause__, "sqlstate", None) == UNDEFINED_TABLE:
             error.add_note("Run `manage.py migrate`.")
         raise
-    return cursor.cursor
-
-
-@cache
-def _prepared() -> Any:
-    from motive_django.stores import prepared  # psycopg is installed only where PostgreSQL is used
-
-    return prepared
 
 
 def chain(statements: Sequence[Statement]) -> int | None:
