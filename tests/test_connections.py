@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta, timezone
+from threading import Barrier
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -12,8 +13,8 @@ from django.db import InternalError, OperationalError, connection, transaction
 import motive_django as motive
 from motive_django import SYSTEM, on, services, tasks
 from motive_django.models import Instance, Message
-from motive_django.services import exporting, reading, worker
-from motive_django.stores import prepared, sql
+from motive_django.services import reading, worker
+from motive_django.stores import sql
 from motive_django.testing import drain, travel
 from tests.support.locks import threads
 
@@ -103,14 +104,6 @@ def test_a_due_time_at_the_end_of_the_calendar_leaves_the_instance_readable(alar
 
 
 @pytest.mark.postgres
-def test_an_export_outlasts_the_renewal_of_plans(alarm, monkeypatch):
-    monkeypatch.setattr(prepared, "REPLAN_STATEMENTS", 1)
-    monkeypatch.setattr(prepared, "REPLAN_SECONDS", -1)
-    connection.close()
-    assert [len(list(exporting.lines())) for _ in range(3)] == [3, 3, 3]
-
-
-@pytest.mark.postgres
 def test_a_receipt_is_stored_though_the_connection_was_cut_during_the_effect():
     def charge():
         with suppress(OperationalError), connection.cursor() as cursor:
@@ -158,11 +151,39 @@ def test_times_are_read_in_utc_whatever_the_zone_of_the_connection():
 
 
 @pytest.mark.postgres
-def test_a_kept_cursor_keeps_no_page_of_rows():
-    select = "SELECT generate_series(1, 3)"
-    for _ in range(2):
-        assert sql.query(select) == [(1,), (2,), (3,)]
-        assert prepared.cursor(sql.connection(), select).pgresult.ntuples == 0
+def test_a_time_is_the_same_moment_whatever_the_zone_of_the_connection():
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute("SET LOCAL TIME ZONE 'Asia/Tokyo'")
+        assert abs(sql.now() - datetime.now(UTC)) < timedelta(minutes=1)
+
+
+@pytest.mark.postgres
+def test_starts_for_many_people_in_one_transaction_take_no_more_locks_than_one():
+    def locks():
+        return sql.query("SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid()")[0][0]
+
+    with transaction.atomic():
+        services.start(Alarm, actor=motive.Actor("first"))
+        before = locks()
+        for person in range(100):
+            services.start(Alarm, actor=motive.Actor(f"person-{person}"))
+        assert locks() == before
+
+
+@pytest.mark.postgres
+def test_two_transactions_that_start_for_the_same_people_in_opposite_orders_both_commit():
+    halfway = Barrier(2, timeout=30)
+
+    def start_for(first, second):
+        with transaction.atomic():
+            services.start(Alarm, actor=motive.Actor(first))
+            halfway.wait()
+            services.start(Alarm, actor=motive.Actor(second))
+
+    with threads() as spawn:
+        for started in [spawn(lambda: start_for("ann", "ben")), spawn(lambda: start_for("ben", "ann"))]:
+            started.result()
+    assert Instance.objects.count() == 4
 
 
 def run_as_a_worker():

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
-from zlib import crc32
 
 from django.db.models import QuerySet
 
@@ -26,9 +25,7 @@ def id_of(key: Mapping[str, Any]) -> str | None:
 
 
 def count_unfinished(chart: str, owner: str) -> int:
-    """Until the transaction ends, nobody else counts this person's drafts: racing starts cannot overshoot."""
-    if sql.is_postgres():
-        sql.query("SELECT pg_advisory_xact_lock(%s)", [crc32(b"motive") << 31 | crc32(owner.encode()) >> 1])
+    """It takes no lock, so starts that race can pass a quota by a few."""
     count = f"SELECT count(*) FROM {INSTANCE} WHERE owner = %s AND chart = %s AND done = %s"
     return int(sql.query(count, [owner, chart, False])[0][0])
 
