@@ -135,6 +135,22 @@ def _database() -> Iterator[CheckMessage]:
     if db.settings_dict["OPTIONS"].get("isolation_level", READ_COMMITTED) > READ_COMMITTED:
         problem = f'On "{db.alias}", concurrent steps of an instance raise serialization errors instead of queueing.'
         yield Warning(problem, hint="Use the default isolation level, or retry such calls.", id="motive.W002")
+    mode = db.settings_dict["OPTIONS"].get("transaction_mode") or "DEFERRED"
+    if db.vendor == "sqlite" and mode.upper() == "DEFERRED":
+        yield Warning(
+            f'On "{db.alias}", a transaction that reads and then writes, such as a save in the admin, '
+            'fails with "database is locked" if a worker is writing.',
+            hint='Add "OPTIONS": {"transaction_mode": "IMMEDIATE"} to its DATABASES entry, so that it waits instead.',
+            id="motive.W003",
+        )
+    if hasattr(db, "set_tenant"):  # the back end of django-tenants
+        yield Warning(
+            f'"{db.alias}" switches between schemas, but a worker serves one schema, and a Celery worker only the '
+            "public one. In a schema with no worker, timers, messages, activities and intents wait.",
+            hint="Run `manage.py tenant_command motive_worker --schema=NAME` for each schema that has this app's "
+            "tables, and then add this check to SILENCED_SYSTEM_CHECKS.",
+            id="motive.W004",
+        )
 
 
 def _path(thing: Any) -> str:

@@ -21,11 +21,22 @@ class Split:
 
 
 def messages():
-    return {message.id: f"{message.msg} {message.hint}" for message in checks.run_checks(tags=["motive"])}
+    found = checks.run_checks(tags=["motive"])
+    return {message.id: f"{message.msg} {message.hint}" for message in found if not message.is_silenced()}
 
 
-def test_the_test_site_passes():
-    assert messages() == {}
+def test_the_test_site_passes(processes):
+    check = ("check", "--settings=testproject.settings", "--fail-level=WARNING")
+    assert "no issues (0 silenced)" in processes.manage(*check, DATABASE_URL=":memory:").wait()
+
+
+@pytest.mark.parametrize(
+    ("mode", "warned"), [(None, True), ("deferred", True), ("immediate", False), ("EXCLUSIVE", False)]
+)
+def test_sqlite_is_told_to_take_its_write_lock_when_a_transaction_begins(settings, monkeypatch, mode, warned):
+    settings.SILENCED_SYSTEM_CHECKS = []
+    monkeypatch.setitem(connection.settings_dict, "OPTIONS", {"transaction_mode": mode} if mode else {})
+    assert ('"transaction_mode": "IMMEDIATE"' in messages().get("motive.W003", "")) == warned
 
 
 def test_mistakes_in_an_apps_charts_module_are_found_by_the_command(processes, tmp_path):
@@ -75,6 +86,7 @@ def two(intent, delivery): ...
         '(motive.E003) shop.charts.Letter and shop.charts.Mail are both stored as "Mail".',
         "(motive.E004) The intent shop.charts.Forgotten has no handler.",
         "(motive.W001) Island.Far is unreachable.",
+        "(motive.W003)",
     ]
     assert [line for line in expected if line not in output] == [], output
     assert output.count("(motive.") == len(expected), output

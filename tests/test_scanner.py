@@ -6,12 +6,13 @@ from io import StringIO
 import pytest
 from django.core.management import CommandError, call_command
 from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
 
 import motive_django as motive
 from motive_django import SYSTEM, after, on, services
 from motive_django.chart import registry
 from motive_django.models import DiaryEntry, Instance, OutboxIntent, Scanner
-from motive_django.services import chores, scanner
+from motive_django.services import chores, monitoring, scanner, worker
 from motive_django.stores import DjangoClaimStore, DjangoSnapshotStore, scans, sql
 from motive_django.testing import Crash, crash_at, drain, seed, travel
 
@@ -198,6 +199,56 @@ def test_a_chore_that_fails_stops_no_other(monkeypatch):
         services.advance(Scanned, 1, Ring(), actor=SYSTEM)
     drain()
     assert DiaryEntry.objects.count() == 5
+
+
+def idle_writes(seconds):
+    """The statements other than reads of a worker that finds no work for so many seconds."""
+    with CaptureQueriesContext(connection) as captured:
+        for second in seconds:
+            with travel(timedelta(seconds=second)):
+                assert not worker.work_once({None}) and not scanner.scan()
+    return [query["sql"] for query in captured if not query["sql"].startswith("SELECT")]
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("waiting", [0, 5])
+def test_an_idle_worker_writes_nothing_to_sqlite_but_a_heartbeat(monkeypatch, waiting):
+    monkeypatch.setattr(scanner, "PAGE", 2)
+    for id in range(waiting):
+        services.start(Scanned, id, actor=SYSTEM)
+    drain()
+    assert idle_writes(range(2, 25)) == []
+    assert len(idle_writes(range(25, 115))) == 3
+    with travel(timedelta(seconds=115)):
+        report = monitoring.report()
+        assert report.worker_alive and sql.now() - report.scanner_passed_at < timedelta(seconds=35)
+
+
+def test_later_turns_rest_between_passes_and_go_on_where_they_stopped(monkeypatch):
+    monkeypatch.setattr(scanner, "REST", timedelta(seconds=2))
+    monkeypatch.setattr(scanner, "PAGE", 2)
+    for id in range(3):
+        services.start(Scanned, id, actor=SYSTEM)
+    drain()
+    monkeypatch.setattr(scanner, "TURN_SECONDS", -1)
+    unfinished = []
+    for second in (2, 8, 9, 11, 17):
+        with travel(timedelta(seconds=second)):
+            unfinished.append(scanner.scan())
+    assert unfinished == [False, True, False, False, True]
+
+
+@pytest.mark.parametrize("store", [Keyless, Unreachable])
+def test_an_ordinary_turn_takes_readiness_away_and_gives_it_back(ready, settings, store):
+    services.start(Scanned, 1, actor=SYSTEM)
+    drain()
+    answers = []
+    for turn, stores in enumerate([{}, {"SNAPSHOT_STORE": store}, {}], 1):
+        settings.MOTIVE = stores
+        with travel(timedelta(seconds=2 * turn)):
+            scanner.scan()
+        answers.append(ready())
+    assert answers == [True, False, True]
 
 
 def effort():

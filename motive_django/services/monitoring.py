@@ -12,7 +12,7 @@ from motive_django.services.reading import Status
 from motive_django.stores import census, sql
 
 LIMIT = 100_000  # rows that a monitor counts before it says "at least"
-SILENCE = timedelta(minutes=1)  # workers try for the scanner's lease about once a second
+SILENCE = timedelta(minutes=1)  # a worker is seen about once a second, or on SQLite at each `scans.HEARTBEAT`
 NEED_A_PERSON = (Status.QUARANTINED, Status.PARKED, Status.FAULTED)
 
 
