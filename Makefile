@@ -1,9 +1,10 @@
 # Each target makes the virtual environment that it needs. Only Python 3.11+ is assumed.
 PYTHON ?= python3
 VENV ?= .venv
+FLOORS ?= .venv-floors
 BIN = $(VENV)/bin
 
-.PHONY: demo serve test lint tutorial chaos bench
+.PHONY: demo serve test floors lint tutorial chaos bench
 
 demo: $(VENV)/.base
 	$(BIN)/python -m testproject.demo
@@ -16,6 +17,12 @@ test: $(VENV)/.test
 	for database in $(or $(DATABASES),sqlite postgres); do \
 		TEST_DATABASE=$$database $(BIN)/python -m pytest -q -n auto $(ARGS) || exit; \
 	done
+
+# The suite on the oldest release of each dependency that pyproject.toml allows. Use Python 3.11.
+floors:
+	$(PYTHON) -m venv $(FLOORS)
+	$(FLOORS)/bin/python -m tests.floors > $(FLOORS)/floors.txt
+	PIP_CONSTRAINT=$(FLOORS)/floors.txt $(MAKE) test VENV=$(FLOORS)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check
