@@ -141,12 +141,13 @@ def test_a_tracer_that_gives_psycopg_a_cursor_class_sees_a_step(draft, monkeypat
     assert "FOR UPDATE" in lock and "INSERT INTO motive_django_diaryentry" in write
 
 
-@pytest.fixture(
-    params=[{}, {"server_side_binding": True}, {"server_side_binding": True, "prepare_threshold": 2}], ids=str
-)
+OPTIONS = [{}, {"server_side_binding": True}]
+if settings.TEST_DATABASE != "pgbouncer":  # ours is not set up for prepared statements
+    OPTIONS.append({"server_side_binding": True, "prepare_threshold": 2})
+
+
+@pytest.fixture(params=OPTIONS, ids=str)
 def options(request, monkeypatch):
-    if "prepare_threshold" in request.param and settings.TEST_DATABASE == "pgbouncer":
-        pytest.skip("This PgBouncer is not set up for prepared statements.")
     disconnect()
     monkeypatch.setitem(connection.settings_dict, "OPTIONS", connection.settings_dict["OPTIONS"] | request.param)
     yield request.param
