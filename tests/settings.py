@@ -16,6 +16,7 @@ if TEST_DATABASE == "pool":
 if TEST_DATABASE == "pgbouncer":
     DATABASES["default"]["DISABLE_SERVER_SIDE_CURSORS"] = True
 DATABASES["default"]["ATOMIC_REQUESTS"] = bool(os.environ.get("TEST_ATOMIC_REQUESTS"))
+SILENCED_SYSTEM_CHECKS = ["motive.W003"]  # the suite runs on SQLite's default transactions, the harder case
 CELERY_BROKER_URL = os.environ.get("TEST_REDIS_URL")
 
 DEBUG = False

@@ -10,6 +10,7 @@ from motive_django import SYSTEM, always, on, services
 from motive_django.models import DiaryEntry, Instance
 from motive_django.services import ops
 from motive_django.testing import drain, travel
+from tests.app.models import Team
 from tests.support.refusals import refused
 
 pytestmark = pytest.mark.django_db
@@ -165,8 +166,6 @@ def test_a_ref_is_never_taken_for_an_id(alice):
 
 
 def test_a_subclass_of_group_can_be_an_assignee(alice):
-    from tests.app.models import Team
-
     Group.objects.create(name="Another")
     team = Team.objects.create(name="Finance", code="fin")
     alice.groups.add(team.group_id)

@@ -294,7 +294,11 @@ def test_erasing_a_person_covers_what_they_own_and_their_trail_elsewhere(alice, 
     left = str([list(model.objects.values()) for model in models])
     assert f"'{Actor.of(alice).key}'" not in left
     assert "personal" not in left
-    assert set(Failure.objects.values_list("kind", "open")) == {("erase", False), ("unassigned", True)}
+    assert set(Failure.objects.values_list("kind", "open")) == {
+        ("erase", False),
+        ("unassigned", True),
+        ("abandoned", True),
+    }
     assert (load(kept).state, len(services.inbox(bob))) == (("Payment",), 1)
 
 

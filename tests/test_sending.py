@@ -437,12 +437,12 @@ def test_a_slow_attempts_decline_releases_the_claim_that_another_has_taken_over(
     assert not EffectClaim.objects.exists() and services.load(Keyed, draft.id, actor=draft.actor).hold is None
 
 
-def test_the_scanner_backs_off_from_a_gateway_that_is_down(alice):
-    draft = InPython(Keyed, alice)
-    draft.review()
-    bank.outcomes[:], bank.calls[:] = [ConnectionError()] * 100, []
+def test_the_scanner_backs_off_from_a_gateway_that_is_down(ready):
+    draft = ready(Keyed)
+    bank.outcomes += [ConnectionError()] * 100
     time_out(draft)
     for seconds in range(0, 240, 2):
         with travel(timedelta(seconds=seconds)):
             drain()
+    bank.outcomes.clear()
     assert 7 <= len(bank.calls) <= 10

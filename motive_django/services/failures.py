@@ -28,6 +28,7 @@ def record(
     actor: str = "",
     open: bool = False,
     request_id: str | None = None,
+    digest: str | None = None,
 ) -> None:
     if isinstance(why, Refused) and why.code == "internal-error":
         why = why.__cause__ or why
@@ -48,6 +49,7 @@ def record(
         actor=actor,
         open=open,
         request_id=request_id,
+        digest=digest,
     )
     fields = {"chart": chart, "ref": ref, "kind": kind, "target": target, "actor": actor}
     level = logging.INFO if actor else logging.WARNING

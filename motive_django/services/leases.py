@@ -28,7 +28,7 @@ _leases: set[Lease] = set()
 
 @contextmanager
 def kept(renew: Callable[[], object]) -> Iterator[Lease]:
-    lease = Lease(renew, _next_renewal())
+    lease = Lease(sql.in_this_schema(renew), _next_renewal())
     _leases.add(lease)
     try:
         _start_keeper()

@@ -131,7 +131,7 @@ def _drop(visit: Visit, letter: mail.Letter, event: Event, refusal: Refused) -> 
         dropped.close(visit.head.ref, letter.request_id)  # one record for all its redeliveries
     visit.record(
         "dropped", str(refusal), target=letter.name, content=letter.payload, open=waits,
-        actor="" if trusted else letter.actor, request_id=letter.request_id,
+        actor="" if trusted else letter.actor, request_id=letter.request_id, digest=letter.digest,
     )  # fmt: skip
 
 

@@ -15,9 +15,7 @@ Row = dict[str, Any]
 def freeze_view() -> None:
     """Make every read of this transaction, which has only just begun, see one moment. On SQLite they do."""
     if sql.is_postgres():
-        # It must be the first statement, and `sql.execute` may put one of its own before it.
-        with sql.connection().cursor() as cursor:
-            cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        sql.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
 
 
 def grouped(model: type[Model], link: str, keys: Collection[Any], columns: Sequence[str]) -> dict[Any, list[Row]]:

@@ -19,7 +19,7 @@ ERASED = "erased:"  # stands in the diary for a person who was erased
 ERASED_RECEIPT = json.dumps(ERASED)  # a claim with no receipt would be open again
 # The kinds of failure record that can quote an effect's receipt or its error.
 OF_EFFECTS = ("effect-failed", "effect-unknown", "commit-failed", "draft-changed", "late-receipt", "released")
-BLANK = {"detail": "The details were erased.", "trace": "", "content": None, "request_id": None}
+BLANK = {"detail": "The details were erased.", "trace": "", "content": None, "request_id": None, "digest": None}
 
 
 def intents(instance: int, key: str | None = None) -> QuerySet[OutboxIntent]:

@@ -99,4 +99,6 @@ def ready(versions: Mapping[str, int], limit: int) -> list[tuple[int, str]]:
 
 def forget(before: datetime, limit: int) -> int:
     chosen = f"SELECT number FROM {MESSAGE} WHERE due_at IS NULL AND created_at <= %s LIMIT %s"
+    if not sql.query(chosen, [before, 1]):  # on SQLite, even a DELETE that matches nothing takes the write lock
+        return 0
     return sql.execute(f"DELETE FROM {MESSAGE} WHERE number IN ({chosen})", [before, limit])

@@ -122,7 +122,8 @@ def run_to_the_end(text):
         with travel(timedelta(hours=2)):
             drain()
         assert not note("mailed", "first", request_id="sooner")
-        assert not note("closed", "too late", request_id="late")
+        # Release 0.1 kept the request id of a dropped event taken.
+        assert note("closed", "too late", request_id="late") == ('"version": 1}' not in text.partition("\n")[0])
         for days in (4, 8):
             with travel(timedelta(days=days)):
                 drain()

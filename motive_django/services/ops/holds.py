@@ -4,9 +4,8 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from motive_django.chart import codec
 from motive_django.chart.actors import SYSTEM
-from motive_django.chart.errors import Refused, printable
+from motive_django.chart.errors import printable
 from motive_django.services import quarantine
 from motive_django.services.commit import subject_columns, update_subject
 from motive_django.services.enqueuing import post
@@ -75,10 +74,7 @@ def _queue_dropped_events(visit: Visit) -> bool:
     records = list(dropped.waiting(visit.head.ref))
     for record in records:
         payload = snapshot_store().unseal(record.content or "")
-        kind = visit.machine.events.get(record.target)
-        if kind is None:
-            raise Refused("unknown-event", f'The chart no longer has the event "{record.target}".')
-        request = Request(record.target, SYSTEM, codec.restore(kind, payload), payload).identified(record.request_id)
+        request = Request(record.target, SYSTEM, None, payload, id=record.request_id, digest=record.digest)
         if not is_retry(visit, request):  # or its sender has queued it again
             post(visit, request, visit.head.now)
     dropped.waiting(visit.head.ref).update(open=False)
