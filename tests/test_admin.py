@@ -108,9 +108,13 @@ def test_the_page_says_why_it_is_stuck_and_offers_the_mend(operator, viewer, ali
 
 def test_a_charge_whose_step_cannot_commit_is_explained_and_mended_by_a_resume(operator, alice, monkeypatch):
     ref = orders.unknown_charge(alice, 1)
+    post(operator, "pause", ref)
+    post(operator, "record_receipt", ref, receipt="ch_9")
+    post(operator, "resume", ref)
     with monkeypatch.context() as broken:
         broken.delattr("tests.app.charts.operating.OrderReceipt")
-        assert "its step cannot be committed" in post(operator, "record_receipt", ref, receipt="ch_9").text
+        drain()
+    assert "its step cannot be committed" in page(operator, ref)
     post(operator, "resume", ref)
     drain()
     assert services.load(Order, 1, actor=alice).context.receipt == "ch_9"

@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.urls("tests.app.http_urls"), pytest.mark.once]
 
 MIB = 2**20
 MEMORY_CAP = 64 * MIB
-CPU_SECONDS = 1.5  # 0.5  # several times the real figure, since a busy machine also slows the clock of a thread
+CPU_SECONDS = 1.5  # several times the real figure, since a busy machine also slows the clock of a thread
 
 
 def answers(value):
