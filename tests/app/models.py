@@ -59,4 +59,4 @@ class DefaultedParcel(models.Model):
 
 class Team(Group):
     code = models.CharField(primary_key=True, max_length=10)
-    group = models.OneToOneField(Group, models.CASCADE, parent_link=True)
+    group = models.OneToOneField(Group, models.CASCADE, parent_link=True, db_constraint=False)  # made before auth_group
