@@ -1,15 +1,25 @@
 """Durable, typed statecharts for Django. Importing this package does not import Django."""
 
-from motive_django.chart.actors import SYSTEM, Actor, Ref
+from motive_django.chart.definition.actors import SYSTEM, Actor, Ref
+from motive_django.chart.definition.effects import Call, effect
+from motive_django.chart.definition.files import Attachment, Files, files
+from motive_django.chart.definition.handlers import Delivery, activity, handler
+from motive_django.chart.definition.snapshot import Snapshot
+from motive_django.chart.definition.states import Chart, Final, History, Parallel, State, Subject
+from motive_django.chart.definition.step import Step, assigned
+from motive_django.chart.definition.transitions import (
+    after,
+    always,
+    assign,
+    done,
+    emit,
+    in_transaction,
+    on,
+    raise_event,
+)
+from motive_django.chart.definition.values import Command, Context, Event, Intent
 from motive_django.chart.errors import ChartError, EffectDeclined, EffectFailed, Invalid, MotiveError, Refused
-from motive_django.chart.files import Attachment, Files, files
-from motive_django.chart.pure import Outcome, begin, fold
-from motive_django.chart.snapshot import Snapshot
-from motive_django.chart.states import Chart, Final, History, Parallel, State, Subject
-from motive_django.chart.step import Step, assigned
-from motive_django.chart.transitions import after, always, assign, done, emit, in_transaction, on, raise_event
-from motive_django.chart.values import Command, Context, Event, Intent
-from motive_django.chart.work import Call, Delivery, activity, effect, handler
+from motive_django.chart.fold.pure import Outcome, begin, fold
 
 __all__ = [
     "SYSTEM",

@@ -6,8 +6,9 @@ from django.db import router
 from django.db.backends.signals import connection_created
 from django.utils.module_loading import autodiscover_modules
 
-from motive_django.chart import registry, states, work
-from motive_django.chart.actors import Actor
+from motive_django.chart import registry
+from motive_django.chart.definition import handlers, states
+from motive_django.chart.definition.actors import Actor
 
 
 class MotiveConfig(AppConfig):
@@ -16,7 +17,9 @@ class MotiveConfig(AppConfig):
 
     def ready(self) -> None:
         from motive_django import checks, subject_checks, tasks, visitors  # noqa: F401  (they register themselves)
-        from motive_django.services import binding, leaving
+        from motive_django.services.host import subject_guards, users
+        from motive_django.services.step import reporting
+        from motive_django.services.workers import wakeups
         from motive_django.stores import sql
 
         Actor.find_user = _find_user
@@ -24,10 +27,11 @@ class MotiveConfig(AppConfig):
         autodiscover_modules("charts")
         registry.discover()
         for chart in registry.discovered:
-            binding.bind(chart)
-        states.watchers += [binding.bind, checks.late_chart]
-        work.watchers.append(checks.late_handler)
-        leaving.watch()
+            subject_guards.bind(chart)
+        states.watchers += [subject_guards.bind, checks.late_chart]
+        handlers.watchers.append(checks.late_handler)
+        users.watch_deletes()
+        reporting.wakers.append(wakeups.wake)
 
 
 def _find_user(pk: str) -> Any:

@@ -11,11 +11,12 @@ from django.core.checks import CheckMessage, Error, Warning, register
 from django.db import router
 
 from motive_django import conf
-from motive_django.chart import lint, registry, work
+from motive_django.chart import registry
+from motive_django.chart.compiler import lint, machine_of
+from motive_django.chart.definition import functions, handlers
+from motive_django.chart.definition.states import Chart
 from motive_django.chart.errors import ChartError, suggest
-from motive_django.chart.machine import machine_of
-from motive_django.chart.states import Chart
-from motive_django.services.failures import log
+from motive_django.services.step.reporting import log
 from motive_django.stores import sql
 
 READ_COMMITTED = 2  # in psycopg's IsolationLevel
@@ -33,7 +34,7 @@ def late_chart(chart: type[Chart[Any]]) -> None:
         _advise_moving(f"The chart {_path(chart)}", "its timers, activities and intents will wait")
 
 
-def late_handler(handler: work.Handler) -> None:
+def late_handler(handler: handlers.Handler) -> None:
     if apps.ready:  # an app's own ready() runs in every process
         _advise_moving(f"The handler {_path(handler.fn)}", "its intents may wait")
 
@@ -68,12 +69,12 @@ def _charts() -> Iterator[CheckMessage]:
 
 
 def _handlers() -> Iterator[CheckMessage]:
-    for earlier in work.displaced:
+    for earlier in handlers.displaced:
         name = earlier.intent.stored_name
-        problem = f'{_path(earlier.fn)} and {_path(work.handlers[name].fn)} both handle "{name}".'
+        problem = f'{_path(earlier.fn)} and {_path(handlers.registered[name].fn)} both handle "{name}".'
         yield Error(problem, hint="An intent has one handler, and a name of its own.", id="motive.E003")
     for intent in sorted(registry.intents, key=_path):
-        handler = work.handlers.get(intent.stored_name)
+        handler = handlers.registered.get(intent.stored_name)
         if handler is None:
             hint = f"Write @motive.handler({intent.__name__}) in an installed app's charts module, or import it there."
             yield Error(f"The intent {_path(intent)} has no handler.", hint=hint, id="motive.E004")
@@ -154,4 +155,4 @@ def _database() -> Iterator[CheckMessage]:
 
 
 def _path(thing: Any) -> str:
-    return f"{thing.__module__}.{work.name_of(thing)}"
+    return f"{thing.__module__}.{functions.name_of(thing)}"

@@ -11,7 +11,7 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
-from motive_django.chart.work import FOREVER
+from motive_django.chart.definition.functions import FOREVER
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ KEYS = [field.name for field in fields(Settings)]
 
 
 @cache
-def config() -> Settings:
+def get_settings() -> Settings:
     # Unknown keys are left for the system check, which can suggest the right one.
     chosen = {key: value for key, value in getattr(settings, "MOTIVE", {}).items() if key in KEYS}
     chosen.update({key: min(span, FOREVER) for key, span in chosen.items() if type(span) is timedelta})
@@ -47,11 +47,11 @@ def resolve(value: Any) -> Any:
 
 @cache
 def store(key: str) -> Any:
-    return resolve(getattr(config(), key))()
+    return resolve(getattr(get_settings(), key))()
 
 
 @receiver(setting_changed)
 def _forget(setting: str, **kwargs: object) -> None:
     if setting == "MOTIVE":
-        config.cache_clear()
+        get_settings.cache_clear()
         store.cache_clear()

@@ -11,7 +11,7 @@ from django.core.exceptions import MultipleObjectsReturned, ObjectDoesNotExist, 
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db import router
 
-from motive_django.chart.actors import GROUP, SYSTEM, USER
+from motive_django.chart.definition.actors import GROUP, SYSTEM, USER
 
 NUMBERED = (USER, GROUP)
 NAMED = re.compile(rf"((?:{USER}|{GROUP}).*?) (\[.*\])", re.DOTALL)  # such as: user:7 ["alice"]
@@ -40,6 +40,25 @@ def resolve(text: str, using: str | None = None) -> str:
         problem = f"the {kind} {name}, who was {key} at the source, is not in this database"
         raise ValueError(f"{problem}. Load or create the users and groups first, under the same names.") from error
     return f"{kind}:{row.pk}"
+
+
+class CopiedKeys:
+    """A chart may copy an actor's key into a context, as for a vote. No load can tell that from any other text."""
+
+    def __init__(self) -> None:
+        self.moved: set[str] = set()
+
+    def note(self, named: str, resolved: str) -> str:
+        if (key := named.partition(" [")[0]) != resolved:
+            self.moved.add(key)
+        return resolved
+
+    def require_none_in(self, context: object) -> None:
+        for key in self.moved.intersection(re.findall(rf'"((?:{USER}|{GROUP})[^"]+)"', str(context))):
+            raise ValueError(
+                f"its context holds the key {key}, which is somebody else's in this database. "
+                "Move the users and groups with their primary keys unchanged."
+            )
 
 
 def find(key: str, using: str | None = None) -> Any:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from motive_django.services import monitoring
-from motive_django.services.visits import OUTAGES
+from motive_django.services.step.locking import OUTAGES
+from motive_django.services.workers import health
 from motive_django.stores import sql
 
 
@@ -21,7 +21,7 @@ class MotiveCollector(Collector):
         db = sql.connection()
         was_open = db.connection is not None
         try:
-            report = monitoring.report()
+            report = health.report()
         except OUTAGES:
             report = None
         finally:

@@ -8,10 +8,11 @@ from django.core.exceptions import ValidationError
 from django.db import router
 from django.db.models import Field
 
-from motive_django.chart import columns, registry
+from motive_django.chart import registry
+from motive_django.chart.compiler import columns, machine_of
+from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.definition.states import Subject
 from motive_django.chart.errors import ChartError, suggest
-from motive_django.chart.machine import Machine, machine_of
-from motive_django.chart.states import Subject
 from motive_django.stores import sql, subjects
 
 
@@ -52,7 +53,7 @@ def _subject(machine: Machine, subject: Subject) -> Iterator[CheckMessage]:
 
 
 def _values(machine: Machine, field: "Field[Any, Any]") -> Iterator[CheckMessage]:
-    declared = columns.declared(machine)
+    declared = machine.column_values
     try:
         reached = [columns.entering(machine, states) for states in (*declared, *columns.names(machine))]
     except (ChartError, TypeError) as error:

@@ -11,9 +11,9 @@ from typing import Any
 from celery import shared_task, signals
 from django.db import connections
 
-from motive_django.services import wakeups, worker
-from motive_django.services.failures import log
-from motive_django.services.visits import OUTAGES
+from motive_django.services.step.locking import OUTAGES
+from motive_django.services.step.reporting import log
+from motive_django.services.workers import dispatcher, wakeups
 from motive_django.stores import sql
 
 POLL_SECONDS = 1.0
@@ -31,7 +31,9 @@ def drain(task: Any, queue: str | None = None) -> None:
     deadline = time.monotonic() + SLICE_SECONDS
     with _own_connection():
         try:
-            idle = worker.work_until_idle({queue}, lambda: time.monotonic() > deadline, lambda: wakeups.wake({queue}))
+            idle = dispatcher.work_until_idle(
+                {queue}, lambda: time.monotonic() > deadline, lambda: wakeups.wake({queue})
+            )
         except Exception as error:
             sql.connection().close()  # after a failover it may still answer, but as a read-only server
             if not isinstance(error, OUTAGES):
@@ -47,7 +49,7 @@ def _drain_inline() -> None:
     if not getattr(_local, "draining", False):
         _local.draining = True
         try:
-            while worker.work_once(worker.all_queues()):
+            while dispatcher.work_once(dispatcher.all_queues()):
                 pass
         finally:
             _local.draining = False
@@ -79,7 +81,7 @@ def _start_polling(sender: Any, **kwargs: Any) -> None:
         while not _stopping.is_set():
             try:
                 consumed = app.amqp.queues.consume_from
-                if queues := {queue for queue in worker.all_queues() if wakeups.route(app, queue) in consumed}:
+                if queues := {queue for queue in dispatcher.all_queues() if wakeups.route(app, queue) in consumed}:
                     wakeups.wake(queues)
             except Exception:  # nothing would start this thread again
                 log.exception("The poll for due work failed. It will be tried again.")

@@ -7,9 +7,10 @@ from django.db import connection, connections
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from motive_django.chart import registry, work
+from motive_django.chart import registry
+from motive_django.chart.definition import handlers
 from motive_django.chart.errors import printable
-from motive_django.services import delivery
+from motive_django.services.workers import runners
 from tests.support.processes import Processes
 from tests.support.servers import PgBouncer, Postgres, Redis
 
@@ -111,9 +112,9 @@ def bob(db, django_user_model):
 @pytest.fixture(autouse=True)
 def registrations():
     """Charts and handlers that a test defines end with it, and so do the timings of its handlers."""
-    charts, handlers = dict(registry.charts), dict(work.handlers)
+    charts, registered = dict(registry.charts), dict(handlers.registered)
     yield
-    for live, before in ((registry.charts, charts), (work.handlers, handlers), (delivery._seconds, {})):
+    for live, before in ((registry.charts, charts), (handlers.registered, registered), (runners._seconds, {})):
         live.clear()
         live.update(before)
-    work.displaced.clear()
+    handlers.displaced.clear()

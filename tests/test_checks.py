@@ -7,7 +7,8 @@ from django.core import checks
 from django.db import connection
 
 import motive_django as motive
-from motive_django.chart import registry, work
+from motive_django.chart import registry
+from motive_django.chart.definition import handlers
 
 pytestmark = pytest.mark.once
 
@@ -95,7 +96,7 @@ def two(intent, delivery): ...
 @pytest.mark.parametrize("debug", [True, False])
 def test_a_chart_or_handler_that_start_up_missed_is_named_in_development(settings, monkeypatch, caplog, debug):
     settings.DEBUG = debug
-    monkeypatch.setattr(work, "handlers", {})
+    monkeypatch.setattr(handlers, "handlers", {})
 
     class Nameless(motive.Chart):
         class Only(motive.State): ...

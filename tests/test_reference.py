@@ -10,8 +10,8 @@ from django.dispatch import Signal
 
 import motive_django as motive
 from motive_django import conf, signals
+from motive_django.chart.definition.states import Scope
 from motive_django.chart.errors import CODES
-from motive_django.chart.states import Scope
 
 pytestmark = pytest.mark.once
 ROOT = Path(__file__).resolve().parents[1]
@@ -41,4 +41,4 @@ def test_every_refusal_in_the_source_has_a_known_code():
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+    assert [page.name for page in ROOT.glob("docs/**/*.md") if f"({page.relative_to(ROOT)})" not in readme] == []

@@ -16,7 +16,7 @@ from benchmarks.jobs import expect, form
 from motive_django import SYSTEM, Actor, services
 from motive_django.chart import registry
 from motive_django.models import DiaryEntry, Instance
-from motive_django.services.scanner import scan
+from motive_django.services.workers.scanner import scan
 from tests.support.servers import Postgres
 
 INSTANCES = {"nearly empty": 1_000, "a tenth": 100_000, "full": 1_000_000}

@@ -3,7 +3,7 @@
 from django.contrib import admin
 
 from motive_django.admin.instances import InstanceAdmin
-from motive_django.admin.work import ClaimAdmin, FailureAdmin, IntentAdmin
+from motive_django.admin.work_lists import ClaimAdmin, FailureAdmin, IntentAdmin
 from motive_django.models import EffectClaim, Failure, Instance, OutboxIntent
 
 

@@ -11,14 +11,14 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBadReque
 from django.utils.translation import gettext_lazy as _
 
 from motive_django.admin import people
-from motive_django.admin.cases import Case
+from motive_django.admin.diagnosis import Diagnosis
 from motive_django.admin.forms import ReasonForm, ReceiptForm, RepairForm
 from motive_django.admin.lists import ReadOnlyAdmin
-from motive_django.chart.actors import Actor
+from motive_django.chart.definition.actors import Actor
 from motive_django.chart.errors import WHOLE, Refused, printable
 from motive_django.services import ops
-from motive_django.services.ops.gate import Standing, permission
-from motive_django.stores import casework
+from motive_django.services.ops.common import Situation, permission
+from motive_django.stores import instances
 
 MAX_BULK = 200  # each takes a few queries, and all must fit in one request
 
@@ -112,7 +112,7 @@ def act(site: ReadOnlyAdmin, request: HttpRequest, action: str) -> HttpResponse:
             site, request, action, [Target(ref, stamp, ref) for ref, stamp in zip(refs, stamps, strict=True)]
         )
     try:
-        case = Case(Standing.at(refs[0]), request.user)
+        case = Diagnosis(Situation.at(refs[0]), request.user)
     except Refused as refusal:
         raise Http404 from refusal
     form = ACTIONS[action].form(case, request.POST if posted else None)
@@ -120,18 +120,18 @@ def act(site: ReadOnlyAdmin, request: HttpRequest, action: str) -> HttpResponse:
     if _perform(request, action, form, refs[0], stamps[0], more):
         return HttpResponseRedirect(site.url("instance_changelist") if action in ("purge", "erase") else back)
     target = Target(refs[0], stamps[0], str(case))
-    return _confirm(site, request, action, form, [target], back=back, more=more, standing=case.standing)
+    return _confirm(site, request, action, form, [target], back=back, more=more, situation=case.situation)
 
 
 # Which instances may be included without a look at each. Settling claims, skipping and repairing never may.
-BULK: dict[str, Callable[[Standing], object]] = {
-    "pause": lambda standing: True,
-    "resume": lambda standing: (
-        (standing.claim is None or standing.claim.receipt is not None)
-        and not (standing.head and standing.head.parked == "subject")
+BULK: dict[str, Callable[[Situation], object]] = {
+    "pause": lambda situation: True,
+    "resume": lambda situation: (
+        (situation.claim is None or situation.claim.receipt is not None)
+        and not (situation.head and situation.head.parked == "subject")
     ),
-    "retry": lambda standing: True,
-    "purge": lambda standing: True,
+    "retry": lambda situation: True,
+    "purge": lambda situation: True,
 }
 
 
@@ -158,9 +158,9 @@ def bulk(action: str, ref: str = "ref") -> Callable[..., HttpResponse | None]:
 def _eligible(request: HttpRequest, action: str, refs: Iterable[str]) -> Iterable[Target]:
     for ref in refs:
         with suppress(Refused):  # deleted meanwhile
-            case = Case(Standing.at(ref), request.user)
-            if action in case.offers() and BULK[action](case.standing):
-                yield Target(ref, case.standing.stamp, str(case))
+            case = Diagnosis(Situation.at(ref), request.user)
+            if action in case.offers() and BULK[action](case.situation):
+                yield Target(ref, case.situation.stamp, str(case))
 
 
 def _in_bulk(site: ReadOnlyAdmin, request: HttpRequest, action: str, targets: list[Target]) -> HttpResponse:
@@ -189,7 +189,11 @@ def _erase_person(site: ReadOnlyAdmin, request: HttpRequest, term: str, stamps: 
     form, back = ReasonForm(None, request.POST if posted else None), site.url("instance_changelist")
     if _perform(request, "erase", form, person, stamp, {}):
         return HttpResponseRedirect(back)
-    facts = {"name": people.names([person.key])[person.key], "key": person, "count": len(casework.owned_by(person.key))}
+    facts = {
+        "name": people.names([person.key])[person.key],
+        "key": person,
+        "count": len(instances.tokens_owned_by(person.key)),
+    }
     name = _("The instances that %(name)s (%(key)s) owns, of which there are %(count)d, and their trail in others")
     target = Target(person.key, stamp, name % facts)
     return _confirm(site, request, "erase", form, [target], back=back, more={"person": person.key})

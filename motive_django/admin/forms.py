@@ -6,7 +6,7 @@ from typing import Any
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from motive_django.admin.cases import Case
+from motive_django.admin.diagnosis import Diagnosis
 from motive_django.admin.privacy import fields_of
 
 
@@ -18,7 +18,7 @@ class ReasonForm(forms.Form):
         help_text=_("It is kept on record with your name. Leave personal data out of it."),
     )
 
-    def __init__(self, case: Case | None, data: Any) -> None:
+    def __init__(self, case: Diagnosis | None, data: Any) -> None:
         super().__init__(data)
 
     def arguments(self) -> dict[str, Any]:
@@ -48,9 +48,9 @@ class RepairForm(ReasonForm):
     state = forms.Field()
     context = forms.CharField(label=_("Context"), widget=forms.Textarea({"rows": 14, "spellcheck": "false"}))
 
-    def __init__(self, case: Case, data: Any) -> None:
+    def __init__(self, case: Diagnosis, data: Any) -> None:
         super().__init__(case, data)
-        self.lens, machine, stored = case.lens, case.machine, case.fields or {}
+        self.visibility, machine, stored = case.visibility, case.machine, case.fields or {}
         nodes = machine.ordered[1:] if machine else []
         leaves = [(node.name, node.path.partition(".")[2]) for node in nodes if node.kind in ("atomic", "final")]
         self.fields["state"] = (
@@ -66,13 +66,13 @@ class RepairForm(ReasonForm):
                 label=_("State"), choices=leaves, initial=case.repair_state[0], widget=forms.RadioSelect
             )
         )
-        shown = {name: value for name, value in stored.items() if self.lens.shows(name)}
+        shown = {name: value for name, value in stored.items() if self.visibility.shows(name)}
         self.kept = {name: stored[name] for name in stored.keys() - shown if machine and name in machine.hidden}
-        broken = case.fields is None and self.lens.clear
+        broken = case.fields is None and self.visibility.clear
         self.initial["context"] = case.text if broken else json.dumps(shown, indent=2, ensure_ascii=False)
         self.fields["context"].help_text = (
             _("A JSON object. Fields that you leave out get their defaults.")
-            if self.lens.clear
+            if self.visibility.clear
             else _("A JSON object. Fields that you leave out get their defaults; hidden ones keep their stored values.")
         )
         self.hidden = machine.hidden if machine else frozenset()
@@ -81,6 +81,6 @@ class RepairForm(ReasonForm):
         given = fields_of(self.cleaned_data["context"])
         if given is None:
             raise forms.ValidationError(_("This is no JSON object."))
-        if not self.lens.clear and given.keys() & self.hidden:
+        if not self.visibility.clear and given.keys() & self.hidden:
             raise forms.ValidationError(_("You may not set hidden fields."))
         return given | self.kept

@@ -13,14 +13,14 @@ from django.urls import URLPattern, path
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
-from motive_django.admin import page, people
+from motive_django.admin import instance_page, people
 from motive_django.admin.actions import BULK, ActingAdmin, act, bulk, may
 from motive_django.chart import registry
 from motive_django.chart.errors import printable
 from motive_django.models import Instance
-from motive_django.services import monitoring
 from motive_django.services.reading import Status
-from motive_django.stores import census, queries, sql
+from motive_django.services.workers import health
+from motive_django.stores import counts, sql
 
 ATTENTION = "attention"
 COUNTED = 500  # on the overview, of each kind of trouble: each costs a look at its row
@@ -44,8 +44,8 @@ class StatusFilter(admin.SimpleListFilter):
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         wanted = self.value()
         if wanted == ATTENTION:
-            return queryset.filter(census.needs_attention())
-        return census.by_status(queryset, sql.now()).get(wanted, queryset.none()) if wanted else queryset
+            return queryset.filter(counts.needs_attention())
+        return counts.by_status(queryset, sql.now()).get(wanted, queryset.none()) if wanted else queryset
 
 
 class ChartFilter(admin.SimpleListFilter):
@@ -53,7 +53,7 @@ class ChartFilter(admin.SimpleListFilter):
     parameter_name = "chart"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [(name, name) for name in sorted({chart for chart, _state in census.configurations()})]
+        return [(name, name) for name in sorted({chart for chart, _state in counts.configurations()})]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         return queryset.filter(chart=printable(chart)) if (chart := self.value()) else queryset
@@ -102,14 +102,14 @@ class InstanceAdmin(ActingAdmin):
             return [rows.order_by()]
         if status in STATUSES:
             return [rows.order_by("-number")] if status != Status.RUNNING else _all(request, rows)
-        found = census.by_status(rows.order_by("-number"), sql.now())
-        joined = [found[Status.FAULTED].order_by(), rows.filter(census.has_open_record()).order_by()]
+        found = counts.by_status(rows.order_by("-number"), sql.now())
+        joined = [found[Status.FAULTED].order_by(), rows.filter(counts.has_open_record()).order_by()]
         urgent = [found[Status.QUARANTINED], found[Status.PARKED], *joined]
         return urgent if status == ATTENTION else urgent + _all(request, rows)
 
     def fetch(self, request: HttpRequest, rows: QuerySet[Any]) -> list[Any]:
-        waits = census.has_open_record()
-        found = list(queries.with_status(rows.defer("context", "memory"), sql.now()).annotate(waits=waits))
+        waits = counts.has_open_record()
+        found = list(counts.with_status(rows.defer("context", "memory"), sql.now()).annotate(waits=waits))
         names = people.names(row.owner for row in found)
         for row in found:
             row.owner_name = names[row.owner]
@@ -119,22 +119,22 @@ class InstanceAdmin(ActingAdmin):
         return Q(id=term) | Q(ref=term) | Q(owner__in=people.keys(term))
 
     def show(self, request: HttpRequest, row: Instance) -> HttpResponse:
-        return page.show(self, request, row.ref)
+        return instance_page.show(self, request, row.ref)
 
     def case(self, request: HttpRequest) -> HttpResponse:
         self.require_view(request)
-        return page.show(self, request, printable(request.GET.get("ref", "")))
+        return instance_page.show(self, request, printable(request.GET.get("ref", "")))
 
     def overview(self, request: HttpRequest) -> HttpResponse:
         self.require_view(request)
-        report = monitoring.report(COUNTED)
+        report = health.report(COUNTED)
         charts = []
-        for name, counts in report.statuses.items():
+        for name, totals in report.statuses.items():
             if groups := [group for group in report.states if group.chart == name]:
                 # A status whose count stopped at the limit leaves the number of those running unknown too.
                 cut = {status for status in STATUSES if report.total(status) >= report.limit} - {Status.RUNNING}
                 about = bool(cut) or any(group.estimated for group in groups)
-                cells = [(s.value, counts[s], s in cut, about and s == Status.RUNNING) for s in STATUSES]
+                cells = [(s.value, totals[s], s in cut, about and s == Status.RUNNING) for s in STATUSES]
                 charts.append({"name": name, "known": name in registry.charts, "cells": cells, "groups": groups})
         context = {"report": report, "charts": charts, "statuses": STATUSES.values()}
         return self.render(request, "overview", title=_("Overview"), may_erase=may(request, "erase"), **context)
@@ -170,7 +170,7 @@ def _all(request: HttpRequest, rows: QuerySet[Instance]) -> list[QuerySet[Instan
 def _stored(request: HttpRequest) -> dict[tuple[str, str], set[str]]:
     """The stored states of the chosen chart, or of all, and the names that are active in each."""
     chosen = request.GET.get("chart")
-    return {key: _active(*key) for key in census.configurations() if not chosen or chosen == key[0]}
+    return {key: _active(*key) for key in counts.configurations() if not chosen or chosen == key[0]}
 
 
 def _chosen(request: HttpRequest) -> list[Q]:

@@ -16,7 +16,7 @@ from django.template.response import TemplateResponse
 from django.urls import reverse
 
 from motive_django.chart.errors import printable
-from motive_django.stores import census, sql
+from motive_django.stores import counts, sql
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -32,17 +32,17 @@ class BoundedList(ChangeList):
     def get_results(self, request: HttpRequest) -> None:
         keys: list[Any] = []
         for part in self.model_admin.parts(request, self.queryset):
-            found = part.values_list("pk", flat=True)[: census.LIMIT + 1 if len(keys) <= census.LIMIT else 1]
+            found = part.values_list("pk", flat=True)[: counts.LIMIT + 1 if len(keys) <= counts.LIMIT else 1]
             # A join is left unordered, since the database could not stop at the limit if it had to sort.
             keys = list(dict.fromkeys([*keys, *(found if part.ordered else sorted(found, reverse=True))]))
-        self.paginator = Paginator(keys[: census.LIMIT], self.list_per_page)
+        self.paginator = Paginator(keys[: counts.LIMIT], self.list_per_page)
         try:
             page = list(self.paginator.page(self.page_num))
         except InvalidPage as error:
             raise IncorrectLookupParameters from error
         rows = {row.pk: row for row in self.model_admin.fetch(request, self.root_queryset.filter(pk__in=page))}
         self.result_list = [rows[key] for key in page if key in rows]
-        self.result_count, self.is_cut = self.paginator.count, len(keys) > census.LIMIT
+        self.result_count, self.is_cut = self.paginator.count, len(keys) > counts.LIMIT
         self.multi_page = self.paginator.num_pages > 1
         self.show_admin_actions, self.can_show_all = True, False
         self.show_full_result_count = False

@@ -10,14 +10,14 @@ from pydantic import ValidationError
 from motive_django.chart import registry
 from motive_django.chart.errors import ChartError
 from motive_django.models import Failure
-from motive_django.services.ops.gate import permission
+from motive_django.services.ops.common import permission
 from motive_django.stores import snapshot_store
 
 HIDDEN = _("(hidden)")
 FRAME = re.compile(r'^  File "[^"\n]+", line \d+, in \S+$', re.MULTILINE)
 
 
-class Lens:
+class Visibility:
     """Payloads, receipts and exceptions can quote any field, so one hidden field hides them all."""
 
     def __init__(self, user: Any, chart: str, version: int = 0) -> None:

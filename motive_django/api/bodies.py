@@ -9,11 +9,11 @@ from rest_framework.parsers import BaseParser
 from rest_framework.request import Request
 
 from motive_django.chart import codec
-from motive_django.chart.actors import SYSTEM, Actor
+from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.definition.actors import SYSTEM, Actor
+from motive_django.chart.definition.values import Command, Event
 from motive_django.chart.errors import Refused, suggest
-from motive_django.chart.machine import Machine
-from motive_django.chart.values import Command, Event
-from motive_django.conf import config
+from motive_django.conf import get_settings
 
 SHAPES: dict[str, tuple[tuple[type, ...], str]] = {
     "id": ((str, int), "text or a whole number"),
@@ -35,7 +35,7 @@ class Parser(BaseParser):
     media_type = "*/*"  # the wrong type is refused here, with the name of the right one
 
     def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> dict[str, Any]:
-        most = config().MAX_BYTES
+        most = get_settings().MAX_BYTES
         raw = stream.read(BODY_FACTOR * most + 1)
         if not raw:
             return {}
@@ -94,7 +94,7 @@ def event_of(machine: Machine, body: dict[str, Any], actor: Actor) -> Event:
         raise Refused("unknown-event", errors={"event": f"There is no such command.{suggest(name, commands)}"})
     if actor is not SYSTEM and not issubclass(machine.events[name], Command):
         raise Refused("forbidden")  # before validation, whose errors would describe the payload
-    return codec.build(machine.events[name], codec.dump(body.pop("data", {}), config().MAX_BYTES))
+    return codec.build(machine.events[name], codec.dump(body.pop("data", {}), get_settings().MAX_BYTES))
 
 
 def number(request: Request, name: str) -> int | None:

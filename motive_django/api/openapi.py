@@ -10,7 +10,7 @@ from drf_spectacular.settings import spectacular_settings
 from drf_spectacular.utils import OpenApiParameter
 
 from motive_django.api import problems
-from motive_django.api.shapes import FLAG, INSTANCE_ID, INTEGER, REQUEST_ID, TEXT, Schema, Shapes, record
+from motive_django.api.schemas import FLAG, INSTANCE_ID, INTEGER, REQUEST_ID, TEXT, Schema, Shapes, record
 from motive_django.chart.errors import CODES, OWN_CODE
 
 JSON = "application/json"

@@ -3,7 +3,7 @@ from django.http import HttpRequest, JsonResponse
 from django.views.decorators.cache import never_cache
 
 from motive_django.api.atomicity import outside_transactions
-from motive_django.services.readiness import why_unready
+from motive_django.services.workers.health import why_unready
 
 
 @login_not_required  # a load balancer takes the redirect to a login page for a success

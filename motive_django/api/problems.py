@@ -10,7 +10,7 @@ from django.utils.translation import gettext
 from rest_framework import exceptions
 
 from motive_django.chart.errors import CODES, Refused, by_field, printable
-from motive_django.services.failures import log
+from motive_django.services.step.reporting import log
 
 CONTENT_TYPE = "application/problem+json"
 FOREIGN: dict[type[Exception], str] = {

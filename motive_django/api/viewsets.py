@@ -16,15 +16,15 @@ from rest_framework.utils.urls import replace_query_param
 from rest_framework.viewsets import ViewSet
 
 from motive_django import services
-from motive_django.api import answers, bodies, problems
+from motive_django.api import bodies, problems, responses
 from motive_django.api.atomicity import outside_transactions
 from motive_django.chart import registry
-from motive_django.chart.actors import Actor, Ref
+from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.definition.actors import Actor, Ref
+from motive_django.chart.definition.snapshot import Snapshot
+from motive_django.chart.definition.states import Chart
 from motive_django.chart.errors import Refused
-from motive_django.chart.machine import Machine
-from motive_django.chart.snapshot import Snapshot
-from motive_django.chart.states import Chart
-from motive_django.services import access, visits
+from motive_django.services.step import access, locking
 
 INSTANCES_PER_PAGE = 25
 ENTRIES_PER_PAGE = 100
@@ -106,7 +106,7 @@ class ChartViewSet(ViewSet):
         results = [
             {"id": row.id, "ref": row.ref, "code": one.code}
             if isinstance(one, Refused)
-            else answers.snapshot(self.machine, one)
+            else responses.snapshot(self.machine, one)
             for row, one in zip(page, services.snapshots(self.chart, page), strict=True)
         ]
         return Response({"results": results, "next": self._next(page[-1].number) if page != rows else None})
@@ -147,7 +147,7 @@ class ChartViewSet(ViewSet):
         page = diary[:ENTRIES_PER_PAGE]
         return Response(
             {
-                "results": [answers.entry(self.machine, entry, actor) for entry in page],
+                "results": [responses.entry(self.machine, entry, actor) for entry in page],
                 "next": self._next(page[-1].position) if len(diary) > len(page) else None,
                 "retained_from": diary.retained_from,
             }
@@ -170,7 +170,7 @@ class ChartViewSet(ViewSet):
         headers = {}
         if isinstance(exc, Refused) and exc.snapshot:
             try:
-                problem["snapshot"] = answers.snapshot(self.machine, exc.snapshot, self.actor)
+                problem["snapshot"] = responses.snapshot(self.machine, exc.snapshot, self.actor)
             except Exception as error:  # the rules behind `commands` may read the database
                 return self.handle_exception(error)
             headers["ETag"] = f'"{exc.snapshot.token}"'
@@ -187,7 +187,7 @@ class ChartViewSet(ViewSet):
     def _find(self, id: str) -> Ref | None:
         """The ref of the instance, if the caller may see it. Its content need not be readable."""
         try:
-            return Ref(visits.look(self.machine, access.key_of(self.machine, id, self.actor), self.actor).head.ref)
+            return Ref(locking.read(self.machine, access.key_of(self.machine, id, self.actor), self.actor).head.ref)
         except Refused as refusal:
             if refusal.code != "not-found":
                 raise
@@ -206,7 +206,7 @@ class ChartViewSet(ViewSet):
         return self._answer(service(self.chart, id, event, actor=actor, **body))
 
     def _answer(self, snapshot: Snapshot[Any], status: int = 200) -> Response:
-        body = answers.snapshot(self.machine, snapshot, self.actor)
+        body = responses.snapshot(self.machine, snapshot, self.actor)
         return Response(body, status, headers={"ETag": f'"{snapshot.token}"'})
 
     def _next(self, cursor: int) -> str:

@@ -14,20 +14,19 @@ from functools import cache
 from hashlib import sha256
 from typing import Any, NoReturn, TypeVar
 
-from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr, ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import to_json, to_jsonable_python
 
+from motive_django.chart.definition.values import Context, Value
 from motive_django.chart.errors import WHOLE, Refused, gettext_noop
 from motive_django.chart.schemas import VALIDATED, layout, without_clock
 from motive_django.chart.validation import Validated, validate_changes
-from motive_django.chart.values import Command, Context, Value
 
 M = TypeVar("M", bound=BaseModel)
 
 MAX_DEPTH = 64
 MAX_ERRORS = 100  # a megabyte of wrong items must not make ten of messages
-MASK = str(SecretStr("secret"))  # what pydantic writes in the place of a secret
 Path = tuple[object, ...]
 
 _sorted_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
@@ -83,9 +82,6 @@ def encode(value: M, limit: int | None = None, hidden: Collection[str] = ()) -> 
     try:
         try:
             data = model.__pydantic_serializer__.to_json(value, by_alias=False, round_trip=True, warnings=False)
-            # A command's data is shown in the history, so a secret in it stays refused.
-            if b"*" in data and MASK.encode() in data and not isinstance(value, Command):
-                data = to_json(unmasked(json.loads(data), value))
         except ValueError as error:
             _unserialisable(value, error)
         text = _vetted(data, value, limit)
@@ -125,21 +121,7 @@ def plain_field(model: BaseModel, name: str, value: object) -> Any:
     """The JSON that one of a model's fields is stored as, if it holds this value."""
     changed = model.model_copy(update={name: value})
     data = changed.model_dump(mode="json", include={name}, by_alias=False, round_trip=True, warnings=False)
-    return unmasked(data.get(name), value)
-
-
-def unmasked(data: Any, held: object) -> Any:
-    """JSON with each of pydantic's masks replaced by the secret that is held in its place."""
-    if isinstance(held, Secret | SecretStr | SecretBytes):
-        return plain(held.get_secret_value()) if data == MASK else data
-    if isinstance(held, RootModel):
-        return unmasked(data, held.root)
-    if not isinstance(data, dict | list) or not (members := _members(held)):
-        return data
-    if isinstance(data, list):
-        return [unmasked(item, members.get(place)) for place, item in enumerate(data)]
-    by_text = {str(key): member for key, member in members.items()}
-    return {key: unmasked(item, by_text.get(key)) for key, item in data.items()}
+    return data.get(name)
 
 
 def same(one: object, other: object) -> bool:

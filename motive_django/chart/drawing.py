@@ -6,10 +6,10 @@ from datetime import timedelta
 from functools import lru_cache
 from threading import Lock
 
+from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.compiler.nodes import Edge, Node
+from motive_django.chart.definition.functions import name_of
 from motive_django.chart.errors import MotiveError
-from motive_django.chart.machine import Machine
-from motive_django.chart.nodes import Edge, Node
-from motive_django.chart.work import name_of
 
 ANYWHERE = "any state"  # the source of the chart's own transitions
 MERMAID_WORDS = {"as", "class", "classdef", "click", "default", "direction", "end", "note", "scale", "state", "style"}

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from motive_django.chart.snapshot import Snapshot
-
 WHOLE = "__all__"  # the key of errors that belong to no one field, as in Django's forms
 
 
@@ -63,14 +61,12 @@ class ChartError(MotiveError):
 class Refused(MotiveError):
     """A call that was turned down. Its text is fit for the person who made it."""
 
-    def __init__(
-        self, code: str, detail: object = None, errors: object = None, snapshot: Snapshot[Any] | None = None
-    ) -> None:
+    def __init__(self, code: str, detail: object = None, errors: object = None, snapshot: Any = None) -> None:
         self.code = code
         self.status, usual_detail = CODES.get(code, OWN_CODE)
         self.detail = str(detail) if detail else usual_detail
         self.errors = by_field(errors)
-        self.snapshot = snapshot
+        self.snapshot = snapshot  # the present Snapshot, after a conflict
         super().__init__(code, self.detail, self.errors)
 
     def __str__(self) -> str:

@@ -3,9 +3,10 @@
 from typing import Any, TypeVar
 
 from motive_django.chart import codec
-from motive_django.chart.machine import Machine, machine_of
-from motive_django.chart.states import Chart
-from motive_django.chart.values import Intent
+from motive_django.chart.compiler import machine_of
+from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.definition.states import Chart
+from motive_django.chart.definition.values import Intent
 
 T = TypeVar("T")
 
@@ -16,19 +17,19 @@ intents: set[type[Intent]] = set()
 
 def discover() -> None:
     """Register the charts that have been imported, and note them and the intents for the system checks."""
-    discovered[:] = [chart for chart in _heirs(Chart) if not _is_only_a_base(chart)]
+    discovered[:] = [chart for chart in _subclasses(Chart) if not _is_only_a_base(chart)]
     charts.update({chart.name: chart for chart in discovered if isinstance(getattr(chart, "name", None), str)})
-    intents.update(intent for intent in _heirs(Intent) if not intent.__subclasses__())
+    intents.update(intent for intent in _subclasses(Intent) if not intent.__subclasses__())
 
 
-def _heirs(base: type[T]) -> list[type[T]]:
-    return list(dict.fromkeys(heir for child in base.__subclasses__() for heir in (child, *_heirs(child))))
+def _subclasses(base: type[T]) -> list[type[T]]:
+    return list(dict.fromkeys(heir for child in base.__subclasses__() for heir in (child, *_subclasses(child))))
 
 
 def _is_only_a_base(chart: type[Chart[Any]]) -> bool:
     """A base with no name is abstract. One whose subclass keeps its name, at another version, is superseded."""
     name = getattr(chart, "name", None)
-    return any(name is None or (heir.name == name and heir.version != chart.version) for heir in _heirs(chart))
+    return any(name is None or (heir.name == name and heir.version != chart.version) for heir in _subclasses(chart))
 
 
 def use(chart: type[Chart[Any]]) -> Machine:
@@ -49,6 +50,6 @@ def versions() -> dict[str, int]:
     return {name: chart.version for name, chart in list(charts.items())}
 
 
-def token() -> str:
+def deployment_hash() -> str:
     """The registration token: the same in every process that runs the same charts at the same versions."""
     return codec.fingerprint(versions())

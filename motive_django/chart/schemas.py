@@ -120,13 +120,13 @@ def unless(schema: Schema, skips: Callable[[Any], bool], give: Callable[[Any], A
 def map_children(schema: Schema, change: Callable[[Schema], Any]) -> Schema:
     """A copy of a schema, with `change` applied to each schema directly inside it."""
 
-    def visit(part: Any) -> Any:
+    def instance(part: Any) -> Any:
         if isinstance(part, dict):
-            return change(part) if isinstance(part.get("type"), str) else {key: visit(part[key]) for key in part}
-        return type(part)(map(visit, part)) if isinstance(part, list | tuple) else part
+            return change(part) if isinstance(part.get("type"), str) else {key: instance(part[key]) for key in part}
+        return type(part)(map(instance, part)) if isinstance(part, list | tuple) else part
 
     holders = (key for key in schema if key.endswith("schema") or key in ("fields", "choices", "steps"))
-    return schema | {key: visit(schema[key]) for key in holders if key != "json_schema_input_schema"}
+    return schema | {key: instance(schema[key]) for key in holders if key != "json_schema_input_schema"}
 
 
 def _children(schema: Schema) -> list[Schema]:

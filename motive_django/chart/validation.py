@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import SchemaValidator
 
+from motive_django.chart.definition.values import ATOMS, OwnInt, deep_copy
 from motive_django.chart.schemas import CLASSES, Schema, converter, layout, map_children, unless
-from motive_django.chart.values import ATOMS, detach
 
 
 class Validated:
@@ -29,6 +29,20 @@ def fields_of(value: BaseModel) -> dict[str, Any]:
     return {name: Validated(value, name) if name in converted else value.__dict__[name] for name in names}
 
 
+def with_own_integers(value: Any) -> Any:
+    """A copy in which no integer is the same object as one that an action might compute."""
+    if type(value) is int:
+        return OwnInt(value)
+    if type(value) in (list, tuple):
+        return type(value)(map(with_own_integers, value))
+    if type(value) is dict:
+        return {key: with_own_integers(item) for key, item in value.items()}
+    if isinstance(value, BaseModel):
+        value = value.model_copy()
+        vars(value).update(with_own_integers(vars(value)))
+    return value
+
+
 def validate_changes(value: BaseModel, fields: Mapping[str, Any], sources: Iterable[BaseModel | None]) -> Any:
     """A copy with these fields. The model's own validators run once, on all of it."""
     found = layout(type(value))
@@ -40,7 +54,7 @@ def validate_changes(value: BaseModel, fields: Mapping[str, Any], sources: Itera
     token = _change.set(_Change(kept, shown, sources))
     try:
         # Validators may change their input, and a caller may try the same input again.
-        return _validator(type(value)).validate_python(detach(data) if found.reads_input else data, by_name=True)
+        return _validator(type(value)).validate_python(deep_copy(data) if found.reads_input else data, by_name=True)
     finally:
         _change.reset(token)
 

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 from django.core.management.base import BaseCommand
 from tqdm import tqdm
 
-from motive_django.services.upgrading import Progress
+from motive_django.services.maintenance.upgrade import Progress
 
 
 def bar(options: dict[str, Any], unit: str, total: int | None = None, **more: Any) -> "tqdm[NoReturn]":

@@ -3,14 +3,13 @@
 from asgiref.sync import sync_to_async
 
 from motive_django.services import ops
-from motive_django.services.adopting import Adoption, adopt
-from motive_django.services.advancing import advance
-from motive_django.services.attaching import attach, detach, open_attachment
-from motive_django.services.discarding import discard
-from motive_django.services.enqueuing import enqueue
-from motive_django.services.handing import hand_over
-from motive_django.services.once import run_once
-from motive_django.services.readiness import aawait_ready, await_ready
+from motive_django.services.attachments import attach, detach, open_attachment
+from motive_django.services.drafts import autosave, discard
+from motive_django.services.effects.once import run_once
+from motive_django.services.effects.sends import send
+from motive_django.services.events import advance, enqueue, start
+from motive_django.services.host.adoption import Adoption, adopt
+from motive_django.services.host.users import hand_over
 from motive_django.services.reading import (
     Status,
     assignees,
@@ -22,9 +21,7 @@ from motive_django.services.reading import (
     snapshots,
     status,
 )
-from motive_django.services.saving import autosave
-from motive_django.services.sending import send
-from motive_django.services.starting import start
+from motive_django.services.workers.health import aawait_ready, await_ready
 
 # Django has no async transactions, so each twin runs its service on a thread, whole: cancelling the
 # caller cannot cut a step short.

@@ -10,16 +10,17 @@ from typing import Any, TypeVar
 from django.db.models import QuerySet
 
 from motive_django.chart import registry
-from motive_django.chart.actors import Actor
+from motive_django.chart.definition.actors import Actor
+from motive_django.chart.definition.snapshot import Snapshot
+from motive_django.chart.definition.states import Chart
+from motive_django.chart.definition.values import Context
 from motive_django.chart.errors import Refused
-from motive_django.chart.rehearsal import Inquiry, Option
-from motive_django.chart.snapshot import Snapshot
-from motive_django.chart.states import Chart
-from motive_django.chart.values import Context
+from motive_django.chart.fold.rehearsal import Inquiry, Option
 from motive_django.models import Instance
-from motive_django.services import access, quarantine, visits
-from motive_django.services.visits import Site, Visit
-from motive_django.stores import DiaryRow, diary, heads, queries, snapshot_store
+from motive_django.services.step import access, locking, quarantine
+from motive_django.services.step.locking import DatabaseHost, LoadedInstance
+from motive_django.stores import DiaryRow, assignments, counts, diary, snapshot_store
+from motive_django.stores.instances import in_states, of_chart, owned
 
 C = TypeVar("C", bound=Context)
 
@@ -74,12 +75,12 @@ class Diary(list[Entry]):
 
 
 def load(chart: type[Chart[C]], id: access.Id, *, actor: Any) -> Snapshot[C]:
-    visit = _look(chart, id, actor)
+    instance = _look(chart, id, actor)
     try:
-        return visit.snapshot
+        return instance.snapshot
     except Refused as refusal:
-        if refusal.code == "draft-unreadable" and not visit.head.quarantined:
-            quarantine.review(visit.machine, {"number": visit.head.number})
+        if refusal.code == "draft-unreadable" and not instance.head.quarantined:
+            quarantine.review(instance.machine, {"number": instance.head.number})
         raise
 
 
@@ -103,19 +104,19 @@ def commands(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> list[Opti
 def options(chart: type[Chart[Any]], snapshot: Snapshot[Any], actor: Any) -> list[Option]:
     """`commands`, for a snapshot that the caller already has."""
     machine = registry.use(chart)
-    return Inquiry(machine, snapshot, Actor.of(actor), None, Site(machine, snapshot.id, snapshot.ref)).options()
+    return Inquiry(machine, snapshot, Actor.of(actor), None, DatabaseHost(machine, snapshot.id, snapshot.ref)).options()
 
 
 def status(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> Status:
-    visit = _look(chart, id, actor)
-    head = visit.head
+    instance = _look(chart, id, actor)
+    head = instance.head
     try:
-        unreadable = quarantine.diagnose(visit)[0]
+        unreadable = quarantine.diagnose(instance)[0]
     except Refused:  # of a newer version, whose processes know better
         unreadable = head.quarantined
     if unreadable != head.quarantined:
-        quarantine.review(visit.machine, {"number": head.number})
-    found = queries.status_of(head.number, head.now)
+        quarantine.review(instance.machine, {"number": head.number})
+    found = counts.status_of(head.number, head.now)
     if found is None:
         raise Refused("not-found")
     return Status(found)
@@ -123,31 +124,31 @@ def status(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> Status:
 
 def instances(chart: type[Chart[Any]], *, actor: Any, state: str | None = None) -> QuerySet[Instance]:
     """The instances that this actor may see, newest first; with `state`, those in which it is active."""
-    machine, actor = registry.use(chart), access.who(actor)
-    if access.sees_all(machine, actor):
-        found = heads.of_chart(machine.name)
+    machine, actor = registry.use(chart), access.as_actor(actor)
+    if access.can_see_all(machine, actor):
+        found = of_chart(machine.name)
     elif machine.shared:
-        found = queries.shown_to(actor, machine.name)
+        found = assignments.shown_to(actor, machine.name)
     else:
-        found = queries.owned(actor.key).filter(chart=machine.name)
+        found = owned(actor.key).filter(chart=machine.name)
     found = found.defer("context").order_by("-number")
     if state is None:
         return found
     node = machine.requested(state)
     leaves = [leaf.name for leaf in machine.among(node.bit | node.inside) if not leaf.children]
     related = (*node.ancestors, *machine.among(node.bit | node.inside))
-    return queries.in_states(found, leaves, parallel=any(n.kind == "parallel" for n in related))
+    return in_states(found, leaves, parallel=any(n.kind == "parallel" for n in related))
 
 
 def inbox(actor: Any, chart: type[Chart[Any]] | None = None) -> QuerySet[Instance]:
     """The instances that wait for this actor, or for one of its groups, oldest first."""
-    found = queries.waiting_for(access.who(actor), registry.use(chart).name if chart else None)
+    found = assignments.waiting_for(access.as_actor(actor), registry.use(chart).name if chart else None)
     return found.defer("context").order_by("number")
 
 
 def assignees(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> list[Actor]:
     """Those for whom the instance waits now, with each group's members in its place."""
-    return queries.waited_for(_look(chart, id, actor).head.number)
+    return assignments.waited_for(_look(chart, id, actor).head.number)
 
 
 def snapshots(chart: type[Chart[C]], rows: Collection[Instance]) -> list[Snapshot[C] | Refused]:
@@ -161,12 +162,12 @@ def snapshots(chart: type[Chart[C]], rows: Collection[Instance]) -> list[Snapsho
         try:
             if row.number not in stored or row.chart != machine.name:
                 raise Refused("not-found")
-            found.append(Visit(machine, stored[row.number]).snapshot)
+            found.append(LoadedInstance(machine, stored[row.number]).snapshot)
         except Refused as refusal:
             found.append(refusal)
     return found
 
 
-def _look(chart: type[Chart[Any]], id: access.Id, actor: Any) -> Visit:
-    machine, actor = registry.use(chart), access.who(actor)
-    return visits.look(machine, access.key_of(machine, id, actor), actor)
+def _look(chart: type[Chart[Any]], id: access.Id, actor: Any) -> LoadedInstance:
+    machine, actor = registry.use(chart), access.as_actor(actor)
+    return locking.read(machine, access.key_of(machine, id, actor), actor)

@@ -2,8 +2,11 @@
 
 from datetime import datetime
 
+from django.db.models import Q
+
+from motive_django.models import DiaryEntry
 from motive_django.stores import sql
-from motive_django.stores.ports import DiaryRow
+from motive_django.stores.ports import ERASED, ERASED_RECEIPT, DiaryRow
 from motive_django.stores.sql import DIARY
 
 EVERYTHING = 2**62
@@ -36,3 +39,22 @@ def prune(instance: int, through: int, ids_before: datetime, limit: int) -> int:
 def outline(instance: int) -> list[tuple[str, str, str]]:
     """Each actor, state left and state entered that the diary has, once."""
     return sql.query(f"SELECT DISTINCT actor, from_state, to_state FROM {DIARY} WHERE instance_id = %s", [instance])
+
+
+def last_steps(instance: int, through: int, limit: int) -> list[DiaryEntry]:
+    return list(sql.rows(DiaryEntry).filter(instance=instance, position__lte=through).order_by("-position")[:limit])
+
+
+def steps_of(person: str) -> Q:
+    # Release 0.1 left the receipts of those whom it erased.
+    return Q(actor=person) | (Q(actor=ERASED, receipt__isnull=False) & ~Q(receipt=ERASED_RECEIPT))
+
+
+def anonymise_steps(instance: int, person: str) -> set[tuple[datetime, str | None]]:
+    """Gives the time and the receipt of each step that had one."""
+    steps = sql.rows(DiaryEntry).filter(steps_of(person), instance=instance)
+    paid = steps.filter(receipt__isnull=False)
+    found = set(paid.values_list("at", "receipt"))
+    paid.update(actor=ERASED, payload="{}", receipt=ERASED_RECEIPT)
+    steps.update(actor=ERASED, payload="{}")
+    return found

@@ -7,13 +7,13 @@ from typing import Any
 
 from django.core.files.storage import FileSystemStorage, Storage, storages
 
-from motive_django.conf import config
+from motive_django.conf import get_settings
 from motive_django.models import StoredFile
 from motive_django.stores import sql
 
 
 def storage() -> Storage:
-    return storages[config().ATTACHMENT_STORAGE]
+    return storages[get_settings().ATTACHMENT_STORAGE]
 
 
 def working_folder() -> str | None:
@@ -37,7 +37,7 @@ def _places(row: StoredFile) -> Iterator[Storage]:
     yield storage()
     # A row of release 0.1 has no folder. Its file is probably where later uploads went.
     known = sql.rows(StoredFile).exclude(folder=None).values_list("folder", flat=True).distinct()
-    backend: Any = storages.backends[config().ATTACHMENT_STORAGE]
+    backend: Any = storages.backends[get_settings().ATTACHMENT_STORAGE]
     for folder in [row.folder] if row.folder else known:
         if isinstance(storage(), FileSystemStorage):
             yield storages.create_storage({**backend, "OPTIONS": {**backend.get("OPTIONS", {}), "location": folder}})
@@ -45,7 +45,7 @@ def _places(row: StoredFile) -> Iterator[Storage]:
             yield FileSystemStorage(folder)
 
 
-def announce(key: str, path: str, due_at: datetime) -> StoredFile:
+def add(key: str, path: str, due_at: datetime) -> StoredFile:
     return sql.rows(StoredFile).create(key=key, path=path, folder=working_folder(), due_at=due_at)
 
 
@@ -59,7 +59,7 @@ def held(instance: int) -> dict[str, StoredFile]:
     return {row.key: row for row in sql.rows(StoredFile).filter(instance=instance)}
 
 
-def let_go(instance: int, now: datetime, keys: Collection[str] | None = None) -> None:
+def release(instance: int, now: datetime, keys: Collection[str] | None = None) -> None:
     rows = sql.rows(StoredFile).filter(instance=instance)
     (rows if keys is None else rows.filter(key__in=keys)).update(instance=None, due_at=now)
 
@@ -68,5 +68,5 @@ def due(now: datetime, limit: int) -> list[StoredFile]:
     return list(sql.rows(StoredFile).filter(instance=None, due_at__lte=now)[:limit])
 
 
-def forget(row: StoredFile) -> None:
+def delete(row: StoredFile) -> None:
     sql.rows(StoredFile).filter(key=row.key).delete()

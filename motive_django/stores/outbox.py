@@ -1,11 +1,17 @@
 """The outbox as a queue. Every statement that settles a row checks its fence."""
 
+import json
 from collections.abc import Collection, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from secrets import token_hex
 from typing import NamedTuple
 
+from django.db.models import Q, QuerySet
+
+from motive_django.fields import parse_call
+from motive_django.models import OutboxIntent
 from motive_django.stores import sql
+from motive_django.stores.ports import ERASED
 from motive_django.stores.sql import INSTANCE, OUTBOX, Statement
 
 
@@ -14,7 +20,7 @@ class Due(NamedTuple):
     lapsed: bool  # the oldest due row was claimed, and its lease ran out
 
 
-class Claimed(NamedTuple):
+class LeasedRow(NamedTuple):
     number: int
     instance_id: int
     chart: str
@@ -29,7 +35,7 @@ class Claimed(NamedTuple):
 
 
 RETURNING = (
-    f"{sql.names(Claimed._fields[:-1])}, "
+    f"{sql.names(LeasedRow._fields[:-1])}, "
     f"(SELECT ref || ' ' || id || ' ' || owner FROM {INSTANCE} head WHERE head.number = instance_id)"
 )
 
@@ -51,7 +57,7 @@ def due(names: Sequence[str], versions: Mapping[str, int]) -> list[Due]:
     return list(map(Due._make, sql.query(select, [*names, *clock, *charts])))
 
 
-def claim(name: str, limit: int, lease: timedelta, versions: Mapping[str, int]) -> tuple[str, list[Claimed]]:
+def lease(name: str, limit: int, lease: timedelta, versions: Mapping[str, int]) -> tuple[str, list[LeasedRow]]:
     """Claim due rows under a new fence. Only a row that is claimed alone spends an attempt by that.
 
     Rows whose lease lapsed are claimed alone, so that a handler which kills its process is found out.
@@ -70,7 +76,7 @@ def claim(name: str, limit: int, lease: timedelta, versions: Mapping[str, int]) 
         "attempts = attempts + CASE (SELECT count(*) FROM picked) WHEN 1 THEN 1 ELSE 0 END "
         f"WHERE number {_among('SELECT number FROM picked')} RETURNING {RETURNING}"
     )
-    return fence, sorted(map(Claimed._make, sql.query(update, [name, *clock, *charts, limit, fence, *span])))
+    return fence, sorted(map(LeasedRow._make, sql.query(update, [name, *clock, *charts, limit, fence, *span])))
 
 
 def extend(numbers: Collection[int], fence: str, lease: timedelta) -> None:
@@ -140,3 +146,42 @@ def _mostly(condition: str) -> str:
 def _among(select: str) -> str:
     # An array keeps PostgreSQL on the primary key, however stale its statistics of this churning table.
     return f"= ANY(ARRAY({select}))" if sql.is_postgres() else f"IN ({select})"
+
+
+def of_instance(instance: int, key: str | None = None) -> QuerySet[OutboxIntent]:
+    return sql.rows(OutboxIntent).filter(instance=instance, **({} if key is None else {"key": key}))
+
+
+def exhausted(instance: int) -> QuerySet[OutboxIntent]:
+    return of_instance(instance).filter(troubled=True, exhausted=True)
+
+
+def retry(rows: QuerySet[OutboxIntent], now: datetime) -> int:
+    """Make the intents that failed due now, with all their attempts."""
+    return rows.filter(troubled=True, fence=None).update(attempts=0, exhausted=False, due_at=now)
+
+
+def delete_idle(rows: QuerySet[OutboxIntent], now: datetime) -> list[OutboxIntent]:
+    """Delete and give those intents that no worker is delivering."""
+    idle = list(rows.filter(Q(fence=None) | Q(due_at__lte=now)).select_for_update())
+    for row in idle:
+        sql.rows(OutboxIntent).filter(number=row.number).delete()
+    return idle
+
+
+def first_rows(instance: int, limit: int) -> list[OutboxIntent]:
+    """Those that failed, then the others."""
+    failed = of_instance(instance).filter(troubled=True).order_by("-exhausted")[:limit]
+    others = of_instance(instance).filter(troubled=False).order_by("ordered", "number")[:limit]
+    return [*failed, *others][:limit]
+
+
+def anonymise_activities(instance: int, person: str) -> list[str]:
+    """They will run without the command that started them. Gives their keys."""
+    keys = []
+    for row in of_instance(instance).filter(state__isnull=False):
+        if (task := parse_call(row.payload)).get("actor") == person:
+            payload = json.dumps(task | {"actor": ERASED, "event": None, "payload": None})
+            of_instance(instance, row.key).update(payload=payload)
+            keys.append(row.key)
+    return keys

@@ -1,12 +1,16 @@
 """What a store must do. It moves data and enforces tokens; a lost race gives False, and never raises."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from enum import StrEnum
 from typing import Any, Literal, NamedTuple, Protocol
 
 from motive_django import conf
 
 Lock = Literal["wait", "skip"] | None
+ERASED = "erased:"  # stands in the diary for a person who was erased
+ERASED_RECEIPT = json.dumps(ERASED)  # a claim with no receipt would be open again
 
 
 class Head(NamedTuple):
@@ -66,6 +70,13 @@ class IntentRow(NamedTuple):
     due_at: datetime | None
 
 
+class ClaimState(StrEnum):
+    RUNNING = "running"  # an attempt has begun, and has not returned
+    RAISED = "raised"  # the last attempt ended in an exception, so the effect may have happened
+    COMPLETE = "complete"  # it has a receipt, but its step is not committed
+    SPENT = "spent"
+
+
 class Claim(NamedTuple):
     key: str
     instance_id: int | None
@@ -83,6 +94,12 @@ class Claim(NamedTuple):
     lease_until: datetime
     created_at: datetime
     running_until: datetime | None = None
+
+    @property
+    def state(self) -> ClaimState:
+        if self.receipt is None:
+            return ClaimState.RAISED if self.raised else ClaimState.RUNNING
+        return ClaimState.SPENT if self.spent else ClaimState.COMPLETE
 
 
 class SnapshotStore(Protocol):

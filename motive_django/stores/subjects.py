@@ -8,7 +8,7 @@ from django.apps import apps
 from django.core.exceptions import ValidationError
 from django.db.models import Exists, ExpressionWrapper, Model, OuterRef, Q, QuerySet
 
-from motive_django.chart.states import Subject
+from motive_django.chart.definition.states import Subject
 from motive_django.models import Instance, OutboxIntent
 from motive_django.stores import sql
 

@@ -16,7 +16,7 @@ from typing import Any
 from django.db import connections, transaction
 
 from motive_django.models import DiaryEntry, Instance, OutboxIntent
-from motive_django.services import visits
+from motive_django.services.step import locking
 from motive_django.stores import Claim, ClaimStore, DiaryRow, Head, IntentRow, SnapshotStore, sql
 from motive_django.stores.ports import claim_store, snapshot_store
 
@@ -32,7 +32,7 @@ def expect(actual: object, expected: object) -> None:
 
 @contextmanager
 def rolled_back() -> Iterator[None]:
-    with visits.atomic():
+    with locking.atomic():
         yield
         transaction.set_rollback(True, using=sql.alias())
 
@@ -66,13 +66,13 @@ def read(store: SnapshotStore, number: int) -> Head:
 
 
 def new_head(store: SnapshotStore) -> Head:
-    with visits.atomic():
+    with locking.atomic():
         return read(store, store.create(columns(store), entry(1, "first"), intents()))
 
 
 def step(store: SnapshotStore, head: Head, row: DiaryRow | None, emitted: int = 1) -> bool:
     values = {"token": token_hex(12), "state": "Second", "position": head.position + 1, "context": store.seal("{}")}
-    with visits.atomic():
+    with locking.atomic():
         return store.update(head, values, row, intents(emitted if row else 0))
 
 
@@ -105,7 +105,7 @@ class SnapshotStoreContract:
 
     def test_a_head_comes_back_as_it_was_written_by_each_key_and_lock(self) -> None:
         values = columns(self.store, timer_due=sql.now().replace(microsecond=1))
-        with visits.atomic():
+        with locking.atomic():
             written = values | {"number": self.store.create(values), "context": AWKWARD}
             for names in (["number"], ["ref"], ["chart", "scope", "id"]):
                 for lock in (None, "wait", "skip"):
@@ -126,7 +126,7 @@ class SnapshotStoreContract:
 
     def test_a_store_validates_nothing(self) -> None:
         for text in ("not JSON", "", "x" * 100_000):
-            with visits.atomic():
+            with locking.atomic():
                 number = self.store.create(columns(self.store, state="?", context=self.store.seal(text)))
             expect(self.store.unseal(read(self.store, number).context), text)
 
@@ -137,7 +137,7 @@ class SnapshotStoreContract:
 
     def test_create_never_overwrites_and_leaves_the_transaction_usable(self) -> None:
         head = new_head(self.store)
-        with visits.atomic():
+        with locking.atomic():
             for taken in ({"id": head.id}, {"ref": head.ref}):
                 expect(self.store.create(columns(self.store, state="Other", **taken), entry(1), intents()), False)
             expect(traces(self.store, head), UNTOUCHED)
@@ -151,7 +151,7 @@ class SnapshotStoreContract:
 
     def test_an_edit_writes_only_the_columns_that_it_names(self) -> None:
         head = new_head(self.store)
-        with visits.atomic():
+        with locking.atomic():
             expect(self.store.update(head, {"token": "new"}), True)
         found = read(self.store, head.number)
         expect((found.token, self.store.unseal(found.context)), ("new", AWKWARD))
@@ -160,7 +160,7 @@ class SnapshotStoreContract:
     def test_a_lost_race_writes_nothing_and_leaves_the_transaction_usable(self) -> None:
         head = new_head(self.store)
         stale = head._replace(token="stale")
-        with visits.atomic():
+        with locking.atomic():
             for known, row in ((stale, None), (stale, entry(2)), (head, entry(1)), (head, entry(2, "first"))):
                 expect(step(self.store, known, row), False)
                 expect(traces(self.store, head), UNTOUCHED)
@@ -169,7 +169,7 @@ class SnapshotStoreContract:
 
     def test_delete_takes_the_diary_and_the_outbox_along(self) -> None:
         head, other = new_head(self.store), new_head(self.store)
-        with visits.atomic():
+        with locking.atomic():
             expect([self.store.delete(head), self.store.delete(head)], [True, False])
         expect(step(self.store, head, entry(2)), False)
         expect([traces(self.store, head), traces(self.store, other)], [(None, None, 0, 0), UNTOUCHED])
@@ -209,7 +209,7 @@ class ClaimStoreContract:
 
     def test_a_key_is_taken_once_and_an_instance_has_one_unspent_claim(self) -> None:
         claim = self.created(receipt="1")
-        with visits.atomic():
+        with locking.atomic():
             expect(self.store.create(new_claim(None, key=claim.key)), False)
             expect(self.store.create(new_claim(self.instance)), False)
             expect(self.store.get(claim.key), claim)
@@ -268,7 +268,7 @@ class StoreRaceContract:
 
     def test_one_of_racing_creates_wins(self) -> None:
         store = snapshot_store()
-        self.expect_one_winner(visits.atomic()(lambda: store.create(columns(store, id="same"), entry(1))))
+        self.expect_one_winner(locking.atomic()(lambda: store.create(columns(store, id="same"), entry(1))))
 
     def test_one_of_racing_steps_wins(self) -> None:
         store = snapshot_store()
@@ -280,7 +280,7 @@ class StoreRaceContract:
         store = snapshot_store()
         number = new_head(store).number
 
-        @visits.atomic()
+        @locking.atomic()
         def locked_step() -> bool:
             head = store.read({"number": number}, "wait")
             return head is not None and step(store, head, entry(head.position + 1))

@@ -9,11 +9,13 @@ from uuid import uuid4
 from pydantic_core import to_json
 
 from motive_django.chart import registry
-from motive_django.chart.actors import Ref
+from motive_django.chart.definition.actors import Ref
+from motive_django.chart.definition.states import Chart
+from motive_django.chart.definition.values import Context
 from motive_django.chart.errors import MotiveError, suggest
-from motive_django.chart.states import Chart
-from motive_django.chart.values import Context
-from motive_django.services import access, faults, scanner, seeding, worker
+from motive_django.services.maintenance.seed import overwrite
+from motive_django.services.step import access, crash_points
+from motive_django.services.workers import dispatcher, scanner
 from motive_django.stores import sql
 
 
@@ -29,7 +31,7 @@ def drain() -> int:
 
 
 def _work() -> int:
-    return sum(iter(lambda: worker.work_once(worker.all_queues()), 0))
+    return sum(iter(lambda: dispatcher.work_once(dispatcher.all_queues()), 0))
 
 
 @contextmanager
@@ -45,20 +47,20 @@ def travel(span: timedelta) -> Iterator[None]:
 @contextmanager
 def crash_at(point: str, *, kill: bool = False) -> Iterator[None]:
     """Raise `Crash` at a named boundary or, with `kill`, end the process there with SIGKILL."""
-    if point not in faults.POINTS:
-        known = ", ".join(faults.POINTS)
-        raise MotiveError(f'There is no boundary "{point}".{suggest(point, faults.POINTS)} There are: {known}.')
+    if point not in crash_points.POINTS:
+        known = ", ".join(crash_points.POINTS)
+        raise MotiveError(f'There is no boundary "{point}".{suggest(point, crash_points.POINTS)} There are: {known}.')
 
     def crash() -> None:
         if kill:
             os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
         raise Crash(point)
 
-    faults.armed[point] = crash
+    crash_points.hooks[point] = crash
     try:
         yield
     finally:
-        faults.armed.pop(point, None)
+        crash_points.hooks.pop(point, None)
 
 
 def seed(
@@ -74,8 +76,8 @@ def seed(
 
     Nothing is validated, no action runs and no timer is armed.
     """
-    machine, owner = registry.use(chart), access.who(actor)
+    machine, owner = registry.use(chart), access.as_actor(actor)
     names = machine.opening.state if state is None else [state] if isinstance(state, str) else sorted(state)
     text = context if isinstance(context, str) else to_json(context or {}, by_alias=False).decode()
     key = access.key_of(machine, uuid4() if id is None else id, owner)
-    return Ref(seeding.overwrite(machine, key, owner, tuple(names), text, version or machine.version))
+    return Ref(overwrite(machine, key, owner, tuple(names), text, version or machine.version))

@@ -21,11 +21,11 @@ from motive_django import services
 from motive_django.api import problems
 from motive_django.api.atomicity import outside_transactions
 from motive_django.chart import registry
-from motive_django.chart.actors import Actor
+from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.definition.actors import Actor
+from motive_django.chart.definition.states import Chart
 from motive_django.chart.errors import Refused
-from motive_django.chart.machine import Machine
-from motive_django.chart.states import Chart
-from motive_django.services import access
+from motive_django.services.step import access
 
 PER_PAGE = 25
 

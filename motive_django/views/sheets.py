@@ -10,11 +10,11 @@ from django.template.defaultfilters import yesno
 from django.utils.choices import flatten_choices
 from django.utils.datastructures import MultiValueDict
 
-from motive_django.chart.files import file_fields
-from motive_django.chart.machine import Machine
-from motive_django.chart.nodes import Node
-from motive_django.chart.step import Step
-from motive_django.forms import Page, as_posted, takes_several, uploads
+from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.compiler.nodes import Node
+from motive_django.chart.definition.files import file_fields
+from motive_django.chart.definition.step import Step
+from motive_django.forms.pages import Page, as_posted, takes_several, uploads
 
 
 def pages_of(node: Node) -> list[Page]:

@@ -9,20 +9,20 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from motive_django import services
-from motive_django.api import answers, problems
+from motive_django.api import problems, responses
 from motive_django.api.attachments import download
+from motive_django.chart.compiler.nodes import Node
+from motive_django.chart.definition.snapshot import Snapshot
+from motive_django.chart.definition.step import Step
 from motive_django.chart.errors import Refused
-from motive_django.chart.nodes import Node
-from motive_django.chart.rehearsal import Option
-from motive_django.chart.run import Run
-from motive_django.chart.snapshot import Snapshot
-from motive_django.chart.step import Step
-from motive_django.forms import uploads
+from motive_django.chart.fold.rehearsal import Option
+from motive_django.chart.fold.run import Run
+from motive_django.forms.pages import uploads
 from motive_django.services import reading
-from motive_django.services.visits import Site
+from motive_django.services.step.locking import DatabaseHost
 from motive_django.views.base import BaseView
+from motive_django.views.posted import Edits, Shown
 from motive_django.views.sheets import Sheet, pages_of, route
-from motive_django.views.shown import Edits, Shown
 
 
 class ChartView(BaseView):
@@ -97,13 +97,13 @@ class ChartView(BaseView):
     def _describe(self, snapshot: Snapshot[Any], problem: dict[str, Any] | None, unsaved: Edits) -> dict[str, Any]:
         step, active, errors = self._step(snapshot), self._active(snapshot), problem["errors"] if problem else {}
         config, owns = self.machine.config(snapshot.state, snapshot.memory), snapshot.owner == self.actor
-        sheets = self._sheets(step, config.nodes, unsaved) if owns and not config.sealed else []
+        sheets = self._sheets(step, config.nodes, unsaved) if owns and not config.read_only else []
         way = {node.name: self._sheets(step, [node]) for node in route(self.machine, step)}
         places = self._places(way, active)
         return self.get_context_data(
             snapshot=snapshot,
             owns=owns,
-            sealed=config.sealed,
+            sealed=config.read_only,
             hold=snapshot.hold and _(Refused(snapshot.hold).detail),
             title=", ".join(str(self.label(name)) for name in snapshot.state),
             steps=[{"label": self.label(name), "current": name in active} for name in way],
@@ -143,12 +143,12 @@ class ChartView(BaseView):
         return places
 
     def _client(self, snapshot: Snapshot[Any], places: dict[str, str]) -> dict[str, Any]:
-        answer = answers.snapshot(self.machine, snapshot, self.actor)
+        answer = responses.snapshot(self.machine, snapshot, self.actor)
         url = reverse(self.api, kwargs=self.kwargs)
         return {"url": url, "actor": self.actor.key, "snapshot": answer, "places": places}
 
     def _step(self, snapshot: Snapshot[Any]) -> Step:
-        site = Site(self.machine, snapshot.id, snapshot.ref)
+        site = DatabaseHost(self.machine, snapshot.id, snapshot.ref)
         return Run(self.machine, snapshot, self.actor, None, site).step(self.machine.root)
 
     def _sheets(self, step: Step, nodes: list[Node], typed: Edits | None = None) -> list[Sheet]:

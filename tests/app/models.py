@@ -2,7 +2,6 @@
 
 from uuid import uuid4
 
-from django.contrib.auth.models import Group
 from django.db import models
 from django.db.models.functions import Concat
 
@@ -55,8 +54,3 @@ class DefaultedParcel(models.Model):
     computed = models.CharField(max_length=12, db_default=Concat(models.Value("Op"), models.Value("en")))
     called = models.IntegerField(default=lambda: "1")
     note = models.TextField(default="")
-
-
-class Team(Group):
-    code = models.CharField(primary_key=True, max_length=10)
-    group = models.OneToOneField(Group, models.CASCADE, parent_link=True, db_constraint=False)  # made before auth_group

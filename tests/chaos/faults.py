@@ -9,8 +9,8 @@ from threading import Lock
 
 from celery import Celery
 
-from motive_django.services.faults import POINTS
-from motive_django.services.wakeups import TASK
+from motive_django.services.step.crash_points import POINTS
+from motive_django.services.workers.wakeups import TASK
 from tests.chaos.site import WORKERS
 
 STALL = (1.6, 2.6)  # seconds: past the leases of intents and of effects

@@ -6,8 +6,9 @@ from unittest.mock import patch
 from django.db import transaction
 
 from motive_django import EffectFailed
-from motive_django.services import faults, ledger
-from motive_django.services.requests import Request
+from motive_django.services.effects import attempts
+from motive_django.services.step import crash_points
+from motive_django.services.step.requests import Request
 from motive_django.stores import DjangoSnapshotStore, IntentRow, outbox, sql
 
 
@@ -37,7 +38,7 @@ def outbox_after_commit():
 
     def in_two_transactions(store, head, values, entry=None, intents=()):
         def write_outbox():
-            faults.reach("after_commit")
+            crash_points.reach("after_commit")
             sql.insert(sql.OUTBOX, ("instance_id", *IntentRow._fields), [(head.number, *row) for row in intents])
 
         written = update(store, head, values, entry)
@@ -53,13 +54,13 @@ def request_id_ignored():
 
 
 def claim_released_on_timeout():
-    attempt = ledger.attempt
+    attempt = attempts.call_effect
 
     def taking_silence_for_no(*args, **kwargs):
         outcome = attempt(*args, **kwargs)
         return EffectFailed() if isinstance(outcome, TimeoutError) else outcome
 
-    return patch.object(ledger, "attempt", taking_silence_for_no)
+    return patch.object(attempts, "call_effect", taking_silence_for_no)
 
 
 PLANTS = {

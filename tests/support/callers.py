@@ -12,8 +12,8 @@ from rest_framework.routers import SimpleRouter
 
 from motive_django import Refused, services
 from motive_django.api import ChartViewSet
+from motive_django.chart.compiler import machine_of
 from motive_django.chart.errors import CODES
-from motive_django.chart.machine import machine_of
 from motive_django.models import DiaryEntry, Instance, OutboxIntent
 from tests.app.charts import drafts
 

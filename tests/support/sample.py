@@ -12,7 +12,8 @@ from django.core.management import call_command
 from motive_django import SYSTEM, Actor, Ref, Refused, services
 from motive_django.chart import registry
 from motive_django.models import EffectClaim, Instance, Message, OutboxIntent, StoredFile
-from motive_django.services import activities, ops
+from motive_django.services import ops
+from motive_django.services.workers import activities
 from motive_django.stores import sql
 from motive_django.testing import Crash, crash_at, drain, seed, travel
 from tests.app.charts import release_0_1 as charts

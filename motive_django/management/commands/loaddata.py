@@ -6,7 +6,7 @@ from django.core.management.base import CommandError
 from django.core.management.commands import loaddata
 
 from motive_django.chart.errors import MotiveError
-from motive_django.services import fixtures
+from motive_django.services.maintenance import fixtures
 
 
 class Command(loaddata.Command):

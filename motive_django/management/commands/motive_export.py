@@ -8,7 +8,7 @@ from typing import Any, TextIO
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from motive_django.management.progress import bar
-from motive_django.services import exporting
+from motive_django.services.maintenance import exports
 
 
 class Command(BaseCommand):
@@ -20,7 +20,7 @@ class Command(BaseCommand):
     def handle(self, *args: Any, output: str | None, **options: Any) -> None:
         try:
             with _replacing(output) if output else nullcontext(self.stdout) as file, bar(options, " lines") as progress:
-                for line in exporting.lines():
+                for line in exports.lines():
                     file.write(line + "\n")
                     progress.update()
         except OSError as error:

@@ -6,7 +6,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from motive_django.chart.errors import MotiveError
 from motive_django.management.progress import bar
-from motive_django.services import importing
+from motive_django.services.maintenance import imports
 
 
 class Command(BaseCommand):
@@ -27,7 +27,7 @@ class Command(BaseCommand):
                 nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as source,
                 bar(options, " lines", iterable=source) as lines,
             ):
-                tally = importing.load(lines, self.stderr.write, same_keys=options["same_keys"])
+                tally = imports.load(lines, self.stderr.write, same_keys=options["same_keys"])
         except (MotiveError, OSError) as error:
             raise CommandError(f"Nothing was imported. {error}") from error
         self.stdout.write(f"Imported {tally['added']} records; {tally['kept']} were here already.")

@@ -6,7 +6,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db import Error
 
-from motive_django.services import monitoring
+from motive_django.services.workers import health
 
 
 class Command(BaseCommand):
@@ -17,7 +17,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, as_json: bool, **options: Any) -> None:
         try:
-            report = monitoring.report()
+            report = health.report()
         except Error as error:
             problem = f"The database cannot be reached or read. Is it up, and has migrate run? {error}"
             raise CommandError(problem, returncode=2) from error
@@ -32,12 +32,12 @@ class Command(BaseCommand):
             raise CommandError("Something needs an operator.", returncode=1)
 
 
-def _json(report: monitoring.Report) -> str:
+def _json(report: health.Report) -> str:
     more = {"states": [group._asdict() for group in report.states], "needs_attention": report.needs_attention}
     return json.dumps(vars(report) | more, cls=DjangoJSONEncoder, indent=2)
 
 
-def _lines(report: monitoring.Report) -> Iterator[str]:
+def _lines(report: health.Report) -> Iterator[str]:
     def bounded(count: int, total: int) -> str:
         return f"{count:,}{'+' if total >= report.limit else ''}"
 

@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 
 from motive_django.management.progress import report
-from motive_django.services import upgrading
+from motive_django.services.maintenance import upgrade
 
 
 class Command(BaseCommand):
@@ -11,7 +11,7 @@ class Command(BaseCommand):
     requires_migrations_checks = True
 
     def handle(self, *args: Any, **options: Any) -> None:
-        seen, failed, left = report(self, options, upgrading.upgrade(), upgrading.count(outdated=True))
+        seen, failed, left = report(self, options, upgrade.upgrade(), upgrade.count(outdated=True))
         summary = f"Upgraded {seen - failed - left}: {failed} unreadable, {left} left for later."
         # Success must mean that the old upgrade functions can go.
         if failed or left:

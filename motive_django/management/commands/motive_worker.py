@@ -5,8 +5,8 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from motive_django.chart.errors import suggest
-from motive_django.services import worker
-from motive_django.services.failures import log
+from motive_django.services.step.reporting import log
+from motive_django.services.workers import dispatcher
 from motive_django.stores import sql
 
 POLL_SECONDS = 0.1
@@ -25,18 +25,18 @@ class Command(BaseCommand):
         parser.add_argument("--once", action="store_true", help="Exit when nothing is due.")
 
     def handle(self, *args: Any, queue: list[str] | None, once: bool, **options: Any) -> None:
-        known = {name: name or "default" for name in worker.all_queues()}
+        known = {name: name or "default" for name in dispatcher.all_queues()}
         for name in set(queue or ()) - set(known.values()):
             raise CommandError(f'No handler has the queue "{name}".{suggest(name, known.values())}')
         queues = {name for name, label in known.items() if not queue or label in queue}
         if once:
-            worker.work_until_idle(queues, bool)
+            dispatcher.work_until_idle(queues, bool)
             return
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self.stop)
         while not self.stopping:
             try:
-                if worker.work_until_idle(queues, lambda: self.stopping):
+                if dispatcher.work_until_idle(queues, lambda: self.stopping):
                     time.sleep(POLL_SECONDS)
             except Exception:
                 log.exception("The worker failed, and will try again.")

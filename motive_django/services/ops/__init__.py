@@ -3,10 +3,10 @@
 `token=` is the instance's token, or its `stamp`: the action is refused if that has changed since.
 """
 
-from motive_django.services.ops.gate import stamp
+from motive_django.services.ops.common import stamp
+from motive_django.services.ops.erasure import erase, purge
 from motive_django.services.ops.holds import pause, resume, retry, skip
 from motive_django.services.ops.receipts import acknowledge, record_receipt, release_claim
-from motive_django.services.ops.removal import erase, purge
 from motive_django.services.ops.repairs import repair
 
 __all__ = [

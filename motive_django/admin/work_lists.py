@@ -1,0 +1,133 @@
+"""The lists of intents, claims and failures."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.utils.text import Truncator
+from django.utils.translation import gettext_lazy as _
+
+from motive_django.admin import people
+from motive_django.admin.actions import ActingAdmin, bulk
+from motive_django.admin.lists import ReadOnlyAdmin
+from motive_django.admin.privacy import Visibility
+from motive_django.models import EffectClaim, Failure, Instance, OutboxIntent
+from motive_django.services.effects.once import PREFIX
+from motive_django.stores import sql
+
+EXHAUSTED = Q(troubled=True, exhausted=True)
+BULKY = ("instance__context", "instance__memory")
+
+
+def status_filter(**options: tuple[Any, Q]) -> type[admin.SimpleListFilter]:
+    class Filter(admin.SimpleListFilter):
+        title = _("status")
+        parameter_name = "status"
+
+        def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+            return [(value, label) for value, (label, _condition) in options.items()]
+
+        def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+            value = self.value()
+            return queryset.filter(options[value][1]) if value in options else queryset
+
+    return Filter
+
+
+def instances(term: str) -> QuerySet[Instance]:
+    return sql.rows(Instance).filter(Q(id=term) | Q(ref=term))
+
+
+class IntentAdmin(ActingAdmin):
+    list_display = ["name", "instance", "status", "attempts", "created_at", "due_at"]
+    list_filter = [
+        status_filter(
+            exhausted=(_("exhausted"), EXHAUSTED), retrying=(_("retrying"), Q(troubled=True, exhausted=False))
+        )
+    ]
+    search_fields = ["instance"]
+    search_help_text = _("The whole id or ref of an instance.")
+    actions = [bulk("retry", "instance__ref")]
+
+    def parts(self, request: HttpRequest, rows: QuerySet[Any]) -> list[QuerySet[Any]]:
+        return [rows.filter(EXHAUSTED).order_by("-instance_id"), rows.order_by("number")]
+
+    def fetch(self, request: HttpRequest, rows: QuerySet[Any]) -> list[Any]:
+        return list(rows.select_related("instance").defer("payload", *BULKY))
+
+    def matching(self, term: str) -> Q:
+        return Q(instance__in=instances(term))
+
+    def show(self, request: HttpRequest, row: OutboxIntent) -> HttpResponse:
+        return HttpResponseRedirect(self.url("instance_change", row.instance_id))
+
+    @admin.display(description=_("status"))
+    def status(self, row: OutboxIntent) -> Any:
+        if row.exhausted or row.fence:
+            return _("exhausted") if row.exhausted else _("claimed")
+        return _("retrying") if row.troubled else _("due") if row.due_at else _("held back")
+
+
+class ClaimAdmin(ReadOnlyAdmin):
+    list_display = ["key", "effect", "instance", "status", "attempts", "created_at"]
+    list_filter = [status_filter(unspent=(_("unspent"), Q(spent=False)))]
+    search_fields = ["key"]
+    search_help_text = _("The whole key of a claim, or the id or ref of its instance.")
+
+    def parts(self, request: HttpRequest, rows: QuerySet[Any]) -> list[QuerySet[Any]]:
+        unspent = rows.filter(spent=False).order_by("instance_id")
+        return [unspent] if request.GET.get("status") == "unspent" else [unspent, rows.order_by("-created_at")]
+
+    def fetch(self, request: HttpRequest, rows: QuerySet[Any]) -> list[Any]:
+        return list(rows.select_related("instance").defer("call", *BULKY))
+
+    def matching(self, term: str) -> Q:
+        # A list, since no index serves an OR with a subquery.
+        return Q(key__in=[term, PREFIX + term]) | Q(instance__in=list(instances(term).values_list("pk", flat=True)))
+
+    def show(self, request: HttpRequest, row: EffectClaim) -> HttpResponse:
+        return HttpResponseRedirect(self.url("instance_case", ref=row.instance.ref if row.instance else row.key))
+
+    @admin.display(description=_("status"))
+    def status(self, row: EffectClaim) -> Any:
+        return _("spent") if row.spent else _("open") if row.receipt is None else _("complete")
+
+
+class FailureAdmin(ReadOnlyAdmin):
+    list_display = ["at", "what", "chart", "summary", "operator"]
+    list_filter = [status_filter(open=(_("waits for an operator"), Q(open=True)))]
+    search_fields = ["ref"]
+    search_help_text = _("The whole id or ref of an instance.")
+
+    def parts(self, request: HttpRequest, rows: QuerySet[Any]) -> list[QuerySet[Any]]:
+        # In the order of their index: by number, they would be sought among all the others.
+        waiting = rows.filter(open=True).order_by("ref")
+        newest = rows.order_by(*(["-ref"] if request.GET.get("q") else []), "-number")
+        return [waiting] if request.GET.get("status") == "open" else [waiting, newest]
+
+    def fetch(self, request: HttpRequest, rows: QuerySet[Any]) -> list[Any]:
+        found = list(rows.defer("content"))
+        names = people.names(row.actor for row in found)
+        for row in found:
+            row.summary, row.operator = Visibility(request.user, row.chart).detail(row), names[row.actor]
+        return found
+
+    def matching(self, term: str) -> Q:
+        return Q(ref__in=[term, PREFIX + term, *instances(term).values_list("ref", flat=True)])
+
+    def show(self, request: HttpRequest, row: Failure) -> HttpResponse:
+        record = Visibility(request.user, row.chart).record(row) | {"actor": people.names([row.actor])[row.actor]}
+        return self.render(request, "failure", title=row.kind, record=record)
+
+    @admin.display(description=_("detail"))
+    def summary(self, row: Any) -> str:
+        return Truncator(row.summary).chars(120)
+
+    @admin.display(description=_("by"))
+    def operator(self, row: Any) -> str:
+        return str(row.operator)
+
+    @admin.display(description=_("kind"))
+    def what(self, row: Failure) -> str:
+        return f"{row.kind} ({_('waits for an operator')})" if row.open else row.kind

@@ -1,0 +1,18 @@
+"""Turning a chart's classes into a `Machine`, and finding the mistakes in them."""
+
+from typing import Any
+
+from motive_django.chart.compiler.lint import check_chart
+from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.definition.states import Chart
+
+
+def machine_of(chart: type[Chart[Any]]) -> Machine:
+    """Compile a chart on its first use. A mistake in it raises ChartError."""
+    machine: Machine | None = getattr(chart, "_machine", None)
+    if machine is None:
+        if not (isinstance(chart, type) and issubclass(chart, Chart)):
+            raise TypeError(f"Expected a subclass of motive.Chart, not {chart!r}.")
+        check_chart(machine := Machine(chart))
+        chart._machine = machine
+    return machine

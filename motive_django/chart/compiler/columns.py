@@ -1,0 +1,54 @@
+"""Between a chart's states and the values of its subject's state column."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from motive_django.chart.compiler.machine import Configuration, Machine
+from motive_django.chart.compiler.nodes import legal
+from motive_django.chart.compiler.planner import Planner
+from motive_django.chart.errors import ChartError, Refused
+
+States = str | Sequence[str]
+
+
+def names(machine: Machine) -> list[str]:
+    return [node.name for node in machine.among(machine.root.inside) if node.kind != "history"]
+
+
+def entering(machine: Machine, states: States) -> Configuration:
+    """Where a transition to these states would end: what they leave open is at its initial state."""
+    targets = tuple(map(machine.node, [states] if isinstance(states, str) else states))
+    if not targets or not legal(targets):
+        raise ChartError(f"{machine.root.path}: {states!r} must name states in different regions of a parallel state.")
+    planner = Planner(machine, 0, ())
+    planner.add_targets(targets, machine.root)
+    leaves = (node.name for node in machine.among(planner.entering) if not node.children)
+    return machine.config(tuple(sorted(leaves)), ())
+
+
+def meanings(machine: Machine) -> dict[str, Configuration]:
+    """What each value of the column, as text, stands for. One that could mean two things is left out."""
+    mapped: dict[str, dict[tuple[str, ...], Configuration]] = {}
+    for states, value in machine.column_values.items():
+        config = entering(machine, states)
+        mapped.setdefault(str(value), {})[config.state] = config
+    named = {name: entering(machine, name) for name in names(machine) if name not in mapped}
+    return named | {value: config for value, found in mapped.items() if len(found) == 1 for config in found.values()}
+
+
+def names_another_state(config: Configuration, value: Any) -> bool:
+    """Whether a value of the column stands for a state that is not active."""
+    active, values = {node.name for node in config.nodes}, config.machine.column_values
+    fitting = [values[key] for key in values if active >= ({key} if isinstance(key, str) else set(key))]
+    return value not in (*active, *fitting) and value in (*names(config.machine), *values.values())
+
+
+def require_unstarted(machine: Machine, row: Any) -> None:
+    """Starting overwrites the column, so it would take a row that is under way back to the beginning."""
+    subject = machine.chart.subject
+    if subject and subject.state_field:
+        value = getattr(row, subject.state_field)
+        known = value in machine.column_values.values() or value in names(machine)
+        config = meanings(machine).get(str(value)) if known else None
+        if known and not (config and config.initial) and value != machine.config(machine.opening.state, ()).column:
+            raise Refused("conflict", "This row is under way already. Adopt it, if it has no instance.")

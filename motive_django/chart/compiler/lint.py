@@ -1,0 +1,188 @@
+"""Mistakes that only show in a chart as a whole."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from functools import partial
+from itertools import combinations
+
+from motive_django.chart import codec
+from motive_django.chart.compiler.builder import check_function, fail
+from motive_django.chart.compiler.machine import Configuration, Machine
+from motive_django.chart.compiler.nodes import Edge, Node, legal
+from motive_django.chart.compiler.planner import Planner
+from motive_django.chart.definition.files import Files, fields_with_attachments
+from motive_django.chart.definition.functions import has_parameter
+from motive_django.chart.definition.states import Subject
+from motive_django.chart.definition.values import Command
+from motive_django.chart.errors import Refused, suggest
+from motive_django.chart.schemas import layout, reads_clock
+
+
+def check_chart(machine: Machine) -> None:
+    _check_options(machine)
+    _check_fields(machine)
+    _check_effects(machine)
+
+
+def _check_options(machine: Machine) -> None:
+    chart, root = machine.chart, machine.root
+    if not isinstance(machine.name, str) or not 0 < len(machine.name) <= 100:
+        example = re.sub(r"(?<=.)(?=[A-Z])", "-", chart.__name__).lower()
+        fail(root, f'it needs a stable name of up to 100 characters, such as name = "{example}".')
+    if type(chart.version) is not int or chart.version < 1:
+        fail(root, "`version` must be a whole number from 1.")
+    if not (isinstance(chart.upgrades, Mapping) and all(map(callable, chart.upgrades.values()))):
+        fail(root, "`upgrades` must map versions to functions, as in {1: fn}.")
+    for version in chart.upgrades:
+        if version not in range(1, chart.version):
+            fail(root, f"upgrades[{version!r}] must upgrade from a version below {chart.version}.")
+        if version + 1 != chart.version and version + 1 not in chart.upgrades:
+            fail(root, f"the upgrades stop short of version {chart.version}. Add upgrades[{version + 1}].")
+    for upgrade in chart.upgrades.values():
+        check_function(root, upgrade, "state", "context", option="upgrades")
+    if chart.ttl is not None and not (isinstance(chart.ttl, timedelta) and chart.ttl > timedelta(0)):
+        fail(root, "`ttl` must be None or a positive timedelta.")
+    kept = chart.step_retention
+    if kept is not None and (type(kept) is not int or kept < 0):
+        fail(root, "`step_retention` must be None or a whole number from 0.")
+    if not isinstance(chart.subject, Subject | None):
+        fail(root, '`subject` must be a motive.Subject("app.Model").')
+    for option, rule in (("can_start", chart.can_start), ("can_view", chart.can_view)):
+        if option == "can_start" and callable(rule) and has_parameter(rule, "row"):
+            if not chart.subject:
+                fail(root, "`can_start` takes `row`, but the chart has no `subject`.")
+            rule = partial(rule, row=None)
+        if rule is not None:
+            check_function(root, rule, "actor", option=option)
+    if not machine.shared and (chart.can_view or any(node.assignees for node in machine.ordered)):
+        fail(root, "only its owner can see an instance. Set shared = True for assignees and can_view.")
+
+
+def _check_fields(machine: Machine) -> None:
+    fields = machine.context.model_fields
+    named = [(node, "editable", node.declared.editable) for node in machine.ordered]
+    for node, option, names in [*named, (machine.root, "hidden", machine.chart.hidden)]:
+        for name in names:
+            if name not in fields:
+                hint = suggest(name, fields) if fields else " Give the chart a context: motive.Chart[YourContext]."
+                fail(node, f'`{option}` names "{name}", which is no field.{hint}')
+            if option == "editable" and name in machine.chart.hidden:
+                fail(node, f'"{name}" is hidden, so it cannot be editable. Remove it from one list.')
+    for name in layout(machine.context).fields_with(reads_clock):
+        fail(
+            machine.root,
+            f"{machine.context.__name__}.{name} has a type whose check depends on the clock, so a stored value "
+            "could turn invalid. Put that type on the command, and use a plain date or datetime here.",
+        )
+    for name in fields_with_attachments(machine.context):
+        if fields[name].annotation != Files:
+            fail(
+                machine.root,
+                f"{machine.context.__name__}.{name} holds attachments inside another type, where nothing checks that "
+                "they were uploaded. Give them a field of the context whose type is exactly motive.Files.",
+            )
+    for kind in machine.events.values():
+        for name in fields_with_attachments(kind) if issubclass(kind, Command) else ():
+            fail(
+                machine.root,
+                f"{kind.__name__}.{name} holds an attachment, which a person could make up. "
+                "Let the command carry the file's key, and look that up in the context.",
+            )
+    try:
+        codec.encode(codec.defaults(machine.context))
+    except Refused as refusal:
+        fail(machine.root, f"give each field of {machine.context.__name__} a valid default: {refusal.errors}")
+
+
+def _check_effects(machine: Machine) -> None:
+    effects = [edge for edge in machine.edges if edge.effect]
+    for one, other in combinations(effects, 2):
+        if one.trigger is other.trigger and _together(one, other):
+            fail(
+                one.source,
+                f"{one.trigger.__name__} would run an effect here and in {other.source.path} at once. "
+                "Give each its own command.",
+            )
+    committed = sum(node.bit for node in machine.ordered if node.declared.committed)
+    paid = committed | machine.effect_targets
+    for edge in machine.edges if effects and committed else ():
+        inside = any(node.bit & committed for node in (edge.source, *edge.source.ancestors))
+        if edge.effect or inside or not (isinstance(edge.trigger, type) and issubclass(edge.trigger, Command)):
+            continue
+        # A state that completes only once its effect has run lets no command slip past it.
+        reached = _reach(machine, _entered(machine, edge), lambda next_: _follows(next_, paid), strict=True)
+        for node in machine.among(reached & committed):
+            fail(
+                edge.source,
+                f"{edge.trigger.__name__} reaches the committed state {node.name} without an effect. "
+                "Add .effect(...), or derive the event from motive.Event.",
+            )
+
+
+def _together(one: Edge, other: Edge) -> bool:
+    if legal((one.source, other.source)):
+        return True
+    # A parallel state still handles an event on behalf of its other regions, unless the two conflict.
+    outer, inner = sorted((one.source, other.source), key=lambda node: len(node.ancestors))
+    between = [node for node in inner.ancestors if outer.holds(node)]
+    return any(node.kind == "parallel" for node in between) and not (one.targets and other.targets)
+
+
+def _follows(edge: Edge, paid: int) -> bool:
+    if isinstance(edge.trigger, Node):
+        return not (edge.trigger.kind == "parallel" and edge.trigger.inside & paid)
+    return edge.trigger is None
+
+
+def _entered(machine: Machine, edge: Edge) -> int:
+    """Every state that a transition might enter."""
+    if not edge.targets:
+        return 0
+    planner = Planner(machine, 0, ())
+    planner.add_targets(edge.targets, planner.domain(edge))
+    for target in edge.targets:
+        planner.entering |= target.bit
+    return planner.entering
+
+
+def _reach(machine: Machine, start: int, follows: Callable[[Edge], bool], *, strict: bool) -> int:
+    """The states that follow from `start`. With `strict`, a history may restore any of its siblings."""
+    reached, fresh = 0, start
+    while fresh:
+        reached |= fresh
+        found = 0
+        for node in machine.among(fresh):
+            if strict and node.kind == "history":
+                found |= node.parent.inside
+            for edge in _edges_enabled_by(machine, node):
+                found |= _entered(machine, edge) if follows(edge) else 0
+        fresh = found & ~reached
+    return reached
+
+
+def _edges_enabled_by(machine: Machine, node: Node) -> Iterable[Edge]:
+    """The transitions that entering a state can make possible."""
+    yield from (edge for edge in node.edges if not isinstance(edge.trigger, Node))
+    if node.kind == "final":
+        completed = [node.parent, *(up for up in node.ancestors[1:2] if up.kind == "parallel")]
+        yield from (edge for edge in machine.edges if edge.trigger in completed)
+
+
+def might_enter(machine: Machine, edge: Edge) -> int:
+    """The states that a transition, and the eventless ones after it, could lead to."""
+    return _reach(machine, _entered(machine, edge), lambda next_: _follows(next_, 0), strict=True)
+
+
+def may_take_later(config: Configuration, event: type) -> bool:
+    """Whether a state that is active, or can still be reached, has a transition on this event."""
+    machine = config.machine
+    reached = 0 if config.done else _reach(machine, config.active, lambda edge: True, strict=True)
+    return any(edge.trigger is event and edge.source.bit & reached for edge in machine.edges)
+
+
+def unreachable(machine: Machine) -> list[Node]:
+    planner = Planner(machine, 0, ())
+    planner.add_descendants(machine.root)
+    reached = _reach(machine, planner.entering, lambda edge: True, strict=False)
+    return [node for node in machine.among(machine.root.inside & ~reached) if node.kind != "history"]

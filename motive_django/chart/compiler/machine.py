@@ -1,0 +1,135 @@
+"""A compiled chart, and its configurations."""
+
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from typing import Any, get_args
+
+from motive_django.chart.compiler.builder import ROOT, Compiler
+from motive_django.chart.compiler.nodes import Edge, Node, StateTree, legal
+from motive_django.chart.compiler.planner import Plan, Planner
+from motive_django.chart.definition.snapshot import Memory
+from motive_django.chart.definition.states import Chart
+from motive_django.chart.definition.values import Command, Context
+from motive_django.chart.errors import ChartError, Refused, suggest
+from motive_django.chart.schemas import layout
+
+CACHED = 2048  # configurations, and plans, per chart: parallel regions and history multiply without bound
+
+
+class Machine(StateTree):
+    def __init__(self, chart: type[Chart[Any]]) -> None:
+        compiled = Compiler(chart)
+        super().__init__(compiled.nodes)
+        self.chart = chart
+        self.name: str = getattr(chart, "name", "")
+        self.version = chart.version
+        self.context = _context_class(chart)
+        self.converts = bool(layout(self.context).converted)  # a validator may change the value of some field
+        self.shared = chart.shared or chart.subject is not None
+        self.events = compiled.events
+        self.column_values: Mapping[Any, Any] = getattr(chart.subject, "values", None) or {}
+        self.edges = [edge for node in self.ordered for edge in node.edges]
+        self.effect_targets = sum({t.bit for edge in self.edges if edge.effect for t in edge.targets})
+        self.hidden = frozenset(chart.hidden)
+        self.editable = frozenset(name for node in self.ordered for name in node.declared.editable)
+        self.has_effects = any(edge.effect for edge in self.edges)
+        self.has_activities = any(node.activities for node in self.ordered)
+        self.config = lru_cache(CACHED)(self._config)
+        self.plan = lru_cache(CACHED)(self._plan)
+        self.opening = Planner(self, 0, ()).start()
+
+    def _config(self, state: tuple[str, ...], memory: Memory = ()) -> "Configuration":
+        return Configuration(self, state, memory)
+
+    def _plan(self, config: "Configuration", enabled: tuple[Edge, ...]) -> Plan:
+        return Planner(self, config.active, config.memory).microstep(enabled)
+
+    def node(self, name: str) -> Node:
+        if name == ROOT or name not in self.nodes:
+            raise ChartError(f'{self.root.path}: no state named "{name}".{suggest(name, self.nodes)}')
+        return self.nodes[name]
+
+    def requested(self, name: str) -> Node:
+        """A state that a caller names, rather than the chart."""
+        if name == ROOT or name not in self.nodes:
+            raise Refused("unknown-state", errors={"state": f"There is no such state.{suggest(name, self.nodes)}"})
+        return self.nodes[name]
+
+    def recalls(self, history: str, names: tuple[str, ...]) -> bool:
+        """Whether this version of the chart can restore what a history state remembered."""
+        node = self.nodes.get(history)
+        if node is None or node.kind != "history" or not names or not self.nodes.keys() >= set(names):
+            return False
+        states = tuple(self.nodes[name] for name in names)
+        return all(node.parent.inside & s.bit and s.kind != "history" for s in states) and legal(states)
+
+
+class Configuration:
+    """A legal set of active states, with everything that follows from it alone."""
+
+    def __init__(self, machine: Machine, state: tuple[str, ...], memory: Memory) -> None:
+        leaves = [machine.node(name) for name in state]
+        self.machine = machine
+        self.state = state
+        self.memory = tuple(entry for entry in memory if machine.recalls(*entry))
+        self.active = sum({node.bit for leaf in leaves for node in (leaf, *leaf.ancestors)})
+        self.nodes = machine.among(self.active)
+        self.leaves = [node for node in self.nodes if not node.children]
+        if not leaves or len(leaves) != len(self.leaves) or not all(map(self._is_whole, self.nodes)):
+            raise ChartError(f"{machine.root.path}: {list(state)} is no legal set of active leaf states.")
+        self.done = bool(self.active & machine.endings)
+        self.initial = state == machine.opening.state
+        self.committed = any(node.declared.committed for node in self.nodes)
+        self.read_only = (
+            self.committed
+            or bool(self.active & machine.effect_targets)
+            or all(leaf.kind == "final" for leaf in self.leaves)
+        )
+        self.editable = frozenset(name for node in self.nodes for name in node.declared.editable)
+        self.invariants = [fn for node in self.nodes for fn in node.declared.invariants]
+        self.chains = {} if self.done else self._chains()
+        self.commands = [t for t in self.chains if isinstance(t, type) and issubclass(t, Command)]
+        # Triggers whose transitions depend on no guard or rule need no selecting.
+        self.certain = {
+            trigger: tuple(dict.fromkeys(chain[0] for chain in chains))
+            for trigger, chains in self.chains.items()
+            if not any(chain[0].conditions or chain[0].rules for chain in chains)
+        }
+
+    def _is_whole(self, node: Node) -> bool:
+        active = sum(1 for child in node.children if child.bit & self.active)
+        wanted = len(node.children) if node.kind == "parallel" else min(len(node.children), 1)
+        return active == wanted and node.kind != "history"
+
+    def _chains(self) -> dict[Any, list[tuple[Edge, ...]]]:
+        """For each trigger and each leaf, the transitions to try, in the order of selectTransitions."""
+        chains: dict[Any, dict[tuple[Edge, ...], None]] = {}
+        for leaf in self.leaves:
+            own: dict[Any, list[Edge]] = {}
+            for edge in (edge for node in (leaf, *leaf.ancestors) for edge in node.edges):
+                own.setdefault(edge.trigger, []).append(edge)
+            for trigger, edges in own.items():
+                chains.setdefault(trigger, {})[tuple(edges)] = None
+        return {trigger: list(unique) for trigger, unique in chains.items()}
+
+    @cached_property
+    def column(self) -> Any:
+        """The value of the subject's state column in this configuration. The docs on subjects give the rules."""
+        values = self.machine.column_values
+        active = [node.name for node in sorted(self.nodes, key=lambda node: -len(node.ancestors))]
+        innermost = next(node for node in reversed(self.nodes) if all(map(node.holds, self.leaves)))
+        together = [key for key in values if not isinstance(key, str) and set(key) <= set(active)]
+        return next((values[key] for key in (*together, innermost.name, *active) if key in values), innermost.name)
+
+    def candidates(self, trigger: object) -> list[Edge]:
+        return list(dict.fromkeys(edge for chain in self.chains.get(trigger, ()) for edge in chain))
+
+
+def _context_class(chart: type[Chart[Any]]) -> type[Context]:
+    for base in (base for cls in chart.__mro__ for base in vars(cls).get("__orig_bases__", ())):
+        for argument in get_args(base):
+            if isinstance(argument, type):
+                if not issubclass(argument, Context):
+                    raise ChartError(f"{chart.__name__}: derive {argument.__name__} from motive.Context.")
+                return argument
+    return Context

@@ -1,0 +1,98 @@
+"""A compiled chart's states and transitions. Sets of states are bit masks, in document order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, Literal
+
+from motive_django.chart.definition.effects import Effect
+from motive_django.chart.definition.functions import name_of
+from motive_django.chart.definition.handlers import Activity
+from motive_django.chart.definition.transitions import Action, Condition
+
+Kind = Literal["atomic", "compound", "parallel", "final", "history"]
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Node:
+    name: str
+    path: str  # for messages: Checkout.Review
+    kind: Kind
+    bit: int
+    ancestors: tuple["Node", ...]  # nearest first; empty for the chart itself
+    declared: Any
+    inside: int = 0  # all descendants
+    children: list["Node"] = field(default_factory=list)  # without history states
+    histories: list["Node"] = field(default_factory=list)
+    initial: tuple["Node", ...] = ()
+    edges: list["Edge"] = field(default_factory=list)
+    entry: tuple[Action, ...] = ()
+    exit: tuple[Action, ...] = ()
+    timers: list["Edge"] = field(default_factory=list)
+    activities: tuple[Activity, ...] = ()
+    assignees: Callable[[Any], Any] | None = None
+
+    @property
+    def parent(self) -> "Node":
+        return self.ancestors[0]
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether being in this state is backed by rows, which entry writes and exit cancels."""
+        return bool(self.timers or self.activities or self.assignees)
+
+    def holds(self, other: "Node") -> bool:
+        return bool((self.bit | self.inside) & other.bit)
+
+    def labels(self, kind: str) -> list[str]:
+        """Names for the timers or activities here that a later version of the chart can recognise."""
+        if kind == "activity":
+            return [name_of(activity.fn) for activity in self.activities]
+        return [str(e.delay) if isinstance(e.delay, timedelta) else name_of(e.delay) for e in self.timers]
+
+    def __repr__(self) -> str:
+        return self.path
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Edge:
+    source: Node
+    trigger: Any  # an event class, the Node that completed, None if eventless, or this Edge for a timer
+    targets: tuple[Node, ...]
+    internal: bool
+    rules: tuple[Condition, ...]
+    conditions: tuple[Condition, ...]  # guards and validators, in the order that they were chained
+    actions: tuple[Action, ...]
+    effect: Effect | None
+    delay: Any = None
+
+
+class StateTree:
+    """All the states of one chart, by name and in document order."""
+
+    def __init__(self, nodes: dict[str, Node]) -> None:
+        self.nodes = nodes
+        self.ordered = list(nodes.values())
+        self.root = self.ordered[0]
+        self.endings = sum(node.bit for node in self.root.children if node.kind == "final")
+
+    def among(self, mask: int) -> list[Node]:
+        """The states of a mask, in document order."""
+        nodes = []
+        while mask:
+            lowest = mask & -mask
+            nodes.append(self.ordered[lowest.bit_length() - 1])
+            mask ^= lowest
+        return nodes
+
+
+def legal(nodes: tuple[Node, ...]) -> bool:
+    """Whether these states can be entered together: each pair must part ways at a parallel state."""
+    places = [node.parent if node.kind == "history" else node for node in nodes]
+    for index, one in enumerate(places):
+        for other in places[:index]:
+            if one.holds(other) or other.holds(one):
+                return False
+            if next(up for up in one.ancestors if up.holds(other)).kind != "parallel":
+                return False
+    return True

@@ -1,0 +1,145 @@
+"""The half of W3C SCXML Appendix D that needs no data: what a set of transitions exits and enters."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from motive_django.chart.compiler.nodes import Edge, Node, StateTree
+from motive_django.chart.definition.effects import Effect
+from motive_django.chart.definition.snapshot import Memory
+from motive_django.chart.definition.transitions import Action
+
+# The kind, its function or state, the states that are active at that point, and the declaring state.
+Op = tuple[str, Any, int, Node]
+
+
+class Plan(NamedTuple):
+    """One microstep, worked out once for a configuration and the transitions that are enabled in it."""
+
+    edges: tuple[Edge, ...]
+    ops: tuple[Op, ...]
+    state: tuple[str, ...]
+    memory: Memory
+    effect: Effect | None
+
+
+class Planner:
+    def __init__(self, tree: StateTree, active: int, memory: Memory) -> None:
+        self.tree = tree
+        self.active = active
+        self.memory = dict(memory)
+        self.entering = 0
+        self.ops: list[Op] = []
+
+    def start(self) -> Plan:
+        self.add_descendants(self.tree.root)
+        return self.finish(())
+
+    def microstep(self, enabled: tuple[Edge, ...]) -> Plan:
+        domains = {edge: self.domain(edge) for edge in enabled if edge.targets}
+        exits = {edge: domains[edge].inside & self.active if edge.targets else 0 for edge in enabled}
+        edges = _without_conflicts(exits)
+        self.exit(sum(exits[edge] for edge in edges))
+        for edge in edges:
+            self.perform(edge.actions, edge.source)
+        for edge in edges:
+            if edge.targets:
+                others = self.entering
+                self.add_targets(edge.targets, domains[edge])
+                # From inside a parent to its history, Appendix D would also enter states that were never left.
+                self.entering = others | (self.entering & domains[edge].inside)
+        return self.finish(edges)
+
+    def finish(self, edges: tuple[Edge, ...]) -> Plan:
+        for node in self.tree.among(self.entering):
+            self.enter(node)
+        state = tuple(sorted(node.name for node in self.tree.among(self.active) if not node.children))
+        if self.active & self.tree.endings:
+            self.exit(self.active)  # exitInterpreter
+        effect = next((edge.effect for edge in edges if edge.effect), None)
+        return Plan(edges, tuple(self.ops), state, tuple(sorted(self.memory.items())), effect)
+
+    def perform(self, actions: Iterable[Action], node: Node) -> None:
+        self.ops += [(action.kind, action.fn, self.active, node) for action in actions]
+
+    def exit(self, leaving: int) -> None:
+        nodes = self.tree.among(leaving)
+        for node in nodes:
+            for history in node.histories:
+                below = self.tree.among(node.inside & self.active)
+                deep = history.declared.deep
+                kept = (n.name for n in below if (not n.children if deep else n.parent is node))
+                self.memory[history.name] = tuple(kept)
+        for node in reversed(nodes):
+            self.perform(node.exit, node)
+            if node.has_rows:
+                self.ops.append(("disarm", node, self.active, node))
+            self.active &= ~node.bit
+
+    def enter(self, node: Node) -> None:
+        self.active |= node.bit
+        self.perform(node.entry, node)
+        if node.has_rows:
+            self.ops.append(("arm", node, self.active, node))
+        if node.kind == "final" and node.parent.ancestors:
+            self.ops.append(("done", node.parent, self.active, node))
+            around = node.parent.parent
+            if around.kind == "parallel" and self.is_complete(around):
+                self.ops.append(("done", around, self.active, node))
+
+    def is_complete(self, node: Node) -> bool:
+        if node.kind == "parallel":
+            return all(self.is_complete(child) for child in node.children)
+        return any(child.kind == "final" and child.bit & self.active for child in node.children)
+
+    def domain(self, edge: Edge) -> Node:
+        """getTransitionDomain. It is never a parallel state."""
+        targets = self.effective(edge.targets)
+        own = (edge.source,) if edge.internal or not edge.source.ancestors else ()
+        return next(
+            node
+            for node in (*own, *edge.source.ancestors)
+            if node.kind == "compound" and all(node.inside & target.bit for target in targets)
+        )
+
+    def effective(self, targets: Iterable[Node]) -> list[Node]:
+        nested = (self.effective(self.recalled(t)) if t.kind == "history" else [t] for t in targets)
+        return [node for nodes in nested for node in nodes]
+
+    def recalled(self, history: Node) -> list[Node]:
+        if history.name in self.memory:
+            return [self.tree.nodes[name] for name in self.memory[history.name]]
+        parent = history.parent
+        usual = parent.children if parent.kind == "parallel" else parent.initial
+        return list(history.initial or [n for n in usual if n not in parent.histories] or parent.children[:1])
+
+    def add_targets(self, targets: Iterable[Node], below: Node) -> None:
+        for target in targets:
+            self.add_descendants(target)
+        for target in self.effective(targets):
+            for ancestor in target.ancestors[: target.ancestors.index(below)]:
+                self.entering |= ancestor.bit
+                self.add_regions(ancestor)
+
+    def add_descendants(self, node: Node) -> None:
+        if node.kind == "history":
+            self.add_targets(self.recalled(node), node.parent)
+            return
+        self.entering |= node.bit
+        if node.kind == "compound":
+            self.add_targets(node.initial, node)
+        self.add_regions(node)
+
+    def add_regions(self, node: Node) -> None:
+        for region in node.children if node.kind == "parallel" else ():
+            if not self.entering & (region.bit | region.inside):
+                self.add_descendants(region)
+
+
+def _without_conflicts(exits: dict[Edge, int]) -> tuple[Edge, ...]:
+    """removeConflictingTransitions: the earlier one wins, unless the later starts inside it."""
+    kept: list[Edge] = []
+    for edge, leaving in exits.items():
+        rivals = [other for other in kept if exits[other] & leaving]
+        if all(other.source.inside & edge.source.bit for other in rivals):
+            kept = [other for other in kept if other not in rivals] + [edge]
+    return tuple(kept)

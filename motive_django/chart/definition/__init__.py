@@ -1,0 +1,1 @@
+"""What a project writes its charts with: states, transitions, values, handlers and effects."""

@@ -1,0 +1,69 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Generic, overload
+
+from typing_extensions import TypeVar
+
+from motive_django.chart.definition.actors import Actor, Ref
+from motive_django.chart.definition.functions import FOREVER, require_plain, require_span
+
+C = TypeVar("C", default=Any)
+E = TypeVar("E", default=Any)
+
+EFFECT_LEASE = timedelta(minutes=2)  # above the usual timeouts of a payment gateway's client
+EFFECT_TIMEOUT = timedelta(minutes=15)  # and above those timeouts with all of that client's retries
+
+
+@dataclass(frozen=True)
+class Call(Generic[C, E]):
+    """What an effect or an activity is given. `key` is the same at every attempt."""
+
+    key: str
+    ref: Ref
+    id: str
+    owner: Actor
+    actor: Actor
+    context: C
+    event: E
+    attempt: int
+
+
+@dataclass(frozen=True)
+class Effect:
+    fn: Callable[[Any], Any]
+    idempotent_for: timedelta | None = None
+    lease: timedelta = EFFECT_LEASE
+    reconcile: Callable[[Any], Any] | None = None
+    timeout: timedelta = EFFECT_TIMEOUT
+
+    def __post_init__(self) -> None:
+        require_plain(self.fn)
+        if self.reconcile:
+            require_plain(self.reconcile)
+        require_span(self.fn, lease=self.lease, timeout=self.timeout)
+        if self.idempotent_for is not None:
+            require_span(self.fn, idempotent_for=self.idempotent_for)
+
+    @property
+    def longest_run(self) -> timedelta:
+        """How long an attempt that has not returned may still be running."""
+        return min(max(self.timeout, self.lease), FOREVER)
+
+    def __call__(self, call: Any) -> Any:
+        return self.fn(call)
+
+
+@overload
+def effect(fn: Callable[[Any], Any], /) -> Effect: ...
+@overload
+def effect(
+    *,
+    idempotent_for: timedelta | None = None,
+    lease: timedelta = EFFECT_LEASE,
+    reconcile: Callable[[Any], Any] | None = None,
+    timeout: timedelta = EFFECT_TIMEOUT,
+) -> Callable[[Callable[[Any], Any]], Effect]: ...
+def effect(fn: Callable[[Any], Any] | None = None, /, **options: Any) -> Any:
+    """Declare a function that runs once, between a send's claim and its commit."""
+    return Effect(fn, **options) if fn else lambda fn: Effect(fn, **options)

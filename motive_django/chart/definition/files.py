@@ -1,0 +1,59 @@
+"""Context fields that hold attachments."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from pydantic import Field
+
+from motive_django.chart.definition.values import Context, Value
+from motive_django.chart.errors import ChartError
+from motive_django.chart.schemas import layout
+
+LIMITS = "x-files"  # where a field's limits sit in its JSON schema
+
+
+class Attachment(Value):
+    """What the context says of a stored file. The server writes it, from the bytes that it stored."""
+
+    key: str
+    name: str
+    size: int
+    sha256: str
+
+
+Files = tuple[Attachment, ...]
+
+
+class Limits(NamedTuple):
+    max_count: int = 10
+    max_bytes: int = 10 * 1024 * 1024
+    extensions: Sequence[str] = ()
+
+
+USUAL = Limits()
+
+
+def files(*, max_count: int = USUAL.max_count, max_bytes: int = USUAL.max_bytes, extensions: Sequence[str] = ()) -> Any:
+    """The default of a `Files` field, with its limits. `max_bytes` is for each file."""
+    if max_count < 1 or max_bytes < 1 or isinstance(extensions, str):
+        raise ChartError('files() takes limits of at least 1, and a list of extensions such as ["pdf"].')
+    limits = Limits(max_count, max_bytes, [extension.lower().lstrip(".") for extension in extensions])
+    return Field(default=(), json_schema_extra={LIMITS: limits._asdict()})
+
+
+def fields_with_attachments(model: type[Value]) -> list[str]:
+    """The fields that can hold an Attachment, at any depth."""
+    return layout(model).fields_with(lambda part: part["type"] == "model" and issubclass(part["cls"], Attachment))
+
+
+@cache
+def file_fields(context: type[Context]) -> dict[str, Limits]:
+    found = {}
+    for name, info in context.model_fields.items():
+        extra: Any = info.json_schema_extra if isinstance(info.json_schema_extra, dict) else {}
+        if info.annotation == Files:
+            found[name] = Limits(**extra.get(LIMITS, {}))
+        elif LIMITS in extra:
+            raise ChartError(f"{context.__name__}.{name} has the default files(), so its type must be motive.Files.")
+    return found

@@ -1,0 +1,25 @@
+"""What an instance holds at one moment."""
+
+from typing import Generic, NamedTuple, TypeVar
+
+from motive_django.chart.definition.actors import SYSTEM, Actor, Ref
+
+C = TypeVar("C")
+
+Memory = tuple[tuple[str, tuple[str, ...]], ...]
+
+
+class Snapshot(NamedTuple, Generic[C]):
+    chart: str
+    version: int
+    state: tuple[str, ...]
+    context: C
+    memory: Memory = ()  # what each history state remembers
+    done: bool = False
+    position: int = 0
+    id: str = ""
+    ref: Ref = Ref("")
+    owner: Actor = SYSTEM
+    token: str = ""
+    replayed: bool = False
+    hold: str | None = None  # the code that a write would be refused with now

@@ -1,0 +1,102 @@
+"""The classes that charts and their states are written with."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, ClassVar, Generic
+
+from typing_extensions import TypeVar
+
+from motive_django.chart.definition.handlers import Activity
+from motive_django.chart.definition.transitions import Action, Transition
+from motive_django.chart.definition.values import Context
+
+C = TypeVar("C", bound=Context, default=Context)
+
+Upgrade = Callable[[list[str], dict[str, Any]], tuple[Sequence[str] | str, dict[str, Any]]]
+
+
+class _Body(dict[str, Any]):
+    """A class body that notices a state written twice; Python would keep the second in silence."""
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if isinstance(value, _Declared) and isinstance(self.get(name), _Declared):
+            super().__setitem__("_written_twice", name)
+        super().__setitem__(name, value)
+
+
+class _Declared(type):
+    @classmethod
+    def __prepare__(cls, name: str, bases: tuple[type, ...], /, **kwargs: Any) -> _Body:
+        return _Body()
+
+
+class Scope(metaclass=_Declared):
+    """What a chart and a state have in common."""
+
+    initial: ClassVar[str | Sequence[str] | None] = None
+    transitions: ClassVar[Sequence[Transition[Any]]] = ()
+    entry: ClassVar[Sequence[Action]] = ()
+    exit: ClassVar[Sequence[Action]] = ()
+    invariants: ClassVar[Sequence[Callable[[Any], object]]] = ()
+    activities: ClassVar[Sequence[Activity]] = ()
+    editable: ClassVar[Sequence[str]] = ()
+    committed: ClassVar[bool] = False
+    assignees: ClassVar[Any] = None  # fn(step); typed Any so that a plain def in the class body fits
+
+
+class State(Scope):
+    """A state. It is compound when it has children."""
+
+
+class Parallel(State):
+    """A state whose children are all active at once."""
+
+
+class Final(State):
+    """Entering it completes its parent; at the top level it ends the instance."""
+
+
+class History(State):
+    """A target that stands for what was last active in its parent, or else for `initial`."""
+
+    deep: ClassVar[bool] = False
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Binds each instance to the row of `model` whose primary key is the instance's id."""
+
+    model: str
+    state_field: str | None = None
+    values: Mapping[Any, Any] | None = None
+
+
+watchers: list[Callable[[type["Chart[Any]"]], None]] = []  # told of each chart as it is defined
+
+
+class Chart(Scope, Generic[C]):
+    """A statechart, with the context class as its type argument."""
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    upgrades: ClassVar[Mapping[int, Upgrade]] = {}
+    hidden: ClassVar[Sequence[str]] = ()
+    shared: ClassVar[bool] = False
+    subject: ClassVar[Subject | None] = None
+    ttl: ClassVar[timedelta | None] = None
+    step_retention: ClassVar[int | None] = None
+    snapshot_history: ClassVar[bool] = False
+    _machine: ClassVar[Any] = None  # the compiled chart
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._machine = None
+        for watcher in watchers:
+            watcher(cls)
+
+    if TYPE_CHECKING:  # loose, so that a lambda, a plain def and a staticmethod all fit
+        can_start: ClassVar[Any]
+        can_view: ClassVar[Any]
+    else:
+        can_start = can_view = None

@@ -1,0 +1,106 @@
+"""What guards and actions are given."""
+
+from datetime import UTC, datetime
+from typing import Any, Generic, Protocol
+
+from typing_extensions import TypeVar
+
+from motive_django.chart.definition.actors import Actor, Ref
+from motive_django.chart.definition.snapshot import Snapshot
+from motive_django.chart.definition.values import deep_copy, deep_copy_model
+
+C = TypeVar("C", default=Any)
+E = TypeVar("E", default=Any)
+
+
+class Host:
+    """The world around a fold. This one has no database; the services give one that has."""
+
+    outages: tuple[type[Exception], ...] = ()  # errors of the infrastructure, which are no chart's fault
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+    def subject(self) -> Any:
+        return None
+
+    def is_assignee(self, actor: Actor, states: tuple[str, ...]) -> bool:
+        return False
+
+
+class Fold(Protocol):
+    """What a Step asks of the fold that made it."""
+
+    origin: Snapshot[Any]
+    actor: Actor
+    now: datetime | None
+    host: Host
+    context: Any
+    event: Any
+
+    def read_receipt(self) -> Any: ...
+    def is_active(self, state: str, active: int) -> bool: ...
+    def is_assigned(self, source: Any, active: int) -> bool: ...
+
+
+class Step(Generic[C, E]):
+    """One function's view of a step. The context and the event are its own copies, made on first use."""
+
+    __slots__ = ("_active", "_context", "_event", "_run", "_source")
+
+    def __init__(self, run: Fold, active: int, source: object) -> None:
+        self._run = run
+        self._active = active
+        self._source = source
+        self._context: Any = (run.context,)  # wrapped while it is still the original
+        self._event: Any = (run.event,)
+
+    @property
+    def context(self) -> C:
+        if type(self._context) is tuple:
+            self._context = deep_copy_model(self._context[0])
+        return self._context  # type: ignore[no-any-return]
+
+    @property
+    def event(self) -> E:
+        if type(self._event) is tuple:
+            self._event = deep_copy(self._event[0])
+        return self._event  # type: ignore[no-any-return]
+
+    @property
+    def ref(self) -> Ref:
+        return self._run.origin.ref
+
+    @property
+    def id(self) -> str:
+        return self._run.origin.id
+
+    @property
+    def owner(self) -> Actor:
+        return self._run.origin.owner
+
+    @property
+    def actor(self) -> Actor:
+        return self._run.actor
+
+    @property
+    def now(self) -> datetime:
+        if self._run.now is None:
+            self._run.now = self._run.host.now()
+        return self._run.now
+
+    @property
+    def receipt(self) -> Any:
+        return self._run.read_receipt()
+
+    @property
+    def subject(self) -> Any:
+        return self._run.host.subject()
+
+    def is_in(self, state: str) -> bool:
+        return self._run.is_active(state, self._active)
+
+
+def assigned(step: Step) -> bool:
+    """An `allow` rule: admit the assignees of the transition's state, or else of those around or in it."""
+    return step._run.is_assigned(step._source, step._active)

@@ -1,0 +1,96 @@
+"""The words that transitions and actions are written in."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
+
+from motive_django.chart.definition.effects import Effect
+from motive_django.chart.definition.step import Step
+from motive_django.chart.definition.values import Event, Intent, Timeout
+
+E = TypeVar("E")
+Fired = TypeVar("Fired", bound=Event)
+Fields = Mapping[str, Any] | None
+Intents = Intent | Iterable[Intent] | None
+Delay = timedelta | Callable[[Step], timedelta | datetime]
+
+
+class Action(NamedTuple):
+    kind: Literal["assign", "emit", "raise_event", "in_transaction"]
+    fn: Callable[[Step], Any]
+
+
+class Condition(NamedTuple):
+    kind: Literal["when", "allow", "validate"]
+    fn: Callable[[Step], Any]
+    because: object = None
+
+
+def assign(fn: Callable[[Step], Fields]) -> Action:
+    return Action("assign", fn)
+
+
+def emit(fn: Callable[[Step], Intents]) -> Action:
+    return Action("emit", fn)
+
+
+def raise_event(fn: Callable[[Step], Event | None]) -> Action:
+    return Action("raise_event", fn)
+
+
+def in_transaction(fn: Callable[[Step], object]) -> Action:
+    return Action("in_transaction", fn)
+
+
+@dataclass(frozen=True)
+class Transition(Generic[E]):
+    """Each method gives a new transition, so a half-built one can be shared."""
+
+    kind: Literal["on", "always", "done", "after"]
+    trigger: Any
+    targets: tuple[str, ...]
+    internal: bool
+    conditions: tuple[Condition, ...] = ()
+    actions: tuple[Action, ...] = ()
+    effects: tuple[Effect, ...] = ()
+
+    def when(self, guard: Callable[[Step[Any, E]], object], because: object = None) -> Self:
+        return replace(self, conditions=(*self.conditions, Condition("when", guard, because)))
+
+    def allow(self, rule: Callable[[Step[Any, E]], object], because: object = None) -> Self:
+        return replace(self, conditions=(*self.conditions, Condition("allow", rule, because)))
+
+    def validate(self, fn: Callable[[Step[Any, E]], Fields]) -> Self:
+        return replace(self, conditions=(*self.conditions, Condition("validate", fn)))
+
+    def effect(self, fn: Callable[[Any], Any]) -> Self:
+        return replace(self, effects=(*self.effects, fn if isinstance(fn, Effect) else Effect(fn)))
+
+    def assign(self, fn: Callable[[Step[Any, E]], Fields]) -> Self:
+        return replace(self, actions=(*self.actions, assign(fn)))
+
+    def emit(self, fn: Callable[[Step[Any, E]], Intents]) -> Self:
+        return replace(self, actions=(*self.actions, emit(fn)))
+
+    def raise_event(self, fn: Callable[[Step[Any, E]], Event | None]) -> Self:
+        return replace(self, actions=(*self.actions, raise_event(fn)))
+
+    def in_transaction(self, fn: Callable[[Step[Any, E]], object]) -> Self:
+        return replace(self, actions=(*self.actions, in_transaction(fn)))
+
+
+def on(event: type[Fired], *targets: str, internal: bool = False) -> Transition[Fired]:
+    return Transition("on", event, targets, internal)
+
+
+def always(*targets: str, internal: bool = False) -> Transition[Any]:
+    return Transition("always", None, targets, internal)
+
+
+def done(state: str, *targets: str, internal: bool = False) -> Transition[Any]:
+    return Transition("done", state, targets, internal)
+
+
+def after(delay: Delay, *targets: str, internal: bool = False) -> Transition[Timeout]:
+    return Transition("after", delay, targets, internal)

@@ -1,0 +1,1 @@
+"""Applying an event or an edit to a snapshot. Nothing here reads or writes a database."""

@@ -1,0 +1,153 @@
+"""Which fields of a context a caller really changes."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from motive_django.chart import codec
+from motive_django.chart.compiler.lint import might_enter
+from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.definition.files import file_fields
+from motive_django.chart.definition.values import Command, deep_copy
+from motive_django.chart.errors import Refused, suggest
+from motive_django.chart.fold.merge import MISSING, alike, from_browser, may_round, merge
+from motive_django.chart.fold.run import Run, reserved_fields
+from motive_django.chart.schemas import layout
+from motive_django.chart.validation import Validated
+
+JSON_TYPES = (str, int, float, bool, list, dict)
+
+
+def check_names(machine: Machine, *given: Mapping[str, Any]) -> None:
+    """Refuse hidden fields before any comparison, so that no answer confirms a guess at their values."""
+    names = {name for fields in given for name in fields}
+    if hidden := names & machine.hidden:
+        raise reserved_fields(hidden)
+    known = machine.context.model_fields.keys() - machine.hidden
+    if unknown := sorted(map(str, names - known))[: codec.MAX_ERRORS]:
+        errors = {name[:100]: f"There is no such field.{suggest(name, known)}" for name in unknown}
+        raise Refused("invalid-context", errors=errors)
+
+
+def changes(machine: Machine, context: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that differ from the context's once both are typed. They are still input, to be validated."""
+    held = context.__dict__
+    given = {
+        name: _as_meant(context, name, value) for name, value in fields.items() if not _is_held(context, name, value)
+    }
+    typed = _typed(context, given)
+    changed = {name: value for name, value in given.items() if not codec.same(typed[name], held[name])}
+    if forged := changed.keys() & file_fields(machine.context).keys():
+        raise reserved_fields(forged)  # only `attach` and `detach` write these
+    return changed
+
+
+def merged(
+    machine: Machine, context: Any, fields: Mapping[str, Any], base: Mapping[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
+    """The fields with others' changes since `base` merged in, and the paths that both sides changed."""
+    result = dict(fields)
+    conflicts: list[codec.Path] = []
+    stale = [name for name in fields if name not in base or not _is_held(context, name, base[name])]
+    seen = _typed(context, {name: base[name] for name in stale if name in base})
+    typed = _typed(context, {name: fields[name] for name in stale})
+    for name in stale:
+        before, mine, theirs = seen.get(name, MISSING), typed[name], context.__dict__[name]
+        # Compared while typed: as JSON, equal sets may differ in order, and equal decimals in their zeros.
+        if codec.same(mine, before) or codec.same(mine, theirs):
+            result[name] = Validated(context, name)
+        elif not codec.same(before, theirs):
+            result[name] = _merged_field(context, name, before, mine, conflicts, fields[name])
+    return result, [codec.dotted(path) for path in conflicts[: codec.MAX_ERRORS]]
+
+
+def _merged_field(context: Any, name: str, before: Any, mine: Any, conflicts: list[codec.Path], given: Any) -> Any:
+    sides = (before, mine, context.__dict__[name])
+    try:
+        old, new, other = (side if side is MISSING else codec.plain_field(context, name, side) for side in sides)
+    except ValueError:  # a side is invalid and cannot be written, so it merges as one value
+        conflicts.append((name,))
+        return given
+    outcome = merge(old, new, other, (name,), conflicts)
+    if alike(outcome, other):
+        return Validated(context, name)
+    return given if alike(outcome, new) else outcome
+
+
+def _is_held(context: Any, name: str, value: Any) -> bool:
+    """Whether this is the field's own value, given back."""
+    if isinstance(value, Validated):
+        return codec.same(value.value, context.__dict__[name])
+    if not codec.same(value, context.__dict__[name]):
+        return False
+    if name not in layout(type(context)).converted or type(value) not in JSON_TYPES:
+        return True
+    # For a field that holds cents, a client's 100 is new input, though the field holds 100.
+    with suppress(ValueError):
+        return not alike(value, codec.plain(value))
+    return True
+
+
+def _as_meant(context: Any, name: str, value: Any) -> Any:
+    """Put back what a client was not given as it is: integers that a browser would round."""
+    held = context.__dict__[name]
+    with suppress(ValueError):  # of a type that only its model can write
+        stored = codec.plain_field(context, name, held) if name in layout(type(context)).converted else held
+        if may_round(stored):
+            value = from_browser(value, codec.plain(stored))
+    return value
+
+
+def _typed(context: Any, fields: dict[str, Any]) -> dict[str, Any]:
+    """The values that these fields would have. Invalid ones stay as they came."""
+    converted = layout(type(context)).converted
+    # What is invalid is refused when it is applied, after the refusals that rank higher.
+    with suppress(Exception):
+        # A validator may change its input, which is still needed.
+        copies = {name: deep_copy(value) if name in converted else value for name, value in fields.items()}
+        typed = codec.replace(context, copies).__dict__ if fields else {}
+        return {name: typed[name] for name in fields}
+    if len(fields) > 1:
+        return {name: _typed(context, {name: value})[name] for name, value in fields.items()}
+    return {name: value.value if isinstance(value, Validated) else value for name, value in fields.items()}
+
+
+def move(begin: Callable[[], Run], fields: Mapping[str, Any], target: int) -> tuple[Run, Command]:
+    """Fold the one payload-free command that leads to the `target` states, if autosave may take it."""
+    probe = begin()
+    machine, config = probe.machine, probe.config
+    probe.edit(fields)
+    wanted = machine.among(target & ~config.active)
+    if not config.read_only and any(n.declared.committed or n.bit & machine.effect_targets for n in wanted):
+        raise Refused("state-reserved")
+    arrived, refusals = [], []
+    for kind in config.commands:
+        edges = [edge for edge in config.candidates(kind) if not edge.effect]
+        if any(field.is_required() for field in kind.model_fields.values()) or not edges:
+            continue
+        run = begin()
+        try:
+            command = codec.build(kind, {})
+            run.edit(fields)
+            run.fire(command)
+        except Refused as refusal:
+            leads = any(might_enter(machine, edge) & wanted[0].bit for edge in edges)
+            if leads and refusal.code != "effect-bound":
+                refusals.append(refusal)
+            continue
+        if not target & ~run.config.active:
+            arrived.append((run, command))
+    if len(arrived) == 1 and _is_harmless(arrived[0][0]) and (arrived[0][0].reset or not config.read_only):
+        return arrived[0]
+    if len(refusals) == 1 and not arrived:
+        raise refusals[0]
+    raise Refused("draft-committed" if config.read_only and not arrived else "state-reserved")
+
+
+def _is_harmless(run: Run) -> bool:
+    """A save is sent without the person asking, so it may commit them to nothing."""
+    origin = run.machine.config(run.origin.state, run.origin.memory)
+    entered = run.config.active & ~origin.active
+    commits = run.config.committed or (run.committed and not origin.committed)
+    acts = run.intents or any(node.activities for node in run.entered)
+    return not (acts or commits or entered & run.machine.effect_targets)

@@ -1,0 +1,312 @@
+"""The half of W3C SCXML Appendix D that needs data: one macrostep, with its guards and actions."""
+
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from typing import Any, NoReturn
+
+from pydantic import BaseModel
+
+from motive_django.chart import codec
+from motive_django.chart.compiler.machine import Configuration, Machine
+from motive_django.chart.compiler.nodes import Edge, Node
+from motive_django.chart.compiler.planner import Plan
+from motive_django.chart.definition.actors import SYSTEM, Actor
+from motive_django.chart.definition.snapshot import Snapshot
+from motive_django.chart.definition.step import Host, Step
+from motive_django.chart.definition.values import Command, Event, Intent, deep_copy
+from motive_django.chart.errors import CODES, BadField, Invalid, Refused
+from motive_django.chart.validation import with_own_integers
+
+MAX_MICROSTEPS = 1000  # far above any real chart, and a millisecond or two when one loops
+NO_HOST = Host()
+
+
+class Run:
+    """A fold in progress. It starts from a snapshot, and gathers what the step must commit."""
+
+    # Class-level defaults keep a plain fold from paying for what it does not use.
+    receipt: Any = None
+    receipt_was_read = False
+    assigned: tuple[Mapping[str, Any], ...] = ()  # what each assign action gave
+    refusal: Refused | None = None  # why the last selection passed over a transition
+    edited_read_only = False
+    cleaned: Mapping[Edge, Any] = {}
+    writes: tuple[tuple[Callable[[Step], object], Step], ...] = ()
+    entered: Mapping[Node, Any] = {}  # each with the event that entered it
+    left: frozenset[Node] = frozenset()
+
+    def __init__(
+        self,
+        machine: Machine,
+        origin: Snapshot[Any],
+        actor: Actor = SYSTEM,
+        now: datetime | None = None,
+        host: Host = NO_HOST,
+    ) -> None:
+        self.machine = machine
+        self.origin = origin
+        self.actor = actor
+        self.now = now
+        self.host = host
+        self.context: Any = origin.context
+        self.config: Configuration = machine.config(origin.state, origin.memory)
+        self.committed = self.config.committed  # began in a committed state, or has passed through one
+        self.reset = False  # came back to the initial state
+        self.event: Any = None
+        self.queue: tuple[tuple[Any, Any], ...] = ()
+        self.deferred: Mapping[str, Any] = {}
+        self.intents: list[Intent] = []
+
+    def select(self, event: Event, trigger: object = None) -> Plan:
+        """Choose the transitions for an outside event, and take on the fields that they cleaned."""
+        self.event = event
+        if self.machine.converts:
+            self._tell_integers_apart()
+        person = self.actor is not SYSTEM
+        if (Command if person else Event) not in type(event).__mro__:
+            raise wrong_event(event)
+        plan = self._select(trigger or type(event), person)
+        if plan is None:
+            raise self.refusal or Refused("no-transition")
+        return plan
+
+    def fire(self, event: Event, trigger: object = None) -> None:
+        """Fold an event whose transitions must have no effect."""
+        plan = self.select(event, trigger)
+        if plan.effect:
+            raise Refused("effect-bound")
+        self.take(plan)
+
+    def take(self, plan: Plan) -> None:
+        """Take a microstep, then the eventless transitions and internal events that follow from it."""
+        for _ in range(MAX_MICROSTEPS):
+            self._microstep(plan)
+            following = self._following() if self.queue or None in self.config.chains else None
+            if following is None:
+                self.conclude()
+                return
+            if following.effect:
+                raise Refused("effect-bound")
+            plan = following
+        loop = RuntimeError(f"{self.machine.root.path} passed {MAX_MICROSTEPS} microsteps in {plan.state}.")
+        raise chart_mistake(loop) from loop
+
+    def edit(self, fields: Mapping[str, Any]) -> None:
+        """Apply a person's changes that are editable now. The others wait for the end of the step."""
+        editable = frozenset() if self.config.read_only else self.config.editable
+        self.deferred = {name: value for name, value in fields.items() if name not in editable}
+        self.edited_read_only = self.config.read_only
+        if not self.config.read_only and (never := self.deferred.keys() - self.machine.editable):
+            raise reserved_fields(never)
+        self.assign({name: value for name, value in fields.items() if name in editable})
+
+    def conclude(self) -> None:
+        """The last part of every write: the edits that waited, then the invariants."""
+        if self.deferred:
+            if self.edited_read_only and not self.reset:
+                raise Refused("draft-committed")
+            if barred := self.deferred.keys() - (() if self.config.read_only else self.config.editable):
+                raise reserved_fields(barred)
+            self.assigned = ()  # from here on, a bad value is the person's
+            self.assign(self.deferred)
+        for invariant in self.config.invariants:
+            if reason := self.call(invariant, deep_copy(self.context)):
+                raise Refused("invalid-context", reason)
+
+    def assign(self, fields: Mapping[str, Any] | None, *, from_chart: bool = False) -> None:
+        if not fields:
+            return
+        try:
+            sources = (self.event, self.context) if from_chart else ()
+            self.context = codec.replace(self.context, fields, (), sources)
+        except Refused as refusal:
+            self._refuse(refusal)
+        except Exception as error:
+            raise chart_mistake(error) from error
+
+    def call(self, fn: Callable[[Any], Any], argument: object) -> Any:
+        """Run the chart's own code. Its exceptions become refusals that do not repeat their text."""
+        try:
+            return fn(argument)
+        except Refused as refusal:
+            refusal.snapshot = None  # of another instance, which this caller may not be allowed to see
+            raise
+        except self.host.outages:
+            raise
+        except Invalid as invalid:
+            raise Refused("invalid-input", errors=invalid.errors) from invalid
+        except Exception as error:
+            raise chart_mistake(error) from error
+
+    def encode(self, limit: int | None) -> str:
+        """The context as it is to be stored. The run goes on with the value that will be read back."""
+        try:
+            text, self.context = codec.encode(self.context, limit)
+        except Refused as refusal:
+            self._refuse(refusal)
+        return text
+
+    def _refuse(self, refusal: Refused) -> NoReturn:
+        """Refuse a context. A value that an action gave is the chart's mistake, which no caller can correct."""
+        fields = {path: path.split(".")[0] for path in refusal.errors}
+        given = {str(name) for assigned in self.assigned for name in assigned}
+        if refusal.code != "too-large" and not given.isdisjoint(fields.values()):
+            mistake = BadField(f"{self.machine.root.path}: an action gave a bad field: {refusal.errors}")
+            raise chart_mistake(mistake) from mistake
+        shown = {path: texts for path, texts in refusal.errors.items() if fields[path] not in self.machine.hidden}
+        raise Refused(refusal.code, errors=shown) from refusal
+
+    def read_receipt(self) -> Any:
+        self.receipt_was_read = True
+        return deep_copy(self.receipt)
+
+    def is_active(self, state: str, active: int) -> bool:
+        return bool(active & self.machine.node(state).bit)
+
+    def is_assigned(self, source: Node, active: int) -> bool:
+        nearest = next((node for node in (source, *source.ancestors) if node.assignees), None)
+        inner = (node for node in self.machine.among(source.inside & active) if node.assignees)
+        return self.host.is_assignee(self.actor, (nearest.name,) if nearest else tuple(node.name for node in inner))
+
+    def step(self, node: Node) -> Step:
+        return Step(self, self.config.active, node)
+
+    def snapshot(self) -> Snapshot[Any]:
+        old, new = self.origin, self.config
+        # Snapshot(...) would add a tenth to a plain fold.
+        return tuple.__new__(Snapshot, (
+            old.chart, old.version, new.state, self.context, new.memory, new.done, old.position + 1,
+            old.id, old.ref, old.owner, old.token, False, None,
+        ))  # fmt: skip
+
+    def _tell_integers_apart(self) -> None:
+        self.context, self.event = with_own_integers(self.context), with_own_integers(self.event)
+
+    def _following(self) -> Plan | None:
+        plan = self._select(None, False)
+        while plan is None and self.queue:
+            (trigger, event), self.queue = self.queue[0], self.queue[1:]
+            self.event = event or self.event
+            plan = self._select(trigger, False) or self._select(None, False)
+        return plan
+
+    def _select(self, trigger: object, person: bool) -> Plan | None:
+        config = self.config
+        enabled = config.certain.get(trigger)
+        if enabled and not (person and self.actor.key != self.origin.owner.key):
+            return self.machine.plan(config, enabled)
+        verdicts: dict[Edge, bool] = {}
+        for chain in config.chains.get(trigger, ()):
+            for edge in chain:
+                if edge not in verdicts:
+                    verdicts[edge] = (not person or self._admits(edge)) and self._passes(edge)
+                if verdicts[edge]:
+                    break
+        enabled = tuple([edge for edge, passed in verdicts.items() if passed])
+        if not enabled:
+            return None
+        plan = self.machine.plan(config, enabled)
+        if self.cleaned:
+            for edge in plan.edges:
+                self.assign(self.cleaned.get(edge), from_chart=True)
+            self.cleaned = {}
+        return plan
+
+    def _admits(self, edge: Edge) -> bool:
+        if not edge.rules and self.actor.key != self.origin.owner.key:
+            self.refusal = self.refusal or Refused("forbidden")
+            return False
+        for _, rule, because in edge.rules:
+            if not self.call(rule, self.step(edge.source)):
+                self.refusal = self.refusal or Refused("forbidden", because)
+                return False
+        return True
+
+    def _passes(self, edge: Edge) -> bool:
+        context, cleaned = self.context, dict[str, Any]()
+        try:
+            for kind, fn, because in edge.conditions:
+                if kind == "validate":
+                    # A later guard sees the cleaned fields; they stay only if the transition is taken.
+                    fields = self.validate(fn, edge.source)
+                    self.assign(fields, from_chart=True)
+                    cleaned.update(fields or {})
+                elif not self.call(fn, Step(self, self.config.active, edge.source)):
+                    if self.refusal is None or self.refusal.code == "forbidden":
+                        self.refusal = Refused("guard-failed", because)
+                    return False
+        finally:
+            self.context = context
+        if cleaned:
+            self.cleaned = {**self.cleaned, edge: cleaned}
+        return True
+
+    def validate(self, fn: Callable[[Step], Any], node: Node) -> Any:
+        return self.call(fn, self.step(node))
+
+    def _microstep(self, plan: Plan) -> None:
+        for kind, what, active, node in plan.ops:
+            if kind == "assign":
+                if self.machine.converts:
+                    self._tell_integers_apart()
+                if fields := self.call(what, Step(self, active, node)):
+                    self.assigned += (fields,)
+                    self.assign(fields, from_chart=True)
+            elif kind == "emit":
+                self.intents += self.call(_intents, self.call(what, Step(self, active, node)))
+            elif kind == "raise_event":
+                if event := self.call(_event, self.call(what, Step(self, active, node))):
+                    self.queue += ((type(event), event),)
+            elif kind == "done":
+                self.queue += ((what, None),)
+            elif kind == "in_transaction":
+                self.writes += ((what, Step(self, active, node)),)
+            elif kind == "arm":
+                self.entered = {**self.entered, what: self.event}
+            else:
+                self.entered = {node: event for node, event in self.entered.items() if node is not what}
+                self.left |= {what}
+        reached = self.machine.config(plan.state, plan.memory)
+        if reached.initial and not self.config.initial:
+            self.reset = True
+        if reached.committed:
+            self.committed = True
+        self.config = reached
+
+
+def chart_mistake(error: Exception) -> Refused:
+    """The note shows in a traceback, but is in none of the texts that a project may pass on to a person."""
+    refusal = Refused("internal-error")
+    refusal.add_note(f"The chart's own code raised {type(error).__name__}: {error}")
+    return refusal
+
+
+def wrong_event(event: object) -> Exception:
+    """Why this is nothing that its caller can fire."""
+    if not isinstance(event, Event):
+        example = event.__name__ if isinstance(event, type) else "Next"
+        return TypeError(f"Expected an event, such as {example}(), not {event!r}.")
+    refusal = Refused("forbidden")
+    refusal.add_note(f"{type(event).__name__} is no motive.Command, so only SYSTEM may fire it.")
+    return refusal
+
+
+def reserved_fields(names: Iterable[str]) -> Refused:
+    return Refused("field-reserved", errors=dict.fromkeys(sorted(names), CODES["field-reserved"][1]))
+
+
+def _intents(result: Any) -> list[Intent]:
+    intents = [result] if BaseModel in type(result).__mro__ or isinstance(result, type) else list(result or ())
+    if not all(Intent in type(intent).__mro__ for intent in intents):
+        raise TypeError(f"emit must give an Intent(...), or a list of them, not {_kind(result)}.")
+    return intents
+
+
+def _event(result: Any) -> Any:
+    if not (result is None or isinstance(result, Event)):
+        raise TypeError(f"raise_event must give an Event(...), not {_kind(result)}.")
+    return result
+
+
+def _kind(result: object) -> str:
+    return f"the class {result.__name__}" if isinstance(result, type) else type(result).__name__

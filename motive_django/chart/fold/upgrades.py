@@ -1,0 +1,98 @@
+"""Reading what an earlier version of a chart stored."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from motive_django.chart import codec
+from motive_django.chart.compiler.machine import Configuration, Machine
+from motive_django.chart.compiler.nodes import Node
+from motive_django.chart.definition.snapshot import Memory
+from motive_django.chart.errors import ChartError
+
+# What an armed state's rows say of it: for "timer", "activity" or "assignees", the labels that it had.
+Labels = dict[str, list[str]]
+
+
+def restore(
+    machine: Machine, version: int, state: tuple[str, ...], memory: str, context: str
+) -> tuple[Configuration, Any]:
+    """Stored content as the present chart reads it. Any exception means unreadable."""
+    remembered: Memory = tuple((name, tuple(names)) for name, names in json.loads(memory)) if memory else ()
+    if version < machine.version:
+        remembered = tuple(_recall(machine, version, name, names, context) for name, names in remembered)
+        state, data = _upgrade(machine, version, state, context)
+        context = codec.dump(data)
+    return machine.config(state, remembered), machine.context.model_validate_json(context, by_name=True)
+
+
+def _upgrade(machine: Machine, version: int, state: Sequence[str], context: str) -> tuple[tuple[str, ...], Any]:
+    data = json.loads(context)
+    for step in range(version, machine.version):
+        if step not in machine.chart.upgrades:
+            raise ChartError(f"{machine.root.path} has no upgrade from version {step}. Add upgrades[{step}].")
+        names, data = machine.chart.upgrades[step](list(state), data)
+        state = [names] if isinstance(names, str) else names
+    return tuple(sorted(state)), data
+
+
+def _probe(machine: Machine, version: int, names: Sequence[str], context: str) -> tuple[str, ...]:
+    """What the upgrades make of states other than the active leaves, which they were not written for."""
+    with suppress(Exception):
+        return _upgrade(machine, version, names, context)[0]
+    return ()
+
+
+def _recall(
+    machine: Machine, version: int, history: str, names: tuple[str, ...], context: str
+) -> tuple[str, tuple[str, ...]]:
+    """What a history state remembered, under the new names of both."""
+    if history not in machine.nodes:
+        history = next(iter(_probe(machine, version, [history], context)), history)
+    return history, _probe(machine, version, names, context) or names
+
+
+def successors(
+    config: Configuration, version: int, leaves: Sequence[str], context: str, armed: Mapping[str, Labels]
+) -> dict[str, str | None]:
+    """For each state whose rows no longer fit after an upgrade, the state that inherits them, if any."""
+    active = {node.name: node for node in config.nodes if node.has_rows and not config.done}
+    heirs: dict[str, str | None] = {name: None for name in armed if name not in active}
+    free = [node for name, node in active.items() if name not in armed and name not in leaves]
+    pairs = []
+    for name in heirs:
+        named = _probe(config.machine, version, [name], context)
+        able = [node for node in free if any(_labels(node, kind) for kind in armed[name])]
+        # Upgrades are written for leaves, so a renamed parent is known only by what it arms, or by its place.
+        placed = [node for node in able if bool(node.children) != (name in leaves)]
+        for node in able:
+            alike = all(labels == _labels(node, kind) for kind, labels in armed[name].items())
+            pairs.append(((alike, node.name in named, placed == [node]), name, node.name))
+    for evidence, name, heir in sorted(pairs, key=lambda pair: pair[0], reverse=True):
+        if any(evidence) and heirs[name] is None and heir not in heirs.values():
+            heirs[name] = heir
+    return heirs
+
+
+def _labels(node: Node, kind: str) -> list[str]:
+    return ([kind] if node.assignees else []) if kind == "assignees" else node.labels(kind)
+
+
+def slot(node: Node, kind: str, index: int) -> dict[str, Any]:
+    """How a row says which of a state's timers or activities it is."""
+    return {"labels": node.labels(kind), "index": index}
+
+
+def find_slot(node: Node, kind: str, stored: dict[str, Any]) -> int | None:
+    """The timer or activity that a row stands for, even if a deploy added, removed or changed some."""
+    before: list[str] = stored["labels"]
+    labels, index = node.labels(kind), int(stored["index"])
+    twins = [place for place, label in enumerate(labels) if label == before[index]]
+    rank = before[:index].count(before[index])
+    if rank < len(twins):
+        return twins[rank]
+    # Its delay or name changed: pair the labels that went with those that came.
+    gone = [place for place, label in enumerate(before) if label not in labels]
+    new = [place for place, label in enumerate(labels) if label not in before]
+    return new[gone.index(index)] if index in gone and len(gone) == len(new) else None

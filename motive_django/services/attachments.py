@@ -1,0 +1,154 @@
+"""Attaching files to a draft. Each is an edit of a `Files` field, so its hash is part of what an effect runs on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from hashlib import sha256
+from secrets import token_hex
+from typing import Any, TypeVar
+
+from django.core.files import File
+from django.template.defaultfilters import filesizeformat
+from django.utils.translation import gettext as _
+
+from motive_django.chart import codec, registry
+from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.definition.actors import SYSTEM, Actor
+from motive_django.chart.definition.files import Attachment, Files, Limits, file_fields
+from motive_django.chart.definition.snapshot import Snapshot
+from motive_django.chart.definition.states import Chart
+from motive_django.chart.definition.values import Context
+from motive_django.chart.errors import Refused, suggest
+from motive_django.chart.fold.run import Run, reserved_fields
+from motive_django.services.effects import attempts
+from motive_django.services.step import access, deletion, locking
+from motive_django.services.step.commit import commit
+from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.mailbox import lock_for_write
+from motive_django.stores import files
+
+C = TypeVar("C", bound=Context)
+
+UPLOAD_TIME = timedelta(hours=1)  # after which a file that is not attached yet counts as abandoned
+MAX_NAME = 200
+
+
+def attach(
+    chart: type[Chart[C]], id: access.Id, field: str, file: "File[Any]", *, actor: Any, replace: str | None = None
+) -> Snapshot[C]:
+    """Store a file and add it to `field`, in place of the one whose key is `replace`. A repeat changes nothing."""
+    attempts.require_no_transaction("attach")  # a rollback would forget the row, and leave the file
+    machine, actor = registry.use(chart), access.as_actor(actor)
+    key, limits = access.key_of(machine, id, actor), _limits(machine, field, actor)
+    entry = _describe(file, field, limits)
+    with _editing(machine, key, actor) as instance:
+        # Whatever can refuse it is asked before a byte is stored, and again afterwards.
+        if _edit(instance, actor, field, _placed(instance, field, entry, replace)) is None:
+            return instance.snapshot
+        # The path says nothing of the name, the type or the key, in case the storage is served to the public.
+        row = files.add(entry.key, f"motive/{token_hex(16)}", instance.head.now + UPLOAD_TIME)
+    attached = False
+    try:
+        file.seek(0)
+        row.path = files.storage().save(row.path, File(file))
+        with _editing(machine, {"number": instance.head.number}, actor) as instance:
+            placed = _placed(instance, field, entry, replace)
+            snapshot = _commit(instance, _edit(instance, actor, field, placed))
+            if entry in placed and not files.change(row, instance=instance.head.number, path=row.path):
+                raise Refused("conflict", _("The upload took too long."))
+            attached = entry in placed
+        return snapshot
+    finally:
+        # If the commit itself fails its outcome is unknown, so the row decides, when it falls due.
+        if not attached:
+            deletion.delete_file(row)
+
+
+def detach(chart: type[Chart[C]], id: access.Id, field: str, key: str, *, actor: Any) -> Snapshot[C]:
+    """Take the file with this key out of `field`. A worker deletes it. A repeat changes nothing."""
+    machine, actor = registry.use(chart), access.as_actor(actor)
+    _limits(machine, field, actor)
+    with _editing(machine, access.key_of(machine, id, actor), actor) as instance:
+        kept = tuple(entry for entry in getattr(instance.snapshot.context, field) if entry.key != key)
+        return _commit(instance, _edit(instance, actor, field, kept))
+
+
+def open_attachment(chart: type[Chart[Any]], id: access.Id, key: str, *, actor: Any) -> "File[bytes]":
+    """The file with this key, under the name that it came with, for anyone who may see the instance."""
+    machine, actor = registry.use(chart), access.as_actor(actor)
+    instance = locking.read(machine, access.key_of(machine, id, actor), actor)
+    rows = files.held(instance.head.number)
+    for field in file_fields(machine.context).keys() - (() if actor is SYSTEM else machine.hidden):
+        for entry in getattr(instance.snapshot.context, field):
+            if entry.key == key and key in rows:
+                storage = files.locate(rows[key]) or files.storage()
+                return File(storage.open(rows[key].path), entry.name)
+    raise Refused("not-found")
+
+
+def _limits(machine: Machine, field: str, actor: Actor) -> Limits:
+    fields = file_fields(machine.context)
+    if field in machine.hidden and actor is not SYSTEM:
+        raise reserved_fields([field])
+    if field not in fields:
+        problem = f"There is no such field of files.{suggest(field, fields.keys() - machine.hidden)}"
+        raise Refused("invalid-context", errors={field[:100]: problem})
+    return fields[field]
+
+
+def _describe(file: "File[Any]", field: str, limits: Limits) -> Attachment:
+    """The size is counted, since the one that a file claims may be wrong."""
+    name = str(file.name or "").replace("\\", "/").rpartition("/")[2]
+    name = "".join(filter(str.isprintable, name)).strip(". ")[-MAX_NAME:] or "file"
+    if limits.extensions and not name.lower().endswith(tuple(f".{ending}" for ending in limits.extensions)):
+        raise Refused("invalid-input", errors={field: _("Choose a file of type %s.") % ", ".join(limits.extensions)})
+    digest, size = sha256(), 0
+    for chunk in file.chunks():
+        size += len(chunk)
+        if size > limits.max_bytes:
+            raise Refused("too-large", errors={field: _("A file may be up to %s.") % filesizeformat(limits.max_bytes)})
+        digest.update(chunk.encode() if isinstance(chunk, str) else chunk)
+    if not size:
+        raise Refused("invalid-input", errors={field: _("The file is empty.")})
+    return Attachment(key=token_hex(16), name=name, size=size, sha256=digest.hexdigest())
+
+
+@contextmanager
+def _editing(machine: Machine, key: access.Key, actor: Actor) -> Iterator[LoadedInstance]:
+    with lock_for_write(machine, key, actor) as instance:
+        access.require_owner(instance.head, actor)
+        yield instance
+
+
+def _placed(instance: LoadedInstance, field: str, entry: Attachment, replace: str | None) -> Files:
+    """The field's files with this one among them. Where only one fits, the new one takes its place."""
+    held: Files = getattr(instance.snapshot.context, field)
+    room = file_fields(instance.machine.context)[field].max_count
+    if twin := next((old for old in held if (old.name, old.sha256) == (entry.name, entry.sha256)), None):
+        return tuple(old for old in held if old is twin or old.key != replace)
+    if replace is not None:
+        if all(old.key != replace for old in held):
+            raise Refused("conflict", errors={field: _("The file to replace is gone.")}, snapshot=instance.snapshot)
+        return tuple(entry if old.key == replace else old for old in held)
+    if len(held) >= room > 1:
+        raise Refused("invalid-input", errors={field: _("Attach up to %d files. Remove one first.") % room})
+    return (entry,) if room == 1 else (*held, entry)
+
+
+def _edit(instance: LoadedInstance, actor: Actor, field: str, entries: Files) -> Run | None:
+    if entries == getattr(instance.snapshot.context, field):
+        return None
+    instance.require_writable()
+    run = instance.run(actor)
+    (run.assign if actor is SYSTEM else run.edit)({field: entries})
+    run.conclude()
+    return run
+
+
+def _commit(instance: LoadedInstance, run: Run | None) -> Snapshot[Any]:
+    if run is None:
+        return instance.snapshot
+    # Looking in the whole text keeps a file that an action has moved to another field.
+    text, number = codec.dump(run.context), instance.head.number
+    files.release(number, instance.head.now, [key for key in files.held(number) if key not in text])
+    return commit(instance, run, None)

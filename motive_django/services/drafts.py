@@ -1,0 +1,164 @@
+"""Saving a draft as a person works on it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from motive_django.chart import registry
+from motive_django.chart.compiler import columns
+from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.definition.actors import SYSTEM, Actor, Ref
+from motive_django.chart.definition.snapshot import Snapshot
+from motive_django.chart.definition.states import Chart
+from motive_django.chart.definition.values import Context
+from motive_django.chart.errors import CODES, Refused
+from motive_django.chart.fold import editing
+from motive_django.chart.fold.editing import move
+from motive_django.chart.fold.pure import initial_snapshot
+from motive_django.chart.fold.run import Run
+from motive_django.services.step import access, deletion, locking, requests, state_rows
+from motive_django.services.step.commit import commit
+from motive_django.services.step.deletion import delete_instance
+from motive_django.services.step.locking import LoadedInstance, new_instance
+from motive_django.services.step.mailbox import lock_for_write
+from motive_django.services.step.quarantine import stored_content
+from motive_django.services.step.requests import Fields, Request
+from motive_django.stores import instances
+
+C = TypeVar("C", bound=Context)
+Edits = Mapping[str, Any]
+
+
+def autosave(
+    chart: type[Chart[C]],
+    id: access.Id,
+    *,
+    actor: Any,
+    context: Fields = None,
+    state: str | Sequence[str] | None = None,
+    token: str | None = None,
+    base: Fields = None,
+) -> Snapshot[C]:
+    """Replace editable fields, and follow the client to `state`. Creates the draft if there is none."""
+    machine, actor = registry.use(chart), access.as_actor(actor)
+    key = access.key_of(machine, id, actor)
+    fields, seen = requests.fields_of(context), None if base is None else requests.fields_of(base)
+    editing.check_names(machine, fields, seen or {})
+    target = _target_states(machine, state)
+
+    def save() -> Snapshot[C]:
+        with lock_for_write(machine, key, actor) as instance:
+            access.require_owner(instance.head, actor)
+            if instance.head.quarantined == "snapshot" or not _is_readable(instance):
+                return _reset_unreadable(instance, actor, fields, target, token)
+            return _save(instance, actor, fields, target, token, seen)
+
+    try:
+        return save()
+    except Refused as refusal:
+        may_create = not isinstance(id, Ref) and (actor is SYSTEM or not machine.shared)
+        if refusal.code != "not-found" or token is not None or seen is not None or not may_create:
+            raise
+    try:
+        return _create(machine, key, actor, fields, target)
+    except Refused as refusal:
+        if refusal.code != "conflict" or not instances.id_of(key):
+            raise
+    return save()  # someone else created it meanwhile
+
+
+def _save(
+    instance: LoadedInstance, actor: Actor, fields: Edits, target: int, token: str | None, base: Edits | None
+) -> Snapshot[Any]:
+    machine, snapshot = instance.machine, instance.snapshot
+    run, conflicts = instance.run(actor), list[str]()
+    if base is not None:
+        fields, conflicts = editing.merged(machine, snapshot.context, fields, base)
+    changed = editing.changes(machine, snapshot.context, fields)
+    moves = bool(target & ~run.config.active)
+    if not changed and not moves:
+        return snapshot
+    instance.require_writable()
+    if run.config.read_only and not (moves and _is_initial(machine, target)):
+        raise Refused("draft-committed")
+    if token is None and base is None:
+        raise Refused("conflict", snapshot=snapshot)
+    instance.require_token(token)
+    if conflicts:
+        raise Refused("conflict", errors=dict.fromkeys(conflicts, CODES["conflict"][1]), snapshot=snapshot)
+    if moves:
+        run, command = move(lambda: instance.run(actor), changed, target)
+        return commit(instance, run, requests.of_event(machine, command, actor))
+    run.edit(changed)
+    run.conclude()
+    return commit(instance, run, None)
+
+
+def _create(machine: Machine, key: access.Key, actor: Actor, fields: Edits, target: int) -> Snapshot[Any]:
+    with locking.atomic():
+        instance, run = new_instance(machine, key, actor, actor)
+        columns.require_unstarted(machine, instance.subject())
+        changed = editing.changes(machine, run.context, fields)
+        later = {name: changed.pop(name) for name in changed.keys() - run.config.editable if target}
+        run.edit(changed)
+        run.take(machine.opening)
+        snapshot = commit(instance, run, Request("start", actor))
+        if not target:
+            return snapshot
+        with lock_for_write(machine, key, actor) as instance:
+            return _save(instance, actor, later, target, instance.head.token, None)
+
+
+def _reset_unreadable(
+    instance: LoadedInstance, actor: Actor, fields: Edits, target: int, token: str | None
+) -> Snapshot[Any]:
+    """Reset an unreadable draft to the defaults. What it held goes into a failure record."""
+    head, machine = instance.head, instance.machine
+    if not _is_initial(machine, target) or deletion.is_a_record(instance):
+        raise Refused("draft-unreadable")
+    if head.parked:
+        raise Refused("parked")
+    if token is not None and token != head.token:
+        raise Refused("conflict")
+    instance.record("reset", "An unreadable draft was reset.", content=stored_content(head), actor=actor.key)
+    origin = initial_snapshot(machine, id=head.id, ref=Ref(head.ref), owner=Actor.from_key(head.owner))
+    run = Run(machine, origin, actor, head.now, instance)
+    run.edit(editing.changes(machine, run.context, fields))
+    run.take(machine.opening)
+    run.reset = True
+    state_rows.cancel_all(head.number)
+    return commit(instance, run, Request("reset", actor), quarantined=None)
+
+
+def _is_readable(instance: LoadedInstance) -> bool:
+    try:
+        return bool(instance.snapshot)
+    except Refused as refusal:
+        if refusal.code != "draft-unreadable":
+            raise
+        return False
+
+
+def _is_initial(machine: Machine, target: int) -> bool:
+    return bool(target) and not target & ~machine.config(machine.opening.state, ()).active
+
+
+def _target_states(machine: Machine, state: str | Sequence[str] | None) -> int:
+    names = [] if state is None else list(state) if isinstance(state, list | tuple) else [state]
+    if not all(isinstance(name, str) for name in names):
+        raise Refused("malformed", errors={"state": "This must be a state's name, or a list of them."})
+    return sum({machine.requested(str(name)).bit for name in names})
+
+
+def discard(chart: type[Chart[Any]], id: access.Id, *, actor: Any, token: str | None = None) -> None:
+    """Delete a draft that has committed its owner to nothing."""
+    machine, actor = registry.use(chart), access.as_actor(actor)
+    with lock_for_write(machine, access.key_of(machine, id, actor), actor) as instance:
+        head = instance.head
+        access.require_owner(head, actor)
+        if head.claim_due and head.claim_due <= head.now and not head.parked:
+            raise Refused("discard-refused")  # no longer in progress, so waiting will not help
+        instance.require_writable()
+        instance.require_token(token)
+        if deletion.is_kept(instance):
+            raise Refused("discard-refused")
+        delete_instance(head)

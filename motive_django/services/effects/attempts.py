@@ -1,0 +1,202 @@
+"""The rules of running something once, which `send` and `run_once` share."""
+
+import json
+from contextlib import nullcontext
+from datetime import datetime, timedelta
+from secrets import token_hex
+from typing import Any, Literal, NamedTuple
+from uuid import uuid4
+
+from django.db import transaction
+
+from motive_django.chart import codec
+from motive_django.chart.definition.effects import EFFECT_TIMEOUT, Effect
+from motive_django.chart.definition.functions import FOREVER, name_of
+from motive_django.chart.errors import EffectDeclined, EffectFailed, Refused
+from motive_django.services.step import crash_points, reporting
+from motive_django.services.step.locking import OUTAGES
+from motive_django.stores import Claim, claim_store, sql
+from motive_django.stores.ports import ClaimState
+
+Move = Literal["run", "ask", "commit"]
+Finding = Literal[
+    "released",  # it did not happen
+    "unknown",  # the effect raised, and may have happened
+    "taken-over",  # likewise, and someone else holds the claim by now
+    "too-early",  # `reconcile` found nothing, but an attempt may still be running
+    "unanswered",  # `reconcile` raised
+]
+
+
+def require_no_transaction(service: str) -> None:
+    db = sql.connection()
+    inside = not (db.in_atomic_block or db.get_autocommit())
+    try:
+        # A durable block refuses to open in any transaction but those of a TestCase.
+        with transaction.atomic(using=db.alias, savepoint=False, durable=True) if db.in_atomic_block else nullcontext():
+            pass
+    except RuntimeError:
+        inside = True
+    if inside:
+        raise RuntimeError(
+            f"{service}() cannot run inside a transaction: it must commit a record before it acts outside the "
+            "database. Call it outside atomic(); under ATOMIC_REQUESTS, mark the view non_atomic_requests."
+        )
+
+
+class Attempt(NamedTuple):
+    """The right to run an effect, to ask its `reconcile`, or to commit its receipt."""
+
+    claim: Claim
+    move: Move
+    began: datetime
+    earlier_may_run_until: datetime  # of earlier attempts that never returned
+    settled_at: datetime | None = None  # for `reconcile`: when even a request that timed out has had its time
+
+
+def first_attempt(effect: Effect, now: datetime, **values: Any) -> Attempt:
+    blank = Claim(
+        key=str(uuid4()), instance_id=None, effect=name_of(effect.fn), request_id=None, digest="", token="",
+        fingerprint="", call="", receipt=None, spent=False, attempts=1, raised=False, fence=token_hex(12),
+        lease_until=now + min(effect.lease, FOREVER), created_at=now, running_until=now + effect.longest_run,
+    )  # fmt: skip
+    return Attempt(blank._replace(**values), "run", now, now)
+
+
+def next_attempt(claim: Claim, effect: Effect, now: datetime) -> Attempt | None:
+    """Take over a claim that someone else made. None means that only an operator can settle it."""
+    earlier = may_run_until(claim)
+    if claim.state in (ClaimState.COMPLETE, ClaimState.SPENT):
+        return Attempt(claim, "commit", now, earlier)
+    leased = claim.lease_until > now
+    # The attempt must also end before the receiver forgets the key.
+    again = effect.idempotent_for and now - claim.created_at + effect.longest_run < effect.idempotent_for
+    if leased and not (again and claim.state is ClaimState.RAISED):
+        raise Refused("effect-in-progress")
+    if not (again or effect.reconcile):
+        return None
+    until = max(earlier, now + effect.longest_run) if again else earlier
+    lease_until = now + min(effect.lease, FOREVER)
+    taken = change(claim, attempts=claim.attempts + 1, raised=False, lease_until=lease_until, running_until=until)
+    if taken is None:
+        raise Refused("effect-in-progress")
+    if again:
+        return Attempt(taken, "run", now, earlier)
+    runs_end_after = min(max(effect.idempotent_for or timedelta(0), effect.longest_run), FOREVER)
+    return Attempt(taken, "ask", now, earlier, max(earlier, claim.created_at + runs_end_after))
+
+
+def may_run_until(claim: Claim) -> datetime:
+    """When every attempt that has not returned is past its timeout. Release 0.1 did not note this."""
+    return claim.running_until or claim.lease_until + EFFECT_TIMEOUT
+
+
+def change(claim: Claim, **values: Any) -> Claim | None:
+    """Write a claim under a new fence, unless someone else has written it since it was read."""
+    changed = claim._replace(fence=token_hex(12), **values)
+    return changed if claim_store().replace(claim, changed) else None
+
+
+def call_effect(attempt: Attempt, effect: Effect, call: object) -> str | Exception:
+    """Run the effect, or its `reconcile`. Gives the receipt as JSON, or the exception."""
+    fn = effect.reconcile if attempt.move == "ask" and effect.reconcile else effect.fn
+    crash_points.reach("after_claim")
+    try:
+        result = fn(call)
+        crash_points.reach("after_effect")
+        # The function of `run_once` may give None. From any other, that is a forgotten `return`.
+        return receipt_text(result, allow_none=attempt.claim.instance_id is None and attempt.move == "run")
+    except Exception as error:
+        return error
+
+
+def receipt_text(receipt: object, *, allow_none: bool = False) -> str:
+    if not allow_none and (receipt is None or receipt == ""):
+        raise Refused("malformed", 'A receipt is any JSON value but None or "".')
+    try:
+        return codec.dump(receipt)
+    except Refused as refusal:
+        raise Refused("malformed", f"The receipt is no JSON value: {receipt!a}") from refusal
+
+
+def fail(attempt: Attempt, error: Exception, chart: str, ref: str) -> Finding:
+    """Store what an exception says of the effect. The claim is released only if the effect cannot have happened."""
+    finding = _update_claim(attempt, error)
+    if finding in ("released", "unknown", "taken-over"):
+        kind = "effect-failed" if finding == "released" else "effect-unknown"
+        reporting.record(chart, ref, kind, error, target=attempt.claim.key)
+    if finding == "released":
+        reporting.close_claim_records(ref, attempt.claim.key)
+    return finding
+
+
+def require_released(finding: Finding, error: Exception) -> EffectFailed:
+    """Give the exception that released the claim, or refuse with what the caller can know of the effect."""
+    if finding == "released" and isinstance(error, EffectFailed):
+        return error
+    codes = {"unanswered": "parked", "too-early": "effect-in-progress"}
+    raise Refused(codes.get(finding, "delivery-failed")) from error
+
+
+def _update_claim(attempt: Attempt, error: Exception) -> Finding:
+    claim, asked = attempt.claim, attempt.move == "ask"
+    if isinstance(error, EffectDeclined):
+        return "released" if _release_whoever_holds(claim) else "taken-over"
+    denied = isinstance(error, EffectFailed)
+    too_early = asked and denied and attempt.began < (attempt.settled_at or attempt.began)
+    # A later attempt says nothing of the earlier ones. Only `reconcile` speaks for all.
+    if denied and (asked or claim.attempts == 1) and not too_early and claim_store().delete(claim):
+        return "released"
+    lease_until = min(claim.lease_until, attempt.settled_at or claim.lease_until) if too_early else claim.lease_until
+    if not change(claim, raised=True, running_until=attempt.earlier_may_run_until, lease_until=lease_until):
+        return "taken-over"
+    return "too-early" if too_early else "unanswered" if asked else "unknown"
+
+
+def _release_whoever_holds(claim: Claim) -> bool:
+    current: Claim | None = claim
+    while current and current.token == claim.token:  # or run_once's key was released, and claimed anew
+        if current.receipt is not None:
+            return False
+        if claim_store().delete(current):
+            break
+        current = claim_store().get(claim.key)
+    return True
+
+
+def complete(claim: Claim, receipt: str, chart: str, ref: str) -> Claim | None:
+    """Store a receipt on the open claim with its key, whoever holds that by now. None if the claim is gone."""
+    try:
+        try:
+            current, stored = _store_receipt(claim, receipt)
+        except OUTAGES:
+            if sql.connection().in_atomic_block:
+                raise
+            # The connection lay idle for as long as the effect took, so a restart or a proxy may have cut it.
+            sql.connection().close()
+            current, stored = _store_receipt(claim, receipt)
+    except Exception:
+        # The log is now the only place that knows. An operator can record the receipt from it.
+        reporting.log.exception(
+            "%s ran for %s %s, but its receipt was not stored: %s", claim.effect, chart, ref, receipt
+        )
+        raise
+    if stored:
+        crash_points.reach("after_receipt")
+        return current
+    # The same receipt again is the same charge. Any other may be a second one, which needs a person.
+    expected = current and codec.same(json.loads(current.receipt or ""), json.loads(receipt))
+    why = "A receipt arrived for a claim that was no longer open."
+    reporting.record(chart, ref, "late-receipt", why, target=claim.key, content=receipt, open=not expected)
+    return current
+
+
+def _store_receipt(claim: Claim, receipt: str) -> tuple[Claim | None, bool]:
+    current: Claim | None = claim
+    while current and current.receipt is None:
+        if completed := change(current, receipt=receipt, spent=claim.instance_id is None):
+            return completed, True
+        current = claim_store().get(claim.key)
+        if current and current.token != claim.token:  # run_once's key was released, and claimed anew
+            return None, False
+    return current, False

@@ -1,0 +1,306 @@
+"""The life of a send's claim, whoever carries it on: its sender, a later send, the scanner, an operator."""
+
+import json
+from typing import Any, NamedTuple
+
+from django.db import IntegrityError, transaction
+
+from motive_django.chart import codec
+from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.compiler.nodes import Edge
+from motive_django.chart.compiler.planner import Plan
+from motive_django.chart.definition.actors import Actor
+from motive_django.chart.definition.effects import Call, Effect
+from motive_django.chart.definition.functions import name_of
+from motive_django.chart.definition.snapshot import Snapshot
+from motive_django.chart.definition.values import deep_copy
+from motive_django.chart.errors import EffectFailed, Refused
+from motive_django.chart.fold.run import Run
+from motive_django.services.effects import attempts
+from motive_django.services.step import locking, reporting
+from motive_django.services.step.commit import commit
+from motive_django.services.step.locking import OUTAGES, LoadedInstance
+from motive_django.services.step.requests import RESERVED_PREFIX, Request
+from motive_django.stores import Claim, claim_store, diary, snapshot_store, sql
+from motive_django.stores.ports import ClaimState
+
+
+class StoredCall(NamedTuple):
+    """The JSON in a claim's `call`: all that someone else needs to commit its step."""
+
+    event: str
+    payload: str
+    actor: str
+    version: int
+    position: int
+    state: str
+    chosen: list[tuple[int, list[str]]]  # each transition's place among the candidates, and the states that it joins
+    context: str | None  # sealed; None if the sender changed nothing in it
+
+    @classmethod
+    def of(cls, claim: Claim) -> "StoredCall":
+        return cls(**json.loads(claim.call))
+
+
+class ClaimedStep(NamedTuple):
+    """The step that a claim was made for."""
+
+    request: Request
+    plan: Plan
+    effect: Effect
+    context: Any  # with the sender's edits, and what `.validate` cleaned
+
+
+class Job(NamedTuple):
+    attempt: attempts.Attempt
+    effect: Effect
+    call: Call
+    first: bool = False  # this is the send that made the claim
+
+
+def create(instance: LoadedInstance, request: Request, plan: Plan, context: Any, text: str | None) -> Job:
+    """Claim the effect of a plan. `text` is the context, unless that is still the stored one."""
+    snapshot, head = instance.snapshot, instance.head
+    assert plan.effect
+    candidates = instance.machine.config(snapshot.state, snapshot.memory).candidates(type(request.event))
+    # Rules and guards are not asked again: after the effect, nothing may choose differently.
+    chosen = [(candidates.index(edge), _route(edge)) for edge in plan.edges]
+    call = StoredCall(
+        request.name, request.payload, request.actor.key, snapshot.version, head.position + 1,
+        ",".join(snapshot.state), chosen, text and snapshot_store().seal(text),
+    )._asdict()  # fmt: skip
+    attempt = attempts.first_attempt(
+        plan.effect, head.now, instance_id=head.number, request_id=request.id, digest=request.fingerprint(),
+        token=head.token, fingerprint=codec.fingerprint(snapshot.state, snapshot.context), call=json.dumps(call),
+    )  # fmt: skip
+    if not claim_store().create(attempt.claim):
+        raise Refused("effect-in-progress")
+    instance.mark(claim_due=attempt.claim.lease_until)
+    return _job(instance, attempt, ClaimedStep(request, plan, plan.effect, context))._replace(first=True)
+
+
+def take_over(instance: LoadedInstance, claim: Claim) -> Job | None:
+    """Take over an unspent claim, under the lock. None means that the instance had to be parked."""
+    if not content_is_unchanged(instance, claim):
+        raise Refused("draft-changed")
+    now = instance.head.now
+    try:
+        claimed = _claimed_step(instance, claim)
+    except OUTAGES:
+        raise
+    except Exception as error:
+        if isinstance(error, Refused) and error.code == "version-mismatch":
+            raise
+        if claim.receipt is None and claim.lease_until > now:
+            raise Refused("effect-in-progress") from error
+        instance.park("effect" if claim.receipt is None else "commit", error, claim.key)
+        return None
+    attempt = attempts.next_attempt(claim, claimed.effect, now)
+    if attempt is None:
+        instance.mark(claim_due=now)
+        instance.park("effect", f"Nothing can tell whether {claim.effect} happened.", claim.key)
+        return None
+    if attempt.move != "commit":
+        if claim.state is ClaimState.RUNNING:
+            instance.record("effect-lapsed", f"An attempt at {claim.effect} outlived its lease.", target=claim.key)
+        instance.mark(claim_due=attempt.claim.lease_until)
+    return _job(instance, attempt, claimed)
+
+
+def carry_out(machine: Machine, job: Job) -> Snapshot[Any] | EffectFailed:
+    """Run the effect or its `reconcile`, outside any transaction, and commit. An exception says why it never will."""
+    claim = job.attempt.claim
+    if job.attempt.move != "commit":
+        outcome = attempts.call_effect(job.attempt, job.effect, job.call)
+        if isinstance(outcome, Exception):
+            return _fail(machine, job.attempt, outcome)
+        attempts.complete(claim, outcome, machine.name, job.call.ref)
+        claim = claim._replace(receipt=outcome)
+    return finish(machine, claim, park=not job.first)
+
+
+def try_receipt(instance: LoadedInstance, claim: Claim, receipt: str) -> None:
+    """Take the claim's step with an operator's receipt, and undo it. Refuses a receipt that the step fails on."""
+    run = None
+    try:
+        with transaction.atomic(using=sql.alias()):
+            claimed = _claimed_step(instance, claim)
+            run = _replay(instance, claim._replace(receipt=receipt), claimed)
+            run.take(claimed.plan)
+            commit(instance, run, claimed.request, receipt=receipt)
+            sql.check_constraints()
+            transaction.set_rollback(True, using=sql.alias())
+    except OUTAGES:
+        raise
+    except Exception as error:
+        # What fails before it reads the receipt would fail with any, and the payment should be on record.
+        if run and run.receipt_was_read:
+            cause = error.__cause__ or error if isinstance(error, Refused) else error
+            why = reporting.without_values(cause) if instance.machine.hidden else repr(cause)
+            detail = "The step fails with this receipt. Give it as the effect would have returned it."
+            raise Refused("invalid-input", detail, {"receipt": why}) from error
+
+
+def finish(machine: Machine, claim: Claim, *, park: bool) -> Snapshot[Any]:
+    """Commit the step of a complete claim. A failure leaves the claim its receipt, and is recorded."""
+    try:
+        return _finish(machine, claim, park)
+    except IntegrityError as error:  # SQLite checks foreign keys only at the commit
+        with locking.atomic():
+            instance = locking.lock(machine, {"number": claim.instance_id})
+            if not claim_store().unspent(instance.head.number):
+                raise
+            refusal = _not_committed(instance, claim, error, park)
+        raise refusal from error
+
+
+def _finish(machine: Machine, claim: Claim, park: bool) -> Snapshot[Any]:
+    with locking.atomic():
+        instance = locking.lock(machine, {"number": claim.instance_id})
+        current = claim_store().get(claim.key)
+        # Someone else may have committed the step, and a reset have released its claim since.
+        if current.spent if current else is_step(instance, StoredCall.of(claim).position, claim):
+            return instance.snapshot
+        if current is None:
+            raise Refused("conflict", snapshot=instance.snapshot)
+        if instance.head.parked in ("paused", "subject"):
+            raise Refused("parked")
+        if instance.subject_changed():
+            instance.mark(parked=None)
+            instance.park_if_subject_changed()
+            refusal = Refused("parked")
+        elif not content_is_unchanged(instance, current):
+            why = f"{claim.effect} happened, but the draft was written meanwhile. The claim keeps the receipt."
+            instance.record("draft-changed", why, target=claim.key, content=current.receipt, open=True)
+            refusal = Refused("conflict", snapshot=instance.snapshot)
+        else:
+            try:
+                with transaction.atomic(using=sql.alias()):
+                    return _commit(instance, current)
+            except OUTAGES:
+                raise
+            except Exception as error:
+                if isinstance(error, Refused) and error.code == "version-mismatch":
+                    raise
+                refusal = _not_committed(instance, claim, error, park)
+    raise refusal
+
+
+def _not_committed(instance: LoadedInstance, claim: Claim, error: Exception, park: bool) -> Refused:
+    instance.mark(claim_due=instance.head.now)
+    if park:
+        instance.mark(parked=None)
+        instance.park("commit", error, claim.key)
+    else:
+        instance.record("commit-failed", error, target=claim.key)
+    # Not the fold's own code: that would tell a person who has paid to correct a field.
+    refusal = Refused("parked" if park else "internal-error")
+    refusal.__cause__ = error
+    return refusal
+
+
+def release(instance: LoadedInstance, claim: Claim) -> bool:
+    """Delete an unspent claim and thaw its instance, unless someone else has written the claim since."""
+    if not claim_store().delete(claim):
+        return False
+    _unfreeze(instance, claim)
+    return True
+
+
+def _unfreeze(instance: LoadedInstance, claim: Claim) -> None:
+    instance.mark(claim_due=None, parked=_still_parked(instance))
+    _after_unfreezing(instance, claim)
+
+
+def is_step(instance: LoadedInstance, position: int, claim: Claim) -> bool:
+    """Whether the step at this position is the one that the claim's receipt committed."""
+    rows = diary.page(instance.head.number, position - 1, 1)
+    return claim.receipt is not None and any(row.position == position and row.receipt == claim.receipt for row in rows)
+
+
+def content_is_unchanged(instance: LoadedInstance, claim: Claim) -> bool:
+    snapshot = instance.snapshot
+    return snapshot.token == claim.token or codec.fingerprint(snapshot.state, snapshot.context) == claim.fingerprint
+
+
+def _fail(machine: Machine, attempt: attempts.Attempt, error: Exception) -> EffectFailed:
+    with locking.atomic():
+        claim = attempt.claim
+        instance = locking.lock(machine, {"number": claim.instance_id})
+        finding = attempts.fail(attempt, error, machine.name, instance.head.ref)
+        if finding == "released" and not claim_store().unspent(instance.head.number):
+            _unfreeze(instance, claim)
+        elif finding not in ("released", "taken-over") and instance.head.claim_due:
+            instance.mark(claim_due=instance.head.now)
+        if finding == "unanswered":
+            instance.park("effect", error, claim.key)
+    return attempts.require_released(finding, error)
+
+
+def _replay(instance: LoadedInstance, claim: Claim, claimed: ClaimedStep) -> Run:
+    """A run that is where the sender's was when it made the claim, and has the receipt."""
+    run = instance.run(claimed.request.actor)
+    run.now, run.event, run.context = claim.created_at, claimed.request.event, claimed.context
+    run.receipt = json.loads(claim.receipt or "")
+    return run
+
+
+def _commit(instance: LoadedInstance, claim: Claim) -> Snapshot[Any]:
+    claimed = _claimed_step(instance, claim)
+    run = _replay(instance, claim, claimed)
+    run.take(claimed.plan)
+    # Spent before the commit, so that a step which is itself a reset releases it.
+    if not attempts.change(claim, spent=True, call=json.dumps({"actor": claimed.request.actor.key})):
+        raise Refused("conflict")
+    snapshot = commit(
+        instance, run, claimed.request, receipt=claim.receipt, claim_due=None, parked=_still_parked(instance)
+    )
+    if run.writes:
+        sql.check_constraints()
+    _after_unfreezing(instance, claim)
+    return snapshot
+
+
+def _still_parked(instance: LoadedInstance) -> str | None:
+    return None if instance.head.parked in ("effect", "commit") else instance.head.parked
+
+
+def _after_unfreezing(instance: LoadedInstance, claim: Claim) -> None:
+    reporting.close_claim_records(instance.head.ref, claim.key)
+    if instance.head.mail_due:
+        reporting.wake_workers({None})
+
+
+def _claimed_step(instance: LoadedInstance, claim: Claim) -> ClaimedStep:
+    machine, call = instance.machine, StoredCall.of(claim)
+    context = instance.snapshot.context
+    if call.context:
+        _, context = instance.restore(call.version, call.state, "", call.context)
+    event = codec.restore(machine.events[call.event], call.payload)
+    config = machine.config(instance.snapshot.state, instance.snapshot.memory)
+    candidates = config.candidates(type(event))
+    plan = machine.plan(config, tuple(_find(candidates, *choice) for choice in call.chosen))
+    if plan.effect is None or name_of(plan.effect.fn) != claim.effect:
+        raise LookupError(f"{call.event} no longer has the effect {claim.effect} in this state.")
+    recorded = (claim.request_id, claim.digest) if claim.request_id else (RESERVED_PREFIX + instance.head.id, None)
+    request = Request(call.event, Actor.from_key(call.actor), event, call.payload, {}, *recorded)
+    return ClaimedStep(request, plan, plan.effect, context)
+
+
+def _route(edge: Edge) -> list[str]:
+    return [node.name for node in (edge.source, *edge.targets)]
+
+
+def _find(candidates: list[Edge], index: int, route: list[str]) -> Edge:
+    """A chosen transition, after a deploy that may have reordered the transitions or renamed their states."""
+    same_route = (edge for edge in (*candidates[index : index + 1], *candidates) if _route(edge) == route)
+    return next(same_route, None) or candidates[index]
+
+
+def _job(instance: LoadedInstance, attempt: attempts.Attempt, claimed: ClaimedStep) -> Job:
+    snapshot, request, claim = instance.snapshot, claimed.request, attempt.claim
+    call = Call(
+        claim.key, snapshot.ref, snapshot.id, snapshot.owner, request.actor, deep_copy(claimed.context),
+        deep_copy(request.event), claim.attempts,
+    )  # fmt: skip
+    return Job(attempt, claimed.effect, call)

@@ -1,0 +1,109 @@
+"""Firing a command whose transition has an effect: claim, run, commit."""
+
+from typing import Any, TypeVar
+
+from motive_django.chart import registry
+from motive_django.chart.definition.snapshot import Snapshot
+from motive_django.chart.definition.states import Chart
+from motive_django.chart.definition.values import Context, Event
+from motive_django.chart.errors import EffectFailed, Refused
+from motive_django.chart.fold.rehearsal import Rehearsal
+from motive_django.chart.fold.run import reserved_fields
+from motive_django.services.effects import attempts, claims
+from motive_django.services.step import access, locking, requests, state_rows
+from motive_django.services.step.commit import payload_of, require_subject, size_limit
+from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.mailbox import add_message, lock_for_write
+from motive_django.services.step.requests import Fields, Request, RequestId
+from motive_django.stores import claim_store
+
+C = TypeVar("C", bound=Context)
+
+
+def send(
+    chart: type[Chart[C]],
+    id: access.Id,
+    event: Event,
+    *,
+    actor: Any,
+    context: Fields = None,
+    token: str | None = None,
+    request_id: RequestId = None,
+) -> Snapshot[C]:
+    """Run the transition's effect once, and commit its step. An earlier send left half done goes first."""
+    attempts.require_no_transaction("send")
+    machine, actor = registry.use(chart), access.as_actor(actor)
+    key = access.key_of(machine, id, actor)
+    request = requests.of_event(machine, event, actor, context).identified(request_id)
+    while True:
+        with lock_for_write(machine, key, actor) as instance:
+            if requests.is_retry(instance, request):
+                return instance.snapshot._replace(replayed=True)
+            if instance.snapshot.hold in ("parked", "quarantined"):
+                raise Refused(instance.snapshot.hold)
+            earlier = claim_store().unspent(instance.head.number)
+            if earlier and request.id and earlier.request_id == request.id and earlier.digest != request.digest:
+                raise Refused("request-id-reused")
+            try:
+                job = claims.take_over(instance, earlier) if earlier else _claim(instance, request, token)
+            except Refused:
+                if not earlier and _repeats(instance, request):
+                    return instance.snapshot._replace(replayed=True)
+                raise
+        if job is None:
+            raise Refused("parked")
+        outcome, claim = claims.carry_out(machine, job), job.attempt.claim
+        if claim.digest != request.fingerprint():
+            continue  # that was an earlier send's claim
+        if not isinstance(outcome, EffectFailed):
+            if request.id and request.id != claim.request_id:
+                _reserve_request_id(instance, request)
+            return outcome
+        if job.attempt.move == "run":
+            raise Refused("effect-failed", outcome.reason)
+
+
+def _claim(instance: LoadedInstance, request: Request, token: str | None) -> claims.Job:
+    """Check everything that can refuse the step, then claim its effect."""
+    instance.require_writable()
+    instance.require_token(token)
+    require_subject(instance)
+    run = Rehearsal(instance.machine, instance.snapshot, request.actor, instance.head.now, instance)
+    limit = size_limit(instance, run, request)
+    requests.apply_fields(run, request)
+    plan = run.select(request.event)
+    if plan.effect is None:
+        raise Refused("no-effect")
+    if run.deferred:
+        raise Refused("draft-committed") if run.edited_read_only else reserved_fields(run.deferred)
+    text = None if run.context is instance.snapshot.context else run.encode(limit)
+    prepared = run.context
+    with run.until_the_receipt_is_read():
+        run.take(plan)
+        for intent in run.intents:
+            payload_of(intent, limit)
+        if run.context is not prepared:
+            run.encode(limit)
+        state_rows.plan(run, instance.head.now)
+    return claims.create(instance, request, plan, prepared, text)
+
+
+def _repeats(instance: LoadedInstance, request: Request) -> bool:
+    """With no request id, a send is a repeat when its claim is spent and its transition is not enabled."""
+    spent = [] if request.id else list(claim_store().spent(instance.head.number, request.fingerprint()))
+    if not spent:
+        return False
+    try:
+        return instance.run(request.actor).select(request.event).effect is None
+    except Refused as refusal:
+        # Once the chart has moved on and come back, a guard's refusal is about a new attempt.
+        latest = claims.is_step(instance, instance.head.position, max(spent, key=lambda claim: claim.created_at))
+        return latest or refusal.code == "no-transition"
+
+
+def _reserve_request_id(sent: LoadedInstance, request: Request) -> None:
+    """This send finished its twin that had another id. A retry under this id must not charge anew."""
+    with locking.atomic():
+        instance = locking.lock(sent.machine, {"number": sent.head.number})
+        if not requests.is_retry(instance, request):
+            add_message(instance, request, None)

@@ -1,0 +1,103 @@
+"""Starting instances for rows that were there before their chart."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db.models import QuerySet
+
+from motive_django.chart import registry
+from motive_django.chart.compiler import columns
+from motive_django.chart.compiler.machine import Configuration, Machine
+from motive_django.chart.definition.actors import SYSTEM
+from motive_django.chart.definition.states import Chart
+from motive_django.chart.errors import ChartError, Refused
+from motive_django.chart.fold.run import Run
+from motive_django.services.step import access, locking, requests, state_rows
+from motive_django.services.step.commit import commit
+from motive_django.services.step.locking import new_instance
+from motive_django.services.step.requests import Fields, Request
+from motive_django.stores import instances, sql, subjects
+
+
+@dataclass
+class Adoption:
+    """What `adopt` did or, in a dry run, would do."""
+
+    adopted: int = 0
+    existing: int = 0  # rows that had an instance already
+    unknown: Counter[Any] = field(default_factory=Counter)  # rows for each value that names no one state
+    refused: dict[str, Refused] = field(default_factory=dict)  # by id
+
+
+def adopt(
+    chart: type[Chart[Any]],
+    rows: QuerySet[Any] | None = None,
+    *,
+    actor: Any = SYSTEM,
+    owner: Callable[[Any], Any] | None = None,
+    context: Callable[[Any], Fields] | None = None,
+    states: Mapping[Any, columns.States] | None = None,
+    dry_run: bool = False,
+    batch_size: int = 500,
+    progress: Callable[[int], object] | None = None,
+) -> Adoption:
+    """Give each row that has no instance one in the state that its column names. No action runs."""
+    machine, subject = registry.use(chart), chart.subject
+    if access.as_actor(actor) is not SYSTEM:
+        raise Refused("forbidden")
+    if not (subject and subject.state_field):
+        raise ChartError(f"{machine.root.path}: only a chart whose subject has a state_field can adopt rows.")
+    model, column = subjects.model_of(subject), subject.state_field
+    rows = sql.rows(model) if rows is None else rows
+    if not (isinstance(rows, QuerySet) and rows.model._meta.concrete_model is model._meta.concrete_model):
+        raise TypeError(f"`rows` must be a QuerySet of {subject.model}.")
+    if batch_size < 1:
+        raise ValueError("`batch_size` must be at least 1.")
+    meanings = columns.meanings(machine)
+    meanings |= {str(value): columns.entering(machine, named) for value, named in (states or {}).items()}
+    report = Adoption()
+
+    def take(id: str) -> None:
+        key = access.key_of(machine, id, SYSTEM)
+        row = subjects.read(subject, id, lock="wait")
+        if row is None:
+            return  # deleted meanwhile
+        if instances.id_of(key):
+            report.existing += 1
+        elif config := meanings.get(str(getattr(row, column))):
+            person = owner(row) if owner else None
+            _start_in(machine, config, key, person or SYSTEM, context(row) if context else None, dry_run)
+            report.adopted += 1
+        else:
+            report.unknown[getattr(row, column)] += 1
+
+    for page in subjects.pages(rows, batch_size):
+        ids = [str(pk) for pk in page]
+        existing = set(subjects.instances([machine.name], ids).values_list("id", flat=True))
+        report.existing += len(existing)
+        for id in (id for id in ids if id not in existing):
+            try:
+                # A transaction for each row: holding many locks at once could deadlock with the live site.
+                with locking.atomic():
+                    take(id)
+            except Refused as refusal:
+                report.refused[id] = refusal
+        if progress:
+            progress(len(page))
+    return report
+
+
+def _start_in(
+    machine: Machine, config: Configuration, key: access.Key, owner: Any, fields: Fields, dry_run: bool
+) -> None:
+    instance, opening = new_instance(machine, key, access.as_actor(owner), SYSTEM)
+    run = Run(machine, opening.origin._replace(state=config.state), SYSTEM, instance.head.now, instance)
+    run.assign(requests.fields_of(fields))
+    run.conclude()
+    run.entered = {node: None for node in config.nodes if node.has_rows and not config.done}
+    if dry_run:
+        state_rows.plan(run, instance.head.now)
+    else:
+        commit(instance, run, Request("adopt", SYSTEM))

@@ -1,0 +1,71 @@
+"""Handing what one actor owns over to another."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+from uuid import uuid4
+
+from django.apps import apps
+from django.contrib.auth import get_user_model
+from django.db import IntegrityError, router
+from django.db.models import AutoField, Model, ProtectedError, UUIDField
+
+from motive_django.chart.definition.actors import GROUP, USER
+from motive_django.chart.errors import Refused
+from motive_django.services.host import model_hooks
+from motive_django.services.step import access, locking, reporting
+from motive_django.stores import Head, assignments, instances
+
+
+def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
+    """Gives the present id of each ref that moved. Where the id is taken both are kept, and this one gets a UUID."""
+    old, new = access.as_actor(owner), access.as_actor(to)
+    moved = {}
+    for ref in instances.refs_owned_by(old.key):
+        with suppress(Refused), locking.atomic():  # it may have been deleted meanwhile
+            head = locking.lock_any({"ref": ref}).head
+            if head.owner == old.key:
+                moved[ref] = _move(head, new.key)
+    return moved
+
+
+def _move(head: Head, owner: str) -> str:
+    id = head.id
+    try:
+        with locking.atomic():
+            instances.change_owner(head, owner, id)
+    except IntegrityError:
+        instances.change_owner(head, owner, id := str(uuid4()))
+    return id
+
+
+def watch_deletes() -> None:
+    if apps.is_installed("django.contrib.auth"):
+        users = get_user_model()
+        if not isinstance(users._meta.pk, AutoField | UUIDField):
+            model_hooks.protect(users, protect_owners)
+        for model in (users, apps.get_model("auth.Group")):
+            model_hooks.on_delete(model, _before_delete)
+
+
+def protect_owners(users: Sequence[Model], using: str) -> None:
+    if _is_ours(users[0], using) and (owned := set[Model](instances.owned(*[f"{USER}{user.pk}" for user in users]))):
+        raise ProtectedError("Erase this user's instances first, or the next user with this key would own them.", owned)
+
+
+def _before_delete(instance: Model, using: str, **kwargs: Any) -> None:
+    if _is_ours(instance, using):
+        key = f"{GROUP if isinstance(instance, apps.get_model('auth.Group')) else USER}{instance.pk}"
+        with locking.atomic():
+            unassign(key, f"{key}, which was deleted")
+
+
+def _is_ours(row: Model, using: str) -> bool:
+    """A row of another database only shares its key with ours."""
+    return using == router.db_for_write(type(row))
+
+
+def unassign(key: str, who: str) -> None:
+    """Delete an assignee's assignments. An operator hears of the open ones, which may now wait for nobody."""
+    for chart, ref, state in assignments.unassign(key):
+        reporting.record(chart, ref, "unassigned", f"{state} waited for {who}.", open=True)

@@ -1,0 +1,1 @@
+"""Jobs that go through every instance: export, import, upgrade and check."""

@@ -1,0 +1,77 @@
+"""Loading Django fixtures so that each row stays with its person or group."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from django.conf import settings
+from django.db import IntegrityError, transaction
+from django.db.models import Model
+from django.db.models.signals import pre_save
+
+from motive_django import fields, natural_keys
+from motive_django.chart import registry
+from motive_django.chart.definition.actors import GROUP, USER
+from motive_django.chart.errors import MotiveError
+from motive_django.models import Instance
+from motive_django.natural_keys import CopiedKeys
+from motive_django.stores import bulk, snapshot_store, subjects
+
+
+@contextmanager
+def loading(using: str) -> Iterator[None]:
+    """Resolve actors' keys at the end of the load, in its transaction: `dumpdata` often writes the users last."""
+    rows: list[Model] = []
+    renumbered: set[str] = set()
+    new_keys: set[Any] = set()  # the models whose rows the fixture gives new primary keys
+    copies = CopiedKeys()
+    kinds = {settings.AUTH_USER_MODEL.lower(): USER, "auth.group": GROUP}
+
+    def notice(instance: Model, raw: bool, **kwargs: Any) -> None:
+        if raw and instance.pk is None and (kind := kinds.get(instance._meta.label_lower)):
+            renumbered.add(kind)
+        if raw and instance.pk is None:
+            new_keys.add(instance._meta.concrete_model)
+
+    @cache
+    def resolve(text: str) -> str:
+        if text.startswith(tuple(renumbered)) and not natural_keys.NAMED.fullmatch(text):
+            raise ValueError(
+                f"it has {text} without a name, and gives its users or groups new numbers. "
+                "Dump it again with this release of motive_django, or without --natural-primary."
+            )
+        return copies.note(text, natural_keys.resolve(text, using))
+
+    with transaction.atomic(using=using):
+        token = fields.loaded_rows.set(rows)
+        pre_save.connect(notice)
+        try:
+            yield
+        finally:
+            pre_save.disconnect(notice)
+            fields.loaded_rows.reset(token)
+        for row in sorted(rows, key=lambda row: isinstance(row, Instance)):  # by then, every key has been seen
+            try:
+                bulk.rewrite(row, fields.converted_keys(type(row), vars(row), resolve), using)
+                if isinstance(row, Instance):
+                    _require_same_subject(row, new_keys)
+                    copies.require_none_in(_unsealed(row.context))
+            except (ValueError, IntegrityError) as error:
+                raise MotiveError(f"{row._meta.label} {row.pk}: {error}") from error
+
+
+def _require_same_subject(row: Instance, new_keys: set[Any]) -> None:
+    subject = getattr(registry.charts.get(row.chart), "subject", None)
+    if subject and subjects.model_of(subject)._meta.concrete_model in new_keys:
+        raise ValueError(
+            f"its id is the primary key of a {subject.model}, and the fixture gives those rows new keys. "
+            "Dump them without --natural-primary."
+        )
+
+
+def _unsealed(context: str) -> str:
+    try:
+        return snapshot_store().unseal(context)
+    except ValueError:
+        return ""

@@ -1,0 +1,206 @@
+"""Reading an export back in. It adds what is missing, and changes nothing that is there."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from datetime import timedelta
+from functools import lru_cache
+from typing import Any
+
+from django.db import DataError, IntegrityError
+from pydantic import ValidationError
+
+from motive_django import natural_keys
+from motive_django.chart.definition.actors import USER
+from motive_django.chart.errors import MotiveError
+from motive_django.services.maintenance.export_format import (
+    CLAIMS,
+    FAILURES,
+    FORMAT,
+    HEAD,
+    LINES,
+    PARTS,
+    VERSION,
+    Sealed,
+    with_keys,
+)
+from motive_django.services.step import locking
+from motive_django.stores import Claim, bulk, claim_store, messages, snapshot_store
+from motive_django.stores.bulk import Row
+
+# How files that are no UTF-8 text begin.
+SIGNATURES = {
+    b"\x1f\x8b": "compressed with gzip. Unpack it first, or pipe `gunzip -c FILE` into `motive_import -`.",
+    b"BZh": "compressed with bzip2. Unpack it first.",
+    b"\xfd7zXZ": "compressed with xz. Unpack it first.",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it first.",
+    b"\x04\x22\x4d\x18": "compressed with lz4. Unpack it first.",
+    b"PK\x03\x04": "a zip archive. Unpack it first.",
+    b"7z\xbc\xaf": "a 7z archive. Unpack it first.",
+    **dict.fromkeys([b"\xff\xfe\0\0", b"\0\0\xfe\xff"], "UTF-32. Save it as UTF-8."),
+    **dict.fromkeys(
+        [b"\xff\xfe", b"\xfe\xff", b"{\0", b"\0{"], "UTF-16. Save it as UTF-8, or export it again with --output."
+    ),
+}
+UNNAMED = "The file is of version 1, which has the numbers of users and groups but not their names"
+ADVICE = "Export it again with this release, or pass --same-keys if users and groups have the same numbers here."
+
+
+def load(lines: Iterable[bytes], warn: Callable[[str], object], *, same_keys: bool = False) -> Counter[str]:
+    """Import all of a file or none of it, and count the records that were "added" and "kept"."""
+    tally: Counter[str] = Counter()
+    reader = _Reader(lines)
+    unnamed, copies = _UnnamedKeys(same_keys), natural_keys.CopiedKeys()
+    resolve = lru_cache(10_000)(lambda named: copies.note(named, natural_keys.resolve(named)))
+    with locking.atomic():
+        try:
+            for record in reader:
+                known = "instance" in record and snapshot_store().read({"ref": record["instance"]["ref"]})
+                if not known:
+                    record = unnamed.checked(record) if reader.version == 1 else with_keys(record, resolve)
+                    copies.require_none_in(record.get("instance", {}).get("context"))
+                if "instance" in record:
+                    added = not known and _add_instance(record)
+                    if not added and (difference := _difference(record["instance"])):
+                        warn(f"Line {reader.number}: {difference}")
+                elif "claim" in record:
+                    added = _add_claim(record["claim"], None)
+                else:
+                    added = _add_failure(record["failure"])
+                tally["added" if added else "kept"] += 1
+        except (ValueError, OverflowError, RecursionError, DataError, IntegrityError) as error:
+            raise MotiveError(f"Line {reader.number}: {_explain(error)}") from error
+    if unnamed.seen and not same_keys:
+        warn(f"{UNNAMED}. Its instances now belong to those who have the same numbers here.")
+    return tally
+
+
+class _UnnamedKeys:
+    """The keys of a version 1 file. They are taken as they are, unless something shows that they name other people."""
+
+    def __init__(self, trusted: bool) -> None:
+        self.trusted = trusted
+        self.seen = False
+        self.find = lru_cache(10_000)(natural_keys.find)
+
+    def checked(self, record: Row) -> Row:
+        for step in () if self.trusted else record.get("diary", ()):
+            key = step["actor"]
+            joined = getattr(self.find(key), "date_joined", None) if key.startswith(USER) else None
+            # A day allows for two machines' clocks, and for a site that stores local times.
+            if joined and joined.timestamp() > (step["at"] + timedelta(days=1)).timestamp():
+                raise ValueError(f"{key} took a step before the {key} of this database joined. {UNNAMED}. {ADVICE}")
+        return with_keys(record, self.convert)
+
+    def convert(self, key: str) -> str:
+        if not key.startswith(natural_keys.NUMBERED):
+            return key
+        self.seen = True
+        if self.find(key):
+            return key
+        if not self.trusted:
+            raise ValueError(f"this database has no {key}. {UNNAMED}. {ADVICE}")
+        return natural_keys.DELETED + key
+
+
+class _Reader:
+    """The records between the header and the count. `number` is that of the line being read."""
+
+    def __init__(self, lines: Iterable[bytes]) -> None:
+        self.lines = lines
+        self.number = 0
+        self.version = VERSION
+
+    def __iter__(self) -> Iterator[Row]:
+        texts = self.texts()
+        self.version = _version(next(texts, "null"))
+        for count, text in enumerate(texts):
+            record = _parse(text)
+            if "end" not in record:
+                yield record
+            elif record["end"] != count:
+                raise ValueError(f"the export had {record['end']} records, but {count} come before this line.")
+            elif next(texts, None):
+                raise ValueError("this follows the end of the export. Import each file by itself.")
+            else:
+                return
+        raise ValueError('the file stops here, with no "end" line, so it was cut short.')
+
+    def texts(self) -> Iterator[str]:
+        for line in self.lines:
+            self.number += 1
+            if self.number == 1 and (found := next(filter(line.startswith, SIGNATURES), None)):
+                raise ValueError(f"this file is {SIGNATURES[found]}")
+            if text := line.decode("utf-8-sig").strip():
+                yield text
+        self.number = max(self.number, 1)
+
+
+def _version(text: str) -> int:
+    header = json.loads(text)
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise ValueError("this is not the header that motive_export writes.")
+    if header.get("version") not in range(1, VERSION + 1):
+        raise ValueError(f"this release reads versions 1 to {VERSION} of the format, not {header.get('version')!r}.")
+    return int(header["version"])
+
+
+def _parse(text: str) -> Row:
+    data = json.loads(text)
+    for key, schema in LINES.items():
+        if isinstance(data, dict) and key in data:
+            return schema.model_validate_json(text).model_dump()
+    raise ValueError(f"expected an object with one of the keys {', '.join(LINES)}.")
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors(include_input=False)[0]
+        path = [str(part) for part in first["loc"] if "[" not in str(part)]  # without the labels of a union
+        return f"{'.'.join(path)}: {first['msg']}."
+    if isinstance(error, json.JSONDecodeError):
+        return f"this is not one whole JSON value, so the file is cut short or was edited (column {error.colno})."
+    if isinstance(error, UnicodeDecodeError):
+        return "this is not UTF-8. Save the file as UTF-8, or export it again with --output."
+    return str(error)
+
+
+def _add_instance(record: Row) -> bool:
+    number = snapshot_store().create(HEAD.carry(record["instance"], _seal))
+    if not number:
+        return False
+    for name, table in PARTS.items():
+        bulk.insert(table.model, [table.carry(row, _seal) for row in record[name]], instance_id=number)
+    if record["messages"]:
+        messages.reschedule(number)
+    for claim in record["claims"]:
+        if not _add_claim(claim, number):
+            raise ValueError(f"the claim {claim['key']} clashes with another.")
+    for failure in record["failures"]:  # they outlive a purge, so they may be here already
+        _add_failure(failure)
+    return True
+
+
+def _add_claim(row: Row, instance: int | None) -> bool:
+    return claim_store().create(Claim(instance_id=instance, **CLAIMS.carry(row, _seal)))
+
+
+def _add_failure(row: Row) -> bool:
+    if bulk.has_failure(row):
+        return False
+    bulk.insert(FAILURES.model, [FAILURES.carry(row, _seal)])
+    return True
+
+
+def _difference(row: Row) -> str | None:
+    """Why keeping the stored instance leaves something of the file behind, if it does."""
+    name, head = f"{row['chart']} {row['id']} ({row['ref']})", snapshot_store().read({"ref": row["ref"]})
+    if head is None:
+        return f"{name} was left out, because another instance has its id."
+    if head.token != row["token"]:
+        return f"{name} stays as it is stored, at step {head.position}. The file has it at step {row['position']}."
+    return None
+
+
+def _seal(content: Any) -> str:
+    return snapshot_store().seal(content) if isinstance(content, str) else Sealed.model_validate(content).sealed

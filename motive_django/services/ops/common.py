@@ -1,0 +1,113 @@
+"""What every action goes through: the permission, the reason, the lock, the stamp and the record."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from django.utils.translation import gettext as _
+
+from motive_django.chart import codec
+from motive_django.chart.definition.actors import SYSTEM, Actor
+from motive_django.chart.errors import Refused, printable
+from motive_django.services.effects.once import PREFIX
+from motive_django.services.step import access, locking, reporting
+from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.workers import dispatcher
+from motive_django.stores import Claim, Head, claim_store, counts, failures, instances, messages, outbox, snapshot_store
+
+
+class Situation(NamedTuple):
+    """All that an operator's decision about a ref rests on."""
+
+    ref: str
+    head: Head | None  # None for a claim of `run_once`, and for records that outlived their instance
+    claim: Claim | None = None  # the unspent one
+    stuck: messages.MessageRow | None = None  # the first message, if it has failed or cannot be read
+    exhausted: tuple[int, int] = (0, 0)  # how many intents, and the newest
+    waiting: tuple[int, int] = (0, 0)  # how many open failure records, and the newest
+    dropped: bool = False  # some of those records hold an event, which a retry queues again
+
+    @classmethod
+    def of(cls, head: Head) -> "Situation":
+        message = messages.first(head.number)
+        return cls(
+            head.ref,
+            head,
+            claim_store().unspent(head.number),
+            message if message and (message.has_failed or head.quarantined == "message") else None,
+            counts.tally(outbox.exhausted(head.number)),
+            counts.tally(failures.waiting(head.ref)),
+            failures.dropped_events(head.ref).exists(),
+        )
+
+    @classmethod
+    def at(cls, ref: str) -> "Situation":
+        if ref.startswith(PREFIX) and printable(ref) == ref:
+            claim = claim_store().get(ref)
+        elif head := snapshot_store().read(access.key_of_ref(ref)):
+            return cls.of(head)
+        else:
+            claim = None
+        waiting = counts.tally(failures.waiting(ref))
+        if not (claim or waiting[0]):
+            raise Refused("not-found")
+        return cls(ref, None, claim if claim and not claim.spent else None, waiting=waiting)
+
+    @property
+    def stamp(self) -> str:
+        head, claim = self.head, self.claim
+        return codec.fingerprint(
+            head and (head.token, head.parked, head.quarantined),
+            claim and (claim.key, claim.fence),
+            self.stuck and self.stuck.number,
+            self.exhausted,
+            self.waiting,
+        )
+
+    def require_unchanged(self, token: str | None) -> None:
+        require_token(token, self.stamp, self.head and self.head.token)
+
+
+def stamp(ref: Any) -> str:
+    """A value that changes with anything that an operator acts on. Of a person: with anything that they own."""
+    return (
+        Situation.at(ref).stamp
+        if isinstance(ref, str)
+        else codec.fingerprint(instances.tokens_owned_by(Actor.of(ref).key))
+    )
+
+
+def require_token(token: str | None, *current: object) -> None:
+    require(token is None or token in current, _("It has changed since you looked at it. Look again."))
+
+
+def permission(action: str) -> str:
+    return f"motive_django.{action}_instance"
+
+
+def authorise(action: str, actor: Any, reason: str) -> Actor:
+    operator = access.as_actor(actor)
+    if operator is not SYSTEM and not (operator.user and operator.user.has_perm(permission(action))):
+        raise Refused("forbidden")
+    if not (isinstance(reason, str) and reason.strip()):
+        raise Refused("malformed", errors={"reason": _("Say why.")})
+    return operator
+
+
+@contextmanager
+def operating(
+    action: str, ref: str, actor: Any, reason: str, token: str | None, target: str = ""
+) -> Iterator[tuple[LoadedInstance, Situation]]:
+    operator = authorise(action, actor, reason)
+    with locking.atomic():
+        instance = locking.lock_any(access.key_of_ref(ref))
+        situation = Situation.of(instance.head)
+        situation.require_unchanged(token)
+        yield instance, situation
+        instance.record(action, reason, actor=operator.key, target=target)
+        reporting.wake_workers(dispatcher.all_queues())
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise Refused("conflict", problem)

@@ -1,0 +1,85 @@
+"""Which instances only an operator may delete."""
+
+from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.definition.actors import SYSTEM
+from motive_django.chart.errors import Refused
+from motive_django.models import StoredFile
+from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.reporting import log
+from motive_django.stores import Head, claim_store, diary, failures, files, messages, outbox, snapshot_store
+
+
+def is_kept(instance: LoadedInstance) -> bool:
+    """Whether it is a record, or has work left that somebody counts on."""
+    head = instance.head
+    waits = head.mail_due and messages.has_events(head.number)
+    return bool(
+        is_a_record(instance) or waits or outbox.has_any(head.number) or failures.dropped_events(head.ref).exists()
+    )
+
+
+def is_a_record(instance: LoadedInstance) -> bool:
+    """Whether it has finished, has ever been committed, has run an effect, or has a step by another person."""
+    head, machine = instance.head, instance.machine
+    try:
+        state = instance.snapshot.state
+    except Refused:
+        state = tuple(head.state.split(","))
+    # The present chart may call a state committed or final that was not when the head was stored.
+    if head.kept or head.committed or head.done or _commits(machine, state) or _has_claim(head):
+        return True
+    return head.kept is None and _diary_shows_a_record(machine, head)
+
+
+def _has_claim(head: Head) -> bool:
+    return bool(claim_store().unspent(head.number) or next(claim_store().spent(head.number), None))
+
+
+def _commits(machine: Machine, names: tuple[str, ...]) -> bool:
+    leaves = [machine.nodes[name] for name in names if name in machine.nodes]
+    around = (node for leaf in leaves for node in (leaf, *leaf.ancestors))
+    return any(node.declared.committed or node.bit & machine.endings for node in around)
+
+
+def _diary_shows_a_record(machine: Machine, head: Head) -> bool:
+    """For a row of release 0.1, which forgot `committed` at a reset. Where the diary cannot tell, it is kept."""
+    steps = diary.outline(head.number)
+    if machine.shared and any(actor not in (head.owner, SYSTEM.key) for actor, _, _ in steps):
+        return True
+    left = tuple(name for _, before, _ in steps if before for name in before.split(","))
+    can_commit = any(node.declared.committed for node in machine.ordered)
+    first = {after for _, before, after in steps if not before}
+    if not first:  # its oldest steps were pruned
+        return can_commit or machine.shared
+    initial = {*first, ",".join(machine.opening.state)}
+    was_reset = any(before and before != after and after in initial for _, before, after in steps)
+    return _commits(machine, left) or (can_commit and was_reset and not machine.nodes.keys() >= set(left))
+
+
+def delete_file(row: StoredFile) -> None:
+    try:
+        if (storage := files.locate(row)) is None:
+            log.warning(
+                "The stored file %s is not under %s, so it will be looked for again. "
+                "Set MEDIA_ROOT to the absolute path of the folder that holds motive/.",
+                row.path, files.working_folder(),
+            )  # fmt: skip
+            return
+        storage.delete(row.path)
+    except Exception:
+        log.exception("The stored file %s could not be deleted. It will be tried again.", row.path)
+    else:
+        files.delete(row)
+
+
+def delete_instance(head: Head) -> None:
+    """The one way that an instance is deleted. The caller holds its lock."""
+    claims = claim_store()
+    for claim in claims.spent(head.number):
+        claims.delete(claim)
+    # A receipt is stored without the head's lock, so the fence can move between these two calls.
+    while (unspent := claims.unspent(head.number)) and not claims.delete(unspent):
+        pass
+    files.release(head.number, head.now)  # a worker deletes them, once this has committed
+    snapshot_store().delete(head)
+    failures.scrub(head.ref)

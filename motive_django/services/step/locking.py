@@ -1,0 +1,214 @@
+"""A instance to one instance: its head as it was read, usually under its lock."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from secrets import token_hex
+from typing import Any
+
+from django.db import InterfaceError, OperationalError, transaction
+
+from motive_django import signals
+from motive_django.chart import registry
+from motive_django.chart.compiler import columns
+from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.definition.actors import SYSTEM, Actor, Ref
+from motive_django.chart.definition.snapshot import Snapshot
+from motive_django.chart.definition.step import Host
+from motive_django.chart.errors import Refused
+from motive_django.chart.fold import upgrades
+from motive_django.chart.fold.pure import initial_snapshot
+from motive_django.chart.fold.run import Run
+from motive_django.conf import get_settings
+from motive_django.services.step import access, crash_points, reporting
+from motive_django.stores import Head, assignments, instances, snapshot_store, sql, subjects
+from motive_django.stores.ports import Lock
+
+OUTAGES = (OperationalError, InterfaceError)
+UNREAD: Any = object()
+
+
+class DatabaseHost(Host):
+    """What rules and actions can ask of the database about one instance."""
+
+    outages = OUTAGES
+
+    def __init__(self, machine: Machine | None, id: str, ref: str, row: Any = UNREAD) -> None:
+        self._machine = machine
+        self._id = id
+        self._ref = ref
+        self._row = row
+
+    @property
+    def machine(self) -> Machine:
+        if self._machine is None:
+            raise Refused("draft-unreadable", "The chart of this instance is not registered.")
+        return self._machine
+
+    def now(self) -> datetime:
+        return sql.now()
+
+    def subject(self) -> Any:
+        if self._row is UNREAD:
+            subject = self.machine.chart.subject
+            self._row = subjects.read(subject, self._id, lock=None) if subject else None
+        return self._row
+
+    def is_assignee(self, actor: Actor, states: tuple[str, ...]) -> bool:
+        return assignments.of_actor(actor).filter(instance__ref=self._ref, state__in=states, open=True).exists()
+
+
+class LoadedInstance(DatabaseHost):
+    def __init__(self, machine: Machine | None, head: Head, row: Any = UNREAD, *, is_new: bool = False) -> None:
+        super().__init__(machine, head.id, head.ref, row)
+        self.head = head
+        self.is_new = is_new  # it has no row yet, so committing it inserts one
+        self.content: Snapshot[Any] | None = None
+
+    @property
+    def hold(self) -> str | None:
+        head = self.head
+        if head.quarantined == "message":
+            return "quarantined"
+        return "parked" if head.parked else "effect-in-progress" if head.claim_due else None
+
+    @property
+    def snapshot(self) -> Snapshot[Any]:
+        """The head as the present chart reads it: upgraded, and validated."""
+        if self.content is None:
+            head, machine = self.head, self.machine
+            config, context = self.restore(head.version, head.state, head.memory, head.context)
+            self.content = Snapshot(
+                head.chart, machine.version, config.state, context, config.memory, config.done,
+                head.position, head.id, Ref(head.ref), Actor.from_key(head.owner), head.token, False, self.hold,
+            )  # fmt: skip
+        return self.content
+
+    def restore(self, version: int, state: str, memory: str, sealed: str) -> tuple[Any, Any]:
+        machine = self.machine
+        if version > machine.version:
+            raise Refused("version-mismatch")
+        try:
+            text = snapshot_store().unseal(sealed)
+        except ValueError as error:
+            raise Refused("draft-unreadable") from error
+        try:
+            return upgrades.restore(machine, version, tuple(state.split(",")), memory, text)
+        except OUTAGES:
+            raise
+        except Exception as error:
+            raise Refused("draft-unreadable") from error
+
+    def run(self, actor: Actor) -> Run:
+        return Run(self.machine, self.snapshot, actor, self.head.now, self)
+
+    def require_writable(self) -> None:
+        snapshot, head = self.snapshot, self.head
+        if snapshot.hold:
+            raise Refused(snapshot.hold)
+        if head.timer_due and head.timer_due <= head.now:
+            # A due timer comes first even when it cannot be applied, or a failing one would let the click by.
+            raise Refused("internal-error") from RuntimeError(f"A due timer of {head.ref} could not be applied.")
+
+    def require_token(self, token: str | None) -> None:
+        if token is not None and token != self.head.token:
+            raise Refused("conflict", snapshot=self.snapshot)
+
+    def mark(self, **values: Any) -> None:
+        """Change bookkeeping columns. The content, and so the token, stay as they are."""
+        instances.update(self.head.number, values)
+        self.head = self.head._replace(**{name: v for name, v in values.items() if name in Head._fields})
+        self.content = self.content and self.content._replace(hold=self.hold)
+
+    def record(self, kind: str, why: BaseException | str, **more: Any) -> None:
+        reporting.record(self.head.chart, self.head.ref, kind, why, **more)
+
+    def park(self, reason: str, why: BaseException | str, target: str = "") -> None:
+        self.record("parked", why, target=target)
+        if not self.head.parked:
+            self.mark(parked=reason)
+            reporting.announce(signals.instance_parked, self.head.chart, ref=self.head.ref, reason=reason)
+
+    def subject_changed(self) -> bool:
+        """Whether the subject's state column holds neither what the chart last wrote, nor what it would write now."""
+        subject, written = self.machine.chart.subject, self.head.subject_value
+        if not (subject and subject.state_field and self.subject()):
+            return False
+        value = getattr(self.subject(), subject.state_field)
+        if column_text(value) == written:
+            return False
+        try:
+            config = self.machine.config(self.snapshot.state, self.snapshot.memory)
+        except Refused:
+            return written is not None and self.head.version <= self.machine.version
+        if written is None:
+            # Release 0.1 did not note the value, and the mapping may have changed since. Only another state's tells.
+            return self.head.state != value and columns.names_another_state(config, value)
+        return bool(value != config.column)
+
+    def park_if_subject_changed(self) -> bool:
+        if self.head.parked or self.head.done or not self.subject_changed():
+            return False
+        self.park("subject", "The state column of its subject was changed without the chart, as by QuerySet.update.")
+        return True
+
+
+def column_text(value: object) -> str:
+    return json.dumps(value, default=str)
+
+
+@contextmanager
+def atomic() -> Iterator[None]:
+    db = sql.connection()
+    with transaction.atomic(using=db.alias):
+        sql.take_write_lock(db)
+        yield
+
+
+def read(machine: Machine, key: access.Key, actor: Actor) -> LoadedInstance:
+    """Read an instance without locking it."""
+    head = snapshot_store().read(key)
+    if head is None or not access.can_see(machine, head, actor):
+        raise Refused("not-found")
+    return LoadedInstance(machine, head)
+
+
+def lock(machine: Machine | None, key: access.Key, actor: Actor = SYSTEM, mode: Lock = "wait") -> LoadedInstance:
+    """Lock an instance, inside `atomic`. The subject goes first, as it does in a host's own view."""
+    row = None
+    if machine and (subject := machine.chart.subject) and (id := key.get("id") or instances.id_of(key)):
+        row = subjects.read(subject, id, lock=mode)
+        if row is None and mode == "skip" and subjects.read(subject, id, lock=None):
+            raise Refused("not-found")  # someone else holds it
+    head = snapshot_store().read(key, mode)
+    if head is None or (machine and not access.can_see(machine, head, actor)):
+        raise Refused("not-found")
+    crash_points.reach("after_lock")
+    return LoadedInstance(machine, head, row)
+
+
+def lock_any(key: access.Key) -> LoadedInstance:
+    """Lock an instance of any chart, registered or not."""
+    head = snapshot_store().read(key)
+    return lock(registry.find(head.chart) if head else None, key)
+
+
+def new_instance(machine: Machine, key: Mapping[str, Any], owner: Actor, actor: Actor) -> tuple[LoadedInstance, Run]:
+    """A instance to an instance that has no row yet, inside `atomic`. Committing it inserts one."""
+    subject = machine.chart.subject
+    row = subjects.read(subject, key["id"], lock="wait") if subject else None
+    if subject and row is None:
+        raise Refused("not-found")
+    full = actor is not SYSTEM and instances.count_unfinished(machine.name, owner.key) >= get_settings().MAX_DRAFTS
+    if full:
+        raise Refused("conflict" if instances.id_of(key) else "too-many-drafts")
+    origin = initial_snapshot(machine, id=key["id"], ref=Ref(token_hex(16)), owner=owner)
+    head = Head(
+        number=0, chart=machine.name, id=origin.id, scope=key["scope"], owner=owner.key, ref=origin.ref,
+        version=machine.version, state="", memory="", context="", position=0, token="", done=False,
+        committed=False, kept=False, subject_value=None, mailed=False, parked=None, quarantined=None, mail_due=None,
+        timer_due=None, claim_due=None, prune_due=None, now=sql.now(),
+    )  # fmt: skip
+    instance = LoadedInstance(machine, head, row, is_new=True)
+    return instance, Run(machine, origin, actor, head.now, instance)

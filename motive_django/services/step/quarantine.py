@@ -1,0 +1,69 @@
+"""Noticing stored data that cannot be read, and noticing when it can be again."""
+
+import json
+from contextlib import suppress
+
+from motive_django import signals
+from motive_django.chart import codec
+from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.compiler.nodes import Edge
+from motive_django.chart.definition.values import Event, Timeout
+from motive_django.chart.errors import ChartError, Refused
+from motive_django.chart.fold import upgrades
+from motive_django.services.step import access, locking, reporting
+from motive_django.services.step.locking import LoadedInstance
+from motive_django.stores import Head, messages, snapshot_store
+
+
+def read_message(machine: Machine, message: messages.MessageRow) -> tuple[Event, Edge | None]:
+    """A message's event and, for a timer, its transition. Any exception means unreadable."""
+    if message.kind == "timer":
+        slot, node = json.loads(message.payload), machine.nodes.get(message.state or "")
+        index = upgrades.find_slot(node, "timer", slot) if node else None
+        # A timer that the chart no longer has selects nothing, and is dropped like any refused message.
+        return Timeout(state=message.state or ""), node.timers[index] if node and index is not None else None
+    if message.name not in machine.events:
+        raise ChartError(f'{machine.root.path} has no event "{message.name}".')
+    return codec.restore(machine.events[message.name], message.payload), None
+
+
+def diagnose(instance: LoadedInstance) -> tuple[str | None, BaseException | str]:
+    """What this process cannot read, and why. Raises version-mismatch if it is too old to judge."""
+    try:
+        instance.snapshot  # noqa: B018
+    except Refused as refusal:
+        if refusal.code != "draft-unreadable":
+            raise
+        return "snapshot", refusal
+    if instance.head.quarantined == "message" and (message := messages.first(instance.head.number)):
+        if message.version > instance.machine.version:
+            raise Refused("version-mismatch")
+        try:
+            read_message(instance.machine, message)
+        except Exception as error:
+            return "message", error
+    return None, "The stored data can be read again."
+
+
+def set_reason(instance: LoadedInstance, reason: str | None, why: BaseException | str) -> None:
+    if reason != instance.head.quarantined:
+        instance.mark(quarantined=reason)
+        instance.record("quarantined" if reason else "lifted", why)
+        if reason:
+            reporting.announce(signals.instance_quarantined, instance.head.chart, ref=instance.head.ref, reason=reason)
+
+
+def review(machine: Machine, key: access.Key) -> None:
+    """Bring an instance's quarantine up to date, in a transaction of its own."""
+    with suppress(Refused), locking.atomic():
+        instance = locking.lock(machine, key)
+        set_reason(instance, *diagnose(instance))
+
+
+def stored_content(head: Head) -> str:
+    """A head's content, for a failure record. What cannot be unsealed is kept as it is."""
+    try:
+        context = snapshot_store().unseal(head.context)
+    except ValueError:
+        context = head.context
+    return json.dumps({"version": head.version, "state": head.state, "memory": head.memory, "context": context})

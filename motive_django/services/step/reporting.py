@@ -1,0 +1,94 @@
+"""Failure records, the log, and signals."""
+
+import logging
+from collections.abc import Callable, Collection
+from functools import partial
+from traceback import extract_tb, format_exception, format_exception_only
+from typing import Any
+
+from django.db import transaction
+from django.dispatch import Signal
+from pydantic import ValidationError
+
+from motive_django.chart import registry
+from motive_django.chart.errors import ChartError, Refused, printable
+from motive_django.stores import failures, snapshot_store, sql
+
+log = logging.getLogger("motive_django")
+
+wakers: list[Callable[[Collection[str | None]], None]] = []  # filled in when Django starts
+
+MAX_TEXT = 20_000  # of a detail or a traceback: an exception can quote a whole response
+
+
+def record(
+    chart: str,
+    ref: str,
+    kind: str,
+    why: BaseException | str,
+    *,
+    target: str = "",
+    content: str | None = None,
+    actor: str = "",
+    open: bool = False,
+    request_id: str | None = None,
+    digest: str | None = None,
+) -> None:
+    if isinstance(why, Refused) and why.code == "internal-error":
+        why = why.__cause__ or why
+    if isinstance(why, Refused) and why.code == "draft-unreadable":
+        # Validators and upgrades may quote the context in their errors, so the whole text is sealed as that is.
+        content = content or "".join(format_exception(why.__cause__ or why))[-MAX_TEXT:]
+        why = without_values(why)
+    error = why if isinstance(why, BaseException) else None
+    detail = printable(("".join(format_exception_only(error)) if error else str(why))[:MAX_TEXT])
+    failures.add(
+        chart=chart,
+        ref=ref,
+        kind=kind,
+        target=target,
+        detail=detail.strip(),
+        trace=printable("".join(format_exception(error))[-MAX_TEXT:]) if error else "",
+        content=None if content is None else snapshot_store().seal(content),
+        actor=actor,
+        open=open,
+        request_id=request_id,
+        digest=digest,
+    )
+    fields = {"chart": chart, "ref": ref, "kind": kind, "target": target, "actor": actor}
+    level = logging.INFO if actor else logging.WARNING
+    log.log(level, "%s %s %s: %r", kind, chart, ref, detail.strip(), exc_info=error, extra={"motive": fields})
+
+
+def without_values(error: BaseException) -> str:
+    """Why stored data cannot be read, in words that quote none of it."""
+    if isinstance(error, Refused):
+        return without_values(error.__cause__) if error.__cause__ else error.detail
+    if isinstance(error, ValidationError):
+        # Only pydantic's own messages have a URL, and only those with no `ctx` are fixed texts.
+        return " ".join(
+            f"{(*each['loc'], error.title)[0]}: {each['msg' if 'url' in each and 'ctx' not in each else 'type']}."
+            for each in error.errors(include_input=False)[:5]
+        )
+    if isinstance(error, ChartError):
+        return str(error)
+    frames = extract_tb(error.__traceback__)
+    return type(error).__name__ + (f" in {frames[-1].name}, line {frames[-1].lineno}." if frames else ".")
+
+
+def close_claim_records(ref: str, target: str) -> None:
+    """A claim is settled, so what waited for that no longer needs a person. A second receipt still does."""
+    failures.close(ref, target, but="late-receipt")
+
+
+def announce(signal: Signal, chart: str, **named: Any) -> None:
+    if signal.receivers:
+        # Django matches senders by identity, which a name read from the database does not have.
+        sender = registry.charts.get(chart)
+        transaction.on_commit(lambda: signal.send_robust(sender, chart=chart, **named), using=sql.alias())
+
+
+def wake_workers(queues: Collection[str | None]) -> None:
+    """Once the transaction has committed, tell the workers of these queues that there is work."""
+    for wake in wakers:
+        transaction.on_commit(partial(wake, queues), using=sql.alias())

@@ -1,0 +1,114 @@
+"""A caller's request, checked and hashed before any lock is taken."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from motive_django.chart import codec, validation
+from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.definition.actors import SYSTEM, Actor
+from motive_django.chart.definition.snapshot import Snapshot
+from motive_django.chart.definition.values import Command, Context, Event
+from motive_django.chart.errors import Refused, printable
+from motive_django.chart.fold import editing
+from motive_django.chart.fold.run import Run, wrong_event
+from motive_django.conf import get_settings
+from motive_django.services.step import access, locking
+from motive_django.services.step.locking import LoadedInstance
+from motive_django.stores import claim_store, diary, messages
+
+RequestId = str | UUID | int | None
+Fields = Mapping[str, Any] | Context | None
+
+RESERVED_PREFIX = "send:"
+MAX_REQUEST_ID = 200
+
+
+class RequestIdTaken(Refused):
+    """The write was turned down for its request id. Only then does `replay` ask whether this was a retry."""
+
+    def __init__(self) -> None:
+        super().__init__("request-id-reused")
+
+
+class Request(NamedTuple):
+    """What a diary row says of its step."""
+
+    name: str
+    actor: Actor
+    event: Any = None
+    payload: str = "{}"
+    fields: Mapping[str, Any] = {}
+    id: str | None = None
+    digest: str | None = None  # equal for a retry and its original
+
+    def fingerprint(self) -> str:
+        return self.digest or codec.fingerprint(self.name, self.actor.key, self.event, self.fields)
+
+    def identified(self, request_id: RequestId) -> "Request":
+        if request_id is None:
+            return self
+        text = str(request_id)
+        if not 0 < len(text) <= MAX_REQUEST_ID or printable(text) != text or text.startswith(RESERVED_PREFIX):
+            problem = f'A request id is 1 to {MAX_REQUEST_ID} characters, and does not begin with "send:".'
+            raise Refused("malformed", errors={"request_id": problem})
+        return Request(self.name, self.actor, self.event, self.payload, self.fields, text, self.fingerprint())
+
+
+def of_event(machine: Machine, event: Event, actor: Actor, context: Fields = None) -> Request:
+    kind = type(event)
+    if (Event if actor is SYSTEM else Command) not in kind.__mro__:
+        raise wrong_event(event)
+    if machine.events.get(kind.stored_name) is not kind:
+        raise Refused("unknown-event", f'{machine.root.path} has no transition on "{kind.stored_name}".')
+    payload, stored = codec.encode(event, get_settings().MAX_BYTES)
+    # A retry must have the same digest, though a default factory gives it other values.
+    stored.model_fields_set.intersection_update(event.model_fields_set)
+    return Request(kind.stored_name, actor, stored, payload, fields_of(context))
+
+
+def fields_of(context: Fields) -> Mapping[str, Any]:
+    if context is None:
+        return {}
+    if isinstance(context, Context):
+        context = validation.fields_of(context)
+    if not isinstance(context, Mapping):
+        raise Refused("malformed", errors={"context": "This must be an object of fields."})
+    fields = dict(context)
+    codec.dump(fields, get_settings().MAX_BYTES)
+    return fields
+
+
+def apply_fields(run: Run, request: Request) -> None:
+    """Trusted code sets any field. A person's `context=` follows the rules of autosave."""
+    if request.actor is SYSTEM:
+        run.assign(request.fields)
+    elif request.fields:
+        editing.check_names(run.machine, request.fields)
+        if changed := editing.changes(run.machine, run.context, request.fields):
+            if run.origin.owner != request.actor:
+                raise Refused("forbidden")
+            run.edit(changed)
+
+
+def is_retry(instance: LoadedInstance, request: Request) -> bool:
+    """Whether this request was recorded before. Another one under the same id is refused."""
+    if request.id is None:
+        return False
+    head = instance.head
+    # A message moves into the diary, so in this order a reader with no lock cannot miss it.
+    digest = (head.mailed and messages.digest_of(head.number, request.id)) or diary.digest_of(head.number, request.id)
+    claim = claim_store().unspent(head.number) if head.claim_due and not digest else None
+    taken = claim.digest if claim and claim.request_id == request.id else digest
+    if taken and taken != request.digest:
+        raise Refused("request-id-reused")
+    return bool(digest)
+
+
+def replay(machine: Machine, key: access.Key, request: Request, refusal: Refused) -> Snapshot[Any]:
+    """The answer to a refused request that is really a retry. Asking only now keeps the happy path short."""
+    if request.id is not None:
+        instance = locking.read(machine, key, request.actor)
+        if is_retry(instance, request):
+            return instance.snapshot._replace(replayed=True)
+    raise refusal

@@ -1,0 +1,1 @@
+"""What runs in the background: handlers, activities, messages, the scanner and retention."""

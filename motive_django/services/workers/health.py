@@ -1,0 +1,127 @@
+"""How the engine as a whole is doing: one report for the admin, `motive_status` and Prometheus."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from asgiref.sync import sync_to_async
+from django.db import Error
+
+from motive_django.chart import registry
+from motive_django.chart.definition.functions import name_of
+from motive_django.conf import get_settings, resolve
+from motive_django.models import Instance
+from motive_django.services.reading import Status
+from motive_django.services.step.reporting import log
+from motive_django.stores import counts, scanners, sql
+
+LIMIT = 100_000  # rows that a monitor counts before it says "at least"
+SILENCE = timedelta(minutes=1)  # a worker is seen about once a second, or on SQLite at each `scans.HEARTBEAT`
+NEED_A_PERSON = (Status.QUARANTINED, Status.PARKED, Status.FAULTED)
+
+POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Report:
+    states: list[counts.Group]
+    statuses: dict[str, dict[str, int]]  # by chart
+    open_failures: int
+    backlog: int
+    backlog_seconds: float  # the age of its oldest intent
+    message_lag_seconds: float  # how long the most overdue message has been ready
+    limit: int  # where the counts of trouble and of the backlog stop
+    worker_seen_at: datetime | None
+    worker_alive: bool
+    scanner_passed_at: datetime | None
+    unready: str | None
+
+    def total(self, status: str) -> int:
+        return sum(counts[status] for counts in self.statuses.values())
+
+    @property
+    def needs_attention(self) -> bool:
+        return bool(self.open_failures or any(map(self.total, NEED_A_PERSON)))
+
+
+def report(limit: int = LIMIT) -> Report:
+    now, states, scanners = sql.now(), counts.groups(), counts.scanners()
+    oldest = counts.backlog().values_list("created_at", flat=True).first()
+    seen_at = max((scanner.seen_at for scanner in scanners), default=None)
+    token = registry.deployment_hash()
+    return Report(
+        states=states,
+        statuses=_statuses(states, now, limit),
+        open_failures=counts.count(counts.open_records(), limit),
+        backlog=counts.count(counts.backlog(), limit),
+        backlog_seconds=_since(oldest, now),
+        message_lag_seconds=_since(counts.first_mail_due(), now),
+        limit=limit,
+        worker_seen_at=seen_at,
+        # A worker that died holding the lease keeps the others from it until that lapses.
+        worker_alive=seen_at is not None and now - seen_at < get_settings().LEASE + SILENCE,
+        scanner_passed_at=next((scanner.passed_at for scanner in scanners if scanner.token == token), None),
+        unready=why_unready(),
+    )
+
+
+def _statuses(states: list[counts.Group], now: datetime, limit: int) -> dict[str, dict[str, int]]:
+    totals = Counter[str](dict.fromkeys(registry.charts, 0))
+    for group in states:
+        totals[group.chart] += group.instances
+    troubled = {
+        status: Counter(found.values_list("chart", flat=True)[:limit])
+        for status, found in counts.by_status(sql.rows(Instance), now).items()
+        if status != Status.RUNNING
+    }
+    statuses = {}
+    for chart in sorted(set(totals).union(*troubled.values())):
+        own = {status: found[chart] for status, found in troubled.items()}
+        statuses[chart] = own | {Status.RUNNING.value: max(totals[chart] - sum(own.values()), 0)}
+    return statuses
+
+
+def _since(moment: datetime | None, now: datetime) -> float:
+    return max((now - moment).total_seconds(), 0) if moment else 0
+
+
+def why_unready() -> str | None:
+    try:
+        if not scanners.is_ready(registry.deployment_hash()):
+            return "No worker with these charts has finished a clean pass. Is one running?"
+    except Error as error:
+        if not sql.connection().in_atomic_block:
+            sql.connection().close()
+        return f"The database cannot be read. Is it up, and has migrate run? {error}"
+    for check in map(resolve, get_settings().BEFORE_READY):
+        try:
+            if (verdict := check()) is None or verdict:
+                continue
+        except Exception:
+            log.warning("The BEFORE_READY check %s raised.", name_of(check), exc_info=True)
+        return f"The BEFORE_READY check {name_of(check)} did not pass."
+    return None
+
+
+def await_ready(timeout: float | timedelta = 60) -> None:
+    """Return once a clean pass has covered this process's charts and BEFORE_READY has passed."""
+    for pause in _pauses(timeout):
+        time.sleep(pause)
+
+
+async def aawait_ready(timeout: float | timedelta = 60) -> None:
+    """It waits on the event loop: other async code shares the one thread on which the database is asked."""
+    pauses = _pauses(timeout)
+    while pause := await sync_to_async(lambda: next(pauses, None))():
+        await asyncio.sleep(pause)
+
+
+def _pauses(timeout: float | timedelta) -> Iterator[float]:
+    deadline = time.monotonic() + (timeout.total_seconds() if isinstance(timeout, timedelta) else timeout)
+    while reason := why_unready():
+        if time.monotonic() >= deadline:
+            raise TimeoutError(reason)
+        yield POLL_SECONDS

@@ -1,0 +1,105 @@
+"""The scanner's housekeeping. Each function does one small batch, and says whether there may be more."""
+
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from motive_django.chart import registry
+from motive_django.chart.definition import functions
+from motive_django.chart.errors import Refused
+from motive_django.conf import get_settings
+from motive_django.services.step import deletion, locking, quarantine
+from motive_django.services.step.deletion import delete_file
+from motive_django.services.step.locking import LoadedInstance
+from motive_django.stores import diary, failures, files, instances, messages, outbox, scanners
+
+INSTANCES = 50
+ROWS = 1000
+SECOND_LOOK = timedelta(hours=1)  # at a draft that something kept from expiring
+SCANNER_RETENTION = timedelta(days=30)  # after the last turn of any worker with those charts
+
+FILES = 20  # each may be a call to a remote storage
+FILE_RETRY = timedelta(minutes=10)
+
+
+def expire(now: datetime) -> bool:
+    """Delete drafts that have been idle for their chart's `ttl`."""
+    progress = False
+    for name, chart in list(registry.charts.items()):
+        if chart.ttl is None:
+            continue
+        ttl = min(chart.ttl, functions.FOREVER)
+        for number in instances.idle(name, now - ttl, INSTANCES):
+            with suppress(Refused), locking.atomic():
+                _expire(locking.lock(registry.find(name), {"number": number}, mode="skip"), ttl)
+                progress = True
+    return progress
+
+
+def _expire(instance: LoadedInstance, ttl: timedelta) -> None:
+    head = instance.head
+    updated_at = instances.updated_at(head.number)
+    if updated_at + ttl > head.now:
+        instance.mark(idle_since=updated_at)
+    elif head.kept:
+        instance.mark(idle_since=head.now + functions.FOREVER)
+    elif (
+        head.version > instance.machine.version
+        or instance.hold
+        or (head.mail_due and head.mail_due <= head.now)
+        or quarantine.diagnose(instance)[0]
+        or deletion.is_kept(instance)
+        or instance.park_if_subject_changed()
+    ):
+        instance.mark(idle_since=head.now - ttl + SECOND_LOOK)
+    else:
+        deletion.delete_instance(head)
+
+
+def prune(now: datetime) -> bool:
+    """Delete the diary rows that `step_retention` does not keep."""
+    progress = False
+    for number, chart in instances.to_prune(registry.versions(), now, INSTANCES):
+        with suppress(Refused), locking.atomic():
+            instance = locking.lock(None, {"number": number}, mode="skip")
+            instance.mark(prune_due=_prune(instance, registry.charts[chart].step_retention))
+            progress = True
+    return progress
+
+
+def _prune(instance: LoadedInstance, keep: int | None) -> datetime | None:
+    """Gives the time to come back at."""
+    if keep is None:
+        return None
+    head, remembered = instance.head, get_settings().REDELIVERY_LEASE
+    through = head.position - keep
+    armed = outbox.oldest_activity(head.number)
+    held = armed is not None and armed <= through
+    if armed is not None:
+        through = min(through, armed - 1)
+    if diary.prune(head.number, through, head.now - remembered, ROWS) == ROWS:
+        return head.now
+    if held:
+        return head.now + get_settings().LEASE  # an activity can end without a step
+    oldest = diary.page(head.number, 0, 1)
+    return oldest[0].at + remembered if oldest and oldest[0].position <= through else None
+
+
+def delete_old_rows(now: datetime) -> bool:
+    """Delete request ids, failure records and registration tokens that have had their time."""
+    settings = get_settings()
+    scanners.delete_old(now - SCANNER_RETENTION)
+    ids = messages.delete_old_request_ids(now - settings.REDELIVERY_LEASE, ROWS)
+    return ROWS in (ids, failures.delete_old(now - settings.FAILURE_RETENTION, ROWS))
+
+
+def delete_unused_files(now: datetime) -> bool:
+    """One of the scanner's chores. Says whether there may be more."""
+    rows = files.due(now, FILES)
+    for row in rows:
+        # Moving the date shuts out an upload that ends late, and brings the row back if this process dies.
+        if files.change(row, due_at=now + FILE_RETRY):
+            delete_file(row)
+    return len(rows) == FILES
+
+
+JOBS = [expire, delete_unused_files, prune, delete_old_rows]

@@ -1,0 +1,63 @@
+"""Whole rows, in and out, for export and import."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from django.db.models import Exists, Model, OuterRef, QuerySet
+
+from motive_django.models import EffectClaim, Failure, Instance
+from motive_django.stores import sql
+
+Row = dict[str, Any]
+
+
+def use_one_snapshot() -> None:
+    """Make every read of this transaction, which has only just begun, see one moment. On SQLite they do."""
+    if sql.is_postgres():
+        sql.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+
+
+def grouped(model: type[Model], link: str, keys: Collection[Any], columns: Sequence[str]) -> dict[Any, list[Row]]:
+    """The rows whose `link` column is among the keys, by that column, each group in the order of its table."""
+    groups = defaultdict(list)
+    for key, *values in sql.rows(model).filter(**{f"{link}__in": keys}).order_by("pk").values_list(link, *columns):
+        groups[key].append(dict(zip(columns, values, strict=True)))
+    return groups
+
+
+def loose_claim_keys(size: int) -> Iterator[str]:
+    """The keys of the claims of `run_once`, which belong to no instance."""
+    return (row["pk"] for row in _paged(sql.rows(EffectClaim).filter(instance=None), (), size))
+
+
+def loose_failures(columns: Sequence[str], size: int) -> Iterator[Row]:
+    """The records of deleted instances, and of `run_once`."""
+    return _paged(sql.rows(Failure).exclude(Exists(sql.rows(Instance).filter(ref=OuterRef("ref")))), columns, size)
+
+
+def insert(model: type[Model], rows: Sequence[Row], **shared: Any) -> None:
+    if rows:
+        sql.insert(model._meta.db_table, [*shared, *rows[0]], ([*shared.values(), *row.values()] for row in rows))
+
+
+def rewrite(row: Model, changes: Mapping[str, Any], using: str) -> None:
+    """Change columns of a saved row, even those of its primary key. It then replaces any row with the new key."""
+    if changes:
+        rows, old = type(row)._base_manager.using(using), row.pk
+        vars(row).update(changes)
+        if row.pk != old:
+            rows.filter(pk=row.pk).delete()
+        rows.filter(pk=old).update(**changes)
+
+
+def has_failure(row: Mapping[str, Any]) -> bool:
+    return sql.rows(Failure).filter(**{name: row[name] for name in ("ref", "at", "kind", "detail")}).exists()
+
+
+def _paged(rows: QuerySet[Any], columns: Sequence[str], size: int) -> Iterator[Row]:
+    # By key, not by a cursor held open, which PgBouncer would lose.
+    ordered = rest = rows.order_by("pk").values("pk", *columns)
+    while page := list(rest[:size]):
+        yield from page
+        rest = ordered.filter(pk__gt=page[-1]["pk"])

@@ -1,0 +1,96 @@
+"""Failure records."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from motive_django.models import Failure, Instance, OutboxIntent
+from motive_django.stores import sql
+from motive_django.stores.ports import ERASED
+
+# The kinds of failure record that say what an operator did.
+ACTIONS = (
+    "pause", "resume", "retry", "skip", "record_receipt", "release_claim", "acknowledge", "repair", "purge", "erase",
+)  # fmt: skip
+# The kinds of failure record that can quote an effect's receipt or its error.
+OF_EFFECTS = ("effect-failed", "effect-unknown", "commit-failed", "draft-changed", "late-receipt", "released")
+BLANK = {"detail": "The details were erased.", "trace": "", "content": None, "request_id": None, "digest": None}
+
+
+def add(**values: Any) -> None:
+    sql.rows(Failure).create(**values, at=sql.now())
+
+
+def has_open(ref: str) -> bool:
+    return sql.rows(Failure).filter(ref=ref, open=True).exists()
+
+
+def close(ref: str, target: str, *, but: str) -> None:
+    where = 'ref = %s AND "open" AND target = %s AND kind <> %s'
+    sql.execute(f'UPDATE {Failure._meta.db_table} SET "open" = FALSE WHERE {where}', [ref, target, but])
+
+
+def delete_old(before: datetime, limit: int) -> int:
+    """Delete old records, but none that still waits for an operator or explains a stuck instance."""
+    instances = sql.rows(Instance)
+    old = sql.rows(Failure).filter(at__lte=before, open=False)
+    old = old.exclude(ref__in=instances.filter(parked__isnull=False).values("ref"))
+    old = old.exclude(ref__in=instances.filter(quarantined__isnull=False).values("ref"))
+    old = old.exclude(ref__in=sql.rows(OutboxIntent).filter(troubled=True).values("instance__ref"))
+    numbers = list(old.order_by("at").values_list("number", flat=True)[:limit])
+    return sql.rows(Failure).filter(number__in=numbers).delete()[0] if numbers else 0
+
+
+def dropped_events(ref: str) -> QuerySet[Failure]:
+    return sql.rows(Failure).filter(ref=ref, open=True, kind="dropped").order_by("number")
+
+
+def close_dropped(ref: str, request_id: str) -> None:
+    where = "ref = %s AND \"open\" AND kind = 'dropped' AND request_id = %s"
+    sql.execute(f'UPDATE {Failure._meta.db_table} SET "open" = FALSE WHERE {where}', [ref, request_id])
+
+
+def of_ref(ref: str) -> QuerySet[Failure]:
+    # As a range, only the index on ref gives this order. Otherwise PostgreSQL may walk back through every record.
+    return sql.rows(Failure).filter(ref__range=(ref, ref)).order_by("-ref", "-number")
+
+
+def waiting(ref: str) -> QuerySet[Failure]:
+    return of_ref(ref).filter(open=True).order_by("ref")
+
+
+def acknowledge(ref: str, through: int, unspent: str | None) -> str | None:
+    """Close waiting records, but not those that settling the claim will. Gives their chart, if there were any."""
+    found = waiting(ref).filter(number__lte=through)
+    if unspent:
+        found = found.filter(~Q(target=unspent) | Q(kind="late-receipt"))
+    chart = found.values_list("chart", flat=True).first()
+    return chart if found.update(open=False) else None
+
+
+def scrub(ref: str) -> None:
+    """Leave of a deleted instance's closed records only which operator did what, and when."""
+    found = of_ref(ref).filter(open=False)
+    found.exclude(kind__in=ACTIONS).delete()
+    found.update(detail="")
+
+
+def blank_waiting(ref: str, claim: str | None) -> None:
+    """Empty a deleted instance's waiting records. Delete those that only mattered to it, or to its unspent claim."""
+    waiting(ref).filter(Q(kind="unassigned") | (Q(target=claim) & ~Q(kind="late-receipt"))).delete()
+    waiting(ref).update(**BLANK, actor="")
+
+
+def blank_records(ref: str, person: str, targets: Collection[str], others_claims: Collection[str]) -> None:
+    """Empty the records about these targets, and the closed ones about released claims, whose sender is unknown."""
+    released = Q(kind__in=OF_EFFECTS, open=False) & ~Q(target__in=others_claims)
+    found = of_ref(ref).filter(Q(target__in=targets) | released, actor__in=("", person))
+    found.exclude(kind__in=(*ACTIONS, "abandoned")).exclude(kind="dropped", open=True).update(**BLANK)
+
+
+def anonymise_records(person: str) -> None:
+    found = sql.rows(Failure).filter(actor=person).exclude(kind__in=ACTIONS)
+    found.filter(open=False).delete()
+    found.update(**BLANK, actor=ERASED)

@@ -1,0 +1,134 @@
+"""The bookkeeping columns of Instance, which are the same whatever store keeps the content."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from datetime import datetime
+from typing import Any
+
+from django.db.models import QuerySet
+
+from motive_django.models import Assignment, DiaryEntry, EffectClaim, Instance, Message, OutboxIntent
+from motive_django.stores import sql
+from motive_django.stores.diary import steps_of
+from motive_django.stores.ports import ERASED, Head
+from motive_django.stores.sql import INSTANCE, OUTBOX
+
+
+def update(number: int, values: Mapping[str, Any]) -> None:
+    sql.execute(f"UPDATE {INSTANCE} SET {sql.equal(values)} WHERE number = %s", [*values.values(), number])
+
+
+def of_chart(chart: str) -> QuerySet[Instance]:
+    return sql.rows(Instance).filter(chart=chart)
+
+
+def id_of(key: Mapping[str, Any]) -> str | None:
+    found = sql.query(f"SELECT id FROM {INSTANCE} WHERE {sql.equal(key, ' AND ')}", list(key.values()))
+    return found[0][0] if found else None
+
+
+def count_unfinished(chart: str, owner: str) -> int:
+    """It takes no lock, so starts that race can pass a quota by a few."""
+    count = f"SELECT count(*) FROM {INSTANCE} WHERE owner = %s AND chart = %s AND done = %s"
+    return int(sql.query(count, [owner, chart, False])[0][0])
+
+
+def frozen() -> list[int]:
+    """The instances that a claim holds, the longest overdue first. They are few, so they are not paged."""
+    found = sql.query(f"SELECT claim_due, number FROM {INSTANCE} WHERE claim_due IS NOT NULL AND parked IS NULL")
+    return [number for _, number in sorted(found)]
+
+
+def pages(size: int, older_than: Mapping[str, int] | None = None) -> Iterator[list[int]]:
+    """The numbers of all instances, or of those stored by earlier versions than these, in order."""
+    where, params = _older(older_than)
+    select = f"SELECT number FROM {INSTANCE} WHERE {where} AND number > %s ORDER BY number LIMIT %s"
+    numbers = [0]
+    while numbers := [number for (number,) in sql.query(select, [*params, numbers[-1], size])]:
+        yield numbers
+
+
+def count(older_than: Mapping[str, int] | None = None) -> int:
+    where, params = _older(older_than)
+    return int(sql.query(f"SELECT count(*) FROM {INSTANCE} WHERE {where}", params)[0][0])
+
+
+def _older(versions: Mapping[str, int] | None) -> sql.Statement:
+    return ("1 = 1", ()) if versions is None else sql.understood(versions, "chart", "version + 1")
+
+
+def unfinished(after: int, limit: int) -> list[int]:
+    """The next instances that have work left. Each source has an index that holds nothing else."""
+    sources = [
+        f"SELECT number FROM {INSTANCE} WHERE {column} IS NOT NULL AND number > %s ORDER BY number LIMIT %s"
+        for column in ("mail_due", "claim_due", "quarantined")
+    ]
+    sources.append(f"SELECT DISTINCT instance_id FROM {OUTBOX} WHERE instance_id > %s ORDER BY 1 LIMIT %s")
+    return sorted({number for source in sources for number in _numbers(source, after, limit)})[:limit]
+
+
+def idle(chart: str, before: datetime, limit: int) -> list[int]:
+    drafts = of_chart(chart).filter(committed=False, done=False, idle_since__lte=before)
+    return list(drafts.order_by("idle_since").values_list("number", flat=True)[:limit])
+
+
+def updated_at(number: int) -> datetime:
+    return sql.rows(Instance).values_list("updated_at", flat=True).get(number=number)
+
+
+def to_prune(versions: Mapping[str, int], now: datetime, limit: int) -> list[tuple[int, str]]:
+    known, params = sql.understood(versions, "chart", "version")
+    select = f"SELECT number, chart FROM {INSTANCE} WHERE prune_due <= %s AND {known} ORDER BY prune_due LIMIT %s"
+    return sql.query(select, [now, *params, limit])
+
+
+def _numbers(select: str, after: int, limit: int) -> list[int]:
+    return [number for (number,) in sql.query(select, [after, limit])]
+
+
+def refs_owned_by(owner: str) -> list[str]:
+    return list(sql.rows(Instance).filter(owner=owner).order_by("number").values_list("ref", flat=True))
+
+
+def change_owner(head: Head, owner: str, id: str) -> None:
+    """Raises IntegrityError if the new owner has an instance with this id."""
+    sql.rows(Instance).filter(number=head.number).update(owner=owner, scope=head.scope and owner, id=id)
+    sql.rows(Message).filter(instance=head.number, actor=head.owner).update(actor=owner)
+    assignments = sql.rows(Assignment).filter(instance=head.number)
+    for state, is_open in list(assignments.filter(assignee=head.owner).values_list("state", "open")):
+        assignments.filter(assignee=head.owner, state=state).delete()
+        changes = {"open": True} if is_open else {}
+        assignments.update_or_create(changes, {"open": is_open}, instance_id=head.number, assignee=owner, state=state)
+
+
+def tokens_owned_by(person: str) -> dict[str, str]:
+    """The token of each instance, by its ref."""
+    return dict(sql.rows(Instance).filter(owner=person).values_list("ref", "token"))
+
+
+def touched_by(person: str) -> list[int]:
+    """The instances that may have a trace of a person. No index serves the diary's actor: steps would pay for it."""
+    sources: list[QuerySet[Any]] = [
+        sql.rows(DiaryEntry).filter(steps_of(person)),
+        sql.rows(Message).filter(actor=person),
+        sql.rows(Assignment).filter(assignee=person),
+        sql.rows(OutboxIntent).filter(state__isnull=False, payload__contains=json.dumps(person)),
+        sql.rows(EffectClaim).filter(call__contains=json.dumps(person)),
+        sql.rows(EffectClaim).filter(call__contains=json.dumps(ERASED), spent=False),  # a receipt may have come since
+    ]
+    return sorted({number for rows in sources for number in rows.values_list("instance", flat=True).distinct()})
+
+
+def with_claims() -> list[int]:
+    return list(sql.rows(Instance).filter(claim_due__isnull=False).values_list("number", flat=True))
+
+
+def in_states(instances: QuerySet[Instance], leaves: Collection[str], *, parallel: bool) -> QuerySet[Instance]:
+    if parallel:
+        return instances.filter(state__regex=f"(^|,)({'|'.join(map(re.escape, leaves))})(,|$)")
+    return instances.filter(state__in=leaves)
+
+
+def owned(*keys: str) -> QuerySet[Instance]:
+    return sql.rows(Instance).filter(owner__in=keys).defer("context")

@@ -1,0 +1,64 @@
+"""The rows that belong to an active state: timers, activities, their outcomes, and assignments."""
+
+import json
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+from motive_django.chart.fold.upgrades import Labels
+from motive_django.stores import sql
+from motive_django.stores.sql import ASSIGNMENT, MESSAGE, OUTBOX
+
+LIVE = {MESSAGE: "state IS NOT NULL", OUTBOX: "NOT ordered AND state IS NOT NULL", ASSIGNMENT: '"open"'}
+
+
+def cancel(table: str, instance: int, states: Collection[str]) -> None:
+    if states:
+        verb = f'UPDATE {table} SET "open" = FALSE' if table == ASSIGNMENT else f"DELETE FROM {table}"
+        where = f"instance_id = %s AND {LIVE[table]} AND state IN ({sql.marks(states)})"
+        sql.execute(f"{verb} WHERE {where}", [instance, *states])
+
+
+def assign(instance: int, assignments: Iterable[tuple[str, str]]) -> None:
+    rows = ((instance, state, assignee, True) for state, assignee in assignments)
+    reopen = 'ON CONFLICT (instance_id, assignee, state) DO UPDATE SET "open" = TRUE'
+    sql.insert(ASSIGNMENT, ("instance_id", "state", "assignee", "open"), rows, reopen)
+
+
+def states(instance: int) -> list[str]:
+    """The states that have live rows."""
+    selects = (f"SELECT state FROM {table} WHERE instance_id = %s AND {live}" for table, live in LIVE.items())
+    return sorted(state for (state,) in sql.query(" UNION ".join(selects), [instance] * len(LIVE)))
+
+
+def labels(instance: int) -> dict[str, Labels]:
+    """What the live rows of each state say of it, in the order in which the states were armed."""
+    columns = {
+        MESSAGE: "state, kind, payload, number",
+        OUTBOX: "state, 'activity', payload, number",
+        ASSIGNMENT: "state, 'assignees', '', 0",
+    }
+    selects = (f"SELECT {columns[table]} FROM {table} WHERE instance_id = %s AND {LIVE[table]}" for table in LIVE)
+    found: dict[str, Labels] = {}
+    for state, kind, payload, _ in sql.query(f"{' UNION ALL '.join(selects)} ORDER BY 4, 1", [instance] * len(LIVE)):
+        own = found.setdefault(state, {})
+        own.setdefault("activity" if kind == "outcome" else kind, [kind])
+        if kind in ("timer", "activity"):
+            with suppress(ValueError, LookupError, TypeError):  # reported when the row's own turn comes
+                own[kind] = json.loads(payload)["labels"]
+    return found
+
+
+def raise_version(instance: int, version: int) -> None:
+    """Keep older workers from the activities of an instance that has been upgraded."""
+    sql.execute(f"UPDATE {OUTBOX} SET version = %s WHERE instance_id = %s AND {LIVE[OUTBOX]}", [version, instance])
+
+
+def rename(instance: int, old: str, new: str) -> None:
+    sql.execute(
+        f"DELETE FROM {ASSIGNMENT} WHERE instance_id = %s AND state = %s AND assignee IN "
+        f'(SELECT assignee FROM {ASSIGNMENT} WHERE instance_id = %s AND state = %s AND "open")',
+        [instance, new, instance, old],
+    )
+    for table, live in LIVE.items():
+        update = f"UPDATE {table} SET state = %s WHERE instance_id = %s AND {live} AND state = %s"
+        sql.execute(update, [new, instance, old])

@@ -1,0 +1,76 @@
+from io import StringIO
+from xml.etree import ElementTree
+
+import pytest
+from django.core.management import CommandError, call_command
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import motive_django as motive
+from motive_django import always, on
+from motive_django.chart import drawing
+from motive_django.chart.compiler import machine_of
+from tests.app.charts.operating import Order, Packed, Pay, Review
+
+pytestmark = pytest.mark.once
+SVG = "{http://www.w3.org/2000/svg}"
+
+
+def texts(element):
+    return [text.text for text in element.iter(f"{SVG}text")]
+
+
+def motive_graph(*arguments):
+    output = StringIO()
+    call_command("motive_graph", *arguments, stdout=output)
+    return output.getvalue()
+
+
+def test_the_active_states_are_lit_with_their_ancestors():
+    picture = ElementTree.fromstring(drawing.svg(machine_of(Order), ["Billed", "Packing", "Unknown"]))
+    lit = {texts(group)[0] for group in picture.iter(f"{SVG}g") if "active" in group.get("class", "")}
+    assert lit == {"Fulfilment", "Shipping", "Packing", "Billing", "Billed"}
+
+
+def test_the_command_prints_each_format():
+    lines = [line.strip() for line in motive_graph(Order.name).splitlines()]
+    assert lines[0] == "stateDiagram-v2"
+    assert {"[*] --> Cart", "Cart --> Payment: Review [has_items]", "Payment --> Cart: after 1 d", "--"} < set(lines)
+    assert motive_graph(Order.name, "--format", "dot").startswith("digraph")
+    assert "Closed" in texts(ElementTree.fromstring(motive_graph(Order.name, "--format", "svg")))
+    with pytest.raises(CommandError, match='Did you mean "operated-order"'):
+        motive_graph("operated-ordre")
+
+
+def test_every_kind_of_transition_is_drawn():
+    class Everything(motive.Chart):
+        name = "everything"
+        transitions = [on(Pay, "Over")]
+
+        class Outer(motive.State):
+            transitions = [on(Review, "Outer"), on(Packed, "Second", internal=True)]
+
+            class Back(motive.History):
+                deep = True
+
+            class First(motive.State):
+                transitions = [on(Packed), always("Second").when(lambda step: False)]
+
+            class Second(motive.State):
+                transitions = [on(Review, "Back")]
+
+        class Over(motive.Final): ...
+
+    drawn = {text.strip() for text in texts(ElementTree.fromstring(drawing.svg(machine_of(Everything))))}
+    assert {"any state", "Pay", "on Review", "Packed", "on Packed", "always [if]", "Back (H*)"} < drawn
+    assert drawing.mermaid(machine_of(Everything)).count(": ") == 6
+
+
+@settings(max_examples=25)
+@given(st.text("<>&\"'\\;#{}-:aNG", min_size=1))
+@example("</text><script>alert(1)</script>&lt;")
+def test_any_name_is_drawn_as_text(name):
+    body = {"name": "odd", name: type(name, (motive.State,), {})}
+    machine = machine_of(type("Odd", (motive.Chart,), body))
+    assert texts(ElementTree.fromstring(drawing.svg(machine))) == [name]
+    assert not set('<>"{') & set(drawing.mermaid(machine).splitlines()[1].split('"', 1)[1].rsplit('"', 1)[0])
