@@ -158,12 +158,13 @@ def test_a_time_is_the_same_moment_whatever_the_zone_of_the_connection():
 
 
 @pytest.mark.postgres
-def test_starts_for_many_people_in_one_transaction_take_no_more_locks_than_one():
+def test_starts_for_many_people_in_one_transaction_take_no_more_locks_than_a_few():
     def locks():
         return sql.query("SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid()")[0][0]
 
     with transaction.atomic():
-        services.start(Alarm, actor=motive.Actor("first"))
+        for person in range(20):  # enough for the statements to be prepared, which takes one lock
+            services.start(Alarm, actor=motive.Actor(f"early-{person}"))
         before = locks()
         for person in range(100):
             services.start(Alarm, actor=motive.Actor(f"person-{person}"))

@@ -2,21 +2,25 @@
 
 from contextlib import contextmanager
 from datetime import timedelta
+from threading import Event
 
 import pytest
 from django.conf import settings
-from django.db import connection, transaction
+from django.db import OperationalError, connection, transaction
 from django.db.backends.utils import CursorWrapper
 from django.test.utils import CaptureQueriesContext
 
 import motive_django as motive
 from motive_django import on, services
-from motive_django.models import DiaryEntry
+from motive_django.models import DiaryEntry, OutboxIntent
 from motive_django.services import worker
+from motive_django.stores import prepared
+from tests.support.locks import threads
 from tests.support.refusals import refused
 
 pytestmark = [pytest.mark.postgres, pytest.mark.django_db(transaction=True)]
 OWNER = motive.Actor("owner")
+DIRECT = settings.TEST_DATABASE != "pgbouncer"
 
 
 class Tap(motive.Command): ...
@@ -52,6 +56,23 @@ class Tally(motive.Chart[Taps]):
     class Bought(motive.Final): ...
 
 
+def tap(times=1):
+    for _ in range(times):
+        services.advance(Tally, 1, Tap(), actor=OWNER)
+
+
+def run(statement):
+    with connection.cursor() as cursor:
+        cursor.execute(statement)
+        return cursor.fetchall() if cursor.description else None
+
+
+def runs_prepared(word):
+    """How often this session has run a prepared statement that has the word in it."""
+    found = run("SELECT name, statement, generic_plans + custom_plans FROM pg_prepared_statements")
+    return sum(runs for name, text, runs in found if word in text and not name.endswith("_exists"))
+
+
 @contextmanager
 def statements(count):
     with CaptureQueriesContext(connection) as captured:
@@ -63,6 +84,16 @@ def statements(count):
 @pytest.fixture
 def draft():
     return services.start(Tally, 1, actor=OWNER)
+
+
+@pytest.fixture
+def busy(draft):
+    """A new connection that has made enough steps to have prepared them."""
+    disconnect()
+    tap(prepared.USES_BEFORE_PREPARING + 2)
+    assert bool(runs_prepared("FOR UPDATE")) == DIRECT
+    yield
+    disconnect()
 
 
 def test_a_step_is_a_lock_and_a_write(draft):
@@ -111,7 +142,7 @@ def test_a_batch_is_one_claim_and_one_settle(draft):
         assert worker.work_once({None}) > 1
 
 
-def test_a_tracer_that_wraps_the_cursor_sees_a_step(draft, monkeypatch):
+def test_a_tracer_that_wraps_the_cursor_sees_a_step(busy, monkeypatch):
     """As Debug Toolbar does."""
     seen, usual = [], connection.cursor
 
@@ -126,7 +157,7 @@ def test_a_tracer_that_wraps_the_cursor_sees_a_step(draft, monkeypatch):
     assert "FOR UPDATE" in lock and "INSERT INTO motive_django_diaryentry" in write
 
 
-def test_a_tracer_that_gives_psycopg_a_cursor_class_sees_a_step(draft, monkeypatch):
+def test_a_tracer_that_gives_psycopg_a_cursor_class_sees_a_step(busy, monkeypatch):
     """As OpenTelemetry does."""
     seen = []
 
@@ -142,8 +173,8 @@ def test_a_tracer_that_gives_psycopg_a_cursor_class_sees_a_step(draft, monkeypat
 
 
 OPTIONS = [{}, {"server_side_binding": True}]
-if settings.TEST_DATABASE != "pgbouncer":  # ours is not set up for prepared statements
-    OPTIONS.append({"server_side_binding": True, "prepare_threshold": 2})
+if DIRECT:  # our PgBouncer is not set up for prepared statements
+    OPTIONS += [{"prepare_threshold": 2}, {"server_side_binding": True, "prepare_threshold": 2}]
 
 
 @pytest.fixture(params=OPTIONS, ids=str)
@@ -159,26 +190,117 @@ def disconnect():
     connection.close_pool()
 
 
-def test_statements_are_prepared_only_if_the_project_asks_django_to(options, draft):
-    for _ in range(20):
-        services.advance(Tally, 1, Tap(), actor=OWNER)
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT count(*) > 0 FROM pg_prepared_statements WHERE statement LIKE '%FOR UPDATE%'")
-        assert cursor.fetchone() == ("prepare_threshold" in options,)
+def test_a_busy_direct_connection_prepares_unless_the_project_binds_on_the_server_without_preparing(options, draft):
+    tap(20)
+    expected = DIRECT and options != {"server_side_binding": True}
+    assert bool(runs_prepared("FOR UPDATE) head")) == bool(runs_prepared("motive_django_outboxintent")) == expected
+    assert OutboxIntent.objects.count() == 60
+
+
+def test_a_connection_that_makes_a_few_steps_prepares_nothing(options, draft):
+    tap(5)
+    assert run("SELECT name FROM pg_prepared_statements WHERE from_sql") == []
+
+
+def test_query_logs_and_execute_wrappers_get_the_plain_statements_of_a_busy_connection(busy):
+    with CaptureQueriesContext(connection) as captured:
+        tap()
+    assert [query["sql"].split()[0] for query in captured] == ["BEGIN", "SELECT", "WITH", "COMMIT"]
+    seen = []
+    with connection.execute_wrapper(lambda execute, text, *rest: seen.append(text) or execute(text, *rest)):
+        tap()
+    assert [text.split()[0] for text in seen] == ["SELECT", "WITH"]
 
 
 @pytest.mark.parametrize("reset", ["DISCARD ALL", "DEALLOCATE ALL"])
-def test_steps_outlive_resets_of_the_session(options, draft, reset):
+@pytest.mark.parametrize("call", [tap, lambda: services.load(Tally, 1, actor=OWNER)], ids=["step", "load"])
+def test_calls_outlive_resets_of_the_session(options, draft, reset, call):
     for _ in range(3):
-        for _ in range(10):
-            services.advance(Tally, 1, Tap(), actor=OWNER)
-        with connection.cursor() as cursor:
-            cursor.execute(reset)
-    assert services.load(Tally, 1, actor=OWNER).context.count == 30
+        for _ in range(15):
+            call()
+        run(reset)
+    assert services.load(Tally, 1, actor=OWNER).context.count == (45 if call is tap else 0)
+
+
+@pytest.mark.parametrize("reset", ["DEALLOCATE ALL", "DO $$ BEGIN EXECUTE 'DEALLOCATE ALL'; END $$"])
+def test_a_reset_costs_the_transaction_of_the_project_nothing(busy, reset):
+    before = services.load(Tally, 1, actor=OWNER).context.count
+    with transaction.atomic():
+        tap()
+        run(reset)
+        tap()
+    assert services.load(Tally, 1, actor=OWNER).context.count == before + 2
+
+
+def test_a_reset_does_not_abort_a_transaction_that_was_begun_in_sql(busy):
+    for _ in range(15):
+        before = services.load(Tally, 1, actor=OWNER)
+    run("BEGIN; DEALLOCATE ALL")
+    assert services.load(Tally, 1, actor=OWNER) == before
+    run("COMMIT")
+
+
+def test_a_rollback_leaves_every_prepared_statement_in_place(busy):
+    run("PREPARE projects_own AS SELECT 7")
+    with refused("conflict"):
+        services.advance(Tally, 1, Tap(), actor=OWNER, token="stale")
+    before = runs_prepared("FOR UPDATE) head")
+    tap()
+    assert runs_prepared("FOR UPDATE) head") == before + DIRECT
+    assert run("EXECUTE projects_own; DEALLOCATE projects_own") == [(7,)]
+
+
+def test_a_prepared_step_waits_for_the_lock_and_reports_its_timeout(busy):
+    def impatient():
+        tap(15)
+        ready.set()
+        assert held.wait(30)
+        with pytest.raises(OperationalError, match="lock timeout"), transaction.atomic():
+            run("SET LOCAL lock_timeout = '50ms'")
+            tap()
+
+    ready, held = Event(), Event()
+    with threads() as spawn:
+        other = spawn(impatient)
+        assert ready.wait(30)
+        with transaction.atomic():
+            tap()
+            held.set()
+            other.result()
+
+
+def test_a_busy_connection_outlives_a_migration_that_lengthens_a_column(busy):
+    with transaction.atomic():
+        run("ALTER TABLE motive_django_instance ALTER COLUMN id TYPE varchar(300), ADD COLUMN extra integer")
+        tap()
+        transaction.set_rollback(True)
+
+
+def test_a_plan_made_for_a_small_table_does_not_outlast_its_growth(busy, monkeypatch):
+    def scans_in(steps):
+        count = "SELECT seq_scan FROM pg_stat_xact_user_tables WHERE relname = 'motive_django_instance'"
+        ((before,),) = run(count)
+        tap(steps)
+        return run(count)[0][0] - before
+
+    monkeypatch.setattr(prepared, "REPLAN_SECONDS", 0)
+    with transaction.atomic():
+        run("ANALYZE motive_django_instance")
+        assert scans_in(10)
+        copied = "chart, scope, owner, version, state, memory, context, position, token, done, committed, mailed"
+        run(
+            f"INSERT INTO motive_django_instance (id, ref, created_at, updated_at, idle_since, {copied}) "
+            f"SELECT n, n, now(), now(), now(), {copied} FROM motive_django_instance, generate_series(2, 5000) n"
+        )
+        tap(prepared.REPLAN_USES // 2)
+        assert not scans_in(10)
+        transaction.set_rollback(True)
 
 
 def test_text_that_looks_like_sql_stays_a_value(options, draft):
-    text = "'); --%s%(x)s$1\\{previous}"
+    text = "'); */ --%s%(x)s$1\\{previous}"
+    for number in range(15):
+        services.advance(Tally, 1, Tap(), actor=OWNER, request_id=str(number))
     services.advance(Tally, 1, Tap(), actor=OWNER, request_id=text)
     assert DiaryEntry.objects.filter(request_id=text).count() == 1
 

@@ -58,7 +58,7 @@ from motive_django import Actor, services
 
 call_command("makemigrations", "customers", verbosity=0)
 call_command("migrate_schemas", shared=True, verbosity=0)
-ann, schemas = Actor("ann"), ["north", "south"]
+ann, schemas, tokens = Actor("ann"), ["north", "south"], {}
 for schema in schemas:
     Customer(schema_name=schema).save(verbosity=0)
     with schema_context(schema):
@@ -66,6 +66,15 @@ for schema in schemas:
 for schema in schemas * 10:
     with schema_context(schema):
         assert services.load(Board, 1, actor=ann).context.text == f"news of the {schema}"
+for number, schema in enumerate(schemas * 15):
+    with schema_context(schema):
+        services.autosave(Board, 2, actor=ann, context={"text": f"{schema} {number}"}, token=tokens.get(schema))
+        saved = services.load(Board, 2, actor=ann)
+        assert saved.context.text == f"{schema} {number}"
+        tokens[schema] = saved.token
+with connection.cursor() as cursor:
+    cursor.execute("SELECT count(*) FROM pg_prepared_statements WHERE generic_plans > 0 AND name NOT LIKE '%exists'")
+    assert cursor.fetchone()[0] >= 3, "The read, the lock and the write were prepared."
 for schema in schemas:
     with schema_context(schema):
         services.advance(Board, 1, Post(), actor=ann)

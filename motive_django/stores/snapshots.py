@@ -5,11 +5,16 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, Literal
 
+from motive_django.models import Instance
 from motive_django.stores import sql
 from motive_django.stores.ports import DiaryRow, Head, IntentRow, Lock
 from motive_django.stores.sql import ASSIGNMENT, DIARY, INSTANCE, MESSAGE, OUTBOX, Statement
 
-COLUMNS = sql.names(Head._fields[:-1])
+# A prepared statement fails if the type of a result changes, as it would when a migration lengthens a column.
+COLUMNS = ", ".join(
+    f'CAST("{name}" AS text)' if getattr(Instance._meta.get_field(name), "max_length", None) else f'"{name}"'
+    for name in Head._fields[:-1]
+)
 LOCKS = {None: "", "wait": " FOR UPDATE", "skip": " FOR UPDATE SKIP LOCKED"}
 ENTRY = f"INSERT INTO {DIARY} (instance_id, {sql.names(DiaryRow._fields)}) SELECT number, {sql.marks(DiaryRow._fields)}"
 FIRST_ENTRY = f"{ENTRY} FROM {{previous}} RETURNING instance_id AS number"
@@ -17,7 +22,7 @@ FIRST_ENTRY = f"{ENTRY} FROM {{previous}} RETURNING instance_id AS number"
 
 class DjangoSnapshotStore:
     def read(self, key: Mapping[str, Any], lock: Lock = None) -> Head | None:
-        heads = self._select(_where(tuple(key)), list(key.values()), lock)
+        heads = self._select(_where(tuple(key)), list(key.values()), lock, prepare=True)
         return heads[0] if heads else None
 
     def read_many(self, numbers: Sequence[int]) -> list[Head]:
@@ -57,14 +62,15 @@ class DjangoSnapshotStore:
     def unseal(self, sealed: str) -> str:
         return sealed
 
-    def _select(self, where: str, params: Sequence[Any], lock: Lock) -> list[Head]:
+    def _select(self, where: str, params: Sequence[Any], lock: Lock, prepare: bool = False) -> list[Head]:
         db = sql.connection()
         select = f"SELECT {COLUMNS} FROM {INSTANCE} WHERE {where}"
         if db.vendor != "postgresql":
             found = sql.query(select, params, db)
             return [Head._make((*row, datetime.now(UTC) + sql.clock_offset)) for row in found]
         # Outside the subquery, the clock is read after the wait for the lock.
-        found = sql.query(f"SELECT *, clock_timestamp() FROM ({select}{LOCKS[lock]}) head", params, db)
+        select = f"SELECT *, clock_timestamp() FROM ({select}{LOCKS[lock]}) head"
+        found = sql.query(select, params, db, prepare=prepare)
         return [Head._make((*row[:-1], row[-1] + sql.clock_offset)) for row in found]
 
     def _write(self, statements: list[Statement], intents: Sequence[IntentRow]) -> int | None:

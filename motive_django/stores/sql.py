@@ -16,6 +16,7 @@ from django.db.backends.utils import CursorWrapper
 from django.db.models import Model, QuerySet
 
 from motive_django import models
+from motive_django.stores import prepared
 
 M = TypeVar("M", bound=Model)
 Statement = tuple[str, Sequence[Any]]
@@ -62,12 +63,15 @@ def is_postgres() -> bool:
     return connection().vendor == "postgresql"
 
 
-def query(sql: str, params: Sequence[Any] = (), db: BaseDatabaseWrapper | None = None) -> list[Any]:
+def query(
+    sql: str, params: Sequence[Any] = (), db: BaseDatabaseWrapper | None = None, *, prepare: bool = False
+) -> list[Any]:
+    """Give the rows. `prepare` is for a frequent statement with parameters, whose best plan does not depend on them."""
     db = db or connection()
     with db.cursor() as cursor:
         if db.vendor == "postgresql":
             cursor.adapters.register_loader(TIMESTAMPTZ, _time_loader())
-        _run(db, cursor, sql, params)
+        _run(db, cursor, sql, params, prepare)
         found = cursor.fetchall()
     return [tuple([_in_utc(v, db) if type(v) is datetime else v for v in row]) for row in found]
 
@@ -92,11 +96,14 @@ def execute(sql: str, params: Sequence[Any] = ()) -> int:
         return int(cursor.rowcount)
 
 
-def _run(db: BaseDatabaseWrapper, cursor: CursorWrapper, sql: str, params: Sequence[Any]) -> None:
+def _run(
+    db: BaseDatabaseWrapper, cursor: CursorWrapper, sql: str, params: Sequence[Any], prepare: bool = False
+) -> None:
     if db.vendor == "sqlite":
         params = [db.ops.adapt_datetimefield_value(p) if isinstance(p, datetime) else p for p in params]
     try:
-        cursor.execute(sql, params)
+        if not (prepare and db.vendor == "postgresql" and prepared.execute(db, cursor, sql, params)):
+            cursor.execute(sql, params)
     except DatabaseError as error:
         if "no such table" in str(error) or getattr(error.__cause__, "sqlstate", None) == UNDEFINED_TABLE:
             error.add_note("Run `manage.py migrate`.")
@@ -111,7 +118,7 @@ def chain(statements: Sequence[Statement]) -> int | None:
     db = connection()
     if db.vendor == "postgresql":
         texts = tuple([text for text, _ in statements])
-        found = query(_fused(texts), [param for _, params in statements for param in params], db)
+        found = query(_fused(texts), [param for _, params in statements for param in params], db, prepare=True)
         return found[0][0] if found else None
     number = None
     for text, params in statements:
