@@ -183,7 +183,7 @@ def test_defaults_are_held_as_written_unless_they_are_written_as_input(draft, al
 
 
 def test_sending_back_what_was_given_changes_nothing(draft, alice):
-    token = draft.save(INPUT | {"login": {"password": "open sesame"}, "at": SECOND}).token
+    token = draft.save(INPUT | {"at": SECOND}).token
     loaded = draft.load()
     given = draft.answer["context"] if isinstance(draft, OverHttp) else loaded.context
     assert draft.save(given).token == draft.save(given, base=given).token == token

@@ -85,7 +85,7 @@ def test_an_answer_from_reconcile_ends_the_wait_for_an_operator(bank, answer, ru
     time_out(bank)
     with travel(LEASE), refused("parked"):
         run_once("key", bank, reconcile=ledger)
-    with travel(2 * LEASE):
+    with travel(TIMEOUT):
         result = run_once("key", bank, reconcile=ledger)
     assert (result == "found", len(bank.calls)) == (runs == 1, runs)
     assert not Failure.objects.filter(open=True).exists()

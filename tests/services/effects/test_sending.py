@@ -198,7 +198,7 @@ def test_reconcile_is_asked_after_the_lease(ready, by, answer, after_send, after
     drain()
     assert not ledger.calls
     ledger.outcomes.append(answer)
-    with travel(LEASE):
+    with travel(TIMEOUT if isinstance(answer, EffectFailed) else LEASE):
         if by == "scanner":
             drain()
         elif after_send:

@@ -15,6 +15,8 @@ from motive_django import SYSTEM, on, services
 from motive_django.models import Assignment, DiaryEntry, EffectClaim, Failure, Instance, Message, OutboxIntent
 from motive_django.testing import Crash, crash_at
 from tests.app.charts.operating import Order
+from tests.app.charts.parcels import ParcelJourney
+from tests.app.models import Parcel
 from tests.support.sample import export
 
 NATURAL = ["--natural-primary", "--natural-foreign"]
@@ -192,3 +194,23 @@ def test_listed_and_handed_over_refs_can_stand_for_an_id(site, alice, bob):
     [row], [waiting] = services.instances(Order, actor=alice), services.inbox(bob)
     assert services.load(Order, row.ref, actor=alice).id == "1"
     assert {type(ref) for ref in (waiting.ref, *services.hand_over(alice, to=bob))} == {motive.Ref}
+
+
+@pytest.mark.parametrize("way", ["import", "loaddata"])
+def test_a_load_is_refused_if_a_key_in_a_context_would_be_somebody_elses(alice, bob, dump, restore, way):
+    services.start(Order, 1, actor=alice, context={"items": [f"user:{alice.pk}"]})
+    text, path = export(), dump("motive_django")
+    empty()
+    swap(alice, bob)
+    with pytest.raises(CommandError, match=f"its context holds the key user:{alice.pk}"):
+        restore(text) if way == "import" else call_command("loaddata", path, verbosity=0)
+    assert not Instance.objects.exists()
+
+
+def test_a_fixture_that_renumbers_a_subjects_rows_is_refused(dump, monkeypatch):
+    monkeypatch.setattr(Parcel, "natural_key", lambda parcel: (parcel.note,), raising=False)
+    services.start(ParcelJourney, Parcel.objects.create(note="first").pk, actor=SYSTEM)
+    path = dump("app.Parcel", "motive_django", *NATURAL)
+    empty()
+    with pytest.raises(CommandError, match="gives those rows new keys"):
+        call_command("loaddata", path, verbosity=0)
