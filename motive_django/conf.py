@@ -45,13 +45,7 @@ def resolve(value: Any) -> Any:
     return import_string(value) if isinstance(value, str) else value
 
 
-@cache
-def store(key: str) -> Any:
-    return resolve(getattr(get_settings(), key))()
-
-
 @receiver(setting_changed)
 def _forget(setting: str, **kwargs: object) -> None:
     if setting == "MOTIVE":
         get_settings.cache_clear()
-        store.cache_clear()

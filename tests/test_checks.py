@@ -96,7 +96,7 @@ def two(intent, delivery): ...
 @pytest.mark.parametrize("debug", [True, False])
 def test_a_chart_or_handler_that_start_up_missed_is_named_in_development(settings, monkeypatch, caplog, debug):
     settings.DEBUG = debug
-    monkeypatch.setattr(handlers, "handlers", {})
+    monkeypatch.setattr(handlers, "registered", {})
 
     class Nameless(motive.Chart):
         class Only(motive.State): ...

@@ -4,12 +4,13 @@ from typing import Any
 
 from django.utils.translation import gettext
 
+from motive_django.chart.codec import for_browser, may_round
 from motive_django.chart.compiler.machine import Machine
 from motive_django.chart.definition.actors import Actor
 from motive_django.chart.definition.snapshot import Snapshot
 from motive_django.chart.errors import printable
-from motive_django.chart.fold.merge import for_browser, may_round
 from motive_django.services import reading
+from motive_django.services.step import locking
 
 
 def snapshot(machine: Machine, found: Snapshot[Any], actor: Actor | None = None) -> dict[str, Any]:
@@ -34,7 +35,7 @@ def snapshot(machine: Machine, found: Snapshot[Any], actor: Actor | None = None)
     if actor:
         answer["commands"] = [
             {**vars(option), "reason": option.reason and gettext(printable(option.reason))}
-            for option in reading.options(machine.chart, found, actor)
+            for option in locking.commands_of(machine.chart, found, actor)
         ]
     return answer
 

@@ -32,6 +32,8 @@ Path = tuple[object, ...]
 _sorted_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 _ONE_BRACKET = bytes.maketrans(b"{}", b"[]")
 _NEITHER_BRACKET_NOR_QUOTE = bytes(set(range(256)) - set(b'[]{}"'))
+SAFE_INTEGER = 2**53 - 1  # the largest that JavaScript reads without rounding
+_SHAPES = bytes.maketrans(b"123456789:[-", b"000000000,,,")  # every digit, and all that can come before a number
 
 
 def build(model: type[M], fields: Mapping[str, Any] | str, hidden: Collection[str] = ()) -> M:
@@ -307,3 +309,30 @@ def _canonical(value: object) -> Any:
 
 def _invalid(model: type[BaseModel]) -> str:
     return "invalid-context" if issubclass(model, Context) else "invalid-event"
+
+
+def may_round(value: Any) -> bool:
+    """A quick test, with no false negatives, for an integer that a browser would round."""
+    return b"," + b"0" * 16 in to_json([value]).translate(_SHAPES)
+
+
+def for_browser(value: Any) -> Any:
+    """A JSON value with its big integers as text."""
+    kind = type(value)
+    if kind is dict:
+        return {key: item if type(item) is str else for_browser(item) for key, item in value.items()}
+    if kind is list:
+        return [item if type(item) is str else for_browser(item) for item in value]
+    return str(value) if kind is int and abs(value) > SAFE_INTEGER else value
+
+
+def from_browser(value: Any, held: Any) -> Any:
+    """Undo `for_browser` wherever a big integer that is held comes back as its text."""
+    if type(value) is dict and type(held) is dict:
+        return {key: from_browser(item, held.get(key)) for key, item in value.items()}
+    if type(value) is list and type(held) is list:
+        # By value as well as by place, since items move.
+        texts = {for_browser(item): item for item in held if type(item) is int}
+        items = [texts.get(item, item) if type(item) is str else item for item in value]
+        return [*map(from_browser, items, held), *items[len(held) :]]
+    return held if type(value) is str and type(held) is int and value == for_browser(held) else value

@@ -34,7 +34,7 @@ def _is_only_a_base(chart: type[Chart[Any]]) -> bool:
 
 def use(chart: type[Chart[Any]]) -> Machine:
     """Compile a chart, and register it if discovery missed it, so that this process also does its work."""
-    machine = machine_of(chart)
+    machine: Machine = getattr(chart, "_machine", None) or machine_of(chart)
     known = charts.get(machine.name)
     # An earlier version, kept as a base class or for a test, must not take the present one's place.
     if known is None or (known is not chart and known.version <= chart.version):
@@ -43,7 +43,7 @@ def use(chart: type[Chart[Any]]) -> Machine:
 
 
 def find(name: str) -> Machine | None:
-    return machine_of(charts[name]) if name in charts else None
+    return use(charts[name]) if name in charts else None
 
 
 def versions() -> dict[str, int]:

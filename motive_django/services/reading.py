@@ -15,10 +15,10 @@ from motive_django.chart.definition.snapshot import Snapshot
 from motive_django.chart.definition.states import Chart
 from motive_django.chart.definition.values import Context
 from motive_django.chart.errors import Refused
-from motive_django.chart.fold.rehearsal import Inquiry, Option
+from motive_django.chart.fold.rehearsal import Option
 from motive_django.models import Instance
 from motive_django.services.step import access, locking, quarantine
-from motive_django.services.step.locking import DatabaseHost, LoadedInstance
+from motive_django.services.step.locking import LoadedInstance, commands_of
 from motive_django.stores import DiaryRow, assignments, counts, diary, snapshot_store
 from motive_django.stores.instances import in_states, of_chart, owned
 
@@ -98,13 +98,7 @@ def history(chart: type[Chart[Any]], id: access.Id, *, actor: Any, after: int = 
 
 def commands(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> list[Option]:
     """The commands of the present state: whether this actor could fire each now, and if not, why."""
-    return options(chart, load(chart, id, actor=actor), actor)
-
-
-def options(chart: type[Chart[Any]], snapshot: Snapshot[Any], actor: Any) -> list[Option]:
-    """`commands`, for a snapshot that the caller already has."""
-    machine = registry.use(chart)
-    return Inquiry(machine, snapshot, Actor.of(actor), None, DatabaseHost(machine, snapshot.id, snapshot.ref)).options()
+    return commands_of(chart, load(chart, id, actor=actor), actor)
 
 
 def status(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> Status:

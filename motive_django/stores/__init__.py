@@ -1,6 +1,7 @@
 """The ports and their Django implementation. All SQL is in this package."""
 
 from motive_django.stores.claims import DjangoClaimStore
+from motive_django.stores.instances import DjangoSnapshotStore
 from motive_django.stores.ports import (
     Claim,
     ClaimStore,
@@ -11,7 +12,6 @@ from motive_django.stores.ports import (
     claim_store,
     snapshot_store,
 )
-from motive_django.stores.snapshots import DjangoSnapshotStore
 
 __all__ = [
     "Claim", "ClaimStore", "DiaryRow", "DjangoClaimStore", "DjangoSnapshotStore", "Head", "IntentRow",

@@ -1,6 +1,6 @@
 """QuerySets of instances: who sees which, in what state, with what status."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from django.contrib.auth import get_user_model
@@ -89,3 +89,9 @@ def unassign(key: str) -> list[tuple[str, str, str]]:
     waiting = list(rows.filter(open=True).values_list("instance__chart", "instance__ref", "state"))
     rows.delete()
     return waiting
+
+
+def add(instance: int, assignments: Iterable[tuple[str, str]]) -> None:
+    rows = ((instance, state, assignee, True) for state, assignee in assignments)
+    reopen = 'ON CONFLICT (instance_id, assignee, state) DO UPDATE SET "open" = TRUE'
+    sql.insert(ASSIGNMENT, ("instance_id", "state", "assignee", "open"), rows, reopen)

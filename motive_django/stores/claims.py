@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from motive_django.models import EffectClaim
 from motive_django.stores import sql
 from motive_django.stores.ports import Claim
 from motive_django.stores.sql import CLAIM
+from motive_django.stores.sql.bulk import paged
 
 SELECT = f"SELECT {sql.names(Claim._fields)} FROM {CLAIM} WHERE "
 
@@ -37,3 +39,8 @@ class DjangoClaimStore:
     def _one(self, where: str, params: Sequence[Any]) -> Claim | None:
         found = sql.query(SELECT + where, params)
         return Claim._make(found[0]) if found else None
+
+
+def keys_of_run_once(size: int) -> Iterator[str]:
+    """The keys of the claims of `run_once`, which belong to no instance."""
+    return (row["pk"] for row in paged(sql.rows(EffectClaim).filter(instance=None), (), size))

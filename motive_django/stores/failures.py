@@ -1,14 +1,15 @@
 """Failure records."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from motive_django.models import Failure, Instance, OutboxIntent
 from motive_django.stores import sql
 from motive_django.stores.ports import ERASED
+from motive_django.stores.sql.bulk import Row, paged
 
 # The kinds of failure record that say what an operator did.
 ACTIONS = (
@@ -94,3 +95,12 @@ def anonymise_records(person: str) -> None:
     found = sql.rows(Failure).filter(actor=person).exclude(kind__in=ACTIONS)
     found.filter(open=False).delete()
     found.update(**BLANK, actor=ERASED)
+
+
+def without_instance(columns: Sequence[str], size: int) -> Iterator[Row]:
+    """The records of deleted instances, and of `run_once`."""
+    return paged(sql.rows(Failure).exclude(Exists(sql.rows(Instance).filter(ref=OuterRef("ref")))), columns, size)
+
+
+def exists(row: Mapping[str, Any]) -> bool:
+    return sql.rows(Failure).filter(**{name: row[name] for name in ("ref", "at", "kind", "detail")}).exists()

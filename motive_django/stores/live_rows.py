@@ -1,7 +1,7 @@
 """The rows that belong to an active state: timers, activities, their outcomes, and assignments."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 
 from motive_django.chart.fold.upgrades import Labels
@@ -16,12 +16,6 @@ def cancel(table: str, instance: int, states: Collection[str]) -> None:
         verb = f'UPDATE {table} SET "open" = FALSE' if table == ASSIGNMENT else f"DELETE FROM {table}"
         where = f"instance_id = %s AND {LIVE[table]} AND state IN ({sql.marks(states)})"
         sql.execute(f"{verb} WHERE {where}", [instance, *states])
-
-
-def assign(instance: int, assignments: Iterable[tuple[str, str]]) -> None:
-    rows = ((instance, state, assignee, True) for state, assignee in assignments)
-    reopen = 'ON CONFLICT (instance_id, assignee, state) DO UPDATE SET "open" = TRUE'
-    sql.insert(ASSIGNMENT, ("instance_id", "state", "assignee", "open"), rows, reopen)
 
 
 def states(instance: int) -> list[str]:

@@ -4,7 +4,11 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
+from functools import cache
 from typing import Any, Literal, NamedTuple, Protocol
+
+from django.core.signals import setting_changed
+from django.dispatch import receiver
 
 from motive_django import conf
 
@@ -149,9 +153,18 @@ class ClaimStore(Protocol):
         """Delete it, unless the stored fence is no longer its own."""
 
 
+@cache
 def snapshot_store() -> SnapshotStore:
-    return conf.store("SNAPSHOT_STORE")  # type: ignore[no-any-return]
+    return conf.resolve(conf.get_settings().SNAPSHOT_STORE)()  # type: ignore[no-any-return]
 
 
+@cache
 def claim_store() -> ClaimStore:
-    return conf.store("CLAIM_STORE")  # type: ignore[no-any-return]
+    return conf.resolve(conf.get_settings().CLAIM_STORE)()  # type: ignore[no-any-return]
+
+
+@receiver(setting_changed)
+def _forget_stores(setting: str, **kwargs: object) -> None:
+    if setting == "MOTIVE":
+        snapshot_store.cache_clear()
+        claim_store.cache_clear()

@@ -14,7 +14,7 @@ from motive_django.chart.definition.states import Chart
 from motive_django.chart.definition.values import Context
 from motive_django.chart.errors import MotiveError, suggest
 from motive_django.services.maintenance.seed import overwrite
-from motive_django.services.step import access, crash_points
+from motive_django.services.step import access, reporting
 from motive_django.services.workers import dispatcher, scanner
 from motive_django.stores import sql
 
@@ -47,20 +47,20 @@ def travel(span: timedelta) -> Iterator[None]:
 @contextmanager
 def crash_at(point: str, *, kill: bool = False) -> Iterator[None]:
     """Raise `Crash` at a named boundary or, with `kill`, end the process there with SIGKILL."""
-    if point not in crash_points.POINTS:
-        known = ", ".join(crash_points.POINTS)
-        raise MotiveError(f'There is no boundary "{point}".{suggest(point, crash_points.POINTS)} There are: {known}.')
+    if point not in reporting.CRASH_POINTS:
+        known = ", ".join(reporting.CRASH_POINTS)
+        raise MotiveError(f'No crash point "{point}".{suggest(point, reporting.CRASH_POINTS)} There are: {known}.')
 
     def crash() -> None:
         if kill:
             os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
         raise Crash(point)
 
-    crash_points.hooks[point] = crash
+    reporting.crash_hooks[point] = crash
     try:
         yield
     finally:
-        crash_points.hooks.pop(point, None)
+        reporting.crash_hooks.pop(point, None)
 
 
 def seed(

@@ -18,7 +18,7 @@ from motive_django.chart.errors import Refused
 from motive_django.chart.fold.rehearsal import Option
 from motive_django.chart.fold.run import Run
 from motive_django.forms.pages import uploads
-from motive_django.services import reading
+from motive_django.services.step import locking
 from motive_django.services.step.locking import DatabaseHost
 from motive_django.views.base import BaseView
 from motive_django.views.posted import Edits, Shown
@@ -163,7 +163,7 @@ class ChartView(BaseView):
         return {name: value for name, value in snapshot.context if name not in self.machine.hidden}
 
     def _options(self, snapshot: Snapshot[Any]) -> list[Option]:
-        return reading.options(self.chart, snapshot, self.actor)
+        return locking.commands_of(self.chart, snapshot, self.actor)
 
     def _takes_no_data(self, name: str) -> bool:
         return not any(field.is_required() for field in self.machine.events[name].model_fields.values())

@@ -19,7 +19,6 @@ import motive_django as motive
 from motive_django import SYSTEM, Actor, Ref, services
 from motive_django.api import ChartViewSet, viewsets
 from motive_django.models import Instance
-from motive_django.services import reading
 from tests.app.charts.http import SECRET, Booking, Remark, RiskAssessed
 from tests.app.http_urls import Bookings
 
@@ -230,7 +229,7 @@ def test_an_exception_gives_the_client_only_a_reference_to_the_log(call, draft, 
 
     settings.DEBUG = True
     failures = [call("POST", ADVANCE, {"event": "Remark", "data": {"text": "trip the guard"}})]
-    monkeypatch.setattr(reading, "options", outage)
+    monkeypatch.setattr("motive_django.services.step.locking.commands_of", outage)
     failures += [call("GET", ONE), call("POST", ADVANCE, {**REMARK, "token": "stale"})]
     for failure in failures:
         body = problem(failure, 500, "internal-error")

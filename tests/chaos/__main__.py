@@ -1,4 +1,3 @@
-# ruff: noqa: E402
 import argparse
 import os
 import shutil
@@ -10,13 +9,13 @@ from pathlib import Path
 
 import django
 
-# The faults take the names of the boundaries, and of the task, from the engine.
-os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
-django.setup()
-
 from tests.chaos.faults import MENU
 from tests.chaos.run import Plan, Run
 from tests.chaos.site import Site, migrated_postgres
+
+# The faults take the names of the boundaries, and of the task, from the engine.
+os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
+django.setup()
 
 EXAMPLES = 5
 

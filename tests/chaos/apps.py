@@ -21,10 +21,10 @@ class ChaosConfig(AppConfig):
     name = "tests.chaos"
 
     def ready(self):
-        from motive_django.services.step import crash_points
+        from motive_django.services.step import reporting
         from tests.chaos.plants import PLANTS
 
         if os.environ.get("CHAOS_TRAPS"):
-            crash_points.hooks.update({point: partial(spring, point) for point in crash_points.POINTS})
+            reporting.crash_hooks.update({point: partial(spring, point) for point in reporting.CRASH_POINTS})
         if plant := os.environ.get("CHAOS_PLANT"):
             PLANTS[plant]().start()

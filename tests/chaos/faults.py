@@ -9,7 +9,7 @@ from threading import Lock
 
 from celery import Celery
 
-from motive_django.services.step.crash_points import POINTS
+from motive_django.services.step.reporting import CRASH_POINTS
 from motive_django.services.workers.wakeups import TASK
 from tests.chaos.site import WORKERS
 
@@ -115,10 +115,10 @@ def double_wakeups(site, random, name):
 MENU = {
     "kill a web process": (16, partial(hit_child, ["web"], signal.SIGKILL)),
     "kill a worker process": (14, partial(hit_child, WORKERS, signal.SIGKILL)),
-    "kill at a boundary": (28, partial(trap, POINTS, signal.SIGKILL)),
+    "kill at a boundary": (28, partial(trap, CRASH_POINTS, signal.SIGKILL)),
     "stall a web process": (4, partial(hit_child, ["web"], signal.SIGSTOP)),
     "stall a worker process": (5, partial(hit_child, WORKERS, signal.SIGSTOP)),
-    "stall at a boundary": (8, partial(trap, POINTS, signal.SIGSTOP)),
+    "stall at a boundary": (8, partial(trap, CRASH_POINTS, signal.SIGSTOP)),
     "kill gunicorn": (1, on_one_of("web")(kill_and_start)),
     "kill a whole worker": (2, on_one_of(*WORKERS)(kill_and_start)),
     "crash PostgreSQL": (3, crash_postgres),

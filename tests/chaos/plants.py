@@ -7,7 +7,7 @@ from django.db import transaction
 
 from motive_django import EffectFailed
 from motive_django.services.effects import attempts
-from motive_django.services.step import crash_points
+from motive_django.services.step import reporting
 from motive_django.services.step.requests import Request
 from motive_django.stores import DjangoSnapshotStore, IntentRow, outbox, sql
 
@@ -38,7 +38,7 @@ def outbox_after_commit():
 
     def in_two_transactions(store, head, values, entry=None, intents=()):
         def write_outbox():
-            crash_points.reach("after_commit")
+            reporting.crash_point("after_commit")
             sql.insert(sql.OUTBOX, ("instance_id", *IntentRow._fields), [(head.number, *row) for row in intents])
 
         written = update(store, head, values, entry)

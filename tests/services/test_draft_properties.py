@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from motive_django import EffectFailed, Refused, services
 from motive_django.models import EffectClaim, Instance
-from motive_django.services.step.crash_points import POINTS
+from motive_django.services.step.reporting import CRASH_POINTS
 from motive_django.testing import Crash, crash_at, drain, travel
 from tests.app.charts.drafts import SECRET, Back, Blind, Keyed, Next, Nudged, Pay, StartOver, bank
 from tests.support.callers import InPython, OverHttp, served
@@ -20,7 +20,7 @@ from tests.support.callers import InPython, OverHttp, served
 EDITABLE = {"Cart": {"items"}, "Review": {"note"}}
 VALUES = {"items": [["tea"], ["tea", "cup"]], "note": ["a", "b"], "total": [0], "receipt": ["forged"], "secret": ["x"]}
 EDITS = st.sampled_from([None] * 6 + [{name: value} for name, values in VALUES.items() for value in values])
-CRASHES = st.sampled_from([None] * 16 + [point for point in POINTS if "handler" not in point])
+CRASHES = st.sampled_from([None] * 16 + [point for point in CRASH_POINTS if "handler" not in point])
 REQUEST_IDS = st.sampled_from([None, None, "one", "two"])
 
 

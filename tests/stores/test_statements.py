@@ -14,7 +14,7 @@ import motive_django as motive
 from motive_django import on, services
 from motive_django.models import DiaryEntry, OutboxIntent
 from motive_django.services.workers import dispatcher
-from motive_django.stores import prepared
+from motive_django.stores.sql import prepared
 from tests.support.locks import threads
 from tests.support.refusals import refused
 

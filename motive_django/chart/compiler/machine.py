@@ -1,7 +1,7 @@
 """A compiled chart, and its configurations."""
 
 from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, get_args
 
 from motive_django.chart.compiler.builder import ROOT, Compiler
@@ -25,6 +25,7 @@ class Machine(StateTree):
         self.version = chart.version
         self.context = _context_class(chart)
         self.converts = bool(layout(self.context).converted)  # a validator may change the value of some field
+        self.read_context = partial(self.context.__pydantic_validator__.validate_json, by_name=True)
         self.shared = chart.shared or chart.subject is not None
         self.events = compiled.events
         self.column_values: Mapping[Any, Any] = getattr(chart.subject, "values", None) or {}

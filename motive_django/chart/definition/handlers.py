@@ -114,10 +114,6 @@ def activity_lane(chart: str) -> str:
     return f"activity:{chart}"
 
 
-def queue_of(name: str) -> str | None:
-    return registered[name].queue if name in registered else None
-
-
 def backoff(attempt: int, seed: str | None = None) -> timedelta:
     """From 2 seconds, doubling up to 12 hours. The jitter keeps the victims of one outage apart."""
     return timedelta(seconds=min(2 ** min(attempt, 16), 12 * 3600) * Random(seed).uniform(0.75, 1.25))

@@ -5,12 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 from motive_django.chart import codec
+from motive_django.chart.codec import from_browser, may_round
 from motive_django.chart.compiler.lint import might_enter
 from motive_django.chart.compiler.machine import Machine
 from motive_django.chart.definition.files import file_fields
 from motive_django.chart.definition.values import Command, deep_copy
 from motive_django.chart.errors import Refused, suggest
-from motive_django.chart.fold.merge import MISSING, alike, from_browser, may_round, merge
+from motive_django.chart.fold.merge import MISSING, alike, merge
 from motive_django.chart.fold.run import Run, reserved_fields
 from motive_django.chart.schemas import layout
 from motive_django.chart.validation import Validated

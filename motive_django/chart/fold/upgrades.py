@@ -24,7 +24,7 @@ def restore(
         remembered = tuple(_recall(machine, version, name, names, context) for name, names in remembered)
         state, data = _upgrade(machine, version, state, context)
         context = codec.dump(data)
-    return machine.config(state, remembered), machine.context.model_validate_json(context, by_name=True)
+    return machine.config(state, remembered), machine.read_context(context)
 
 
 def _upgrade(machine: Machine, version: int, state: Sequence[str], context: str) -> tuple[tuple[str, ...], Any]:

@@ -13,7 +13,7 @@ from motive_django.chart import codec
 from motive_django.chart.definition.effects import EFFECT_TIMEOUT, Effect
 from motive_django.chart.definition.functions import FOREVER, name_of
 from motive_django.chart.errors import EffectDeclined, EffectFailed, Refused
-from motive_django.services.step import crash_points, reporting
+from motive_django.services.step import reporting
 from motive_django.services.step.locking import OUTAGES
 from motive_django.stores import Claim, claim_store, sql
 from motive_django.stores.ports import ClaimState
@@ -100,10 +100,10 @@ def change(claim: Claim, **values: Any) -> Claim | None:
 def call_effect(attempt: Attempt, effect: Effect, call: object) -> str | Exception:
     """Run the effect, or its `reconcile`. Gives the receipt as JSON, or the exception."""
     fn = effect.reconcile if attempt.move == "ask" and effect.reconcile else effect.fn
-    crash_points.reach("after_claim")
+    reporting.crash_point("after_claim")
     try:
         result = fn(call)
-        crash_points.reach("after_effect")
+        reporting.crash_point("after_effect")
         # The function of `run_once` may give None. From any other, that is a forgotten `return`.
         return receipt_text(result, allow_none=attempt.claim.instance_id is None and attempt.move == "run")
     except Exception as error:
@@ -182,7 +182,7 @@ def complete(claim: Claim, receipt: str, chart: str, ref: str) -> Claim | None:
         )
         raise
     if stored:
-        crash_points.reach("after_receipt")
+        reporting.crash_point("after_receipt")
         return current
     # The same receipt again is the same charge. Any other may be a second one, which needs a person.
     expected = current and codec.same(json.loads(current.receipt or ""), json.loads(receipt))

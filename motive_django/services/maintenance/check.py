@@ -9,8 +9,9 @@ from motive_django.services.maintenance.upgrade import PAGE, Finding, Progress, 
 from motive_django.services.step import quarantine, state_rows
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.reporting import without_values
-from motive_django.stores import Head, bulk, instances, messages, snapshot_store
-from motive_django.stores.bulk import Row
+from motive_django.stores import Head, instances, messages, snapshot_store
+from motive_django.stores.sql import bulk
+from motive_django.stores.sql.bulk import Row
 
 
 def check() -> Progress:

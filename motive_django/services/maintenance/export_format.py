@@ -19,7 +19,7 @@ from motive_django.models import (
     OutboxIntent,
     StoredFile,
 )
-from motive_django.stores.bulk import Row
+from motive_django.stores.sql.bulk import Row
 
 FORMAT = "motive-export"
 VERSION = 2  # version 1 has no names in its actors' keys

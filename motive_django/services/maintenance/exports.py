@@ -20,8 +20,9 @@ from motive_django.services.maintenance.export_format import (
     Table,
     with_keys,
 )
-from motive_django.stores import bulk, claim_store, instances, snapshot_store, sql
-from motive_django.stores.bulk import Row
+from motive_django.stores import claim_store, claims, failures, instances, snapshot_store, sql
+from motive_django.stores.sql import bulk
+from motive_django.stores.sql.bulk import Row
 
 PAGE = 100
 
@@ -66,10 +67,10 @@ def _claims(instance: int) -> list[Row]:
 
 
 def _loose() -> Iterator[Row]:
-    for key in bulk.loose_claim_keys(PAGE):
+    for key in claims.keys_of_run_once(PAGE):
         if claim := claim_store().get(key):
             yield {"claim": _plain(CLAIMS, claim._asdict())}
-    for row in bulk.loose_failures(_columns(FAILURES), PAGE):
+    for row in failures.without_instance(_columns(FAILURES), PAGE):
         yield {"failure": _plain(FAILURES, row)}
 
 

@@ -16,7 +16,8 @@ from motive_django.chart.definition.actors import GROUP, USER
 from motive_django.chart.errors import MotiveError
 from motive_django.models import Instance
 from motive_django.natural_keys import CopiedKeys
-from motive_django.stores import bulk, snapshot_store, subjects
+from motive_django.stores import snapshot_store, subjects
+from motive_django.stores.sql import bulk
 
 
 @contextmanager

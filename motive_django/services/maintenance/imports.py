@@ -25,8 +25,9 @@ from motive_django.services.maintenance.export_format import (
     with_keys,
 )
 from motive_django.services.step import locking
-from motive_django.stores import Claim, bulk, claim_store, messages, snapshot_store
-from motive_django.stores.bulk import Row
+from motive_django.stores import Claim, claim_store, failures, messages, snapshot_store
+from motive_django.stores.sql import bulk
+from motive_django.stores.sql.bulk import Row
 
 # How files that are no UTF-8 text begin.
 SIGNATURES = {
@@ -186,7 +187,7 @@ def _add_claim(row: Row, instance: int | None) -> bool:
 
 
 def _add_failure(row: Row) -> bool:
-    if bulk.has_failure(row):
+    if failures.exists(row):
         return False
     bulk.insert(FAILURES.model, [FAILURES.carry(row, _seal)])
     return True

@@ -34,8 +34,8 @@ def as_actor(actor: Any) -> Actor:
 
 def principal(request: Any) -> Actor:
     """Who is behind an HTTP request."""
-    decide = resolve(get_settings().PRINCIPAL)
-    actor = as_actor(decide(request) if decide else getattr(request, "user", None))
+    decide = get_settings().PRINCIPAL
+    actor = as_actor(resolve(decide)(request) if decide else getattr(request, "user", None))
     # A browser says whose queue it sends, since the session can change under an open tab.
     if unquote(request.META.get("HTTP_MOTIVE_ACTOR", "")) not in ("", actor.key):
         raise Refused("unauthenticated")

@@ -19,16 +19,16 @@ from motive_django.chart.definition.values import Command
 from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.chart.fold.run import Run
 from motive_django.conf import get_settings
-from motive_django.services.step import crash_points, reporting, state_rows
+from motive_django.services.step import reporting, state_rows
 from motive_django.services.step.locking import LoadedInstance, column_text
 from motive_django.services.step.requests import Request, RequestIdTaken
 from motive_django.stores import (
     DiaryRow,
     Head,
     IntentRow,
+    assignments,
     claim_store,
     failures,
-    live_rows,
     messages,
     outbox,
     snapshot_store,
@@ -56,7 +56,7 @@ def commit(
         values |= _step_columns(machine, head, request)
         entry = _diary_row(instance, run, request, receipt, now)
     require_subject(instance)
-    crash_points.reach("before_write")
+    reporting.crash_point("before_write")
 
     if instance.is_new:
         number = snapshot_store().create(columns_of(head) | values, entry, intents)
@@ -70,7 +70,7 @@ def commit(
         # Under the lock the token cannot be stale, so what turns the write down is the index of request ids.
         if not snapshot_store().update(head, values, entry, intents):
             raise RequestIdTaken if request and request.id else Refused("conflict")
-    crash_points.reach("after_write")
+    reporting.crash_point("after_write")
 
     if run.entered or run.left:
         _add_state_rows(number, run, planned)
@@ -80,7 +80,7 @@ def commit(
     snapshot = run.snapshot()._replace(token=token, position=head.position + bool(request))
     if request:
         _after_commit(snapshot, request, intents, any(timer.due_at and timer.due_at <= now for timer in planned.timers))
-    crash_points.reach("before_commit")
+    reporting.crash_point("before_commit")
     return snapshot
 
 
@@ -234,15 +234,15 @@ def columns_of(head: Head) -> dict[str, Any]:
 
 def _add_state_rows(number: int, run: Run, planned: state_rows.StateRows) -> None:
     messages.add(number, planned.timers)
-    live_rows.assign(number, planned.assignments)
+    assignments.add(number, planned.assignments)
     if planned.timers or any(node.timers or node.activities for node in run.left):
         messages.reschedule(number)
 
 
 def _after_commit(snapshot: Snapshot[Any], request: Request, intents: Iterable[IntentRow], due: bool) -> None:
-    if crash_points.hooks:
-        transaction.on_commit(lambda: crash_points.reach("after_commit"), using=sql.alias())
-    queues = {handlers.queue_of(intent.name) for intent in intents} | ({None} if due else set())
+    if reporting.crash_hooks:
+        transaction.on_commit(lambda: reporting.crash_point("after_commit"), using=sql.alias())
+    queues = {getattr(handlers.registered.get(row.name), "queue", None) for row in intents} | ({None} if due else set())
     if queues:
         reporting.wake_workers(queues)
     reporting.announce(

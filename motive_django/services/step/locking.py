@@ -15,13 +15,15 @@ from motive_django.chart.compiler import columns
 from motive_django.chart.compiler.machine import Machine
 from motive_django.chart.definition.actors import SYSTEM, Actor, Ref
 from motive_django.chart.definition.snapshot import Snapshot
+from motive_django.chart.definition.states import Chart
 from motive_django.chart.definition.step import Host
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.pure import initial_snapshot
+from motive_django.chart.fold.rehearsal import Inquiry, Option
 from motive_django.chart.fold.run import Run
 from motive_django.conf import get_settings
-from motive_django.services.step import access, crash_points, reporting
+from motive_django.services.step import access, reporting
 from motive_django.stores import Head, assignments, instances, snapshot_store, sql, subjects
 from motive_django.stores.ports import Lock
 
@@ -94,6 +96,8 @@ class LoadedInstance(DatabaseHost):
         except ValueError as error:
             raise Refused("draft-unreadable") from error
         try:
+            if version == machine.version and not memory:
+                return machine.config(tuple(state.split(",")), ()), machine.read_context(text)
             return upgrades.restore(machine, version, tuple(state.split(",")), memory, text)
         except OUTAGES:
             raise
@@ -184,7 +188,7 @@ def lock(machine: Machine | None, key: access.Key, actor: Actor = SYSTEM, mode: 
     head = snapshot_store().read(key, mode)
     if head is None or (machine and not access.can_see(machine, head, actor)):
         raise Refused("not-found")
-    crash_points.reach("after_lock")
+    reporting.crash_point("after_lock")
     return LoadedInstance(machine, head, row)
 
 
@@ -212,3 +216,9 @@ def new_instance(machine: Machine, key: Mapping[str, Any], owner: Actor, actor: 
     )  # fmt: skip
     instance = LoadedInstance(machine, head, row, is_new=True)
     return instance, Run(machine, origin, actor, head.now, instance)
+
+
+def commands_of(chart: type[Chart[Any]], snapshot: Snapshot[Any], actor: Any) -> list[Option]:
+    """`commands`, for a snapshot that the caller already has."""
+    machine = registry.use(chart)
+    return Inquiry(machine, snapshot, Actor.of(actor), None, DatabaseHost(machine, snapshot.id, snapshot.ref)).options()

@@ -1,4 +1,4 @@
-"""Failure records, the log, and signals."""
+"""Telling others what a step did: failure records, the log, signals, wake-ups, and the crash hooks of tests."""
 
 import logging
 from collections.abc import Callable, Collection
@@ -14,11 +14,31 @@ from motive_django.chart import registry
 from motive_django.chart.errors import ChartError, Refused, printable
 from motive_django.stores import failures, snapshot_store, sql
 
+CRASH_POINTS = (
+    "after_lock",  # the head is locked
+    "before_write",  # the event is folded
+    "after_write",  # head, diary and outbox are written, but not committed
+    "before_commit",  # and so are the host's own writes
+    "after_commit",  # committed, but no worker is woken
+    "after_claim",  # a send's claim is committed
+    "after_effect",  # its effect ran, but the receipt is not stored
+    "after_receipt",  # the receipt is stored, but the step is not committed
+    "before_handler",  # an intent or an activity is claimed
+    "after_handler",  # its function ran, but the row is not settled
+)
+
+crash_hooks: dict[str, Callable[[], None]] = {}
+
 log = logging.getLogger("motive_django")
 
 wakers: list[Callable[[Collection[str | None]], None]] = []  # filled in when Django starts
 
 MAX_TEXT = 20_000  # of a detail or a traceback: an exception can quote a whole response
+
+
+def crash_point(point: str) -> None:
+    if crash_hooks and point in crash_hooks:
+        crash_hooks[point]()
 
 
 def record(

@@ -14,7 +14,7 @@ from motive_django.chart.definition.actors import Actor, Ref
 from motive_django.chart.definition.handlers import Delivery, Handler
 from motive_django.chart.errors import Refused
 from motive_django.conf import get_settings
-from motive_django.services.step import crash_points, locking, reporting
+from motive_django.services.step import locking, reporting
 from motive_django.services.workers import leases
 from motive_django.stores import outbox, sql
 from motive_django.stores.outbox import LeasedRow
@@ -73,7 +73,7 @@ def fail(row: LeasedRow, fence: str, attempt: int, why: Exception | str, *, fina
 def outside() -> Iterator[None]:
     """Around the host's code, so that its trouble with a database ends with its attempt."""
     db = sql.connection()
-    crash_points.reach("before_handler")
+    reporting.crash_point("before_handler")
     # Only under a TestCase. With atomic() in its place, the code could neither send nor use run_once.
     savepoint = db.savepoint() if db.in_atomic_block else None
     try:
@@ -90,7 +90,7 @@ def outside() -> Iterator[None]:
         except Error:
             db.set_rollback(False)
             db.savepoint_rollback(str(savepoint))
-    crash_points.reach("after_handler")
+    reporting.crash_point("after_handler")
 
 
 def _attempt(handler: Handler, row: LeasedRow, fence: str, attempt: int) -> bool:

@@ -11,7 +11,7 @@ from django.db import connection, connections
 
 from motive_django import Refused, services
 from motive_django.models import Failure
-from motive_django.services.step import crash_points
+from motive_django.services.step import reporting
 from motive_django.testing import drain, travel
 from testproject.checkout.charts import Checkout, Next, Pay, StartOver
 from testproject.gateway import sign
@@ -199,7 +199,7 @@ class TestCheckout:
             assert self.notify(draft, gateway.client.settle(gateway.payments(draft.ref)[0]["id"])) == 204
             assert drain() == 0
 
-        monkeypatch.setitem(crash_points.hooks, "after_effect", outrun)
+        monkeypatch.setitem(reporting.crash_hooks, "after_effect", outrun)
         assert draft.send(Pay(card="redirect")).state == ("Pending",)
         drain()
         assert draft.load().state == ("Paid",)

@@ -6,7 +6,7 @@ from django.db import OperationalError, transaction
 from motive_django import SYSTEM, EffectDeclined, EffectFailed, Ref, services
 from motive_django.models import EffectClaim, Failure
 from motive_django.services import ops
-from motive_django.services.step import crash_points
+from motive_django.services.step import reporting
 from motive_django.stores import DjangoClaimStore
 from motive_django.testing import Crash, crash_at, drain, travel
 from tests.app.charts.drafts import DAY, Back, Blind, Keyed, Next, Nudged, Pay, Reconciled, StartOver, bank, ledger
@@ -243,7 +243,7 @@ def test_a_complete_claim_is_committed_without_its_effect(ready, by, point):
 def test_a_complete_claim_that_cannot_be_committed_parks_and_keeps_its_receipt(ready, monkeypatch):
     draft = ready(Blind)
     with monkeypatch.context() as patch:
-        patch.setitem(crash_points.hooks, "before_commit", lambda: 1 / 0)
+        patch.setitem(reporting.crash_hooks, "before_commit", lambda: 1 / 0)
         with refused("internal-error"):
             draft.send()
         drain()
@@ -291,7 +291,7 @@ def test_only_a_second_receipt_that_differs_needs_a_person(ready, second, needs_
 def test_a_send_succeeds_though_another_committed_its_step_and_a_reset_followed(ready, monkeypatch):
     draft = ready(Blind)
     monkeypatch.setitem(
-        crash_points.hooks, "after_receipt", lambda: (drain(), InPython(Blind, draft.actor).advance(StartOver()))
+        reporting.crash_hooks, "after_receipt", lambda: (drain(), InPython(Blind, draft.actor).advance(StartOver()))
     )
     assert draft.send().state == ("Cart",)
     assert draft.events()[-2:] == ["Pay", "StartOver"]

@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from django.db.models import Exists, Model, OuterRef, QuerySet
+from django.db.models import Model, QuerySet
 
-from motive_django.models import EffectClaim, Failure, Instance
 from motive_django.stores import sql
 
 Row = dict[str, Any]
@@ -26,16 +25,6 @@ def grouped(model: type[Model], link: str, keys: Collection[Any], columns: Seque
     return groups
 
 
-def loose_claim_keys(size: int) -> Iterator[str]:
-    """The keys of the claims of `run_once`, which belong to no instance."""
-    return (row["pk"] for row in _paged(sql.rows(EffectClaim).filter(instance=None), (), size))
-
-
-def loose_failures(columns: Sequence[str], size: int) -> Iterator[Row]:
-    """The records of deleted instances, and of `run_once`."""
-    return _paged(sql.rows(Failure).exclude(Exists(sql.rows(Instance).filter(ref=OuterRef("ref")))), columns, size)
-
-
 def insert(model: type[Model], rows: Sequence[Row], **shared: Any) -> None:
     if rows:
         sql.insert(model._meta.db_table, [*shared, *rows[0]], ([*shared.values(), *row.values()] for row in rows))
@@ -51,11 +40,7 @@ def rewrite(row: Model, changes: Mapping[str, Any], using: str) -> None:
         rows.filter(pk=old).update(**changes)
 
 
-def has_failure(row: Mapping[str, Any]) -> bool:
-    return sql.rows(Failure).filter(**{name: row[name] for name in ("ref", "at", "kind", "detail")}).exists()
-
-
-def _paged(rows: QuerySet[Any], columns: Sequence[str], size: int) -> Iterator[Row]:
+def paged(rows: QuerySet[Any], columns: Sequence[str], size: int) -> Iterator[Row]:
     # By key, not by a cursor held open, which PgBouncer would lose.
     ordered = rest = rows.order_by("pk").values("pk", *columns)
     while page := list(rest[:size]):

@@ -16,7 +16,7 @@ from django.db.backends.utils import CursorWrapper
 from django.db.models import Model, QuerySet
 
 from motive_django import models
-from motive_django.stores import prepared
+from motive_django.stores.sql import prepared
 
 M = TypeVar("M", bound=Model)
 Statement = tuple[str, Sequence[Any]]
