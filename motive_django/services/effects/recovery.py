@@ -1,4 +1,5 @@
-from collections.abc import Iterator
+"""Carrying on a send whose sender died, or whose effect raised."""
+
 from contextlib import suppress
 from datetime import timedelta
 
@@ -8,42 +9,42 @@ from motive_django.chart.errors import Refused
 from motive_django.services.effects import claims
 from motive_django.services.step import locking
 from motive_django.services.step.reporting import log
-from motive_django.stores import Claim, Head, claim_store, instances, snapshot_store
+from motive_django.stores import claim_store, snapshot_store
 
-LONGEST_REST = timedelta(minutes=10)  # between attempts at an effect, since its instance is frozen meanwhile
-
-
-def recover_claims() -> Iterator[None]:
-    for number in instances.frozen():
-        try:
-            attempted = _recover(number)
-        except Refused:
-            continue  # in progress, or too new
-        except Exception:
-            log.exception("The scanner could not recover the claim of instance number %s.", number)
-            continue
-        if attempted:
-            yield
+LONGEST_BACKOFF = timedelta(minutes=10)  # between attempts at an effect, since its instance is frozen meanwhile
+LONGEST_WAIT = timedelta(seconds=5)  # between a worker's looks at a claim, which may get its receipt at any time
+SHORTEST_WAIT = timedelta(seconds=1)
 
 
-def _recover(number: int) -> bool:
-    key = {"number": number}
-    head, claim = snapshot_store().read(key), claim_store().unspent(number)
-    if not (head and claim and _is_overdue(head, claim) and (machine := registry.find(head.chart))):
-        return False
+def recover(number: int) -> timedelta:
+    """Take the next attempt at an instance's claim, if it is time. Gives how long to wait before looking again."""
+    try:
+        if wait := time_to_wait(number):
+            return wait
+        with suppress(Refused):  # someone else has it, it is too new for this process, or it failed again
+            _attempt(number)
+    except Exception:
+        log.exception("The claim of instance number %s could not be recovered.", number)
+    return SHORTEST_WAIT
+
+
+def time_to_wait(number: int) -> timedelta:
+    """Until the lease has ended, or the back-off after an exception."""
+    head, claim = snapshot_store().read({"number": number}), claim_store().unspent(number)
+    if not (head and head.claim_due and claim) or claim.receipt is not None:
+        return timedelta(0)
+    backoff = handlers.backoff(claim.attempts - 1, claim.fence) if claim.attempts > 1 else timedelta(0)
+    return max(head.claim_due + min(backoff, LONGEST_BACKOFF) - head.now, timedelta(0))
+
+
+def _attempt(number: int) -> None:
+    head = snapshot_store().read({"number": number})
+    if not (head and (machine := registry.find(head.chart))):
+        return
     with locking.atomic():
-        instance = locking.lock(machine, key, mode="skip")
+        instance = locking.lock(machine, {"number": number}, mode="skip")
         instance.park_if_subject_changed()
         claim = claim_store().unspent(number)
         job = claims.take_over(instance, claim) if claim and instance.hold == "effect-in-progress" else None
     if job:
-        with suppress(Refused):  # it failed again, which is on record
-            claims.carry_out(machine, job)
-    return job is not None
-
-
-def _is_overdue(head: Head, claim: Claim) -> bool:
-    if claim.receipt is not None:
-        return True
-    rest = min(handlers.backoff(claim.attempts - 1, claim.fence), LONGEST_REST) if claim.attempts > 1 else timedelta(0)
-    return head.claim_due is not None and head.claim_due + rest <= head.now
+        claims.carry_out(machine, job)

@@ -1,0 +1,94 @@
+"""A worker's rounds in the caller's own thread and transaction: for tests, and for Celery's eager mode."""
+
+import asyncio
+from collections.abc import Callable
+from contextvars import Context
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from asgiref.sync import async_to_sync
+from django.db import Error, connections
+
+from motive_django.chart import registry
+from motive_django.services.effects import recovery
+from motive_django.services.workers import runners, scanner
+from motive_django.services.workers.messenger import Sweeps
+from motive_django.services.workers.runners import Job, Queues
+from motive_django.stores import instances, messages, outbox, permits, sql
+
+BATCH = 100
+NAME = "inline"  # under which it reports its part of a `limit`
+
+
+def drain(queues: Queues) -> int:
+    """Do all the work that is due, with one whole pass of the scanner. Gives the number of jobs and messages."""
+    done = work_until_idle(queues)
+    if None in queues:
+        scanner.scan(whole=True)
+        for frozen in instances.frozen():
+            Context().run(recovery.recover, frozen.number)
+    return done + work_until_idle(queues)
+
+
+def work_until_idle(queues: Queues) -> int:
+    done, sweeps = 0, Sweeps()
+    while True:
+        count = run_jobs(queues) + (sweeps.take_turns() if None in queues else 0)
+        if not (count or sweeps.places):
+            return done
+        done += count
+
+
+def run_jobs(queues: Queues) -> int:
+    """Run one batch of each kind of job that is due."""
+    kinds, done = {kind.name: kind for kind in runners.job_kinds(queues)}, 0
+    for name in outbox.due(list(kinds), registry.versions()):
+        kind = kinds[name]
+        jobs = kind.lease(1 if kind.options.limit else BATCH, NAME, alone=True)
+        for job in jobs:
+            first = job.rows[0]
+            if first.lapses >= runners.MAX_LAPSES and not job.counted and outbox.count_attempt(first.number, job.fence):
+                job.run_alone()
+            result = Context().run(sql.schema_keeper()(job.run), partial(_call, job))
+            if job.needs_only_deleting(result):
+                outbox.delete([first.number], [job.fence])
+            else:
+                job.settle(result)  # if its rows are locked, it runs again when its lease has lapsed
+        if jobs:
+            kind.report(NAME, 0)
+        done += len(jobs)
+    return done
+
+
+def next_due() -> datetime | None:
+    """When, after now, the next job, message or unfinished effect falls due."""
+    now = sql.now()
+    effects = (now + wait for frozen in instances.frozen() if (wait := recovery.time_to_wait(frozen.number)))
+    moments = (outbox.next_due(now), messages.next_due(now), permits.next_free(now), *effects)
+    return min(filter(None, moments), default=None)
+
+
+def _call(job: Job, call: Callable[[], Any]) -> Any:
+    """Call the project's code so that its trouble with a database ends with its attempt."""
+    db = sql.connection()
+    # Only under a TestCase. With atomic() in its place, the code could neither send nor use run_once.
+    savepoint = db.savepoint() if db.in_atomic_block else None
+    try:
+        return async_to_sync(_await_in_time)(job, call) if job.kind.options.is_async else call()
+    except Exception:
+        for other in connections.all(initialized_only=True):
+            if not other.in_atomic_block:
+                other.close_if_unusable_or_obsolete()
+        raise
+    finally:
+        try:
+            if savepoint:
+                db.savepoint_commit(savepoint)
+        except Error:
+            db.set_rollback(False)
+            db.savepoint_rollback(str(savepoint))
+
+
+async def _await_in_time(job: Job, call: Callable[[], Any]) -> Any:
+    return await asyncio.wait_for(call(), job.kind.options.timeout.total_seconds())

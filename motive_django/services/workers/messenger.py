@@ -1,0 +1,146 @@
+"""The thread that applies messages, and stores the results of jobs that need more than their rows deleted."""
+
+import threading
+import time
+from collections import deque
+from contextvars import Context
+from datetime import datetime, timedelta
+
+from django.db import IntegrityError
+
+from motive_django.chart import registry
+from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.errors import Refused
+from motive_django.services.step import locking, mailbox
+from motive_django.services.step.reporting import log
+from motive_django.services.workers import threads
+from motive_django.services.workers.runners import Job, Result
+from motive_django.stores import messages, sql
+
+PAGE = 100  # instances of one chart in one turn
+TURN_SECONDS = 0.1  # then the next chart, or the results of jobs, come first
+RETRY_SECONDS = 0.05  # for a result whose rows are locked
+RETRY_UNOPENED = timedelta(seconds=1)  # for an instance that could not even be read
+
+
+class Sweeps:
+    """Goes through each chart's instances that have a message due. It moves on past those that are locked."""
+
+    def __init__(self, lock_timeout: bool = False) -> None:
+        self.lock_timeout = lock_timeout
+        # For each sweep under way: the time up to which it goes, and the last instance that it has looked at.
+        self.places: dict[str, tuple[datetime, messages.Due | None]] = {}
+
+    def take_turns(self) -> int:
+        """Give each chart a turn. Gives how many messages were dealt with."""
+        charts = messages.charts_due(registry.versions())
+        self.places = {chart: place for chart, place in self.places.items() if chart in charts}
+        return sum(self._take_turn(registry.use(registry.charts[chart])) for chart in charts)
+
+    def _take_turn(self, machine: Machine) -> int:
+        until, last = self.places.pop(machine.name, None) or (sql.now(), None)
+        page = messages.due(machine.name, machine.version, until, last, PAGE)
+        count, left = Context().run(mailbox.apply_together, machine, [due.number for due in page])
+        deadline, more = time.monotonic() + TURN_SECONDS, len(page) == PAGE
+        for last in page:
+            if last.number in left:
+                count += Context().run(self._apply_alone, machine, last.number)
+                if time.monotonic() > deadline:
+                    more = True
+                    break
+        if more:
+            self.places[machine.name] = until, last
+        return count
+
+    def _apply_alone(self, machine: Machine, number: int) -> bool:
+        instance = None
+        try:
+            with locking.atomic():
+                instance = locking.lock(machine, {"number": number}, mode="skip")
+                return mailbox.apply_next(instance, lock_timeout=self.lock_timeout)
+        except Exception as error:
+            if isinstance(error, Refused) and error.code in ("not-found", "version-mismatch"):
+                return False  # another process has it, or has just upgraded it
+            if instance is None:
+                messages.postpone(number, RETRY_UNOPENED)  # if the database itself is down, this raises too
+                log.exception("Could not read instance number %s of %s.", number, machine.name)
+                return False
+            # Only a foreign key, which SQLite checks at the commit, is the message's own fault. The rest are outages.
+            return mailbox.retry_first(instance, error, blocked=not isinstance(error, IntegrityError))
+
+
+class Messenger:
+    def __init__(self, wake_dispatcher: threading.Event) -> None:
+        self.wake_dispatcher, self.alarm = wake_dispatcher, threading.Event()
+        self.results: deque[tuple[Job, Result]] = deque()
+        self.blocked: deque[tuple[Job, Result]] = deque()  # results whose rows another transaction has locked
+        self.settled: deque[Job] = deque()
+        self.may_apply = False  # the dispatcher decides this
+        self.has_messages = False
+        self.is_busy = False
+        self.worked_at = 0.0
+        self.rest_until = 0.0
+        self.retry_at = 0.0
+        self.ended = False
+        self.sweeps = Sweeps(lock_timeout=True)
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.results or (self.has_messages and self.may_apply) or self.is_busy)
+
+    def run(self) -> None:
+        while not self.ended:
+            if not self.alarm.wait(RETRY_SECONDS if self.blocked else threads.MAX_AGE_SECONDS) and not self.blocked:
+                threads.close_connections()
+            self.alarm.clear()
+            self.is_busy = True
+            try:
+                while self._settle_some() | self._apply_some():
+                    self.worked_at = time.monotonic()
+                    self.wake_dispatcher.set()
+            except Exception:
+                log.exception("The worker could not apply messages. It will try again.")
+                threads.close_connections()  # after a failover, it may still answer as a read-only server
+                self.has_messages, self.rest_until = False, time.monotonic() + 0.5
+            self.is_busy = False
+            self.wake_dispatcher.set()
+
+    def _settle_some(self) -> bool:
+        began, progress = time.monotonic(), False
+        retries = len(self.blocked) if began >= self.retry_at else 0
+        for source, count in ((self.results, len(self.results)), (self.blocked, retries)):
+            deadline = time.monotonic() + TURN_SECONDS
+            while count and time.monotonic() < deadline:
+                progress |= self._settle(*source.popleft())
+                count -= 1
+        if retries:
+            self.retry_at = time.monotonic() + max(RETRY_SECONDS, 4 * (time.monotonic() - began))
+        return progress or bool(self.results)
+
+    def _settle(self, job: Job, result: Result) -> bool:
+        try:
+            settled = Context().run(job.settle, result)
+        except locking.OUTAGES as error:
+            log.warning("The result of a job could not be stored, and will be tried again: %r", error)
+            threads.close_connections()
+            settled, self.retry_at = False, time.monotonic() + 0.5
+        except Exception:
+            log.exception("The result of a job could not be stored. It will run again when its lease has lapsed.")
+            threads.close_connections()
+            settled = True
+        if settled:
+            self.settled.append(job)
+        else:
+            self.blocked.append((job, result))
+        return settled
+
+    def _apply_some(self) -> bool:
+        if not (self.has_messages and self.may_apply):
+            return False
+        began, self.has_messages = time.monotonic(), False
+        if self.sweeps.take_turns() or self.sweeps.places:
+            self.has_messages = True
+            return True
+        # If some are due all the same, they are locked, and looking at them again and again would take a whole core.
+        self.rest_until = time.monotonic() + min(5 * (time.monotonic() - began), 0.5)
+        return False
