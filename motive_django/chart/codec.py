@@ -1,9 +1,14 @@
-"""Values to and from JSON text, with nothing lost on the way."""
+"""Turns contexts, events and intents into JSON text and back.
+
+Not every Python value survives JSON and the database: NaN and NUL cannot be stored, and a date in an untyped field
+comes back as text. So `encode` reads back what it wrote, and refuses a value that changed, naming the field.
+This file also compares and hashes values by content, and keeps browsers from rounding large integers.
+"""
 
 import json
 import math
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import fields as dataclass_fields
 from dataclasses import is_dataclass
@@ -12,7 +17,7 @@ from decimal import Decimal
 from enum import Enum
 from functools import cache
 from hashlib import sha256
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
@@ -26,18 +31,19 @@ from motive_django.chart.validation import Validated, validate_changes
 M = TypeVar("M", bound=BaseModel)
 
 MAX_DEPTH = 64
-MAX_ERRORS = 100  # a megabyte of wrong items must not make ten of messages
+MAX_ERRORS = 100  # so that a request with many invalid items does not get a far larger response
 Path = tuple[object, ...]
 
 _sorted_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 _ONE_BRACKET = bytes.maketrans(b"{}", b"[]")
 _NEITHER_BRACKET_NOR_QUOTE = bytes(set(range(256)) - set(b'[]{}"'))
 SAFE_INTEGER = 2**53 - 1  # the largest that JavaScript reads without rounding
-_SHAPES = bytes.maketrans(b"123456789:[-", b"000000000,,,")  # every digit, and all that can come before a number
+# Turns each digit into a zero, and each character that can come before a number into a comma.
+_ZEROS_AND_COMMAS = bytes.maketrans(b"123456789:[-", b"000000000,,,")
 
 
 def build(model: type[M], fields: Mapping[str, Any] | str, hidden: Collection[str] = ()) -> M:
-    """Validate fields, or JSON text. Messages never quote the input, nor speak of a hidden field."""
+    """Validate fields, or JSON text. The errors never quote the input or name a hidden field."""
     try:
         if isinstance(fields, str):
             return model.model_validate_json(fields, by_name=True)
@@ -47,25 +53,23 @@ def build(model: type[M], fields: Mapping[str, Any] | str, hidden: Collection[st
 
 
 def defaults(model: type[M]) -> M:
-    """A value with its defaults. One that is written as input, such as text for a date, is validated."""
+    """A value with its defaults. A default that is written as input, such as text for a date, is validated."""
     value = build(model, {})
     names = _defaults_to_validate(model)
     return replace(value, {name: value.__dict__[name] for name in names}) if names else value
 
 
-def replace(
-    value: M, fields: Mapping[str, Any], hidden: Collection[str] = (), sources: Collection[BaseModel | None] = ()
-) -> M:
+def replace(value: M, fields: Mapping[str, Any], sources: Collection[BaseModel | None] = ()) -> M:
     """A copy of a value with some of its fields changed. What was copied from `sources` is not validated again."""
-    model = type(value)
+    found, current = layout(type(value)), value.__dict__
     try:
-        if layout(model).converted or (not sources and Validated in map(type, fields.values())):
+        has_cached_property = len(current) != len(found.fields)
+        if found.converted or has_cached_property or (not sources and Validated in map(type, fields.values())):
             return validate_changes(value, fields, sources)  # type: ignore[no-any-return]
         # No field has a validator of its own, so checking them all changes nothing, and is quickest.
-        data = {**value.__dict__, **fields}
-        return model.__pydantic_validator__.validate_python(data, by_name=True)  # type: ignore[no-any-return]
+        return found.validate({**current, **fields}, by_name=True)  # type: ignore[no-any-return]
     except ValidationError as error:
-        raise _refusal(model, error, hidden) from error
+        raise _refusal(type(value), error) from error
 
 
 def restore(model: type[M], text: str) -> M:
@@ -73,37 +77,25 @@ def restore(model: type[M], text: str) -> M:
     try:
         return without_clock(model).validate_json(text, by_name=True)  # type: ignore[no-any-return]
     except ValidationError as error:
-        raise _refusal(model, error, ()) from error
+        raise _refusal(model, error) from error
 
 
-def encode(value: M, limit: int | None = None, hidden: Collection[str] = ()) -> tuple[str, M]:
-    """The text to store, and the value as it will come back. Refuses what would come back changed."""
+def encode(value: M, limit: int | None = None) -> tuple[str, M]:
+    """The text to store, and the value as it will be read back. A value that would come back changed is refused."""
     model = type(value)
     if not value.__dict__:
         return "{}", value
-    try:
-        try:
-            data = model.__pydantic_serializer__.to_json(value, by_alias=False, round_trip=True, warnings=False)
-        except ValueError as error:
-            _unserialisable(value, error)
-        text = _vetted(data, value, limit)
-        back = restore(model, text)
-        if back.__dict__ != value.__dict__ and (path := _difference(value, back, ())) is not None:
-            reason = "This would not come back from storage as it is. Give it a type that JSON can restore."
-            raise Refused(_invalid(model), errors={dotted(path): reason})
-    except Refused as refusal:
-        errors = {path: texts for path, texts in refusal.errors.items() if path.split(".")[0] not in hidden}
-        raise Refused(refusal.code, errors=errors) from refusal
-    return text, back
+    text = _write(model.__pydantic_serializer__.to_json, value, limit, round_trip=True, warnings=False)
+    restored = restore(model, text)
+    if restored.__dict__ != value.__dict__ and (path := _difference(value, restored, ())) is not None:
+        reason = "This would not come back from storage as it is. Give it a type that JSON can restore."
+        raise Refused(_invalid_code(model), errors={dotted(path): reason})
+    return text, restored
 
 
 def dump(value: object, limit: int | None = None) -> str:
-    """JSON text of untyped input, or a refusal that names the place of what cannot be stored."""
-    try:
-        data = to_json(value, by_alias=False, fallback=_checked_later)
-    except ValueError as error:
-        _unserialisable(value, error)
-    return _vetted(data, value, limit)
+    """The JSON text of untyped input. What cannot be stored is refused, with its path."""
+    return _write(to_json, value, limit, fallback=_skip_validated)
 
 
 def parse(data: bytes) -> Any:
@@ -138,21 +130,51 @@ def same(one: object, other: object) -> bool:
 
 def fingerprint(*values: object) -> str:
     """A hash that equal content shares, whatever its key order or its way of writing numbers."""
-    parts = [_of_model(value, _given(value)) if Value in type(value).__mro__ else _canonical(value) for value in values]
+    parts = [
+        _canonical_fields(value, _fields_without_defaults(value)) if Value in type(value).__mro__ else _canonical(value)
+        for value in values
+    ]
     return sha256(_sorted_json(parts).encode()).hexdigest()[:32]
+
+
+def may_round(value: Any) -> bool:
+    """Whether a value may hold an integer that a browser would round. It is quick, and never wrongly says no."""
+    return b"," + b"0" * 16 in to_json([value]).translate(_ZEROS_AND_COMMAS)
+
+
+def for_browser(value: Any) -> Any:
+    """A JSON value with its big integers as text."""
+    kind = type(value)
+    if kind is dict:
+        return {key: item if type(item) is str else for_browser(item) for key, item in value.items()}
+    if kind is list:
+        return [item if type(item) is str else for_browser(item) for item in value]
+    return str(value) if kind is int and abs(value) > SAFE_INTEGER else value
+
+
+def from_browser(value: Any, held: Any) -> Any:
+    """Undo `for_browser` wherever a big integer that is held comes back as its text."""
+    if type(value) is dict and type(held) is dict:
+        return {key: from_browser(item, held.get(key)) for key, item in value.items()}
+    if type(value) is list and type(held) is list:
+        # By value as well as by place, since items move.
+        texts = {for_browser(item): item for item in held if type(item) is int}
+        items = [texts.get(item, item) if type(item) is str else item for item in value]
+        return [*map(from_browser, items, held), *items[len(held) :]]
+    return held if type(value) is str and type(held) is int and value == for_browser(held) else value
 
 
 def dotted(path: Path) -> str:
     return ".".join(str(part)[:100] for part in path) or WHOLE
 
 
-def _refusal(model: type[BaseModel], error: ValidationError, hidden: Collection[str]) -> Refused:
+def _refusal(model: type[BaseModel], error: ValidationError, hidden: Collection[str] = ()) -> Refused:
     errors: dict[str, list[str]] = {}
     for found in error.errors(include_url=False, include_context=False, include_input=False)[:MAX_ERRORS]:
         if not (found["loc"] and found["loc"][0] in hidden):
             path = tuple(part for part in found["loc"] if part != VALIDATED)
             errors.setdefault(dotted(path), []).append(found["msg"])
-    return Refused(_invalid(model), errors=errors)
+    return Refused(_invalid_code(model), errors=errors)
 
 
 @cache
@@ -168,20 +190,24 @@ def _defaults_to_validate(model: type[BaseModel]) -> list[str]:
     return [name for name in model.model_fields if not comes_back(name, value.__dict__[name])]
 
 
-def _checked_later(value: object) -> None:
-    if not isinstance(value, Validated):  # only its model can write it, which `encode` does
-        raise ValueError(f"{type(value).__name__} has no JSON form.")
+def _skip_validated(value: object) -> None:
+    if not isinstance(value, Validated):  # only its model can write it, so `encode` checks it later
+        raise ValueError(f"{type(value).__name__} cannot be written as JSON.")
 
 
-def _vetted(data: bytes, value: object, limit: int | None) -> str:
+def _write(serialize: Callable[..., bytes], value: object, limit: int | None, **options: Any) -> str:
+    try:
+        data = serialize(value, by_alias=False, **options)
+    except ValueError as error:
+        _check_storable(value, ())
+        raise Refused("malformed", errors="This holds a value that cannot be written as JSON.") from error
     if limit is not None and len(data) > limit:
         raise Refused("too-large", errors=f"This is {len(data):,} bytes; the limit is {limit:,}.")
     if _is_too_deep(data):
         raise _too_deep()
-    # The text shows cheaply whether the walk, which names the place, could find anything.
-    # A search for one byte is many times faster than one for a word.
+    # Walking the value is slow, so the text is searched first. Searching for one byte is faster than for a word.
     if any(word[:1] in data and word in data for word in (b"\\u0000", b"NaN", b"Infinity")):
-        _inspect(value, ())
+        _check_storable(value, ())
     return data.decode()
 
 
@@ -199,12 +225,7 @@ def _too_deep() -> Refused:
     return Refused("too-large", errors=f"This is nested over {MAX_DEPTH} deep.")
 
 
-def _unserialisable(value: object, error: ValueError) -> NoReturn:
-    _inspect(value, ())
-    raise Refused("malformed", errors="This holds a value that has no JSON form.") from error
-
-
-def _inspect(value: object, path: Path) -> None:
+def _check_storable(value: object, path: Path) -> None:
     if isinstance(value, str):
         if "\0" in value:
             raise Refused("malformed", errors={dotted(path): gettext_noop("Text cannot hold a NUL character.")})
@@ -217,8 +238,8 @@ def _inspect(value: object, path: Path) -> None:
         if len(path) >= MAX_DEPTH:
             raise _too_deep()
         for key, member in members.items():
-            _inspect(key, (*path, key))
-            _inspect(member, (*path, key))
+            _check_storable(key, (*path, key))
+            _check_storable(member, (*path, key))
 
 
 def _members(value: object) -> Mapping[Any, Any] | None:
@@ -234,7 +255,7 @@ def _members(value: object) -> Mapping[Any, Any] | None:
 
 
 def _difference(before: object, after: object, path: Path) -> Path | None:
-    """Where a trip through JSON changed a value. A tuple may come back as a list."""
+    """The path at which two values first differ, or None. A tuple counts as equal to a list of its items."""
     if before == after or (isinstance(before, datetime) and _with_offset(before) == _with_offset(after)):
         return None
     if type(before) is not type(after) and not (isinstance(before, tuple) and isinstance(after, list | tuple)):
@@ -258,15 +279,15 @@ def _comparable(value: object) -> Mapping[Any, Any] | None:
 
 
 def _with_offset(value: object) -> object:
-    """In the hour that a zone repeats or skips, Python finds a time equal to none of another zone."""
+    """A time with a fixed offset. When clocks change, Python never finds times of different zones equal."""
     if isinstance(value, datetime) and (offset := value.utcoffset()) is not None:
         return value.replace(tzinfo=timezone(offset))
     return value
 
 
-def _given(value: Any) -> dict[str, Any]:
-    """An event's or a context's fields, less the defaults: a deploy that adds a field must change no hash."""
-    fields = type(value).__pydantic_fields__
+def _fields_without_defaults(value: Any) -> dict[str, Any]:
+    """The fields that are not at their defaults, so that adding a field changes no hash."""
+    fields = type(value).model_fields
     return {name: value.__dict__[name] for name, info in fields.items() if not _is_default(value, name, info)}
 
 
@@ -277,7 +298,7 @@ def _is_default(value: BaseModel, name: str, info: FieldInfo) -> bool:
     return name not in value.model_fields_set if info.default_factory else same(value.__dict__[name], info.default)
 
 
-def _of_model(value: object, fields: Mapping[str, Any]) -> Any:
+def _canonical_fields(value: object, fields: Mapping[str, Any]) -> Any:
     try:
         return _canonical(fields)
     except ValueError:  # it holds a type that only its own serializer knows
@@ -296,9 +317,9 @@ def _canonical(value: object) -> Any:
     if isinstance(value, set | frozenset):
         return sorted((_canonical(member) for member in value), key=repr)
     if isinstance(value, BaseModel):
-        return _of_model(value, _members(value) or {})
+        return _canonical_fields(value, _members(value) or {})
     if isinstance(value, Validated):
-        return _of_model(value.source, {value.name: value.value})[value.name]
+        return _canonical_fields(value.source, {value.name: value.value})[value.name]
     if isinstance(value, Decimal):
         text = str(value)
         return text.rstrip("0").rstrip(".") if "." in text and "E" not in text else text
@@ -307,32 +328,5 @@ def _canonical(value: object) -> Any:
     return _canonical(value.value if isinstance(value, Enum) else plain(value))
 
 
-def _invalid(model: type[BaseModel]) -> str:
+def _invalid_code(model: type[BaseModel]) -> str:
     return "invalid-context" if issubclass(model, Context) else "invalid-event"
-
-
-def may_round(value: Any) -> bool:
-    """A quick test, with no false negatives, for an integer that a browser would round."""
-    return b"," + b"0" * 16 in to_json([value]).translate(_SHAPES)
-
-
-def for_browser(value: Any) -> Any:
-    """A JSON value with its big integers as text."""
-    kind = type(value)
-    if kind is dict:
-        return {key: item if type(item) is str else for_browser(item) for key, item in value.items()}
-    if kind is list:
-        return [item if type(item) is str else for_browser(item) for item in value]
-    return str(value) if kind is int and abs(value) > SAFE_INTEGER else value
-
-
-def from_browser(value: Any, held: Any) -> Any:
-    """Undo `for_browser` wherever a big integer that is held comes back as its text."""
-    if type(value) is dict and type(held) is dict:
-        return {key: from_browser(item, held.get(key)) for key, item in value.items()}
-    if type(value) is list and type(held) is list:
-        # By value as well as by place, since items move.
-        texts = {for_browser(item): item for item in held if type(item) is int}
-        items = [texts.get(item, item) if type(item) is str else item for item in value]
-        return [*map(from_browser, items, held), *items[len(held) :]]
-    return held if type(value) is str and type(held) is int and value == for_browser(held) else value

@@ -15,7 +15,7 @@ ANYWHERE = "any state"  # the source of the chart's own transitions
 MERMAID_WORDS = {"as", "class", "classdef", "click", "default", "direction", "end", "note", "scale", "state", "style"}
 FONT = 'fontname="Helvetica,Arial,sans-serif"'
 
-_graphviz = Lock()  # it keeps global state
+_graphviz = Lock()  # Graphviz keeps global state
 
 
 def mermaid(machine: Machine) -> str:
@@ -29,18 +29,18 @@ def mermaid(machine: Machine) -> str:
 
 
 def dot(machine: Machine, active: Collection[str] = ()) -> str:
-    """`active` names leaves, which are lit along with their ancestors. Unknown names are passed over."""
+    """`active` names leaves, which are highlighted with their ancestors. Unknown names are ignored."""
     leaves = [machine.nodes[name] for name in active if name and name in machine.nodes]
-    lit = {node for leaf in leaves for node in (leaf, *leaf.ancestors)}
+    highlighted = {node for leaf in leaves for node in (leaf, *leaf.ancestors)}
     lines = [
         "digraph chart {",
         f"  graph [compound=true, bgcolor=transparent, ranksep=0.3, nodesep=0.35, fontsize=12, labeljust=l, {FONT}]",
         f'  node [shape=box, style="rounded,filled", fillcolor=white, height=0.35, fontsize=12, {FONT}]',
         f"  edge [arrowsize=0.7, fontsize=10, {FONT}]",
-        *_dot_inside(machine.root, lit, "  "),
+        *_dot_inside(machine.root, highlighted, "  "),
     ]
     if machine.root.edges:
-        lines.append(f'  anywhere [style="rounded,dashed", label={_quoted(ANYWHERE, *_stays(machine.root))}]')
+        lines.append(f'  anywhere [style="rounded,dashed", label={_quoted(ANYWHERE, *_loop_labels(machine.root))}]')
     for edge in machine.edges:
         if not _is_loop(edge):
             lines += [f"  {_arrow(edge.source, target, _label(edge))}" for target in edge.targets]
@@ -113,22 +113,22 @@ def _mermaid_text(text: str) -> str:
     return re.sub(r"[^\w \[\]()/,.*-]", lambda found: f"#{ord(found[0])};", text)
 
 
-def _dot_inside(node: Node, lit: set[Node], pad: str) -> Iterator[str]:
+def _dot_inside(node: Node, highlighted: set[Node], pad: str) -> Iterator[str]:
     # Graphviz has no edges between clusters, so they end at this point and are clipped at the border.
     point = "style=invis" if node.kind == "parallel" else "fillcolor=black"
     yield f"{pad}{_id(node)} [shape=point, width=0.1, {point}]"
     for child in [*node.children, *node.histories]:
-        label = _quoted(_title(child), *(f"do / {name}" for name in child.labels("activity")), *_stays(child))
-        looks = f'label={label}, class="{child.kind}{" active" if child in lit else ""}"'
+        label = _quoted(_title(child), *(f"do / {name}" for name in child.labels("activity")), *_loop_labels(child))
+        looks = f'label={label}, class="{child.kind}{" active" if child in highlighted else ""}"'
         if child.children:
             style = "rounded,dashed" if node.kind == "parallel" else "rounded"
             yield f"{pad}subgraph cluster_{_id(child)} {{"
-            yield f'{pad}  graph [{looks}, style="{style}", penwidth={2 if child in lit else 1}]'
-            yield from _dot_inside(child, lit, pad + "  ")
+            yield f'{pad}  graph [{looks}, style="{style}", penwidth={2 if child in highlighted else 1}]'
+            yield from _dot_inside(child, highlighted, pad + "  ")
             yield f"{pad}}}"
         else:
             shape = {"final": ", peripheries=2", "history": ", shape=ellipse"}.get(child.kind, "")
-            yield f"{pad}{_id(child)} [{looks}{shape}{', fillcolor=gold' if child in lit else ''}]"
+            yield f"{pad}{_id(child)} [{looks}{shape}{', fillcolor=gold' if child in highlighted else ''}]"
     if node.kind == "parallel":
         yield from (f"{pad}{_id(node)} -> {_id(region)} [style=invis]" for region in node.children)
     for first in node.initial if node.kind == "compound" else ():
@@ -150,7 +150,7 @@ def _is_loop(edge: Edge) -> bool:
     return not edge.targets or (edge.targets == (edge.source,) and bool(edge.source.children))
 
 
-def _stays(node: Node) -> list[str]:
+def _loop_labels(node: Node) -> list[str]:
     return [f"on {_label(edge)}" for edge in node.edges if _is_loop(edge)]
 
 

@@ -12,42 +12,40 @@ def gettext_noop(text: str) -> str:
     return text
 
 
+# The HTTP status and the default text of each code.
 CODES: dict[str, tuple[int, str]] = {
-    "malformed": (400, gettext_noop("The request is malformed.")),
-    "unknown-event": (400, gettext_noop("The chart has no such event.")),
-    "invalid-event": (400, gettext_noop("The event's data is not valid.")),
-    "unknown-state": (400, gettext_noop("The chart has no such state.")),
-    "no-effect": (400, gettext_noop("This step has no effect. Use advance, not send.")),
-    "unauthenticated": (401, gettext_noop("Sign in first.")),
-    "forbidden": (403, gettext_noop("You may not do this.")),
-    "not-found": (404, gettext_noop("Not found.")),
-    "conflict": (409, gettext_noop("This was changed elsewhere in the meantime.")),
-    "no-transition": (409, gettext_noop("This is not possible in the present state.")),
-    "effect-bound": (409, gettext_noop("This step has an effect. Use send.")),
-    "effect-in-progress": (409, gettext_noop("An earlier request is still being settled.")),
-    "state-reserved": (409, gettext_noop("Autosave cannot move to this state.")),
-    "field-reserved": (409, gettext_noop("This field cannot be changed now.")),
-    "draft-committed": (409, gettext_noop("This was submitted, and can no longer be changed.")),
-    "draft-changed": (409, gettext_noop("The draft has changed since its effect ran.")),
-    "draft-unreadable": (409, gettext_noop("The stored draft cannot be read.")),
+    "malformed": (400, gettext_noop("The request is malformed. Correct it and send it again.")),
+    "unknown-event": (400, gettext_noop("The chart has no such event. Check the event's name.")),
+    "invalid-event": (400, gettext_noop("The event's data is not valid. Correct it and send it again.")),
+    "unknown-state": (400, gettext_noop("The chart has no such state. Check the state's name.")),
+    "no-effect": (400, gettext_noop("This step has no effect to run. Use advance, not send.")),
+    "unauthenticated": (401, gettext_noop("You are not signed in. Sign in and try again.")),
+    "forbidden": (403, gettext_noop("You do not have permission to do this. Ask someone who does.")),
+    "not-found": (404, gettext_noop("This was not found. Check the address and who is signed in.")),
+    "conflict": (409, gettext_noop("This was changed elsewhere. Reload it and try again.")),
+    "no-transition": (409, gettext_noop("This is not possible in the current state. Reload to see what is.")),
+    "effect-bound": (409, gettext_noop("This step has an effect to run. Use send, not advance.")),
+    "effect-in-progress": (409, gettext_noop("An earlier request is still in progress. Try again shortly.")),
+    "state-reserved": (409, gettext_noop("Saving cannot move to this state. Send a command that leads there.")),
+    "field-reserved": (409, gettext_noop("This field cannot be changed now. Leave it as it is.")),
+    "draft-committed": (409, gettext_noop("This was submitted and cannot be changed. Start a new draft instead.")),
+    "draft-changed": (409, gettext_noop("The draft has changed since its effect ran. Ask support to review it.")),
+    "draft-unreadable": (409, gettext_noop("The stored draft cannot be read. Ask support to repair it.")),
     "version-mismatch": (409, gettext_noop("This was stored by a newer version. Try again shortly.")),
-    "discard-refused": (409, gettext_noop("This can no longer be discarded.")),
-    "parked": (409, gettext_noop("This is on hold until an operator has looked at it.")),
-    "quarantined": (409, gettext_noop("This is on hold, because a queued message cannot be read.")),
-    "too-large": (413, gettext_noop("This is too large.")),
-    "guard-failed": (422, gettext_noop("A condition of this step is not met.")),
-    "invalid-input": (422, gettext_noop("Some answers need correcting.")),
-    "invalid-context": (422, gettext_noop("Some values are not valid.")),
-    "request-id-reused": (422, gettext_noop("This request id was used for a different request.")),
-    "effect-failed": (422, gettext_noop("The effect did not happen.")),
-    "too-many-drafts": (429, gettext_noop("You have too many unfinished drafts.")),
-    "internal-error": (500, gettext_noop("Something went wrong on the server.")),
-    "delivery-failed": (502, gettext_noop("The outcome is not known yet. It will be looked into.")),
+    "discard-refused": (409, gettext_noop("This can no longer be discarded. Ask support if it must be removed.")),
+    "parked": (409, gettext_noop("This is on hold. Try again after support has looked at it.")),
+    "quarantined": (409, gettext_noop("This is on hold because a queued message is unreadable. Ask support.")),
+    "too-large": (413, gettext_noop("This is too large. Make it smaller and try again.")),
+    "guard-failed": (422, gettext_noop("A condition of this step is not met. Check your answers and try again.")),
+    "invalid-input": (422, gettext_noop("Some answers are not valid. Correct them and try again.")),
+    "invalid-context": (422, gettext_noop("Some values are not valid. Correct them and try again.")),
+    "request-id-reused": (422, gettext_noop("This request id was used for a different request. Use a new id.")),
+    "effect-failed": (422, gettext_noop("The action failed and had no effect. You can try again.")),
+    "too-many-drafts": (429, gettext_noop("You have too many unfinished drafts. Finish or discard one first.")),
+    "internal-error": (500, gettext_noop("Something went wrong on the server. Try again later, or tell support.")),
+    "delivery-failed": (502, gettext_noop("The outcome is not known yet and will be checked. Look again later.")),
 }
-
-
-# How a code of the chart's own, such as "out-of-stock", is answered.
-OWN_CODE = CODES["guard-failed"]
+OWN_CODE = CODES["guard-failed"]  # the answer for a code that a chart makes up, such as "out-of-stock"
 
 
 class MotiveError(Exception):
@@ -59,12 +57,12 @@ class ChartError(MotiveError):
 
 
 class Refused(MotiveError):
-    """A call that was turned down. Its text is fit for the person who made it."""
+    """A call was refused. The text is safe to show to the person who made the call."""
 
     def __init__(self, code: str, detail: object = None, errors: object = None, snapshot: Any = None) -> None:
         self.code = code
-        self.status, usual_detail = CODES.get(code, OWN_CODE)
-        self.detail = str(detail) if detail else usual_detail
+        self.status, default_detail = CODES.get(code, OWN_CODE)
+        self.detail = str(detail) if detail else default_detail
         self.errors = by_field(errors)
         self.snapshot = snapshot  # the present Snapshot, after a conflict
         super().__init__(code, self.detail, self.errors)
@@ -101,18 +99,18 @@ class BadField(ChartError):
 def by_field(errors: object) -> dict[str, list[str]]:
     """Flatten the error shapes of Django and DRF into {"dotted.path": [messages]}."""
     flat: dict[str, list[str]] = {}
-    for path, text in _leaves(errors or {}, ()):
+    for path, text in _messages(errors or {}, ()):
         flat.setdefault(printable(".".join(path)) or WHOLE, []).append(printable(text))
     return flat
 
 
-def _leaves(errors: object, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
+def _messages(errors: object, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
     if isinstance(errors, Mapping):
         for key, inner in errors.items():
-            yield from _leaves(inner, (*path, str(key)))
+            yield from _messages(inner, (*path, str(key)))
     elif isinstance(errors, list | tuple):
         for index, inner in enumerate(errors):
-            yield from _leaves(inner, (*path, str(index)) if isinstance(inner, Mapping) else path)
+            yield from _messages(inner, (*path, str(index)) if isinstance(inner, Mapping) else path)
     else:
         yield path, str(errors)
 

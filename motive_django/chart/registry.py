@@ -23,13 +23,13 @@ def discover() -> None:
 
 
 def _subclasses(base: type[T]) -> list[type[T]]:
-    return list(dict.fromkeys(heir for child in base.__subclasses__() for heir in (child, *_subclasses(child))))
+    return list(dict.fromkeys(sub for child in base.__subclasses__() for sub in (child, *_subclasses(child))))
 
 
 def _is_only_a_base(chart: type[Chart[Any]]) -> bool:
-    """A base with no name is abstract. One whose subclass keeps its name, at another version, is superseded."""
+    """Whether a chart has subclasses and no name, or has a subclass with the same name and another version."""
     name = getattr(chart, "name", None)
-    return any(name is None or (heir.name == name and heir.version != chart.version) for heir in _subclasses(chart))
+    return any(name is None or (sub.name == name and sub.version != chart.version) for sub in _subclasses(chart))
 
 
 def use(chart: type[Chart[Any]]) -> Machine:
@@ -51,5 +51,5 @@ def versions() -> dict[str, int]:
 
 
 def deployment_hash() -> str:
-    """The registration token: the same in every process that runs the same charts at the same versions."""
+    """A hash that is the same in every process that runs the same charts at the same versions."""
     return codec.fingerprint(versions())

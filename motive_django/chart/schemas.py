@@ -1,4 +1,9 @@
-"""Reading a model's core schema, and making validators from it that leave out some of its checks."""
+"""Reads a pydantic model's core schema, and builds validators from changed copies of it.
+
+Pydantic has no option to skip one check, but two jobs need that. A stored event must still be readable after its
+FutureDatetime has passed, and `validation.py` must not convert a value twice. The compiler also asks here which
+fields contain a certain type.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
@@ -9,13 +14,15 @@ from pydantic_core import SchemaValidator, core_schema
 
 Schema = dict[str, Any]
 CLASSES = ("model", "dataclass")
-VALIDATED = "<input>"  # what `unless` adds to the location of an error
+_SCALAR_PARTS = ("model-field", "default", "nullable", "bool", "int", "float", "str", "decimal", "date", "datetime")
+VALIDATED = "<input>"  # what `validation.py` adds to the location of an error, and the codec takes out
 
 
 class Layout:
     """Where a model's fields and its own validators are in its core schema."""
 
     def __init__(self, model: type[BaseModel]) -> None:
+        self.validate = model.__pydantic_validator__.validate_python
         whole: Schema = dict(model.__pydantic_core_schema__)
         self.definitions: dict[str, Schema] = {part["ref"]: part for part in whole.get("definitions", ())}
         # From the outside in: the model's validators, the model, its "before" validators and its fields.
@@ -27,6 +34,13 @@ class Layout:
         self.reads_input = any(layer["type"] in ("function-before", "function-wrap") for layer in self.layers)
         # The fields whose value may differ from their input, so that validating it again could change it.
         self.converted = frozenset(self.fields if self.reads_input else self.fields_with(_may_convert))
+        # Whether validating the fields again gives an equal model that shares nothing mutable, and runs no user code.
+        self.only_scalars = (
+            len(self.layers) == 2
+            and not (self.converted or self.layers[0].get("post_init") or self.layers[0].get("custom_init"))
+            and model.model_config.get("extra") == "forbid"
+            and not self.fields_with(lambda part: part["type"] not in _SCALAR_PARTS)
+        )
 
     def resolve(self, schema: Schema) -> Schema:
         return self.definitions[schema["schema_ref"]] if schema["type"] == "definition-ref" else schema
@@ -36,9 +50,9 @@ class Layout:
         return [name for name, field in self.fields.items() if any(map(test, self._parts(field, set())))]
 
     def validated_parts(self, schema: Schema, value: Any) -> Iterator[tuple[object, Any]]:
-        """A value and everything in it, each with the validators that it has passed, or with None."""
+        """A value and everything in it, each paired with a validator that it has passed, or with None."""
         schema = self.resolve(schema)
-        yield converter(schema), value
+        yield validator_id(schema), value
         pairs: Any
         if "fields" in schema and schema["type"] != "dataclass":
             fields = schema["fields"]
@@ -61,7 +75,7 @@ class Layout:
         """The model's validator with other fields. `rewrite` changes the definitions that they refer to."""
         schema = self.layers[-1] | {"fields": fields}
         for layer in reversed(self.layers[:-1]):
-            schema = _rebuilt({key: part for key, part in layer.items() if key != "ref"} | {"schema": schema})
+            schema = _rebuilt(without(layer, "ref") | {"schema": schema})
         definitions: Any = [rewrite(definition) for definition in self.definitions.values()]
         return SchemaValidator(core_schema.definitions_schema(schema, definitions), self.config)
 
@@ -77,8 +91,8 @@ class Layout:
 layout: Callable[[type[BaseModel]], Layout] = cache(Layout)
 
 
-def converter(schema: Schema) -> object:
-    """What identifies the validator of this part, if it has one, in whichever model it is used."""
+def validator_id(schema: Schema) -> object:
+    """Identifies a schema's own validator, in whichever model it is used. None if it has none."""
     if schema["type"] == "json":
         return "json"
     if not schema["type"].startswith("function-"):
@@ -93,10 +107,10 @@ def reads_clock(schema: Schema) -> bool:
 
 @cache
 def without_clock(model: type[BaseModel]) -> Any:
-    """The model's validator, less the checks of types such as FutureDatetime."""
+    """The model's validator, without the checks of types such as FutureDatetime."""
 
     def rewrite(schema: Schema) -> Schema:
-        return _rebuilt({key: part for key, part in map_children(schema, rewrite).items() if key != "now_op"})
+        return _rebuilt(without(map_children(schema, rewrite), "now_op"))
 
     found = layout(model)
     if not found.fields_with(reads_clock):
@@ -104,29 +118,20 @@ def without_clock(model: type[BaseModel]) -> Any:
     return found.validator({name: rewrite(field) for name, field in found.fields.items()}, rewrite)
 
 
-def unless(schema: Schema, skips: Callable[[Any], bool], give: Callable[[Any], Any]) -> Schema:
-    """A schema that gives `give(value)`, with no validation, for each value that it `skips`."""
-    # A wrap validator would be simpler, but before pydantic 2.14 it forgets `by_name`.
-    choices: Any = {
-        "skipped": core_schema.no_info_plain_validator_function(give),
-        VALIDATED: {key: part for key, part in schema.items() if key != "ref"},
-    }
-    union = core_schema.tagged_union_schema(
-        choices, lambda value: "skipped" if skips(value) else VALIDATED, ref=schema.get("ref")
-    )
-    return dict(union)
+def without(schema: Schema, *keys: str) -> Schema:
+    return {key: part for key, part in schema.items() if key not in keys}
 
 
 def map_children(schema: Schema, change: Callable[[Schema], Any]) -> Schema:
     """A copy of a schema, with `change` applied to each schema directly inside it."""
 
-    def instance(part: Any) -> Any:
+    def apply(part: Any) -> Any:
         if isinstance(part, dict):
-            return change(part) if isinstance(part.get("type"), str) else {key: instance(part[key]) for key in part}
-        return type(part)(map(instance, part)) if isinstance(part, list | tuple) else part
+            return change(part) if isinstance(part.get("type"), str) else {key: apply(part[key]) for key in part}
+        return type(part)(map(apply, part)) if isinstance(part, list | tuple) else part
 
-    holders = (key for key in schema if key.endswith("schema") or key in ("fields", "choices", "steps"))
-    return schema | {key: instance(schema[key]) for key in holders if key != "json_schema_input_schema"}
+    nested = (key for key in schema if key.endswith("schema") or key in ("fields", "choices", "steps"))
+    return schema | {key: apply(schema[key]) for key in nested if key != "json_schema_input_schema"}
 
 
 def _children(schema: Schema) -> list[Schema]:
@@ -140,21 +145,21 @@ def _member(value: Any, name: str) -> Any:
 
 
 def _may_convert(schema: Schema) -> bool:
-    return bool(converter(schema)) or "serialization" in schema or schema["type"] == "bytes"
+    return bool(validator_id(schema)) or "serialization" in schema or schema["type"] == "bytes"
 
 
 class _Fields:
-    """What pydantic-core fills in the place of a model."""
+    """A plain object that pydantic-core fills instead of a model."""
 
     __slots__ = ("__dict__", "__pydantic_extra__", "__pydantic_fields_set__", "__pydantic_private__")
 
 
 def _rebuilt(schema: Schema) -> Schema:
-    """Pydantic ignores a changed schema for a class that has a validator, so it is given another class to fill."""
+    """Make a changed schema count. Pydantic would reuse the validator of its class, so it gets another class."""
     if schema["type"] not in CLASSES:
         return schema
     kind = schema["cls"]
-    inner = {key: part for key, part in schema.items() if key not in ("ref", "generic_origin", "custom_init")}
+    inner = without(schema, "ref", "generic_origin", "custom_init")
     if schema["type"] == "model":
         inner.pop("post_init", None)  # model_construct calls it
         inner["cls"], finish = _Fields, partial(_as_model, kind)

@@ -1,19 +1,25 @@
-"""Validating some fields of a value, without running a validator on what it has already given."""
+"""Changes some fields of a model without validating the others again.
 
-from collections.abc import Iterable, Mapping
+A validator may convert its input: one that turns euros into cents would multiply a stored price by 100 at every save.
+So the fields that do not change skip their validators. So does a value that an action copies from the event or the
+context, if it has already passed the same validator there. Such a copy is recognised by its identity.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from functools import cache, cached_property, partial
+from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_core import SchemaValidator
+from pydantic_core import SchemaValidator, core_schema
 
-from motive_django.chart.definition.values import ATOMS, OwnInt, deep_copy
-from motive_django.chart.schemas import CLASSES, Schema, converter, layout, map_children, unless
+from motive_django.chart.definition.values import SCALARS, OwnInt, deep_copy
+from motive_django.chart.schemas import CLASSES, VALIDATED, Schema, layout, map_children, validator_id, without
 
 
 class Validated:
-    """A field of a model, given where input is expected. It is taken as it is."""
+    """Stands for a field of a model where input is expected. Its value is used without validation."""
 
     def __init__(self, source: BaseModel, name: str) -> None:
         self.source, self.name, self.value = source, name, source.__dict__[name]
@@ -30,7 +36,7 @@ def fields_of(value: BaseModel) -> dict[str, Any]:
 
 
 def with_own_integers(value: Any) -> Any:
-    """A copy in which no integer is the same object as one that an action might compute."""
+    """A copy whose integers are new objects, so that one that an action computes is not taken for a copy."""
     if type(value) is int:
         return OwnInt(value)
     if type(value) in (list, tuple):
@@ -49,35 +55,27 @@ def validate_changes(value: BaseModel, fields: Mapping[str, Any], sources: Itera
     given = {name: Validated(value, name) for name in found.converted} | dict(fields)
     kept = {name: field for name, field in given.items() if isinstance(field, Validated)}
     # A model's "before" validator expects input, so it gets the kept fields as they would be stored.
-    shown = {name: _as_input(field) if found.reads_input else field.value for name, field in kept.items()}
-    data = {name: value.__dict__[name] for name in found.fields} | (value.model_extra or {}) | given | shown
-    token = _change.set(_Change(kept, shown, sources))
+    inputs = {name: _as_input(field) if found.reads_input else field.value for name, field in kept.items()}
+    data = {name: value.__dict__[name] for name in found.fields} | (value.model_extra or {}) | given | inputs
+    previous = _change.set(_Change(kept, inputs, sources))
     try:
         # Validators may change their input, and a caller may try the same input again.
         return _validator(type(value)).validate_python(deep_copy(data) if found.reads_input else data, by_name=True)
     finally:
-        _change.reset(token)
+        _change.reset(previous)
 
 
+@dataclass
 class _Change:
-    """What the validation in progress takes as validated already."""
+    """What the validation in progress may skip."""
 
-    def __init__(
-        self, kept: Mapping[str, Validated], shown: Mapping[str, Any], sources: Iterable[BaseModel | None]
-    ) -> None:
-        self.kept, self.shown, self.sources = kept, shown, sources
+    kept: Mapping[str, Validated]
+    inputs: Mapping[str, Any]  # what the validator is given for each kept field
+    sources: Iterable[BaseModel | None]
 
     @cached_property
     def parts(self) -> list[dict[object, list[tuple[object, Any]]]]:
-        """For each source, everything in it with its validator, by `_identity`."""
-        indexes = []
-        for source in self.sources:
-            if source is not None:
-                found, index = layout(type(source)), dict[object, list[tuple[object, Any]]]()
-                for validator, part in found.validated_parts(found.layers[-1], source):
-                    index.setdefault(_identity(part), []).append((validator, part))
-                indexes.append(index)
-        return indexes
+        return [_parts_by_identity(source) for source in self.sources if source is not None]
 
     def has_passed(self, validator: object, value: Any) -> bool:
         """Whether the first source that holds this value got it from this validator."""
@@ -90,9 +88,16 @@ class _Change:
 _change: ContextVar[_Change] = ContextVar("change")
 
 
+def _parts_by_identity(source: BaseModel) -> dict[object, list[tuple[object, Any]]]:
+    found, index = layout(type(source)), dict[object, list[tuple[object, Any]]]()
+    for validator, part in found.validated_parts(found.layers[-1], source):
+        index.setdefault(_identity(part), []).append((validator, part))
+    return index
+
+
 def _identity(value: Any) -> object:
-    # An action is given copies, which share only their atoms with the originals.
-    return id(value) if type(value) in ATOMS else type(value)
+    # An action is given copies, which share only their immutable values with the originals.
+    return id(value) if type(value) in SCALARS else type(value)
 
 
 def _as_input(field: Validated) -> Any:
@@ -102,29 +107,36 @@ def _as_input(field: Validated) -> Any:
 @cache
 def _validator(model: type[BaseModel]) -> SchemaValidator:
     found = layout(model)
-    fields = dict(found.fields)
-    for name in found.converted:
-        schema = _skipping_copies(fields[name]["schema"])
-        keep = partial(unless, skips=partial(_is_kept, name), give=partial(_kept, name))
-        # A default has to stay outermost, for a "before" validator that leaves the field out.
-        schema = schema | {"schema": keep(schema["schema"])} if schema["type"] == "default" else keep(schema)
-        fields[name] = fields[name] | {"schema": schema}
-    return found.validator(fields, _skipping_copies)
+    kept = {name: _skipping_kept(name, _skipping_copies(found.fields[name])) for name in found.converted}
+    return found.validator(found.fields | kept, _skipping_copies)
+
+
+def _skipping_kept(name: str, schema: Schema) -> Schema:
+    # A default has to stay outermost, for a "before" validator that leaves the field out.
+    if schema["type"] in ("model-field", "default"):
+        return schema | {"schema": _skipping_kept(name, schema["schema"])}
+
+    def is_kept(value: Any) -> bool:
+        inputs = _change.get().inputs
+        return name in inputs and (value is inputs[name] or value == inputs[name])
+
+    return _skipping(schema, is_kept, lambda value: _change.get().kept[name].value)
 
 
 def _skipping_copies(schema: Schema) -> Schema:
     if schema["type"] in CLASSES:  # pydantic takes an instance as it is
         return schema
-    changed, validator = map_children(schema, _skipping_copies), converter(schema)
+    changed, validator = map_children(schema, _skipping_copies), validator_id(schema)
     if not validator:
         return changed
-    return unless(changed, lambda value: _change.get().has_passed(validator, value), lambda value: value)
+    return _skipping(changed, lambda value: _change.get().has_passed(validator, value), lambda value: value)
 
 
-def _is_kept(name: str, value: Any) -> bool:
-    shown = _change.get().shown
-    return name in shown and (value is shown[name] or value == shown[name])
-
-
-def _kept(name: str, value: Any) -> Any:
-    return _change.get().kept[name].value
+def _skipping(schema: Schema, skips: Callable[[Any], bool], give: Callable[[Any], Any]) -> Schema:
+    """A schema that returns `give(value)`, with no validation, for each value that it `skips`."""
+    # A wrap validator would be simpler, but before pydantic 2.14 it forgets `by_name`.
+    choices: Any = {"skipped": core_schema.no_info_plain_validator_function(give), VALIDATED: without(schema, "ref")}
+    union = core_schema.tagged_union_schema(
+        choices, lambda value: "skipped" if skips(value) else VALIDATED, ref=schema.get("ref")
+    )
+    return dict(union)

@@ -40,7 +40,7 @@ def test_an_intent_class_in_place_of_an_intent_is_named():
 def test_a_person_who_fires_a_trusted_event_is_told_why_only_in_the_traceback(alice):
     with refused("forbidden") as caught:
         services.advance(Trip, 1, Arrived(), actor=alice)
-    assert "no motive.Command" in caught.value.__notes__[0] and "Command" not in caught.value.detail
+    assert "not a motive.Command" in caught.value.__notes__[0] and "Command" not in caught.value.detail
 
 
 def test_a_forgotten_migration_is_named(alice):

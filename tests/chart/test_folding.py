@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from traceback import format_exception_only
 
+import pydantic
 import pytest
 
 import motive_django as motive
@@ -63,7 +64,8 @@ def vandalise(context):
 
 @pytest.mark.parametrize("context", [Nested, Flat])
 @pytest.mark.parametrize("method", ["when", "allow", "validate", "assign", "emit", "raise_event"])
-def test_mutating_what_a_function_is_given_changes_nothing(method, context):
+@pytest.mark.parametrize("fields", [{}, {"count": 0}], ids=["defaults", "set"])
+def test_mutating_what_a_function_is_given_changes_nothing(method, context, fields):
     def vandal(step):
         vandalise(step.context)
         step.event.tags.append("x")
@@ -71,7 +73,7 @@ def test_mutating_what_a_function_is_given_changes_nothing(method, context):
 
     transition = getattr(on(Go), method)(vandal).emit(lambda step: Said(what=(step.context, step.event)))
     chart = looping(transition, context=context, invariants=[vandalise])
-    before, event = motive.begin(chart).snapshot, Go()
+    before, event = motive.begin(chart, fields).snapshot, Go()
     after, intents = motive.fold(chart, before, event, actor=Actor("clerk"))
     assert before.context == after.context == context()
     assert intents[0].what == (context(), Go()) and event == Go()
@@ -80,6 +82,30 @@ def test_mutating_what_a_function_is_given_changes_nothing(method, context):
 def test_a_cached_property_that_a_guard_read_is_not_taken_for_a_field():
     chart = looping(on(Go).when(lambda step: step.context.double == 0).assign(lambda step: {"count": 2}), context=Flat)
     assert fold(chart, Go()).snapshot.context.double == 4
+
+
+def test_a_cached_property_that_the_caller_read_is_not_taken_for_a_field():
+    chart = looping(on(Go).assign(lambda step: {"count": step.context.double + 1}), context=Flat)
+    before = motive.begin(chart, {"count": 2}).snapshot
+    assert before.context.double == 4
+    assert motive.fold(chart, before, Go()).snapshot.context.double == 10
+
+
+def test_reading_the_context_runs_no_validator_and_marks_no_field_as_set():
+    checked = []
+
+    class Checked(Flat):
+        @pydantic.model_validator(mode="after")
+        def note(self):
+            checked.append(self)
+            return self
+
+    reading = on(Go).emit(lambda step: Said(what=step.context.model_dump(exclude_unset=True)))
+    for context, fields in ((Flat, {}), (Checked, {"count": 1})):
+        chart = looping(reading, context=context)
+        before = motive.begin(chart, fields).snapshot
+        checked.clear()
+        assert motive.fold(chart, before, Go()).intents[0].what == fields and not checked
 
 
 def test_actions_run_in_order_and_see_the_assigns_before_them():

@@ -308,7 +308,7 @@ def test_the_order_pages_take_an_order_from_form_to_shipping(db, client):
     assert "Give an address first." in client.get(page).text
     client.post(page, {"address": "2 Example Street"})
     client.post(page, {"command": "Confirm"})
-    assert "You may not do this." in client.post(page, {"command": "Pack"}, follow=True).text
+    assert "You do not have permission to do this." in client.post(page, {"command": "Pack"}, follow=True).text
     client.force_login(User.objects.get(username="shopkeeper"))
     for command, status in [("Pack", "packed"), ("Invoice", "ready"), ("Ship", "shipped")]:
         client.post(page, {"command": command, "tracking": "T1"})

@@ -306,7 +306,7 @@ def test_a_blank_actor_is_unauthenticated(actor):
 def test_a_key_is_no_actor_and_a_user_is_no_key():
     with pytest.raises(TypeError, match="not str"):
         services.start(Tab, actor="system:")
-    with pytest.raises(TypeError, match="A user is an actor as it is"):
+    with pytest.raises(TypeError, match="Pass a user directly"):
         Actor(AnonymousUser())
 
 

@@ -1,4 +1,4 @@
-"""Turns a chart's classes into nodes and edges, and names the mistakes in its structure."""
+"""Turns a chart's classes into nodes and edges, and reports the mistakes in its structure."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -40,7 +40,7 @@ class Compiler:
 
     def declare(self, declared: Any, name: str, path: str, ancestors: tuple[Node, ...]) -> Node:
         members = {key: value for base in reversed(declared.__mro__) for key, value in vars(base).items()}
-        inner = {key: value for key, value in members.items() if _is(value, State)}
+        inner = {key: value for key, value in members.items() if _is_subclass(value, State)}
         node = Node(name, path, _kind(declared, inner), 1 << len(self.nodes), ancestors, declared)
         if name in self.nodes:
             fail(node, f'the name "{name}" is also that of {self.nodes[name].path}. Rename one of them.')
@@ -123,7 +123,7 @@ class Compiler:
         around = node.parent if node.kind == "history" else node
         for target in initial:
             if not around.inside & target.bit or (target in around.histories and node is not around):
-                fail(node, f'`initial` must name a state inside {around.path}, and "{target.name}" is none.')
+                fail(node, f'`initial` must name a state inside {around.path}, and "{target.name}" is not one.')
         return initial
 
     def targets(self, node: Node, names: Sequence[Any]) -> tuple[Node, ...]:
@@ -160,7 +160,7 @@ class Compiler:
             edge.trigger, edge.delay = edge, transition.trigger
             if not (isinstance(edge.delay, timedelta) or callable(edge.delay)):
                 fail(node, f"after(...) takes a timedelta or a function, not {edge.delay!r}.")
-        if not _is(edge.trigger, Command) and (edge.effect or edge.rules):
+        if not _is_subclass(edge.trigger, Command) and (edge.effect or edge.rules):
             what = "an effect" if edge.effect else "an allow rule"
             fail(node, f"only on(Command) takes {what}. Derive the event from motive.Command.")
         if len(transition.effects) > 1:
@@ -168,9 +168,9 @@ class Compiler:
         return edge
 
     def event(self, node: Node, event: Any) -> type[Event]:
-        if _is(event, State):
+        if _is_subclass(event, State):
             fail(node, f'the state "{event.__name__}" hides the event of that name. Rename one of them.')
-        if not (isinstance(event, type) and issubclass(event, Event)):
+        if not _is_subclass(event, Event):
             hint = " Name the class, with no quotes or parentheses." if isinstance(event, str | Event) else ""
             fail(node, f"expected a subclass of motive.Event or motive.Command, not {event!r}.{hint}")
         if self.events.setdefault(event.stored_name, event) is not event:
@@ -186,7 +186,7 @@ class Compiler:
                 fail(node, f'an activity\'s `failed` event needs a default for "{name}".')
 
 
-def _is(value: Any, base: type) -> bool:
+def _is_subclass(value: Any, base: type) -> bool:
     return isinstance(value, type) and issubclass(value, base)
 
 

@@ -1,4 +1,4 @@
-"""Between a chart's states and the values of its subject's state column."""
+"""Converts between a chart's states and the values of its subject's state column."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,7 @@ def names(machine: Machine) -> list[str]:
 
 
 def entering(machine: Machine, states: States) -> Configuration:
-    """Where a transition to these states would end: what they leave open is at its initial state."""
+    """Where a transition to these states would end: the regions that they do not name are in their initial states."""
     targets = tuple(map(machine.node, [states] if isinstance(states, str) else states))
     if not targets or not legal(targets):
         raise ChartError(f"{machine.root.path}: {states!r} must name states in different regions of a parallel state.")
@@ -44,11 +44,11 @@ def names_another_state(config: Configuration, value: Any) -> bool:
 
 
 def require_unstarted(machine: Machine, row: Any) -> None:
-    """Starting overwrites the column, so it would take a row that is under way back to the beginning."""
+    """Starting overwrites the column, so it would move a row that is in progress back to the initial state."""
     subject = machine.chart.subject
     if subject and subject.state_field:
         value = getattr(row, subject.state_field)
         known = value in machine.column_values.values() or value in names(machine)
         config = meanings(machine).get(str(value)) if known else None
         if known and not (config and config.initial) and value != machine.config(machine.opening.state, ()).column:
-            raise Refused("conflict", "This row is under way already. Adopt it, if it has no instance.")
+            raise Refused("conflict", "This row is already past its initial state. If it has no instance, adopt it.")

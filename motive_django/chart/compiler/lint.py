@@ -1,4 +1,4 @@
-"""Mistakes that only show in a chart as a whole."""
+"""Checks of a chart as a whole, and which states can be reached from which."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -66,7 +66,7 @@ def _check_fields(machine: Machine) -> None:
         for name in names:
             if name not in fields:
                 hint = suggest(name, fields) if fields else " Give the chart a context: motive.Chart[YourContext]."
-                fail(node, f'`{option}` names "{name}", which is no field.{hint}')
+                fail(node, f'`{option}` names "{name}", which is not a field.{hint}')
             if option == "editable" and name in machine.chart.hidden:
                 fail(node, f'"{name}" is hidden, so it cannot be editable. Remove it from one list.')
     for name in layout(machine.context).fields_with(reads_clock):
@@ -98,20 +98,20 @@ def _check_fields(machine: Machine) -> None:
 def _check_effects(machine: Machine) -> None:
     effects = [edge for edge in machine.edges if edge.effect]
     for one, other in combinations(effects, 2):
-        if one.trigger is other.trigger and _together(one, other):
+        if one.trigger is other.trigger and _can_fire_together(one, other):
             fail(
                 one.source,
                 f"{one.trigger.__name__} would run an effect here and in {other.source.path} at once. "
                 "Give each its own command.",
             )
     committed = sum(node.bit for node in machine.ordered if node.declared.committed)
-    paid = committed | machine.effect_targets
+    protected = committed | machine.effect_targets
     for edge in machine.edges if effects and committed else ():
         inside = any(node.bit & committed for node in (edge.source, *edge.source.ancestors))
         if edge.effect or inside or not (isinstance(edge.trigger, type) and issubclass(edge.trigger, Command)):
             continue
-        # A state that completes only once its effect has run lets no command slip past it.
-        reached = _reach(machine, _entered(machine, edge), lambda next_: _follows(next_, paid), strict=True)
+        # A parallel state that completes only after its effect has run cannot be used to avoid the effect.
+        reached = might_enter(machine, edge, protected)
         for node in machine.among(reached & committed):
             fail(
                 edge.source,
@@ -120,19 +120,13 @@ def _check_effects(machine: Machine) -> None:
             )
 
 
-def _together(one: Edge, other: Edge) -> bool:
+def _can_fire_together(one: Edge, other: Edge) -> bool:
     if legal((one.source, other.source)):
         return True
     # A parallel state still handles an event on behalf of its other regions, unless the two conflict.
     outer, inner = sorted((one.source, other.source), key=lambda node: len(node.ancestors))
     between = [node for node in inner.ancestors if outer.holds(node)]
     return any(node.kind == "parallel" for node in between) and not (one.targets and other.targets)
-
-
-def _follows(edge: Edge, paid: int) -> bool:
-    if isinstance(edge.trigger, Node):
-        return not (edge.trigger.kind == "parallel" and edge.trigger.inside & paid)
-    return edge.trigger is None
 
 
 def _entered(machine: Machine, edge: Edge) -> int:
@@ -146,18 +140,18 @@ def _entered(machine: Machine, edge: Edge) -> int:
     return planner.entering
 
 
-def _reach(machine: Machine, start: int, follows: Callable[[Edge], bool], *, strict: bool) -> int:
-    """The states that follow from `start`. With `strict`, a history may restore any of its siblings."""
-    reached, fresh = 0, start
-    while fresh:
-        reached |= fresh
+def _reachable(machine: Machine, start: int, follows: Callable[[Edge], bool], *, through_history: bool) -> int:
+    """The states that follow from `start`. With `through_history`, a history may restore any of its siblings."""
+    reached, new = 0, start
+    while new:
+        reached |= new
         found = 0
-        for node in machine.among(fresh):
-            if strict and node.kind == "history":
+        for node in machine.among(new):
+            if through_history and node.kind == "history":
                 found |= node.parent.inside
             for edge in _edges_enabled_by(machine, node):
                 found |= _entered(machine, edge) if follows(edge) else 0
-        fresh = found & ~reached
+        new = found & ~reached
     return reached
 
 
@@ -169,20 +163,26 @@ def _edges_enabled_by(machine: Machine, node: Node) -> Iterable[Edge]:
         yield from (edge for edge in machine.edges if edge.trigger in completed)
 
 
-def might_enter(machine: Machine, edge: Edge) -> int:
-    """The states that a transition, and the eventless ones after it, could lead to."""
-    return _reach(machine, _entered(machine, edge), lambda next_: _follows(next_, 0), strict=True)
+def might_enter(machine: Machine, edge: Edge, protected: int = 0) -> int:
+    """The states that a transition, and those that follow it with no outside event, could lead to."""
+
+    def follows(later: Edge) -> bool:
+        if isinstance(later.trigger, Node):
+            return not (later.trigger.kind == "parallel" and later.trigger.inside & protected)
+        return later.trigger is None
+
+    return _reachable(machine, _entered(machine, edge), follows, through_history=True)
 
 
 def may_take_later(config: Configuration, event: type) -> bool:
     """Whether a state that is active, or can still be reached, has a transition on this event."""
     machine = config.machine
-    reached = 0 if config.done else _reach(machine, config.active, lambda edge: True, strict=True)
+    reached = 0 if config.done else _reachable(machine, config.active, lambda edge: True, through_history=True)
     return any(edge.trigger is event and edge.source.bit & reached for edge in machine.edges)
 
 
 def unreachable(machine: Machine) -> list[Node]:
     planner = Planner(machine, 0, ())
     planner.add_descendants(machine.root)
-    reached = _reach(machine, planner.entering, lambda edge: True, strict=False)
+    reached = _reachable(machine, planner.entering, lambda edge: True, through_history=False)
     return [node for node in machine.among(machine.root.inside & ~reached) if node.kind != "history"]

@@ -17,6 +17,8 @@ CACHED = 2048  # configurations, and plans, per chart: parallel regions and hist
 
 
 class Machine(StateTree):
+    """A compiled chart. It caches its configurations and the plans between them."""
+
     def __init__(self, chart: type[Chart[Any]]) -> None:
         compiled = Compiler(chart)
         super().__init__(compiled.nodes)
@@ -24,7 +26,8 @@ class Machine(StateTree):
         self.name: str = getattr(chart, "name", "")
         self.version = chart.version
         self.context = _context_class(chart)
-        self.converts = bool(layout(self.context).converted)  # a validator may change the value of some field
+        self.context_layout = layout(self.context)
+        self.converts = bool(self.context_layout.converted)  # a validator may change the value of some field
         self.read_context = partial(self.context.__pydantic_validator__.validate_json, by_name=True)
         self.shared = chart.shared or chart.subject is not None
         self.events = compiled.events
@@ -35,12 +38,9 @@ class Machine(StateTree):
         self.editable = frozenset(name for node in self.ordered for name in node.declared.editable)
         self.has_effects = any(edge.effect for edge in self.edges)
         self.has_activities = any(node.activities for node in self.ordered)
-        self.config = lru_cache(CACHED)(self._config)
+        self.config = lru_cache(CACHED)(partial(Configuration, self))
         self.plan = lru_cache(CACHED)(self._plan)
         self.opening = Planner(self, 0, ()).start()
-
-    def _config(self, state: tuple[str, ...], memory: Memory = ()) -> "Configuration":
-        return Configuration(self, state, memory)
 
     def _plan(self, config: "Configuration", enabled: tuple[Edge, ...]) -> Plan:
         return Planner(self, config.active, config.memory).microstep(enabled)
@@ -51,12 +51,12 @@ class Machine(StateTree):
         return self.nodes[name]
 
     def requested(self, name: str) -> Node:
-        """A state that a caller names, rather than the chart."""
+        """Find a state that a caller named. An unknown name is a refusal here, not a ChartError."""
         if name == ROOT or name not in self.nodes:
             raise Refused("unknown-state", errors={"state": f"There is no such state.{suggest(name, self.nodes)}"})
         return self.nodes[name]
 
-    def recalls(self, history: str, names: tuple[str, ...]) -> bool:
+    def can_restore(self, history: str, names: tuple[str, ...]) -> bool:
         """Whether this version of the chart can restore what a history state remembered."""
         node = self.nodes.get(history)
         if node is None or node.kind != "history" or not names or not self.nodes.keys() >= set(names):
@@ -68,16 +68,16 @@ class Machine(StateTree):
 class Configuration:
     """A legal set of active states, with everything that follows from it alone."""
 
-    def __init__(self, machine: Machine, state: tuple[str, ...], memory: Memory) -> None:
+    def __init__(self, machine: Machine, state: tuple[str, ...], memory: Memory = ()) -> None:
         leaves = [machine.node(name) for name in state]
         self.machine = machine
         self.state = state
-        self.memory = tuple(entry for entry in memory if machine.recalls(*entry))
+        self.memory = tuple(entry for entry in memory if machine.can_restore(*entry))
         self.active = sum({node.bit for leaf in leaves for node in (leaf, *leaf.ancestors)})
         self.nodes = machine.among(self.active)
         self.leaves = [node for node in self.nodes if not node.children]
-        if not leaves or len(leaves) != len(self.leaves) or not all(map(self._is_whole, self.nodes)):
-            raise ChartError(f"{machine.root.path}: {list(state)} is no legal set of active leaf states.")
+        if not leaves or len(leaves) != len(self.leaves) or not all(map(self._has_legal_children, self.nodes)):
+            raise ChartError(f"{machine.root.path}: {list(state)} is not a legal set of active leaf states.")
         self.done = bool(self.active & machine.endings)
         self.initial = state == machine.opening.state
         self.committed = any(node.declared.committed for node in self.nodes)
@@ -90,14 +90,14 @@ class Configuration:
         self.invariants = [fn for node in self.nodes for fn in node.declared.invariants]
         self.chains = {} if self.done else self._chains()
         self.commands = [t for t in self.chains if isinstance(t, type) and issubclass(t, Command)]
-        # Triggers whose transitions depend on no guard or rule need no selecting.
-        self.certain = {
+        # Triggers whose transitions depend on no guard or rule can skip the selection.
+        self.unconditional = {
             trigger: tuple(dict.fromkeys(chain[0] for chain in chains))
             for trigger, chains in self.chains.items()
             if not any(chain[0].conditions or chain[0].rules for chain in chains)
         }
 
-    def _is_whole(self, node: Node) -> bool:
+    def _has_legal_children(self, node: Node) -> bool:
         active = sum(1 for child in node.children if child.bit & self.active)
         wanted = len(node.children) if node.kind == "parallel" else min(len(node.children), 1)
         return active == wanted and node.kind != "history"

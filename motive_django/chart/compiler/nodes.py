@@ -38,7 +38,7 @@ class Node:
 
     @property
     def has_rows(self) -> bool:
-        """Whether being in this state is backed by rows, which entry writes and exit cancels."""
+        """Whether this state has state rows, which are added on entry and cancelled on exit."""
         return bool(self.timers or self.activities or self.assignees)
 
     def holds(self, other: "Node") -> bool:
@@ -87,7 +87,7 @@ class StateTree:
 
 
 def legal(nodes: tuple[Node, ...]) -> bool:
-    """Whether these states can be entered together: each pair must part ways at a parallel state."""
+    """Whether these states can be entered together: each pair must be in different regions of a parallel state."""
     places = [node.parent if node.kind == "history" else node for node in nodes]
     for index, one in enumerate(places):
         for other in places[:index]:

@@ -1,18 +1,23 @@
-"""The half of W3C SCXML Appendix D that needs no data: what a set of transitions exits and enters."""
+"""Works out which states a set of transitions exits and enters, and which actions run in which order.
+
+This is the part of the W3C SCXML algorithm (Appendix D) that needs no data, so a plan can be cached.
+"""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from motive_django.chart.compiler.nodes import Edge, Node, StateTree
 from motive_django.chart.definition.effects import Effect
 from motive_django.chart.definition.snapshot import Memory
 from motive_django.chart.definition.transitions import Action
 
-# The kind, its function or state, the states that are active at that point, and the declaring state.
+# One operation: its kind, its function or state, the states that are active at that point, and the declaring state.
 Op = tuple[str, Any, int, Node]
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Plan:
     """One microstep, worked out once for a configuration and the transitions that are enabled in it."""
 
     edges: tuple[Edge, ...]
@@ -72,14 +77,14 @@ class Planner:
         for node in reversed(nodes):
             self.perform(node.exit, node)
             if node.has_rows:
-                self.ops.append(("disarm", node, self.active, node))
+                self.ops.append(("cancel_rows", node, self.active, node))
             self.active &= ~node.bit
 
     def enter(self, node: Node) -> None:
         self.active |= node.bit
         self.perform(node.entry, node)
         if node.has_rows:
-            self.ops.append(("arm", node, self.active, node))
+            self.ops.append(("add_rows", node, self.active, node))
         if node.kind == "final" and node.parent.ancestors:
             self.ops.append(("done", node.parent, self.active, node))
             around = node.parent.parent
@@ -102,15 +107,15 @@ class Planner:
         )
 
     def effective(self, targets: Iterable[Node]) -> list[Node]:
-        nested = (self.effective(self.recalled(t)) if t.kind == "history" else [t] for t in targets)
+        nested = (self.effective(self.history_targets(t)) if t.kind == "history" else [t] for t in targets)
         return [node for nodes in nested for node in nodes]
 
-    def recalled(self, history: Node) -> list[Node]:
+    def history_targets(self, history: Node) -> list[Node]:
         if history.name in self.memory:
             return [self.tree.nodes[name] for name in self.memory[history.name]]
         parent = history.parent
-        usual = parent.children if parent.kind == "parallel" else parent.initial
-        return list(history.initial or [n for n in usual if n not in parent.histories] or parent.children[:1])
+        default = parent.children if parent.kind == "parallel" else parent.initial
+        return list(history.initial or [n for n in default if n not in parent.histories] or parent.children[:1])
 
     def add_targets(self, targets: Iterable[Node], below: Node) -> None:
         for target in targets:
@@ -122,7 +127,7 @@ class Planner:
 
     def add_descendants(self, node: Node) -> None:
         if node.kind == "history":
-            self.add_targets(self.recalled(node), node.parent)
+            self.add_targets(self.history_targets(node), node.parent)
             return
         self.entering |= node.bit
         if node.kind == "compound":
@@ -139,7 +144,7 @@ def _without_conflicts(exits: dict[Edge, int]) -> tuple[Edge, ...]:
     """removeConflictingTransitions: the earlier one wins, unless the later starts inside it."""
     kept: list[Edge] = []
     for edge, leaving in exits.items():
-        rivals = [other for other in kept if exits[other] & leaving]
-        if all(other.source.inside & edge.source.bit for other in rivals):
-            kept = [other for other in kept if other not in rivals] + [edge]
+        conflicting = [other for other in kept if exits[other] & leaving]
+        if all(other.source.inside & edge.source.bit for other in conflicting):
+            kept = [other for other in kept if other not in conflicting] + [edge]
     return tuple(kept)

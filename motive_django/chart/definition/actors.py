@@ -1,4 +1,4 @@
-"""Who acts, and the reference by which trusted code reaches any instance."""
+"""`Actor`, who makes a call, and `Ref`, by which trusted code can name any instance."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -11,15 +11,15 @@ _UNLOADED: Any = object()
 
 
 class Actor:
-    """A principal. Equal keys mean the same actor, and no key given here can name a user or SYSTEM."""
+    """Who makes a call. Equal keys mean the same actor, and no key given here can name a user or SYSTEM."""
 
     __slots__ = ("_user", "key")
     find_user: ClassVar[Callable[[str], Any] | None] = None  # set when Django is ready
 
     def __init__(self, key: object) -> None:
-        # A user's text is a name that can change hands, and "AnonymousUser" for every visitor alike.
+        # str(user) is a name that can pass to someone else, and is "AnonymousUser" for every visitor.
         if hasattr(key, "is_authenticated"):
-            raise TypeError("Actor() takes a key. A user is an actor as it is.")
+            raise TypeError("Actor() takes a key. Pass a user directly, without Actor().")
         text = "" if key is None else str(key)
         self.key = ESCAPED + text if text.startswith(_RESERVED) else text
         self._user = None

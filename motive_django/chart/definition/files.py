@@ -11,10 +11,11 @@ from motive_django.chart.errors import ChartError
 from motive_django.chart.schemas import layout
 
 LIMITS = "x-files"  # where a field's limits sit in its JSON schema
+MAX_COUNT, MAX_BYTES = 10, 10 * 1024 * 1024  # the default limits
 
 
 class Attachment(Value):
-    """What the context says of a stored file. The server writes it, from the bytes that it stored."""
+    """Describes a stored file in the context. Only the server writes it, from the bytes that it stored."""
 
     key: str
     name: str
@@ -26,15 +27,12 @@ Files = tuple[Attachment, ...]
 
 
 class Limits(NamedTuple):
-    max_count: int = 10
-    max_bytes: int = 10 * 1024 * 1024
+    max_count: int = MAX_COUNT
+    max_bytes: int = MAX_BYTES
     extensions: Sequence[str] = ()
 
 
-USUAL = Limits()
-
-
-def files(*, max_count: int = USUAL.max_count, max_bytes: int = USUAL.max_bytes, extensions: Sequence[str] = ()) -> Any:
+def files(*, max_count: int = MAX_COUNT, max_bytes: int = MAX_BYTES, extensions: Sequence[str] = ()) -> Any:
     """The default of a `Files` field, with its limits. `max_bytes` is for each file."""
     if max_count < 1 or max_bytes < 1 or isinstance(extensions, str):
         raise ChartError('files() takes limits of at least 1, and a list of extensions such as ["pdf"].')

@@ -17,7 +17,7 @@ Upgrade = Callable[[list[str], dict[str, Any]], tuple[Sequence[str] | str, dict[
 
 
 class _Body(dict[str, Any]):
-    """A class body that notices a state written twice; Python would keep the second in silence."""
+    """A class body that notices a state written twice; Python would silently keep the second."""
 
     def __setitem__(self, name: str, value: Any) -> None:
         if isinstance(value, _Declared) and isinstance(self.get(name), _Declared):
@@ -72,7 +72,7 @@ class Subject:
     values: Mapping[Any, Any] | None = None
 
 
-watchers: list[Callable[[type["Chart[Any]"]], None]] = []  # told of each chart as it is defined
+watchers: list[Callable[[type["Chart[Any]"]], None]] = []  # called with each chart as it is defined
 
 
 class Chart(Scope, Generic[C]):

@@ -1,4 +1,4 @@
-"""What guards and actions are given."""
+"""`Step`, the argument of guards and actions, and what it needs from the fold."""
 
 from datetime import UTC, datetime
 from typing import Any, Generic, Protocol
@@ -7,16 +7,16 @@ from typing_extensions import TypeVar
 
 from motive_django.chart.definition.actors import Actor, Ref
 from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.values import deep_copy, deep_copy_model
+from motive_django.chart.definition.values import deep_copy
 
 C = TypeVar("C", default=Any)
 E = TypeVar("E", default=Any)
 
 
 class Host:
-    """The world around a fold. This one has no database; the services give one that has."""
+    """Gives a fold the time, the subject and the assignees. The services use a subclass that reads the database."""
 
-    outages: tuple[type[Exception], ...] = ()  # errors of the infrastructure, which are no chart's fault
+    outages: tuple[type[Exception], ...] = ()  # errors of the infrastructure, which are not the chart's fault
 
     def now(self) -> datetime:
         return datetime.now(UTC)
@@ -38,6 +38,7 @@ class Fold(Protocol):
     context: Any
     event: Any
 
+    def copy_context(self, context: Any) -> Any: ...
     def read_receipt(self) -> Any: ...
     def is_active(self, state: str, active: int) -> bool: ...
     def is_assigned(self, source: Any, active: int) -> bool: ...
@@ -46,26 +47,28 @@ class Fold(Protocol):
 class Step(Generic[C, E]):
     """One function's view of a step. The context and the event are its own copies, made on first use."""
 
-    __slots__ = ("_active", "_context", "_event", "_run", "_source")
+    __slots__ = ("_active", "_context", "_context_copy", "_event", "_event_copy", "_run", "_source")
 
     def __init__(self, run: Fold, active: int, source: object) -> None:
         self._run = run
         self._active = active
         self._source = source
-        self._context: Any = (run.context,)  # wrapped while it is still the original
-        self._event: Any = (run.event,)
+        self._context = run.context
+        self._event = run.event
+        self._context_copy: Any = None
+        self._event_copy: Any = None
 
     @property
     def context(self) -> C:
-        if type(self._context) is tuple:
-            self._context = deep_copy_model(self._context[0])
-        return self._context  # type: ignore[no-any-return]
+        if self._context_copy is None:
+            self._context_copy = self._run.copy_context(self._context)
+        return self._context_copy  # type: ignore[no-any-return]
 
     @property
     def event(self) -> E:
-        if type(self._event) is tuple:
-            self._event = deep_copy(self._event[0])
-        return self._event  # type: ignore[no-any-return]
+        if self._event_copy is None:
+            self._event_copy = deep_copy(self._event)
+        return self._event_copy  # type: ignore[no-any-return]
 
     @property
     def ref(self) -> Ref:
@@ -102,5 +105,5 @@ class Step(Generic[C, E]):
 
 
 def assigned(step: Step) -> bool:
-    """An `allow` rule: admit the assignees of the transition's state, or else of those around or in it."""
+    """An `allow` rule: admit the assignees of the transition's state, or else of its ancestors or descendants."""
     return step._run.is_assigned(step._source, step._active)

@@ -1,4 +1,4 @@
-"""The words that transitions and actions are written in."""
+"""The functions that declare transitions and actions: `on`, `after`, `assign`, `emit` and the others."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace

@@ -10,10 +10,10 @@ from pydantic import BaseModel, ConfigDict
 
 
 class OwnInt(int):
-    """Python shares one object among equal small integers. This one's identity shows where it was copied from."""
+    """An integer with an identity of its own. Python shares one object among equal small integers."""
 
 
-ATOMS = frozenset({type(None), bool, int, OwnInt, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta})
+SCALARS = frozenset({type(None), bool, int, OwnInt, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta})
 
 
 class Value(BaseModel):
@@ -65,25 +65,25 @@ def deep_copy(value: Any) -> Any:
     """A deep copy that shares whatever cannot be mutated, at a tenth of the cost of deepcopy."""
     kind = type(value)
     if kind is list:
-        if ATOMS.issuperset(map(type, value)):
+        if SCALARS.issuperset(map(type, value)):
             return value.copy()
-        return [item if type(item) in ATOMS else deep_copy(item) for item in value]
+        return [item if type(item) in SCALARS else deep_copy(item) for item in value]
     if kind is dict:
-        if ATOMS.issuperset(map(type, value.values())):
+        if SCALARS.issuperset(map(type, value.values())):
             return value.copy()
-        return {key: item if type(item) in ATOMS else deep_copy(item) for key, item in value.items()}
-    if kind in ATOMS:
+        return {key: item if type(item) in SCALARS else deep_copy(item) for key, item in value.items()}
+    if kind in SCALARS:
         return value
     return deep_copy_model(value) if BaseModel in kind.__mro__ else deepcopy(value)
 
 
 def deep_copy_model(model: Any) -> Any:
-    """Even a frozen model is copied: cached_property and object.__setattr__ write past the freeze."""
+    """Even a frozen model is copied: cached_property and object.__setattr__ can still change it."""
     if model.__pydantic_private__ or model.__pydantic_extra__:
         return deepcopy(model)
-    twin = model.__copy__()  # what copy() and model_copy() call
-    fields = twin.__dict__
+    copy = model.__copy__()  # what copy() and model_copy() call
+    fields = copy.__dict__
     for name, field in fields.items():
-        if type(field) not in ATOMS:
+        if type(field) not in SCALARS:
             fields[name] = deep_copy(field)
-    return twin
+    return copy

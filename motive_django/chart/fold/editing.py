@@ -1,13 +1,17 @@
-"""Which fields of a context a caller really changes."""
+"""Works out what a save really changes.
+
+A client often sends back the whole context that it loaded, perhaps after someone else has edited it. Only the fields
+that differ need to be editable, so `changes` finds those, and `merged` first keeps the other person's edits.
+A save may also ask for another state, and `move` finds the command that leads there.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from motive_django.chart import codec
-from motive_django.chart.codec import from_browser, may_round
 from motive_django.chart.compiler.lint import might_enter
-from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.compiler.machine import Configuration, Machine
 from motive_django.chart.definition.files import file_fields
 from motive_django.chart.definition.values import Command, deep_copy
 from motive_django.chart.errors import Refused, suggest
@@ -31,15 +35,16 @@ def check_names(machine: Machine, *given: Mapping[str, Any]) -> None:
 
 
 def changes(machine: Machine, context: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields that differ from the context's once both are typed. They are still input, to be validated."""
-    held = context.__dict__
+    """The fields whose validated value differs from the context's. They are returned as they were given."""
     given = {
-        name: _as_meant(context, name, value) for name, value in fields.items() if not _is_held(context, name, value)
+        name: _with_exact_integers(context, name, value)
+        for name, value in fields.items()
+        if not _is_unchanged(context, name, value)
     }
     typed = _typed(context, given)
-    changed = {name: value for name, value in given.items() if not codec.same(typed[name], held[name])}
-    if forged := changed.keys() & file_fields(machine.context).keys():
-        raise reserved_fields(forged)  # only `attach` and `detach` write these
+    changed = {name: value for name, value in given.items() if not codec.same(typed[name], context.__dict__[name])}
+    if file_names := changed.keys() & file_fields(machine.context).keys():
+        raise reserved_fields(file_names)  # only `attach` and `detach` write these
     return changed
 
 
@@ -49,7 +54,7 @@ def merged(
     """The fields with others' changes since `base` merged in, and the paths that both sides changed."""
     result = dict(fields)
     conflicts: list[codec.Path] = []
-    stale = [name for name in fields if name not in base or not _is_held(context, name, base[name])]
+    stale = [name for name in fields if name not in base or not _is_unchanged(context, name, base[name])]
     seen = _typed(context, {name: base[name] for name in stale if name in base})
     typed = _typed(context, {name: fields[name] for name in stale})
     for name in stale:
@@ -75,34 +80,31 @@ def _merged_field(context: Any, name: str, before: Any, mine: Any, conflicts: li
     return given if alike(outcome, new) else outcome
 
 
-def _is_held(context: Any, name: str, value: Any) -> bool:
-    """Whether this is the field's own value, given back."""
-    if isinstance(value, Validated):
-        return codec.same(value.value, context.__dict__[name])
-    if not codec.same(value, context.__dict__[name]):
+def _is_unchanged(context: Any, name: str, value: Any) -> bool:
+    """Whether the caller sent back the value that the field already holds."""
+    if not codec.same(value.value if isinstance(value, Validated) else value, context.__dict__[name]):
         return False
-    if name not in layout(type(context)).converted or type(value) not in JSON_TYPES:
-        return True
-    # For a field that holds cents, a client's 100 is new input, though the field holds 100.
-    with suppress(ValueError):
-        return not alike(value, codec.plain(value))
+    if name in layout(type(context)).converted and type(value) in JSON_TYPES:
+        # If a field turns euros into cents, a client's 100 is new input even when the field holds 100.
+        with suppress(ValueError):
+            return not alike(value, codec.plain(value))
     return True
 
 
-def _as_meant(context: Any, name: str, value: Any) -> Any:
-    """Put back what a client was not given as it is: integers that a browser would round."""
+def _with_exact_integers(context: Any, name: str, value: Any) -> Any:
+    """Browsers are given large integers as text. Turn those that they send back into integers again."""
     held = context.__dict__[name]
     with suppress(ValueError):  # of a type that only its model can write
         stored = codec.plain_field(context, name, held) if name in layout(type(context)).converted else held
-        if may_round(stored):
-            value = from_browser(value, codec.plain(stored))
+        if codec.may_round(stored):
+            return codec.from_browser(value, codec.plain(stored))
     return value
 
 
 def _typed(context: Any, fields: dict[str, Any]) -> dict[str, Any]:
     """The values that these fields would have. Invalid ones stay as they came."""
     converted = layout(type(context)).converted
-    # What is invalid is refused when it is applied, after the refusals that rank higher.
+    # An invalid value is refused later, when it is applied, so that refusals such as field-reserved come first.
     with suppress(Exception):
         # A validator may change its input, which is still needed.
         copies = {name: deep_copy(value) if name in converted else value for name, value in fields.items()}
@@ -114,10 +116,10 @@ def _typed(context: Any, fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def move(begin: Callable[[], Run], fields: Mapping[str, Any], target: int) -> tuple[Run, Command]:
-    """Fold the one payload-free command that leads to the `target` states, if autosave may take it."""
-    probe = begin()
-    machine, config = probe.machine, probe.config
-    probe.edit(fields)
+    """Fold the one command that needs no data and leads to the `target` states, if a save may fire it."""
+    first = begin()
+    first.edit(fields)  # a refusal of the fields comes before a refusal of the move
+    machine, config = first.machine, first.config
     wanted = machine.among(target & ~config.active)
     if not config.read_only and any(n.declared.committed or n.bit & machine.effect_targets for n in wanted):
         raise Refused("state-reserved")
@@ -132,23 +134,22 @@ def move(begin: Callable[[], Run], fields: Mapping[str, Any], target: int) -> tu
             run.edit(fields)
             run.fire(command)
         except Refused as refusal:
-            leads = any(might_enter(machine, edge) & wanted[0].bit for edge in edges)
-            if leads and refusal.code != "effect-bound":
+            leads_there = any(might_enter(machine, edge) & wanted[0].bit for edge in edges)
+            if leads_there and refusal.code != "effect-bound":
                 refusals.append(refusal)
             continue
         if not target & ~run.config.active:
             arrived.append((run, command))
-    if len(arrived) == 1 and _is_harmless(arrived[0][0]) and (arrived[0][0].reset or not config.read_only):
+    if len(arrived) == 1 and _may_autosave(arrived[0][0], config):
         return arrived[0]
     if len(refusals) == 1 and not arrived:
         raise refusals[0]
     raise Refused("draft-committed" if config.read_only and not arrived else "state-reserved")
 
 
-def _is_harmless(run: Run) -> bool:
-    """A save is sent without the person asking, so it may commit them to nothing."""
-    origin = run.machine.config(run.origin.state, run.origin.memory)
-    entered = run.config.active & ~origin.active
+def _may_autosave(run: Run, origin: Configuration) -> bool:
+    """A save is sent without the person asking for it, so it must not commit them to anything."""
     commits = run.config.committed or (run.committed and not origin.committed)
-    acts = run.intents or any(node.activities for node in run.entered)
-    return not (acts or commits or entered & run.machine.effect_targets)
+    starts_work = run.intents or any(node.activities for node in run.entered)
+    skips_effect = run.config.active & ~origin.active & run.machine.effect_targets
+    return not (commits or starts_work or skips_effect) and (run.reset or not origin.read_only)

@@ -1,4 +1,4 @@
-"""Folding with no database."""
+"""`begin` and `fold`, which run a chart with no database."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -50,7 +50,7 @@ def fold(
     """Fold one event into a snapshot. A transition with an effect needs that effect's `receipt`."""
     machine = chart._machine or machine_of(chart)
     if snapshot.version != machine.version:
-        raise Refused("version-mismatch", f"The snapshot is of version {snapshot.version}.")
+        raise Refused("version-mismatch", f"The snapshot has version {snapshot.version}, not {machine.version}.")
     if actor is not SYSTEM:
         actor = SYSTEM if actor is None else Actor.of(actor)
         if not snapshot.ref:  # never stored, so whoever folds it stands for its owner

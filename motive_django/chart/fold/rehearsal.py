@@ -1,4 +1,4 @@
-"""Folds that look ahead without all the facts: before an effect has a receipt, or a command its data."""
+"""Trial folds that are never stored: before an effect has its receipt, or before a command has its data."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -27,7 +27,7 @@ class _UnknownData:
 
 
 class Rehearsal(Run):
-    """Finds what would refuse a step before it reads its receipt, so that no effect runs for a doomed step."""
+    """Runs a step until it reads its receipt, so that no effect runs for a step that would be refused anyway."""
 
     rehearsing = False  # the rules and guards that choose the transition come first, and see no receipt
 
@@ -59,7 +59,7 @@ class Inquiry(Run):
 
     def call(self, fn: Callable[[Any], Any], argument: object) -> Any:
         if isinstance(argument, Step):
-            argument._event = _UnknownData()
+            argument._event_copy = _UnknownData()
         try:
             return super().call(fn, argument)
         except _Undecided:

@@ -1,4 +1,7 @@
-"""The half of W3C SCXML Appendix D that needs data: one macrostep, with its guards and actions."""
+"""Runs one event through a chart: its guards, its actions and the transitions that follow from it.
+
+This is the part of the W3C SCXML algorithm (Appendix D) that needs data. `compiler/planner.py` has the rest.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
@@ -13,11 +16,11 @@ from motive_django.chart.compiler.planner import Plan
 from motive_django.chart.definition.actors import SYSTEM, Actor
 from motive_django.chart.definition.snapshot import Snapshot
 from motive_django.chart.definition.step import Host, Step
-from motive_django.chart.definition.values import Command, Event, Intent, deep_copy
-from motive_django.chart.errors import CODES, BadField, Invalid, Refused
+from motive_django.chart.definition.values import Command, Event, Intent, deep_copy, deep_copy_model
+from motive_django.chart.errors import CODES, BadField, Invalid, Refused, gettext_noop
 from motive_django.chart.validation import with_own_integers
 
-MAX_MICROSTEPS = 1000  # far above any real chart, and a millisecond or two when one loops
+MICROSTEPS = range(1000)  # far more than any real chart needs, and a millisecond or two when one loops
 NO_HOST = Host()
 
 
@@ -28,12 +31,13 @@ class Run:
     receipt: Any = None
     receipt_was_read = False
     assigned: tuple[Mapping[str, Any], ...] = ()  # what each assign action gave
-    refusal: Refused | None = None  # why the last selection passed over a transition
+    refusal: Refused | None = None  # why the last selection skipped a transition
+    deferred: Mapping[str, Any] = {}  # a person's edits that wait for the end of the step
     edited_read_only = False
-    cleaned: Mapping[Edge, Any] = {}
+    cleaned: Mapping[Edge, Any] = {}  # what each transition's `.validate` functions returned
     writes: tuple[tuple[Callable[[Step], object], Step], ...] = ()
-    entered: Mapping[Node, Any] = {}  # each with the event that entered it
-    left: frozenset[Node] = frozenset()
+    entered: Mapping[Node, Any] = {}  # the entered states that have state rows, each with the event that entered it
+    left: frozenset[Node] = frozenset()  # the states whose rows must be cancelled
 
     def __init__(
         self,
@@ -54,14 +58,13 @@ class Run:
         self.reset = False  # came back to the initial state
         self.event: Any = None
         self.queue: tuple[tuple[Any, Any], ...] = ()
-        self.deferred: Mapping[str, Any] = {}
         self.intents: list[Intent] = []
 
     def select(self, event: Event, trigger: object = None) -> Plan:
-        """Choose the transitions for an outside event, and take on the fields that they cleaned."""
+        """Choose the transitions for an outside event, and assign the fields that their `.validate` returned."""
         self.event = event
         if self.machine.converts:
-            self._tell_integers_apart()
+            self._copy_integers()
         person = self.actor is not SYSTEM
         if (Command if person else Event) not in type(event).__mro__:
             raise wrong_event(event)
@@ -79,16 +82,18 @@ class Run:
 
     def take(self, plan: Plan) -> None:
         """Take a microstep, then the eventless transitions and internal events that follow from it."""
-        for _ in range(MAX_MICROSTEPS):
+        for _ in MICROSTEPS:
             self._microstep(plan)
-            following = self._following() if self.queue or None in self.config.chains else None
+            following = self._next_plan() if self.queue or None in self.config.chains else None
             if following is None:
                 self.conclude()
                 return
             if following.effect:
                 raise Refused("effect-bound")
             plan = following
-        loop = RuntimeError(f"{self.machine.root.path} passed {MAX_MICROSTEPS} microsteps in {plan.state}.")
+        loop = RuntimeError(
+            f"{self.machine.root.path} is still looping in {plan.state} after {len(MICROSTEPS)} microsteps."
+        )
         raise chart_mistake(loop) from loop
 
     def edit(self, fields: Mapping[str, Any]) -> None:
@@ -96,8 +101,8 @@ class Run:
         editable = frozenset() if self.config.read_only else self.config.editable
         self.deferred = {name: value for name, value in fields.items() if name not in editable}
         self.edited_read_only = self.config.read_only
-        if not self.config.read_only and (never := self.deferred.keys() - self.machine.editable):
-            raise reserved_fields(never)
+        if not self.config.read_only and (never_editable := self.deferred.keys() - self.machine.editable):
+            raise reserved_fields(never_editable)
         self.assign({name: value for name, value in fields.items() if name in editable})
 
     def conclude(self) -> None:
@@ -105,8 +110,8 @@ class Run:
         if self.deferred:
             if self.edited_read_only and not self.reset:
                 raise Refused("draft-committed")
-            if barred := self.deferred.keys() - (() if self.config.read_only else self.config.editable):
-                raise reserved_fields(barred)
+            if not_editable := self.deferred.keys() - (() if self.config.read_only else self.config.editable):
+                raise reserved_fields(not_editable)
             self.assigned = ()  # from here on, a bad value is the person's
             self.assign(self.deferred)
         for invariant in self.config.invariants:
@@ -117,8 +122,7 @@ class Run:
         if not fields:
             return
         try:
-            sources = (self.event, self.context) if from_chart else ()
-            self.context = codec.replace(self.context, fields, (), sources)
+            self.context = codec.replace(self.context, fields, (self.event, self.context) if from_chart else ())
         except Refused as refusal:
             self._refuse(refusal)
         except Exception as error:
@@ -156,6 +160,13 @@ class Run:
         shown = {path: texts for path, texts in refusal.errors.items() if fields[path] not in self.machine.hidden}
         raise Refused(refusal.code, errors=shown) from refusal
 
+    def copy_context(self, context: Any) -> Any:
+        found, fields = self.machine.context_layout, context.__dict__
+        # Up to about 16 scalars, validating them is quicker than copying the model. It marks every field as set.
+        if found.only_scalars and len(context.model_fields_set) == len(fields) <= 16:
+            return found.validate(fields, by_alias=False, by_name=True)
+        return deep_copy_model(context)
+
     def read_receipt(self) -> Any:
         self.receipt_was_read = True
         return deep_copy(self.receipt)
@@ -173,16 +184,16 @@ class Run:
 
     def snapshot(self) -> Snapshot[Any]:
         old, new = self.origin, self.config
-        # Snapshot(...) would add a tenth to a plain fold.
+        # Calling Snapshot(...) would make a plain fold a tenth slower.
         return tuple.__new__(Snapshot, (
             old.chart, old.version, new.state, self.context, new.memory, new.done, old.position + 1,
             old.id, old.ref, old.owner, old.token, False, None,
         ))  # fmt: skip
 
-    def _tell_integers_apart(self) -> None:
+    def _copy_integers(self) -> None:
         self.context, self.event = with_own_integers(self.context), with_own_integers(self.event)
 
-    def _following(self) -> Plan | None:
+    def _next_plan(self) -> Plan | None:
         plan = self._select(None, False)
         while plan is None and self.queue:
             (trigger, event), self.queue = self.queue[0], self.queue[1:]
@@ -192,17 +203,17 @@ class Run:
 
     def _select(self, trigger: object, person: bool) -> Plan | None:
         config = self.config
-        enabled = config.certain.get(trigger)
+        enabled = config.unconditional.get(trigger)
         if enabled and not (person and self.actor.key != self.origin.owner.key):
             return self.machine.plan(config, enabled)
-        verdicts: dict[Edge, bool] = {}
+        results: dict[Edge, bool] = {}
         for chain in config.chains.get(trigger, ()):
             for edge in chain:
-                if edge not in verdicts:
-                    verdicts[edge] = (not person or self._admits(edge)) and self._passes(edge)
-                if verdicts[edge]:
+                if edge not in results:
+                    results[edge] = (not person or self._is_allowed(edge)) and self._meets_conditions(edge)
+                if results[edge]:
                     break
-        enabled = tuple([edge for edge, passed in verdicts.items() if passed])
+        enabled = tuple([edge for edge, passed in results.items() if passed])
         if not enabled:
             return None
         plan = self.machine.plan(config, enabled)
@@ -212,9 +223,9 @@ class Run:
             self.cleaned = {}
         return plan
 
-    def _admits(self, edge: Edge) -> bool:
+    def _is_allowed(self, edge: Edge) -> bool:
         if not edge.rules and self.actor.key != self.origin.owner.key:
-            self.refusal = self.refusal or Refused("forbidden")
+            self.refusal = self.refusal or Refused("forbidden", gettext_noop("Only the owner can do this."))
             return False
         for _, rule, because in edge.rules:
             if not self.call(rule, self.step(edge.source)):
@@ -222,7 +233,7 @@ class Run:
                 return False
         return True
 
-    def _passes(self, edge: Edge) -> bool:
+    def _meets_conditions(self, edge: Edge) -> bool:
         context, cleaned = self.context, dict[str, Any]()
         try:
             for kind, fn, because in edge.conditions:
@@ -248,20 +259,20 @@ class Run:
         for kind, what, active, node in plan.ops:
             if kind == "assign":
                 if self.machine.converts:
-                    self._tell_integers_apart()
+                    self._copy_integers()
                 if fields := self.call(what, Step(self, active, node)):
                     self.assigned += (fields,)
                     self.assign(fields, from_chart=True)
             elif kind == "emit":
-                self.intents += self.call(_intents, self.call(what, Step(self, active, node)))
+                self.intents += self.call(_as_intents, self.call(what, Step(self, active, node)))
             elif kind == "raise_event":
-                if event := self.call(_event, self.call(what, Step(self, active, node))):
+                if event := self.call(_as_event, self.call(what, Step(self, active, node))):
                     self.queue += ((type(event), event),)
             elif kind == "done":
                 self.queue += ((what, None),)
             elif kind == "in_transaction":
                 self.writes += ((what, Step(self, active, node)),)
-            elif kind == "arm":
+            elif kind == "add_rows":
                 self.entered = {**self.entered, what: self.event}
             else:
                 self.entered = {node: event for node, event in self.entered.items() if node is not what}
@@ -275,19 +286,19 @@ class Run:
 
 
 def chart_mistake(error: Exception) -> Refused:
-    """The note shows in a traceback, but is in none of the texts that a project may pass on to a person."""
+    """The refusal for an error in a chart's code. Only a traceback shows the error, so no person is shown it."""
     refusal = Refused("internal-error")
     refusal.add_note(f"The chart's own code raised {type(error).__name__}: {error}")
     return refusal
 
 
 def wrong_event(event: object) -> Exception:
-    """Why this is nothing that its caller can fire."""
+    """The error for something that is not an event, or is an event that a person cannot fire."""
     if not isinstance(event, Event):
         example = event.__name__ if isinstance(event, type) else "Next"
         return TypeError(f"Expected an event, such as {example}(), not {event!r}.")
-    refusal = Refused("forbidden")
-    refusal.add_note(f"{type(event).__name__} is no motive.Command, so only SYSTEM may fire it.")
+    refusal = Refused("forbidden", gettext_noop("You cannot send this event. Choose an available command."))
+    refusal.add_note(f"{type(event).__name__} is not a motive.Command, so only SYSTEM may fire it.")
     return refusal
 
 
@@ -295,18 +306,18 @@ def reserved_fields(names: Iterable[str]) -> Refused:
     return Refused("field-reserved", errors=dict.fromkeys(sorted(names), CODES["field-reserved"][1]))
 
 
-def _intents(result: Any) -> list[Intent]:
+def _as_intents(result: Any) -> list[Intent]:
     intents = [result] if BaseModel in type(result).__mro__ or isinstance(result, type) else list(result or ())
     if not all(Intent in type(intent).__mro__ for intent in intents):
-        raise TypeError(f"emit must give an Intent(...), or a list of them, not {_kind(result)}.")
+        raise TypeError(f"emit must give an Intent(...), or a list of them, not {_describe(result)}.")
     return intents
 
 
-def _event(result: Any) -> Any:
+def _as_event(result: Any) -> Any:
     if not (result is None or isinstance(result, Event)):
-        raise TypeError(f"raise_event must give an Event(...), not {_kind(result)}.")
+        raise TypeError(f"raise_event must give an Event(...), not {_describe(result)}.")
     return result
 
 
-def _kind(result: object) -> str:
+def _describe(result: object) -> str:
     return f"the class {result.__name__}" if isinstance(result, type) else type(result).__name__

@@ -11,17 +11,17 @@ from motive_django.chart.compiler.nodes import Node
 from motive_django.chart.definition.snapshot import Memory
 from motive_django.chart.errors import ChartError
 
-# What an armed state's rows say of it: for "timer", "activity" or "assignees", the labels that it had.
+# The labels in a state's stored rows, by kind: "timer", "activity" or "assignees".
 Labels = dict[str, list[str]]
 
 
 def restore(
     machine: Machine, version: int, state: tuple[str, ...], memory: str, context: str
 ) -> tuple[Configuration, Any]:
-    """Stored content as the present chart reads it. Any exception means unreadable."""
+    """Stored content as the present chart reads it. Any exception means that it is unreadable."""
     remembered: Memory = tuple((name, tuple(names)) for name, names in json.loads(memory)) if memory else ()
     if version < machine.version:
-        remembered = tuple(_recall(machine, version, name, names, context) for name, names in remembered)
+        remembered = tuple(_upgrade_history(machine, version, name, names, context) for name, names in remembered)
         state, data = _upgrade(machine, version, state, context)
         context = codec.dump(data)
     return machine.config(state, remembered), machine.read_context(context)
@@ -37,42 +37,42 @@ def _upgrade(machine: Machine, version: int, state: Sequence[str], context: str)
     return tuple(sorted(state)), data
 
 
-def _probe(machine: Machine, version: int, names: Sequence[str], context: str) -> tuple[str, ...]:
-    """What the upgrades make of states other than the active leaves, which they were not written for."""
+def _new_names(machine: Machine, version: int, names: Sequence[str], context: str) -> tuple[str, ...]:
+    """What the upgrades rename these states to. They are written for active leaves, so they may fail here."""
     with suppress(Exception):
         return _upgrade(machine, version, names, context)[0]
     return ()
 
 
-def _recall(
+def _upgrade_history(
     machine: Machine, version: int, history: str, names: tuple[str, ...], context: str
 ) -> tuple[str, tuple[str, ...]]:
     """What a history state remembered, under the new names of both."""
     if history not in machine.nodes:
-        history = next(iter(_probe(machine, version, [history], context)), history)
-    return history, _probe(machine, version, names, context) or names
+        history = next(iter(_new_names(machine, version, [history], context)), history)
+    return history, _new_names(machine, version, names, context) or names
 
 
 def successors(
-    config: Configuration, version: int, leaves: Sequence[str], context: str, armed: Mapping[str, Labels]
+    config: Configuration, version: int, leaves: Sequence[str], context: str, stored: Mapping[str, Labels]
 ) -> dict[str, str | None]:
     """For each state whose rows no longer fit after an upgrade, the state that inherits them, if any."""
     active = {node.name: node for node in config.nodes if node.has_rows and not config.done}
-    heirs: dict[str, str | None] = {name: None for name in armed if name not in active}
-    free = [node for name, node in active.items() if name not in armed and name not in leaves]
+    result: dict[str, str | None] = {name: None for name in stored if name not in active}
+    free = [node for name, node in active.items() if name not in stored and name not in leaves]
     pairs = []
-    for name in heirs:
-        named = _probe(config.machine, version, [name], context)
-        able = [node for node in free if any(_labels(node, kind) for kind in armed[name])]
-        # Upgrades are written for leaves, so a renamed parent is known only by what it arms, or by its place.
-        placed = [node for node in able if bool(node.children) != (name in leaves)]
-        for node in able:
-            alike = all(labels == _labels(node, kind) for kind, labels in armed[name].items())
+    for name in result:
+        named = _new_names(config.machine, version, [name], context)
+        candidates = [node for node in free if any(_labels(node, kind) for kind in stored[name])]
+        # Upgrades are written for leaves, so a renamed parent is known only by its state rows, or by its place.
+        placed = [node for node in candidates if bool(node.children) != (name in leaves)]
+        for node in candidates:
+            alike = all(labels == _labels(node, kind) for kind, labels in stored[name].items())
             pairs.append(((alike, node.name in named, placed == [node]), name, node.name))
-    for evidence, name, heir in sorted(pairs, key=lambda pair: pair[0], reverse=True):
-        if any(evidence) and heirs[name] is None and heir not in heirs.values():
-            heirs[name] = heir
-    return heirs
+    for evidence, name, successor in sorted(pairs, key=lambda pair: pair[0], reverse=True):
+        if any(evidence) and result[name] is None and successor not in result.values():
+            result[name] = successor
+    return result
 
 
 def _labels(node: Node, kind: str) -> list[str]:
@@ -80,7 +80,7 @@ def _labels(node: Node, kind: str) -> list[str]:
 
 
 def slot(node: Node, kind: str, index: int) -> dict[str, Any]:
-    """How a row says which of a state's timers or activities it is."""
+    """What a row stores to say which of a state's timers or activities it belongs to."""
     return {"labels": node.labels(kind), "index": index}
 
 
@@ -88,11 +88,11 @@ def find_slot(node: Node, kind: str, stored: dict[str, Any]) -> int | None:
     """The timer or activity that a row stands for, even if a deploy added, removed or changed some."""
     before: list[str] = stored["labels"]
     labels, index = node.labels(kind), int(stored["index"])
-    twins = [place for place, label in enumerate(labels) if label == before[index]]
+    same_label = [place for place, label in enumerate(labels) if label == before[index]]
     rank = before[:index].count(before[index])
-    if rank < len(twins):
-        return twins[rank]
-    # Its delay or name changed: pair the labels that went with those that came.
+    if rank < len(same_label):
+        return same_label[rank]
+    # Its delay or name changed: pair the removed labels with the added ones.
     gone = [place for place, label in enumerate(before) if label not in labels]
     new = [place for place, label in enumerate(labels) if label not in before]
     return new[gone.index(index)] if index in gone and len(gone) == len(new) else None
