@@ -1,4 +1,4 @@
-"""Text columns that hold a ref or an actor's key."""
+"""The model fields that hold a ref or an actor's key, and the conversion of those keys in fixtures."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -45,7 +45,7 @@ class ActorField(PlainColumn[Written, Read]):
 
 
 class CallField(ActorField[Written, Read]):
-    """The JSON of a claim's call or an activity's payload, which has an actor's key under "actor"."""
+    """The JSON of a claim's call or an activity's payload. It has an actor's key under "actor"."""
 
     def converted(self, row: Mapping[str, Any], convert: Convert) -> str:
         text: str = row[self.attname]
@@ -57,7 +57,7 @@ class CallField(ActorField[Written, Read]):
 
 
 def parse_call(text: str) -> dict[str, Any]:
-    """Empty for text that is blank or damaged."""
+    """Parse the JSON of a CallField. Blank or damaged text gives an empty dict."""
     try:
         call = json.loads(text)
     except ValueError:
@@ -72,12 +72,11 @@ def converted_keys(model: type[models.Model], row: Mapping[str, Any], convert: C
 
 
 def resolve_loaded(instance: models.Model, raw: bool, using: str, **kwargs: object) -> None:
-    """Receives pre_save. `to_python` would not do: it is not called for the parts of a composite primary key."""
+    """Resolve a fixture's keys on pre_save, since `to_python` is not called for parts of a composite primary key."""
     if not raw:
         return
     if (rows := loaded_rows.get()) is not None:
         rows.append(instance)
     else:
-        vars(instance).update(
-            converted_keys(type(instance), vars(instance), partial(natural_keys.resolve, using=using))
-        )
+        row = vars(instance)
+        row.update(converted_keys(type(instance), row, partial(natural_keys.resolve, using=using)))

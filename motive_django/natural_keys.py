@@ -19,7 +19,7 @@ DELETED = f"{SYSTEM.key}deleted:"  # `Actor` escapes this prefix, so nobody can 
 
 
 def add_name(key: str, using: str | None = None) -> str:
-    """The key with the natural key of its user or group. The key of one that was deleted becomes nobody's."""
+    """Append the natural key of the user or group. If that was deleted, give a key that matches nobody."""
     if not key.startswith(NUMBERED):
         return key
     row = find(key, using)
@@ -43,7 +43,7 @@ def resolve(text: str, using: str | None = None) -> str:
 
 
 class CopiedKeys:
-    """A chart may copy an actor's key into a context, as for a vote. No load can tell that from any other text."""
+    """Refuses contexts that quote a key which a load has changed, since a context cannot be rewritten safely."""
 
     def __init__(self) -> None:
         self.moved: set[str] = set()
@@ -64,7 +64,7 @@ class CopiedKeys:
 def find(key: str, using: str | None = None) -> Any:
     """The user or group that has this key, or None."""
     model = _model(key)
-    with suppress(ValueError, ValidationError):  # no value of that column's type
+    with suppress(ValueError, ValidationError):  # the key does not fit the primary key's type
         return model._base_manager.using(_alias(model, using)).filter(pk=key.partition(":")[2]).first()
     return None
 

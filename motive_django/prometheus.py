@@ -11,7 +11,7 @@ from motive_django.stores import sql
 
 
 class MotiveCollector(Collector):
-    """Reads the database at each scrape, so one process speaks for all."""
+    """Reads the database at each scrape, so one process reports for the whole deployment."""
 
     def describe(self) -> list[GaugeMetricFamily]:
         # Without this, registering would collect, and so query the database while Django starts.
@@ -25,7 +25,7 @@ class MotiveCollector(Collector):
         except OUTAGES:
             report = None
         finally:
-            # The client's own HTTP server gives each scrape a thread, and no request ends to tidy up after it.
+            # The client's own HTTP server gives each scrape a thread, and Django never closes its connection.
             if not was_open:
                 db.close()
             elif not db.in_atomic_block:
@@ -45,7 +45,7 @@ class MotiveCollector(Collector):
         passed_at = report.scanner_passed_at.timestamp() if report.scanner_passed_at else 0
         for name, meaning, value in (
             ("open_failures", "Failure records that wait for an operator.", report.open_failures),
-            ("outbox_backlog", "Intents and activities that workers have yet to settle.", report.backlog),
+            ("outbox_backlog", "Intents and activities that workers have not finished yet.", report.backlog),
             ("outbox_oldest_seconds", "The age of the oldest of them.", report.backlog_seconds),
             ("message_lag_seconds", "How long the most overdue message has been ready.", report.message_lag_seconds),
             ("worker_alive", "Whether a worker has been seen lately.", report.worker_alive),

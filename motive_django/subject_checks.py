@@ -25,11 +25,11 @@ def check(**kwargs: Any) -> list[CheckMessage]:
         except ChartError:
             continue  # reported as motive.E001
         if isinstance(chart.subject, Subject):
-            found += _subject(machine, chart.subject)
+            found += _check_subject(machine, chart.subject)
     return found
 
 
-def _subject(machine: Machine, subject: Subject) -> Iterator[CheckMessage]:
+def _check_subject(machine: Machine, subject: Subject) -> Iterator[CheckMessage]:
     chart = machine.root.path
     try:
         model = subjects.model_of(subject)
@@ -44,7 +44,7 @@ def _subject(machine: Machine, subject: Subject) -> Iterator[CheckMessage]:
         yield Error(problem, hint="A step is one transaction, so route both to one alias.", id="motive.E021")
     plain = {f.name: f for f in model._meta.concrete_fields if not (f.primary_key or f.is_relation or f.generated)}
     if subject.state_field in plain:
-        yield from _values(machine, plain[subject.state_field])
+        yield from _check_values(machine, plain[subject.state_field])
     elif subject.state_field is not None:
         problem = f'{chart}: {subject.model} has no plain column "{subject.state_field}".'
         yield Error(problem + suggest(subject.state_field, plain), id="motive.E022")
@@ -52,7 +52,7 @@ def _subject(machine: Machine, subject: Subject) -> Iterator[CheckMessage]:
         yield Error(f"{chart}: its subject has `values`, but no `state_field` to write them to.", id="motive.E022")
 
 
-def _values(machine: Machine, field: "Field[Any, Any]") -> Iterator[CheckMessage]:
+def _check_values(machine: Machine, field: "Field[Any, Any]") -> Iterator[CheckMessage]:
     declared = machine.column_values
     try:
         reached = [columns.entering(machine, states) for states in (*declared, *columns.names(machine))]
@@ -63,13 +63,13 @@ def _values(machine: Machine, field: "Field[Any, Any]") -> Iterator[CheckMessage
         node = None if value in declared.values() else machine.nodes[value]
         what = f"the {'parallel ' if node.kind == 'parallel' else ''}state {value}" if node else f"the value {value!r}"
         hint = f'Map it: values={{"{value}": ...}}, or change the field.' if node else "Change it, or the field."
-        if problem := _misfit(field, value):
+        if problem := _why_invalid(field, value):
             yield Error(f"{machine.root.path}: {field} cannot hold {what}. {problem}", hint=hint, id="motive.E024")
         elif field.choices and value not in dict(field.flatchoices):
             yield Warning(f"{machine.root.path}: the choices of {field} lack {what}.", hint=hint, id="motive.W020")
 
 
-def _misfit(field: "Field[Any, Any]", value: Any) -> str | None:
+def _why_invalid(field: "Field[Any, Any]", value: Any) -> str | None:
     if value is None:
         return None if field.null else "It is not nullable."
     try:

@@ -1,4 +1,4 @@
-"""The operators' pages. They only read, except through `services.ops`."""
+"""The admin pages for operators. They change data only through `services.ops`."""
 
 from django.contrib import admin
 

@@ -1,7 +1,8 @@
-"""The actions, and the one page that confirms and performs them, for one instance or for many."""
+"""The operators' actions, and the page that confirms and performs them for one instance or for many."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from django.contrib import admin, messages
@@ -20,14 +21,14 @@ from motive_django.services import ops
 from motive_django.services.ops.common import Situation, permission
 from motive_django.stores import instances
 
-MAX_BULK = 200  # each takes a few queries, and all must fit in one request
+BULK = ("pause", "resume", "retry", "purge")  # the other actions need a decision about each instance
+MAX_BULK = 200  # each instance takes a few queries, and all must fit in one request
 
 
 class Action(NamedTuple):
     service: Callable[..., object]
     label: Any
     consequence: Any
-    form: type[ReasonForm] = ReasonForm
     final: bool = False  # it cannot be undone
 
 
@@ -36,7 +37,6 @@ ACTIONS = {
         ops.record_receipt,
         _("Record the receipt"),
         _("You have found that the effect happened. Its step is committed with this receipt, which cannot be changed."),
-        ReceiptForm,
     ),
     "release_claim": Action(
         ops.release_claim,
@@ -55,7 +55,7 @@ ACTIONS = {
     "resume": Action(
         ops.resume,
         _("Resume"),
-        _("It takes writes and messages again. An open claim stays open, but no longer keeps the draft from changing."),
+        _("It accepts writes and messages again. An open claim stays open, but no longer blocks changes to the draft."),
     ),
     "pause": Action(
         ops.pause, _("Pause"), _("Writes are refused, and messages and timers wait. Intents are still delivered.")
@@ -64,7 +64,6 @@ ACTIONS = {
         ops.repair,
         _("Repair"),
         _("The snapshot is checked against the chart, then replaced. No actions run. A record keeps the old one."),
-        RepairForm,
     ),
     "purge": Action(ops.purge, _("Purge"), _("It is deleted, with its diary, claims and failures."), final=True),
     "erase": Action(
@@ -77,27 +76,27 @@ ACTIONS = {
 
 
 class Target(NamedTuple):
-    """What an action is aimed at, and its stamp when the operator saw it."""
+    """The instance or person that an action applies to, with the stamp that it had when the operator saw it."""
 
     ref: str  # or a person's key
     stamp: str
     name: str
 
 
-def may(request: HttpRequest, action: str) -> bool:
+def is_permitted(request: HttpRequest, action: str) -> bool:
     return request.user.has_perms(["motive_django.view_instance", permission(action)])
 
 
 def button(site: ReadOnlyAdmin, request: HttpRequest, action: str, **query: str) -> dict[str, Any]:
-    url = site.url("instance_act", action, **query) if may(request, action) else None
+    url = site.url("instance_act", action, **query) if is_permitted(request, action) else None
     return {"name": action, "label": ACTIONS[action].label, "final": ACTIONS[action].final, "url": url}
 
 
 def act(site: ReadOnlyAdmin, request: HttpRequest, action: str) -> HttpResponse:
-    """GET asks for confirmation. POST performs the action, on targets that each bring their stamp."""
+    """GET asks for confirmation. POST performs the action, and needs a stamp for each target."""
     if action not in ACTIONS:
         raise Http404
-    if not may(request, action):
+    if not is_permitted(request, action):
         raise PermissionDenied
     posted = request.method == "POST"
     given = request.POST if posted else request.GET
@@ -106,37 +105,24 @@ def act(site: ReadOnlyAdmin, request: HttpRequest, action: str) -> HttpResponse:
     if action == "erase" and given.get("person"):
         return _erase_person(site, request, printable(given["person"].strip()), stamps)
     if not 0 < len(refs) == len(stamps) <= (MAX_BULK if posted and action in BULK else 1):
-        return HttpResponseBadRequest("Each ref needs its stamp.")
+        return HttpResponseBadRequest("Send one stamp with each ref. Only a bulk action takes several refs.")
     if len(refs) > 1:
-        return _in_bulk(
-            site, request, action, [Target(ref, stamp, ref) for ref, stamp in zip(refs, stamps, strict=True)]
-        )
+        return _in_bulk(site, request, action, list(map(Target, refs, stamps, refs)))
     try:
-        case = Diagnosis(Situation.at(refs[0]), request.user)
+        diagnosis = Diagnosis(Situation.at(refs[0]), request.user)
     except Refused as refusal:
         raise Http404 from refusal
-    form = ACTIONS[action].form(case, request.POST if posted else None)
-    back = site.url("instance_case", ref=refs[0])
+    data, form_class = request.POST if posted else None, ReceiptForm if action == "record_receipt" else ReasonForm
+    form = RepairForm(diagnosis, data) if action == "repair" else form_class(data)
+    back = site.url("instance_by_ref", ref=refs[0])
     if _perform(request, action, form, refs[0], stamps[0], more):
         return HttpResponseRedirect(site.url("instance_changelist") if action in ("purge", "erase") else back)
-    target = Target(refs[0], stamps[0], str(case))
-    return _confirm(site, request, action, form, [target], back=back, more=more, situation=case.situation)
-
-
-# Which instances may be included without a look at each. Settling claims, skipping and repairing never may.
-BULK: dict[str, Callable[[Situation], object]] = {
-    "pause": lambda situation: True,
-    "resume": lambda situation: (
-        (situation.claim is None or situation.claim.receipt is not None)
-        and not (situation.head and situation.head.parked == "subject")
-    ),
-    "retry": lambda situation: True,
-    "purge": lambda situation: True,
-}
+    target = Target(refs[0], stamps[0], str(diagnosis))
+    return _confirm(site, request, action, form, [target], back=back, more=more, situation=diagnosis.situation)
 
 
 def bulk(action: str, ref: str = "ref") -> Callable[..., HttpResponse | None]:
-    """An entry for a list's menu. `ref` is the path from its rows to their instances' refs."""
+    """An entry for a list's menu of actions. `ref` is the lookup from the list's rows to their instances' refs."""
 
     @admin.action(description=ACTIONS[action].label, permissions=[action])
     def ask(site: ReadOnlyAdmin, request: HttpRequest, rows: QuerySet[Any]) -> HttpResponse | None:
@@ -146,10 +132,9 @@ def bulk(action: str, ref: str = "ref") -> Callable[..., HttpResponse | None]:
             return None
         targets = list(_eligible(request, action, dict.fromkeys(refs)))
         if left_out := len(set(refs)) - len(targets):
-            warning = _("Left out, because this does not apply or needs a look at each: %d.") % left_out
+            warning = _("Left out, because this action does not apply or needs a separate decision: %d.") % left_out
             site.message_user(request, warning, messages.WARNING)
-        form = ReasonForm(None, None)
-        return _confirm(site, request, action, form, targets, back=request.get_full_path()) if targets else None
+        return _confirm(site, request, action, ReasonForm(), targets, back=request.get_full_path()) if targets else None
 
     ask.__name__ = action
     return ask
@@ -157,20 +142,28 @@ def bulk(action: str, ref: str = "ref") -> Callable[..., HttpResponse | None]:
 
 def _eligible(request: HttpRequest, action: str, refs: Iterable[str]) -> Iterable[Target]:
     for ref in refs:
-        with suppress(Refused):  # deleted meanwhile
-            case = Diagnosis(Situation.at(ref), request.user)
-            if action in case.offers() and BULK[action](case.situation):
-                yield Target(ref, case.situation.stamp, str(case))
+        with suppress(Refused):  # it was deleted meanwhile
+            diagnosis = Diagnosis(Situation.at(ref), request.user)
+            if action in diagnosis.available_actions() and not (
+                action == "resume" and _needs_decision(diagnosis.situation)
+            ):
+                yield Target(ref, diagnosis.situation.stamp, str(diagnosis))
+
+
+def _needs_decision(situation: Situation) -> bool:
+    """Whether resuming would leave an effect's outcome unknown, or overwrite a subject's column."""
+    head, claim = situation.head, situation.claim
+    return bool((claim and claim.receipt is None) or (head and head.parked == "subject"))
 
 
 def _in_bulk(site: ReadOnlyAdmin, request: HttpRequest, action: str, targets: list[Target]) -> HttpResponse:
-    form, back = ReasonForm(None, request.POST), site.url("instance_changelist")
+    form, back = ReasonForm(request.POST), site.url("instance_changelist")
     if not form.is_valid():
         return _confirm(site, request, action, form, targets, back=back)
     done = 0
     for target in targets:
         try:
-            ACTIONS[action].service(target.ref, actor=request.user, token=target.stamp, **form.arguments())
+            ACTIONS[action].service(target.ref, actor=request.user, token=target.stamp, **form.cleaned_data)
             done += 1
         except Refused as refusal:
             messages.error(request, f"{target.ref}: {_(refusal.detail)}")
@@ -182,11 +175,11 @@ def _in_bulk(site: ReadOnlyAdmin, request: HttpRequest, action: str, targets: li
 def _erase_person(site: ReadOnlyAdmin, request: HttpRequest, term: str, stamps: list[str]) -> HttpResponse:
     posted = request.method == "POST"
     if posted and not stamps:
-        return HttpResponseBadRequest("A person needs a stamp.")
-    # A key is taken as it is, or a user who chose one as their name would be erased in its holder's place.
+        return HttpResponseBadRequest("Send the stamp from the confirmation page with the person.")
+    # A key is never looked up as a username, or a user who chose it as a name would be erased by mistake.
     person = Actor.from_key(term if posted or ":" in term or "key" in request.GET else people.keys(term)[0])
     stamp = stamps[0] if posted else ops.stamp(person)
-    form, back = ReasonForm(None, request.POST if posted else None), site.url("instance_changelist")
+    form, back = ReasonForm(request.POST if posted else None), site.url("instance_changelist")
     if _perform(request, "erase", form, person, stamp, {}):
         return HttpResponseRedirect(back)
     facts = {
@@ -194,17 +187,19 @@ def _erase_person(site: ReadOnlyAdmin, request: HttpRequest, term: str, stamps: 
         "key": person,
         "count": len(instances.tokens_owned_by(person.key)),
     }
-    name = _("The instances that %(name)s (%(key)s) owns, of which there are %(count)d, and their trail in others")
+    name = _(
+        "The instances that %(name)s (%(key)s) owns, of which there are %(count)d, and their personal data in others"
+    )
     target = Target(person.key, stamp, name % facts)
     return _confirm(site, request, "erase", form, [target], back=back, more={"person": person.key})
 
 
 def _perform(request: HttpRequest, action: str, form: ReasonForm, ref: Any, stamp: str, more: dict[str, str]) -> bool:
-    """Whether it was done. A refusal becomes the form's errors."""
+    """Perform the action and return True, or add the refusal to the form's errors and return False."""
     if not form.is_valid():
         return False
     try:
-        ACTIONS[action].service(ref, actor=request.user, token=stamp, **form.arguments(), **more)
+        ACTIONS[action].service(ref, actor=request.user, token=stamp, **form.cleaned_data, **more)
     except Refused as refusal:
         form.add_error(None, _(refusal.detail))
         for path, texts in refusal.errors.items():
@@ -222,17 +217,10 @@ def _confirm(
     return site.render(request, "confirm", **context)
 
 
-class ActingAdmin(ReadOnlyAdmin):
+class BulkActionAdmin(ReadOnlyAdmin):
     """A list whose menu holds the `bulk` actions that the operator may perform."""
 
-    def has_pause_permission(self, request: HttpRequest) -> bool:
-        return may(request, "pause")
-
-    def has_resume_permission(self, request: HttpRequest) -> bool:
-        return may(request, "resume")
-
-    def has_retry_permission(self, request: HttpRequest) -> bool:
-        return may(request, "retry")
-
-    def has_purge_permission(self, request: HttpRequest) -> bool:
-        return may(request, "purge")
+    has_pause_permission = staticmethod(partial(is_permitted, action="pause"))
+    has_resume_permission = staticmethod(partial(is_permitted, action="resume"))
+    has_retry_permission = staticmethod(partial(is_permitted, action="retry"))
+    has_purge_permission = staticmethod(partial(is_permitted, action="purge"))

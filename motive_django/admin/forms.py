@@ -1,4 +1,4 @@
-"""What an operator fills in. A form's `arguments` go to the action's service."""
+"""The forms that confirm an action. Their cleaned data become the arguments of the action's service."""
 
 import json
 from typing import Any
@@ -17,12 +17,6 @@ class ReasonForm(forms.Form):
         widget=forms.Textarea({"rows": 2}),
         help_text=_("It is kept on record with your name. Leave personal data out of it."),
     )
-
-    def __init__(self, case: Diagnosis | None, data: Any) -> None:
-        super().__init__(data)
-
-    def arguments(self) -> dict[str, Any]:
-        return self.cleaned_data
 
 
 class ReceiptForm(ReasonForm):
@@ -48,31 +42,31 @@ class RepairForm(ReasonForm):
     state = forms.Field()
     context = forms.CharField(label=_("Context"), widget=forms.Textarea({"rows": 14, "spellcheck": "false"}))
 
-    def __init__(self, case: Diagnosis, data: Any) -> None:
-        super().__init__(case, data)
-        self.visibility, machine, stored = case.visibility, case.machine, case.fields or {}
+    def __init__(self, diagnosis: Diagnosis, data: Any) -> None:
+        super().__init__(data)
+        self.visibility, machine, stored = diagnosis.visibility, diagnosis.machine, diagnosis.fields or {}
         nodes = machine.ordered[1:] if machine else []
         leaves = [(node.name, node.path.partition(".")[2]) for node in nodes if node.kind in ("atomic", "final")]
         self.fields["state"] = (
             forms.MultipleChoiceField(
                 label=_("State"),
                 choices=leaves,
-                initial=case.repair_state,
+                initial=diagnosis.repair_state,
                 widget=forms.CheckboxSelectMultiple,
                 help_text=_("One state, or one in each region of a parallel state."),
             )
             if any(node.kind == "parallel" for node in nodes)
             else forms.ChoiceField(
-                label=_("State"), choices=leaves, initial=case.repair_state[0], widget=forms.RadioSelect
+                label=_("State"), choices=leaves, initial=diagnosis.repair_state[0], widget=forms.RadioSelect
             )
         )
         shown = {name: value for name, value in stored.items() if self.visibility.shows(name)}
         self.kept = {name: stored[name] for name in stored.keys() - shown if machine and name in machine.hidden}
-        broken = case.fields is None and self.visibility.clear
-        self.initial["context"] = case.text if broken else json.dumps(shown, indent=2, ensure_ascii=False)
+        show_raw_text = diagnosis.fields is None and self.visibility.shows_all
+        self.initial["context"] = diagnosis.text if show_raw_text else json.dumps(shown, indent=2, ensure_ascii=False)
         self.fields["context"].help_text = (
             _("A JSON object. Fields that you leave out get their defaults.")
-            if self.visibility.clear
+            if self.visibility.shows_all
             else _("A JSON object. Fields that you leave out get their defaults; hidden ones keep their stored values.")
         )
         self.hidden = machine.hidden if machine else frozenset()
@@ -80,7 +74,7 @@ class RepairForm(ReasonForm):
     def clean_context(self) -> dict[str, Any]:
         given = fields_of(self.cleaned_data["context"])
         if given is None:
-            raise forms.ValidationError(_("This is no JSON object."))
-        if not self.visibility.clear and given.keys() & self.hidden:
-            raise forms.ValidationError(_("You may not set hidden fields."))
+            raise forms.ValidationError(_("Enter a JSON object."))
+        if not self.visibility.shows_all and given.keys() & self.hidden:
+            raise forms.ValidationError(_("Only an operator who can view hidden fields can set them. Leave them out."))
         return given | self.kept

@@ -1,4 +1,4 @@
-"""The page of one instance, or of a ref that has none: a claim of `run_once`, or records that outlived theirs."""
+"""The page of one instance. It also shows a claim of `run_once`, and the records of a deleted instance."""
 
 from collections.abc import Iterator
 from itertools import zip_longest
@@ -17,9 +17,9 @@ from motive_django.chart.definition.actors import SYSTEM
 from motive_django.chart.errors import MotiveError, Refused
 from motive_django.models import DiaryEntry
 from motive_django.services.ops.common import Situation
-from motive_django.stores import Head, counts, diary, failures, messages, outbox
+from motive_django.stores import Head, diary, failures, messages, outbox
 
-ROWS = 20  # of each kind
+ROWS = 20  # the most rows that each section of the page shows
 
 
 def show(site: ReadOnlyAdmin, request: HttpRequest, ref: str) -> HttpResponse:
@@ -27,64 +27,63 @@ def show(site: ReadOnlyAdmin, request: HttpRequest, ref: str) -> HttpResponse:
         situation = Situation.at(ref)
     except Refused:
         situation = Situation(ref, None)
-    case, head, claim = Diagnosis(situation, request.user), situation.head, situation.claim
+    diagnosis, head, claim = Diagnosis(situation, request.user), situation.head, situation.claim
+    visibility = diagnosis.visibility
     records = list(dict.fromkeys([*failures.waiting(ref)[:ROWS], *failures.of_ref(ref)[:ROWS]]))
     if not (head or claim or records):
         raise Http404
-    status = head and ("quarantined" if case.is_unreadable else counts.status_of(head.number, head.now))
-    verdict, aim = case.verdict(status), {"ref": ref, "stamp": situation.stamp}
-    buttons = {action: actions.button(site, request, action, **aim) for action in case.offers()}
+    advice, target = diagnosis.advice(), {"ref": ref, "stamp": situation.stamp}
+    buttons = {action: actions.button(site, request, action, **target) for action in diagnosis.available_actions()}
     context: dict[str, Any] = {
-        "title": str(case),
-        "case": case,
+        "title": str(diagnosis),
+        "diagnosis": diagnosis,
         "head": head,
-        "status": status,
-        "verdict": verdict,
-        "mends": [buttons.pop(action) for action in verdict.mends if action in buttons],
+        "advice": advice,
+        "advised": [buttons.pop(action) for action in advice.actions if action in buttons],
         "others": [button for button in buttons.values() if button["url"]],
         "claim": claim,
-        "receipt": claim and case.visibility.text(claim.receipt),
-        "records": [case.visibility.record(record) for record in records],
+        "receipt": claim and visibility.text(claim.receipt),
+        "records": [visibility.record(record) for record in records],
         "rows": ROWS,
     }
     if head:
         context |= (
-            _snapshot(case) | _work(site, request, case.visibility, head, aim) | _diary(request, case.visibility, head)
+            _snapshot(diagnosis) | _work(site, request, visibility, head, target) | _diary(request, visibility, head)
         )
         if head.owner != SYSTEM.key:
             context["erase_owner"] = actions.button(site, request, "erase", person=head.owner, key="1")["url"]
-    acts = context["records"] + context.get("steps", [])
-    names = people.names([*(act["row"].actor for act in acts), head.owner if head else ""])
-    for act in acts:
-        act["actor"] = names[act["row"].actor]
+    entries = context["records"] + context.get("steps", [])
+    names = people.names([*(entry["row"].actor for entry in entries), head.owner if head else ""])
+    for entry in entries:
+        entry["actor"] = names[entry["row"].actor]
     return site.render(request, "instance", owner=head and names[head.owner], **context)
 
 
-def _snapshot(case: Diagnosis) -> dict[str, Any]:
-    visibility, cause = case.visibility, case.problem and case.problem.__cause__
+def _snapshot(diagnosis: Diagnosis) -> dict[str, Any]:
+    visibility, cause = diagnosis.visibility, diagnosis.problem and diagnosis.problem.__cause__
     found = {
-        "fields": [(name, visibility.value(name, value)) for name, value in (case.fields or {}).items()],
-        "raw": visibility.text(case.text) if case.fields is None else "",
+        "fields": [(name, visibility.value(name, value)) for name, value in (diagnosis.fields or {}).items()],
+        "raw": visibility.text(diagnosis.text) if diagnosis.fields is None else "",
         "cause": cause and visibility.cause(cause),
     }
     try:
         # Graphviz escapes the chart's names, and the stored state only chooses among them.
-        return found | {"drawing": case.machine and mark_safe(drawing.svg(case.machine, case.state))}
+        return found | {"drawing": diagnosis.machine and mark_safe(drawing.svg(diagnosis.machine, diagnosis.state))}
     except MotiveError as error:
         return found | {"no_drawing": error}
 
 
 def _work(
-    site: ReadOnlyAdmin, request: HttpRequest, visibility: Visibility, head: Head, aim: dict[str, str]
+    site: ReadOnlyAdmin, request: HttpRequest, visibility: Visibility, head: Head, target: dict[str, str]
 ) -> dict[str, Any]:
     intents = []
     for row in outbox.first_rows(head.number, ROWS):
         offered = ("retry", "skip") if row.troubled and not row.fence else ("skip",)
-        buttons = [actions.button(site, request, action, intent=row.key, **aim) for action in offered]
+        buttons = [actions.button(site, request, action, intent=row.key, **target) for action in offered]
         # An activity's payload is a copy of the context.
         intents.append({"row": row, "payload": "" if row.state else visibility.text(row.payload), "buttons": buttons})
-    mail = messages.first_rows(head.number, ROWS)
-    queued = [{"row": row, "payload": "" if row.kind == "timer" else visibility.text(row.payload)} for row in mail]
+    rows = messages.first_rows(head.number, ROWS)
+    queued = [{"row": row, "payload": "" if row.kind == "timer" else visibility.text(row.payload)} for row in rows]
     return {"intents": intents, "queued": queued}
 
 
@@ -112,13 +111,11 @@ def _diary(request: HttpRequest, visibility: Visibility, head: Head) -> dict[str
 
 
 def _changes(visibility: Visibility, row: DiaryEntry, before: Any, after: Any) -> Iterator[tuple[str, str, str]]:
+    """Each field that a step changed, with its old and new value."""
     if not after or not (before or row.position == 1):
         return
-    for name, value in after.items():
-        if name not in (before or {}):
-            yield name, "", visibility.value(name, value)
-        elif not codec.same(before[name], value):
-            yield name, visibility.value(name, before[name]), visibility.value(name, value)
-    yield from (
-        (name, visibility.value(name, before[name]), _("(removed)")) for name in before or () if name not in after
-    )
+    before = before or {}
+    for name in after | before:
+        if name not in before or name not in after or not codec.same(before[name], after[name]):
+            old = visibility.value(name, before[name]) if name in before else ""
+            yield name, old, visibility.value(name, after[name]) if name in after else _("(removed)")

@@ -14,17 +14,17 @@ from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
 from motive_django.admin import instance_page, people
-from motive_django.admin.actions import BULK, ActingAdmin, act, bulk, may
+from motive_django.admin.actions import BULK, BulkActionAdmin, act, bulk, is_permitted
 from motive_django.chart import registry
 from motive_django.chart.errors import printable
 from motive_django.models import Instance
-from motive_django.services.reading import Status
 from motive_django.services.workers import health
 from motive_django.stores import counts, sql
+from motive_django.stores.counts import Status
 
 ATTENTION = "attention"
-COUNTED = 500  # on the overview, of each kind of trouble: each costs a look at its row
-MAX_PARTS = 20  # stored states that get a query each, when a filter covers several
+COUNTED = 500  # the overview stops counting each status here, since it reads every row that it counts
+MAX_PARTS = 20  # a filter that covers up to this many stored states makes one query for each
 STATUSES = {
     Status.QUARANTINED: _("quarantined"),
     Status.PARKED: _("parked"),
@@ -44,7 +44,7 @@ class StatusFilter(admin.SimpleListFilter):
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         wanted = self.value()
         if wanted == ATTENTION:
-            return queryset.filter(counts.needs_attention())
+            return queryset.filter(counts.needs_attention(sql.now()))
         return counts.by_status(queryset, sql.now()).get(wanted, queryset.none()) if wanted else queryset
 
 
@@ -67,16 +67,16 @@ class StateFilter(admin.SimpleListFilter):
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
         chosen = request.GET.get("chart") or self.value()
-        return [(name, name) for name in sorted(set().union(*_stored(request).values()))] if chosen else []
+        return [(name, name) for name in sorted(set().union(*_stored_states(request).values()))] if chosen else []
 
     def has_output(self) -> bool:
         return bool(self.lookup_choices or self.value())
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return queryset.filter(reduce(or_, _chosen(request), Q(pk__in=[]))) if self.value() else queryset
+        return queryset.filter(reduce(or_, _state_conditions(request), Q(pk__in=[]))) if self.value() else queryset
 
 
-class InstanceAdmin(ActingAdmin):
+class InstanceAdmin(BulkActionAdmin):
     list_display = ["name", "status", "states", "owner_name", "position", "updated_at"]
     list_filter = [StatusFilter, ChartFilter, StateFilter]
     search_fields = ["id", "ref", "owner"]
@@ -86,7 +86,7 @@ class InstanceAdmin(ActingAdmin):
     def get_urls(self) -> list[URLPattern]:
         views: dict[str, tuple[str, Callable[..., HttpResponse]]] = {
             "overview": ("overview/", self.overview),
-            "case": ("case/", self.case),
+            "by_ref": ("case/", self.by_ref),
             # A bulk action or an erasure locks one instance at a time. In one transaction it could deadlock.
             "act": ("act/<action>/", non_atomic_requests(sql.alias())(partial(act, self))),
         }
@@ -101,15 +101,15 @@ class InstanceAdmin(ActingAdmin):
         if status in (Status.FAULTED, Status.RECOVERING):
             return [rows.order_by()]
         if status in STATUSES:
-            return [rows.order_by("-number")] if status != Status.RUNNING else _all(request, rows)
+            return [rows.order_by("-number")] if status != Status.RUNNING else _in_index_order(request, rows)
         found = counts.by_status(rows.order_by("-number"), sql.now())
         joined = [found[Status.FAULTED].order_by(), rows.filter(counts.has_open_record()).order_by()]
         urgent = [found[Status.QUARANTINED], found[Status.PARKED], *joined]
-        return urgent if status == ATTENTION else urgent + _all(request, rows)
+        return urgent if status == ATTENTION else urgent + _in_index_order(request, rows)
 
     def fetch(self, request: HttpRequest, rows: QuerySet[Any]) -> list[Any]:
-        waits = counts.has_open_record()
-        found = list(counts.with_status(rows.defer("context", "memory"), sql.now()).annotate(waits=waits))
+        has_record = counts.has_open_record()
+        found = list(counts.with_status(rows.defer("context", "memory"), sql.now()).annotate(has_record=has_record))
         names = people.names(row.owner for row in found)
         for row in found:
             row.owner_name = names[row.owner]
@@ -121,7 +121,7 @@ class InstanceAdmin(ActingAdmin):
     def show(self, request: HttpRequest, row: Instance) -> HttpResponse:
         return instance_page.show(self, request, row.ref)
 
-    def case(self, request: HttpRequest) -> HttpResponse:
+    def by_ref(self, request: HttpRequest) -> HttpResponse:
         self.require_view(request)
         return instance_page.show(self, request, printable(request.GET.get("ref", "")))
 
@@ -131,13 +131,15 @@ class InstanceAdmin(ActingAdmin):
         charts = []
         for name, totals in report.statuses.items():
             if groups := [group for group in report.states if group.chart == name]:
-                # A status whose count stopped at the limit leaves the number of those running unknown too.
+                # The running instances are the remainder, so their number is inexact if another count hit the limit.
                 cut = {status for status in STATUSES if report.total(status) >= report.limit} - {Status.RUNNING}
-                about = bool(cut) or any(group.estimated for group in groups)
-                cells = [(s.value, totals[s], s in cut, about and s == Status.RUNNING) for s in STATUSES]
+                inexact = bool(cut) or any(group.estimated for group in groups)
+                cells = [(s.value, totals[s], s in cut, inexact and s == Status.RUNNING) for s in STATUSES]
                 charts.append({"name": name, "known": name in registry.charts, "cells": cells, "groups": groups})
         context = {"report": report, "charts": charts, "statuses": STATUSES.values()}
-        return self.render(request, "overview", title=_("Overview"), may_erase=may(request, "erase"), **context)
+        return self.render(
+            request, "overview", title=_("Overview"), may_erase=is_permitted(request, "erase"), **context
+        )
 
     @admin.display(description=_("instance"))
     def name(self, row: Instance) -> str:
@@ -148,7 +150,7 @@ class InstanceAdmin(ActingAdmin):
         note = Instance.Parked(row.parked).label if row.status == Status.PARKED else ""
         if row.status == Status.QUARANTINED:
             note = Instance.Quarantined(row.quarantined).label
-        note = note or (_("A record waits for an operator.") if row.waits else "")
+        note = note or (_("A record waits for an operator.") if row.has_record else "")
         return format_html('<span class="motive-status {}">{}</span> {}', row.status, STATUSES[row.status], note)
 
     @admin.display(description=_("state"))
@@ -160,26 +162,26 @@ class InstanceAdmin(ActingAdmin):
         return str(row.owner_name)
 
 
-def _all(request: HttpRequest, rows: QuerySet[Instance]) -> list[QuerySet[Instance]]:
-    """In the order of an index. By number alone, the rows of an old chart or state would be far to seek."""
-    if request.GET.get("state") and 0 < len(chosen := _chosen(request)) <= MAX_PARTS:
+def _in_index_order(request: HttpRequest, rows: QuerySet[Instance]) -> list[QuerySet[Instance]]:
+    """All rows, in the order of an index. By number alone, finding those of an old chart or state would be slow."""
+    if request.GET.get("state") and 0 < len(chosen := _state_conditions(request)) <= MAX_PARTS:
         return [rows.filter(one).order_by("-number") for one in chosen]
     return [rows.order_by(*(["-state"] if request.GET.get("chart") else []), "-number")]
 
 
-def _stored(request: HttpRequest) -> dict[tuple[str, str], set[str]]:
+def _stored_states(request: HttpRequest) -> dict[tuple[str, str], set[str]]:
     """The stored states of the chosen chart, or of all, and the names that are active in each."""
     chosen = request.GET.get("chart")
-    return {key: _active(*key) for key in counts.configurations() if not chosen or chosen == key[0]}
+    return {key: _active_names(*key) for key in counts.configurations() if not chosen or chosen == key[0]}
 
 
-def _chosen(request: HttpRequest) -> list[Q]:
+def _state_conditions(request: HttpRequest) -> list[Q]:
     wanted = set(request.GET["state"].split(","))
-    return [Q(chart=chart, state=state) for (chart, state), names in _stored(request).items() if names >= wanted]
+    return [Q(chart=chart, state=state) for (chart, state), names in _stored_states(request).items() if names >= wanted]
 
 
-def _active(chart: str, state: str) -> set[str]:
-    """Stored leaves, and those of their ancestors that the chart knows."""
+def _active_names(chart: str, state: str) -> set[str]:
+    """The names of the stored leaf states, and of their ancestors if the chart still has them."""
     machine, leaves = registry.find(chart), state.split(",")
     known = [machine.nodes[leaf] for leaf in leaves if machine and leaf in machine.nodes]
     return {*leaves, *(ancestor.name for node in known for ancestor in node.ancestors[:-1])}

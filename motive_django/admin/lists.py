@@ -1,4 +1,4 @@
-"""Read-only lists that cost the same however large their tables are."""
+"""The base classes of the read-only lists, which cost the same however large their tables are."""
 
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
@@ -21,7 +21,7 @@ from motive_django.stores import counts, sql
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
 else:
-    ModelAdmin = admin.ModelAdmin  # generic in the stubs only
+    ModelAdmin = admin.ModelAdmin  # it is generic only in the type stubs
 
 
 class BoundedList(ChangeList):
@@ -60,14 +60,15 @@ class ReadOnlyAdmin(ModelAdmin):
         css = {"all": ["motive_django/admin.css"]}
 
     def parts(self, request: HttpRequest, rows: QuerySet[Any]) -> list[QuerySet[Any]]:
-        """The filtered rows in the order of the list: what needs attention, then all. Each part has an index."""
+        """Queries whose rows are listed one after another, the most urgent first. An index must serve each."""
         raise NotImplementedError
 
     def fetch(self, request: HttpRequest, rows: QuerySet[Any]) -> list[Any]:
-        return list(rows)
+        """Load the rows of one page, with all that their columns show."""
+        raise NotImplementedError
 
     def matching(self, term: str) -> Q:
-        """What a search finds: whole values of indexed columns only."""
+        """The condition for a search. It compares only whole values of indexed columns."""
         raise NotImplementedError
 
     def show(self, request: HttpRequest, row: Any) -> HttpResponse:
@@ -80,7 +81,7 @@ class ReadOnlyAdmin(ModelAdmin):
         return False
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        # Django asks this of a row that protects another from deletion. After a no, its page would blame the
+        # Django asks this of a row that protects another from deletion. After False, its page would blame the
         # user's permissions, and not list the row. `delete_view` still refuses everybody.
         return obj is not None
 
@@ -88,7 +89,7 @@ class ReadOnlyAdmin(ModelAdmin):
         raise PermissionDenied
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
-        # Django takes any ?column__contains=, with which a hidden value could be spelled out.
+        # Django accepts any ?column__contains=, with which a hidden value could be guessed bit by bit.
         return any(lookup == getattr(option, "parameter_name", None) for option in self.list_filter)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:

@@ -1,4 +1,4 @@
-"""Actors' keys as the names that operators know, and back."""
+"""Conversion between actors' keys and usernames."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -24,6 +24,6 @@ def keys(term: str) -> list[str]:
 
 
 def _users(**lookup: object) -> list[Any]:
-    with suppress(ValidationError, ValueError):  # no value of that column's type
+    with suppress(ValidationError, ValueError):  # the value does not fit the column's type
         return list(get_user_model()._base_manager.filter(**lookup))
     return []

@@ -1,4 +1,4 @@
-"""What of stored data one operator may see."""
+"""Which stored data an operator may see."""
 
 import json
 import re
@@ -22,31 +22,31 @@ class Visibility:
 
     def __init__(self, user: Any, chart: str, version: int = 0) -> None:
         machine = registry.find(chart)
-        # Of a chart or a version that this process does not have, it cannot tell what is hidden.
+        # This process cannot tell what is hidden in a chart or a version that it does not have.
         known = machine if machine and version <= machine.version else None
-        self.clear = bool(known and not known.hidden) or user.has_perm(permission("view_hidden"))
-        # Not all that is unhidden: an older version may have had a hidden field under another name.
+        self.shows_all = bool(known and not known.hidden) or user.has_perm(permission("view_hidden"))
+        # Only declared fields are public, since an older version may have had a hidden field under another name.
         self._public = known.context.model_fields.keys() - known.hidden if known else set()
 
     def shows(self, field: str) -> bool:
-        return self.clear or field in self._public
+        return self.shows_all or field in self._public
 
     def value(self, field: str, value: object) -> str:
         return json.dumps(value, ensure_ascii=False) if self.shows(field) else str(HIDDEN)
 
     def text(self, text: str | None) -> str:
-        return "" if text in (None, "", "{}") else str(text if self.clear else HIDDEN)
+        return "" if text in (None, "", "{}") else str(text if self.shows_all else HIDDEN)
 
     def cause(self, error: BaseException) -> str:
         """Why a snapshot is unreadable. The names of states and fields are no secret."""
-        if isinstance(error, ValidationError) and not self.clear:
+        if isinstance(error, ValidationError) and not self.shows_all:
             found = [(str(one["loc"][0]) if one["loc"] else "", one["type"]) for one in error.errors()]
             return "\n".join(f"{field}: {problem}" for field, problem in found)
         return str(error) if isinstance(error, ChartError) else f"{type(error).__name__}: {self.text(str(error))}"
 
     def detail(self, failure: Failure) -> str:
-        """An exception is cut down to its class."""
-        if self.clear or not failure.trace:
+        """A record's detail. If anything is hidden, an exception is shown only by the name of its class."""
+        if self.shows_all or not failure.trace:
             return failure.detail
         return f"{re.split(r'[^A-Za-z0-9_.]', failure.detail)[0]} {HIDDEN}"
 
@@ -54,7 +54,7 @@ class Visibility:
         return {
             "row": failure,
             "detail": self.detail(failure),
-            "trace": failure.trace if self.clear else "\n".join(FRAME.findall(failure.trace)),
+            "trace": failure.trace if self.shows_all else "\n".join(FRAME.findall(failure.trace)),
             "content": self.text(failure.content and unsealed(failure.content)),
         }
 
@@ -67,7 +67,7 @@ def unsealed(sealed: str) -> str:
 
 
 def fields_of(text: str) -> dict[str, Any] | None:
-    """A stored context's fields, unless it is no JSON object."""
+    """A stored context's fields, or None if it is not a JSON object."""
     try:
         found = json.loads(text)
         json.dumps(found, ensure_ascii=False).encode()  # a lone surrogate could not be sent

@@ -9,15 +9,22 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
 from motive_django.admin import people
-from motive_django.admin.actions import ActingAdmin, bulk
+from motive_django.admin.actions import BulkActionAdmin, bulk
 from motive_django.admin.lists import ReadOnlyAdmin
 from motive_django.admin.privacy import Visibility
 from motive_django.models import EffectClaim, Failure, Instance, OutboxIntent
 from motive_django.services.effects.once import PREFIX
 from motive_django.stores import sql
+from motive_django.stores.ports import Claim, ClaimState
 
 EXHAUSTED = Q(troubled=True, exhausted=True)
-BULKY = ("instance__context", "instance__memory")
+LARGE_COLUMNS = ("instance__context", "instance__memory")
+CLAIM_STATES = {
+    ClaimState.RUNNING: _("running"),
+    ClaimState.RAISED: _("raised"),
+    ClaimState.COMPLETE: _("complete"),
+    ClaimState.SPENT: _("spent"),
+}
 
 
 def status_filter(**options: tuple[Any, Q]) -> type[admin.SimpleListFilter]:
@@ -39,7 +46,7 @@ def instances(term: str) -> QuerySet[Instance]:
     return sql.rows(Instance).filter(Q(id=term) | Q(ref=term))
 
 
-class IntentAdmin(ActingAdmin):
+class IntentAdmin(BulkActionAdmin):
     list_display = ["name", "instance", "status", "attempts", "created_at", "due_at"]
     list_filter = [
         status_filter(
@@ -54,7 +61,7 @@ class IntentAdmin(ActingAdmin):
         return [rows.filter(EXHAUSTED).order_by("-instance_id"), rows.order_by("number")]
 
     def fetch(self, request: HttpRequest, rows: QuerySet[Any]) -> list[Any]:
-        return list(rows.select_related("instance").defer("payload", *BULKY))
+        return list(rows.select_related("instance").defer("payload", *LARGE_COLUMNS))
 
     def matching(self, term: str) -> Q:
         return Q(instance__in=instances(term))
@@ -65,7 +72,7 @@ class IntentAdmin(ActingAdmin):
     @admin.display(description=_("status"))
     def status(self, row: OutboxIntent) -> Any:
         if row.exhausted or row.fence:
-            return _("exhausted") if row.exhausted else _("claimed")
+            return _("exhausted") if row.exhausted else _("leased")
         return _("retrying") if row.troubled else _("due") if row.due_at else _("held back")
 
 
@@ -80,18 +87,19 @@ class ClaimAdmin(ReadOnlyAdmin):
         return [unspent] if request.GET.get("status") == "unspent" else [unspent, rows.order_by("-created_at")]
 
     def fetch(self, request: HttpRequest, rows: QuerySet[Any]) -> list[Any]:
-        return list(rows.select_related("instance").defer("call", *BULKY))
+        return list(rows.select_related("instance").defer("call", *LARGE_COLUMNS))
 
     def matching(self, term: str) -> Q:
-        # A list, since no index serves an OR with a subquery.
+        # The instances are read first, since no index serves an OR with a subquery.
         return Q(key__in=[term, PREFIX + term]) | Q(instance__in=list(instances(term).values_list("pk", flat=True)))
 
     def show(self, request: HttpRequest, row: EffectClaim) -> HttpResponse:
-        return HttpResponseRedirect(self.url("instance_case", ref=row.instance.ref if row.instance else row.key))
+        return HttpResponseRedirect(self.url("instance_by_ref", ref=row.instance.ref if row.instance else row.key))
 
     @admin.display(description=_("status"))
     def status(self, row: EffectClaim) -> Any:
-        return _("spent") if row.spent else _("open") if row.receipt is None else _("complete")
+        # `vars` leaves the deferred call unread.
+        return CLAIM_STATES[Claim._make(map(vars(row).get, Claim._fields)).state]
 
 
 class FailureAdmin(ReadOnlyAdmin):
@@ -101,7 +109,7 @@ class FailureAdmin(ReadOnlyAdmin):
     search_help_text = _("The whole id or ref of an instance.")
 
     def parts(self, request: HttpRequest, rows: QuerySet[Any]) -> list[QuerySet[Any]]:
-        # In the order of their index: by number, they would be sought among all the others.
+        # Open records are listed in the order of their index. By number, the database would scan the closed ones too.
         waiting = rows.filter(open=True).order_by("ref")
         newest = rows.order_by(*(["-ref"] if request.GET.get("q") else []), "-number")
         return [waiting] if request.GET.get("status") == "open" else [waiting, newest]

@@ -1,10 +1,9 @@
-"""The services that only read."""
+"""The services that read instances: snapshots, history, commands, status and lists."""
 
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
-from enum import StrEnum
 from typing import Any, TypeVar
 
 from django.db.models import QuerySet
@@ -20,19 +19,12 @@ from motive_django.models import Instance
 from motive_django.services.step import access, locking, quarantine
 from motive_django.services.step.locking import LoadedInstance, commands_of
 from motive_django.stores import DiaryRow, assignments, counts, diary, snapshot_store
+from motive_django.stores.counts import Status as Status
 from motive_django.stores.instances import in_states, of_chart, owned
 
 C = TypeVar("C", bound=Context)
 
-PAGE = 1000  # heads in one read: a statement takes only so many parameters
-
-
-class Status(StrEnum):
-    RUNNING = "running"
-    RECOVERING = "recovering"
-    FAULTED = "faulted"
-    PARKED = "parked"
-    QUARANTINED = "quarantined"
+PAGE = 1000  # heads in one query, since a statement takes only so many parameters
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +67,7 @@ class Diary(list[Entry]):
 
 
 def load(chart: type[Chart[C]], id: access.Id, *, actor: Any) -> Snapshot[C]:
-    instance = _look(chart, id, actor)
+    instance = _read(chart, id, actor)
     try:
         return instance.snapshot
     except Refused as refusal:
@@ -88,7 +80,7 @@ def history(chart: type[Chart[Any]], id: access.Id, *, actor: Any, after: int = 
     """The diary, or `limit` entries of it that follow the position `after`."""
     if limit is not None and limit < 0:
         raise ValueError("`limit` cannot be negative.")
-    head = _look(chart, id, actor).head
+    head = _read(chart, id, actor).head
     rows = diary.page(head.number, after, limit)
     oldest = rows if rows and not after else diary.page(head.number, 0, 1)
     entries = Diary(map(Entry.of, rows))
@@ -102,18 +94,17 @@ def commands(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> list[Opti
 
 
 def status(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> Status:
-    instance = _look(chart, id, actor)
+    instance = _read(chart, id, actor)
     head = instance.head
     try:
         unreadable = quarantine.diagnose(instance)[0]
-    except Refused:  # of a newer version, whose processes know better
+    except Refused:  # a newer version of the chart wrote it, so this process cannot judge
         unreadable = head.quarantined
     if unreadable != head.quarantined:
         quarantine.review(instance.machine, {"number": head.number})
-    found = counts.status_of(head.number, head.now)
-    if found is None:
+    if (found := counts.status_of(head)) is None:
         raise Refused("not-found")
-    return Status(found)
+    return found
 
 
 def instances(chart: type[Chart[Any]], *, actor: Any, state: str | None = None) -> QuerySet[Instance]:
@@ -129,9 +120,9 @@ def instances(chart: type[Chart[Any]], *, actor: Any, state: str | None = None) 
     if state is None:
         return found
     node = machine.requested(state)
-    leaves = [leaf.name for leaf in machine.among(node.bit | node.inside) if not leaf.children]
-    related = (*node.ancestors, *machine.among(node.bit | node.inside))
-    return in_states(found, leaves, parallel=any(n.kind == "parallel" for n in related))
+    within = list(machine.among(node.bit | node.inside))
+    parallel = any(related.kind == "parallel" for related in (*node.ancestors, *within))
+    return in_states(found, [leaf.name for leaf in within if not leaf.children], parallel=parallel)
 
 
 def inbox(actor: Any, chart: type[Chart[Any]] | None = None) -> QuerySet[Instance]:
@@ -141,8 +132,8 @@ def inbox(actor: Any, chart: type[Chart[Any]] | None = None) -> QuerySet[Instanc
 
 
 def assignees(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> list[Actor]:
-    """Those for whom the instance waits now, with each group's members in its place."""
-    return assignments.waited_for(_look(chart, id, actor).head.number)
+    """The actors for whom the instance waits now. Each group is replaced by its members."""
+    return assignments.waited_for(_read(chart, id, actor).head.number)
 
 
 def snapshots(chart: type[Chart[C]], rows: Collection[Instance]) -> list[Snapshot[C] | Refused]:
@@ -162,6 +153,6 @@ def snapshots(chart: type[Chart[C]], rows: Collection[Instance]) -> list[Snapsho
     return found
 
 
-def _look(chart: type[Chart[Any]], id: access.Id, actor: Any) -> LoadedInstance:
+def _read(chart: type[Chart[Any]], id: access.Id, actor: Any) -> LoadedInstance:
     machine, actor = registry.use(chart), access.as_actor(actor)
     return locking.read(machine, access.key_of(machine, id, actor), actor)

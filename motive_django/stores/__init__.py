@@ -1,4 +1,4 @@
-"""The ports and their Django implementation. All SQL is in this package."""
+"""The store interfaces and their Django implementations. All SQL is in this package."""
 
 from motive_django.stores.claims import DjangoClaimStore
 from motive_django.stores.instances import DjangoSnapshotStore

@@ -1,4 +1,4 @@
-"""QuerySets of instances: who sees which, in what state, with what status."""
+"""Assignments: for whom an instance waits, and which instances an actor sees because of them."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -21,18 +21,18 @@ def of_actor(actor: Actor) -> QuerySet[Assignment]:
 
 
 def waiting_for(actor: Actor, chart: str | None) -> QuerySet[Instance]:
-    return _numbered(*_assigned(actor, "TRUE"), chart)
+    return _instances(*_assigned(actor, "TRUE"), chart)
 
 
 def shown_to(actor: Actor, chart: str) -> QuerySet[Instance]:
     """The instances that an actor owns, or is or was assigned."""
     assigned, params = _assigned(actor, "FALSE, TRUE")
     own = f"SELECT number FROM {INSTANCE} WHERE owner = %s AND chart = %s"
-    return _numbered(f"{assigned} UNION ALL {own}", [*params, actor.key, chart], chart)
+    return _instances(f"{assigned} UNION ALL {own}", [*params, actor.key, chart], chart)
 
 
-def _numbered(select: str, params: Sequence[Any], chart: str | None) -> QuerySet[Instance]:
-    # PostgreSQL takes an array for short, and so looks its rows up rather than scanning every instance.
+def _instances(select: str, params: Sequence[Any], chart: str | None) -> QuerySet[Instance]:
+    # PostgreSQL assumes that an array is short, and so looks its rows up rather than scanning every instance.
     select = f"SELECT unnest(ARRAY({select}))" if sql.is_postgres() else select
     found = sql.rows(Instance).filter(number__in=RawSQL(select, params))
     # The cast keeps SQLite, which seldom has statistics, from walking the whole chart in its index.
@@ -44,7 +44,7 @@ def _assigned(actor: Actor, open: str) -> Statement:
     select = f'SELECT instance_id FROM {ASSIGNMENT} WHERE "open" IN ({open}) AND assignee'
     if not sql.is_postgres():
         return f"{select} IN ({keys})", params
-    # When one group has most of the work, the planner expects as much of every key. The order keeps it to the index.
+    # When one group has most of the work, the planner expects as much of every key. ORDER BY forces the index.
     each = f'{select} = mine.assignee ORDER BY "open", instance_id'
     return f"SELECT instance_id FROM ({keys}) mine (assignee), LATERAL ({each}) found", params
 
@@ -84,7 +84,7 @@ def waited_for(number: int) -> list[Actor]:
 
 
 def unassign(key: str) -> list[tuple[str, str, str]]:
-    """Delete the assignments of an assignee. Gives the chart, ref and state of those that were open."""
+    """Delete the assignments of an assignee. Return the chart, ref and state of those that were open."""
     rows = sql.rows(Assignment).filter(assignee=key)
     waiting = list(rows.filter(open=True).values_list("instance__chart", "instance__ref", "state"))
     rows.delete()

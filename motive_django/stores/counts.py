@@ -1,6 +1,9 @@
-"""Finding and counting across all instances, at a cost that does not grow with the tables."""
+"""The status of instances, and counts across all of them, at a cost that does not grow with the tables."""
 
 from datetime import datetime
+from enum import StrEnum
+from functools import reduce
+from operator import or_
 from random import Random
 from typing import Any, NamedTuple
 
@@ -9,14 +12,15 @@ from django.db.models.functions import Coalesce
 
 from motive_django.models import Failure, Instance, Message, OutboxIntent, Scanner
 from motive_django.stores import sql
+from motive_django.stores.ports import Head
 from motive_django.stores.sql import INSTANCE
 
-LIMIT = 1000  # rows that a page counts or lists
+LIMIT = 1000  # the most rows that a page counts or lists
 EXACT = 20_000  # a table this small is counted whole, in a few milliseconds
-SAMPLE = 500  # of a larger one: an estimate's standard error is then at most 2.3% of the range of numbers
+SAMPLE = 500  # rows sampled from a larger table: the standard error is then at most 2.3% of its range of numbers
 MAX_GROUPS = 500  # parallel regions can multiply a chart's configurations without bound
 
-# Hops from each (chart, state) in the index to the next, so it costs one or two probes for each.
+# This skips from each (chart, state) in the index to the next, so each costs one or two index lookups.
 _NEXT = f"SELECT number FROM {INSTANCE} WHERE {{}} ORDER BY chart, state, number LIMIT 1"
 _GROUPS = (
     "WITH RECURSIVE found(chart, state, hops) AS ("
@@ -25,6 +29,79 @@ _GROUPS = (
     f"({_NEXT.format('chart = found.chart AND state > found.state')}), ({_NEXT.format('chart > found.chart')})"
     f") WHERE hops < {MAX_GROUPS}) "
 )
+
+
+class Status(StrEnum):
+    RUNNING = "running"
+    RECOVERING = "recovering"
+    FAULTED = "faulted"
+    PARKED = "parked"
+    QUARANTINED = "quarantined"
+
+
+def _causes(now: datetime, *leases: Q) -> dict[Status, list[Q | QuerySet[Any]]]:
+    """The definition of status. An instance has the first one for which it has a cause, and otherwise is running.
+
+    A cause is a condition on the instance's own row, or rows that belong to it. `leases` narrows the expired leases.
+    """
+    intents = sql.rows(OutboxIntent)
+    return {
+        Status.QUARANTINED: [Q(quarantined__isnull=False)],
+        Status.PARKED: [Q(parked__isnull=False)],
+        Status.FAULTED: [intents.filter(troubled=True, exhausted=True)],
+        Status.RECOVERING: [
+            Q(claim_due__lte=now),
+            sql.rows(Message).filter(retry_at__isnull=False),
+            intents.filter(troubled=True, exhausted=False),
+            intents.filter(*leases, fence__isnull=False, due_at__lte=now),
+        ],
+    }
+
+
+def _has_any(*causes: Q | QuerySet[Any]) -> Q:
+    return reduce(or_, (c if isinstance(c, Q) else Q(Exists(c.filter(instance=OuterRef("pk")))) for c in causes))
+
+
+def with_status(instances: QuerySet[Instance], now: datetime) -> QuerySet[Any]:
+    """Annotate each instance with its `status`."""
+    cases = [When(_has_any(*causes), then=Value(status.value)) for status, causes in _causes(now).items()]
+    return instances.annotate(status=Case(*cases, default=Value(Status.RUNNING.value)))
+
+
+def status_of(head: Head, *, unreadable: bool = False) -> Status | None:
+    """None if the instance is gone. `unreadable` is for a caller that found it so, but does not update its row."""
+    if unreadable:
+        return Status.QUARANTINED
+    found = with_status(sql.rows(Instance).filter(number=head.number), head.now).values_list("status", flat=True)
+    return next(map(Status, found), None)
+
+
+def by_status(instances: QuerySet[Instance], now: datetime) -> dict[str, QuerySet[Instance]]:
+    """The instances that have each status, in queries that the partial indexes can answer."""
+    # Leases have no index, since every delivery would pay for it. Workers lease the oldest rows, so look only there.
+    numbers = sql.rows(OutboxIntent).order_by("number").values("number")
+    oldest = (Subquery(numbers[:1]), Coalesce(Subquery(numbers[LIMIT : LIMIT + 1]), Subquery(numbers.reverse()[:1])))
+    indexed, found = _causes(now, Q(number__range=oldest)), {}
+    for status, causes in _causes(now).items():
+        # No index serves an OR across tables, but one serves each part of a UNION.
+        first, *others = map(_instance_numbers, indexed[status])
+        matches = Q(number__in=first.union(*others, all=True)) if others else _has_any(*causes)
+        found[status.value] = instances.filter(matches)
+        instances = instances.filter(*(~_has_any(cause) for cause in causes))
+    return found | {Status.RUNNING.value: instances}
+
+
+def _instance_numbers(cause: Q | QuerySet[Any]) -> QuerySet[Any]:
+    return sql.rows(Instance).filter(cause).values("number") if isinstance(cause, Q) else cause.values("instance")
+
+
+def has_open_record() -> Exists:
+    return Exists(open_records().filter(ref=OuterRef("ref")))
+
+
+def needs_attention(now: datetime) -> Q:
+    causes, has_record = _causes(now), Q(has_open_record())
+    return _has_any(*causes[Status.QUARANTINED], *causes[Status.PARKED], *causes[Status.FAULTED], has_record)
 
 
 class Group(NamedTuple):
@@ -55,11 +132,11 @@ def groups() -> list[Group]:
 
 
 def _sample() -> tuple[float, dict[tuple[str, str], int]]:
-    """Counts among some numbers of the table's range, and how many numbers each one stands for."""
+    """How many instances each sampled one stands for, and the sample's counts by chart and state."""
     [(low, high)] = sql.query(f"SELECT (SELECT min(number) FROM {INSTANCE}), (SELECT max(number) FROM {INSTANCE})")
     scale, where, numbers = 1.0, "1 = 1", []
     if low is not None and high - low >= EXACT:
-        # One from each stretch, and seeded: a graph of these counts should not flicker.
+        # Take one number from each equal part of the range. The fixed seed keeps a graph of the counts steady.
         scale, jitter = (high - low + 1) / SAMPLE, Random(0)
         numbers = [low + int((index + jitter.random()) * scale) for index in range(SAMPLE)]
         where = f"number IN ({sql.marks(numbers)})"
@@ -67,60 +144,19 @@ def _sample() -> tuple[float, dict[tuple[str, str], int]]:
     return scale, {(chart, state): count for chart, state, count in found}
 
 
-def by_status(instances: QuerySet[Instance], now: datetime) -> dict[str, QuerySet[Instance]]:
-    """`queries.with_status`, asked in such a way that the partial indexes answer."""
-    intents, messages = sql.rows(OutboxIntent), sql.rows(Message).filter(retry_at__isnull=False)
-    free = instances.filter(quarantined=None, parked=None)
-    lapsed = Q(fence__isnull=False, due_at__lte=now)
-    # Leases have no index, which every delivery would pay for. Workers claim the oldest rows first.
-    numbers = intents.order_by("number").values("number")
-    oldest = (Subquery(numbers[:1]), Coalesce(Subquery(numbers[LIMIT : LIMIT + 1]), Subquery(numbers.reverse()[:1])))
-    retried = intents.filter(troubled=True, exhausted=False).values("instance")
-    recovering = retried.union(
-        intents.filter(lapsed, number__range=oldest).values("instance"),
-        messages.values("instance"),
-        sql.rows(Instance).filter(claim_due__lte=now).values("number"),
-        all=True,
-    )
-    return {
-        "quarantined": instances.filter(quarantined__isnull=False),
-        "parked": instances.filter(quarantined=None, parked__isnull=False),
-        "faulted": free.filter(_has(_exhausted())),
-        "recovering": free.filter(~_has(_exhausted()), number__in=recovering),
-        "running": free.exclude(claim_due__lte=now).filter(
-            ~_has(intents.filter(Q(troubled=True) | lapsed)), ~_has(messages)
-        ),
-    }
-
-
-def has_open_record() -> Exists:
-    return Exists(open_records().filter(ref=OuterRef("ref")))
-
-
-def needs_attention() -> Q:
-    return Q(quarantined__isnull=False) | Q(parked__isnull=False) | _has(_exhausted()) | has_open_record()
-
-
-def _exhausted() -> QuerySet[OutboxIntent]:
-    return sql.rows(OutboxIntent).filter(troubled=True, exhausted=True)
-
-
-def _has(rows: QuerySet[Any]) -> Exists:
-    return Exists(rows.filter(instance=OuterRef("pk")))
-
-
 def open_records() -> QuerySet[Failure]:
     return sql.rows(Failure).filter(open=True)
 
 
 def backlog() -> QuerySet[OutboxIntent]:
-    """Intents and activities that workers have yet to settle, oldest first."""
+    """The intents and activities that workers have not finished yet, oldest first."""
     return sql.rows(OutboxIntent).filter(exhausted=False).order_by("number")
 
 
 def first_mail_due() -> datetime | None:
-    takers = sql.rows(Instance).filter(mail_due__isnull=False, claim_due=None, parked=None, quarantined=None)
-    return takers.order_by("mail_due").values_list("mail_due", flat=True).first()
+    """When the earliest message is due, among the instances that can process one."""
+    able = sql.rows(Instance).filter(mail_due__isnull=False, claim_due=None, parked=None, quarantined=None)
+    return able.order_by("mail_due").values_list("mail_due", flat=True).first()
 
 
 def scanners() -> list[Scanner]:
@@ -135,29 +171,3 @@ def tally(rows: QuerySet[Any]) -> tuple[int, int]:
     """How many rows there are, and the number of the newest."""
     found = rows.aggregate(count=Count("number"), newest=Max("number", default=0))
     return found["count"], found["newest"]
-
-
-def with_status(instances: QuerySet[Instance], now: datetime) -> QuerySet[Any]:
-    """Annotate `status`. It is derived from the rows, so it cannot drift from them."""
-    intents = sql.rows(OutboxIntent).filter(instance=OuterRef("pk"))
-    messages = sql.rows(Message).filter(instance=OuterRef("pk"), retry_at__isnull=False)
-    return instances.annotate(
-        status=Case(
-            When(quarantined__isnull=False, then=Value("quarantined")),
-            When(parked__isnull=False, then=Value("parked")),
-            When(Exists(intents.filter(troubled=True, exhausted=True)), then=Value("faulted")),
-            When(
-                Q(claim_due__lte=now)
-                | Exists(messages)
-                | Exists(intents.filter(troubled=True))
-                | Exists(intents.filter(fence__isnull=False, due_at__lte=now)),
-                then=Value("recovering"),
-            ),
-            default=Value("running"),
-        )
-    )
-
-
-def status_of(number: int, now: datetime) -> str | None:
-    found = with_status(sql.rows(Instance).filter(number=number), now).values_list("status", flat=True)
-    return next(iter(found), None)

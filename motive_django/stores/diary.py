@@ -1,4 +1,4 @@
-"""Reading and pruning the diary."""
+"""Reading, pruning and anonymising the diary."""
 
 from datetime import datetime
 
@@ -9,7 +9,7 @@ from motive_django.stores import sql
 from motive_django.stores.ports import ERASED, ERASED_RECEIPT, DiaryRow
 from motive_django.stores.sql import DIARY
 
-EVERYTHING = 2**62
+NO_LIMIT = 2**62
 
 
 def digest_of(instance: int, request_id: str) -> str | None:
@@ -23,7 +23,7 @@ def page(instance: int, after: int, limit: int | None) -> list[DiaryRow]:
         f"SELECT {sql.names(DiaryRow._fields)} FROM {DIARY} "
         'WHERE instance_id = %s AND "position" > %s ORDER BY "position" LIMIT %s'
     )
-    return list(map(DiaryRow._make, sql.query(select, [instance, after, EVERYTHING if limit is None else limit])))
+    return list(map(DiaryRow._make, sql.query(select, [instance, after, NO_LIMIT if limit is None else limit])))
 
 
 def prune(instance: int, through: int, ids_before: datetime, limit: int) -> int:
@@ -37,7 +37,7 @@ def prune(instance: int, through: int, ids_before: datetime, limit: int) -> int:
 
 
 def outline(instance: int) -> list[tuple[str, str, str]]:
-    """Each actor, state left and state entered that the diary has, once."""
+    """The distinct combinations of actor, state left and state entered in the diary."""
     return sql.query(f"SELECT DISTINCT actor, from_state, to_state FROM {DIARY} WHERE instance_id = %s", [instance])
 
 
@@ -46,15 +46,15 @@ def last_steps(instance: int, through: int, limit: int) -> list[DiaryEntry]:
 
 
 def steps_of(person: str) -> Q:
-    # Release 0.1 left the receipts of those whom it erased.
+    # Release 0.1 did not erase a person's receipts, so the steps that still have one are included.
     return Q(actor=person) | (Q(actor=ERASED, receipt__isnull=False) & ~Q(receipt=ERASED_RECEIPT))
 
 
 def anonymise_steps(instance: int, person: str) -> set[tuple[datetime, str | None]]:
-    """Gives the time and the receipt of each step that had one."""
+    """Erase a person from their steps. Return the time and the receipt of each step that had a receipt."""
     steps = sql.rows(DiaryEntry).filter(steps_of(person), instance=instance)
-    paid = steps.filter(receipt__isnull=False)
-    found = set(paid.values_list("at", "receipt"))
-    paid.update(actor=ERASED, payload="{}", receipt=ERASED_RECEIPT)
+    with_receipt = steps.filter(receipt__isnull=False)
+    found = set(with_receipt.values_list("at", "receipt"))
+    with_receipt.update(actor=ERASED, payload="{}", receipt=ERASED_RECEIPT)
     steps.update(actor=ERASED, payload="{}")
     return found

@@ -1,4 +1,4 @@
-"""Failure records."""
+"""Failure records: adding, closing and finding them, and erasing what they quote."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -63,7 +63,7 @@ def waiting(ref: str) -> QuerySet[Failure]:
 
 
 def acknowledge(ref: str, through: int, unspent: str | None) -> str | None:
-    """Close waiting records, but not those that settling the claim will. Gives their chart, if there were any."""
+    """Close open records, except those that settling the claim will close. Return their chart, if there were any."""
     found = waiting(ref).filter(number__lte=through)
     if unspent:
         found = found.filter(~Q(target=unspent) | Q(kind="late-receipt"))
@@ -72,7 +72,7 @@ def acknowledge(ref: str, through: int, unspent: str | None) -> str | None:
 
 
 def scrub(ref: str) -> None:
-    """Leave of a deleted instance's closed records only which operator did what, and when."""
+    """Reduce a deleted instance's closed records to which operator did what, and when."""
     found = of_ref(ref).filter(open=False)
     found.exclude(kind__in=ACTIONS).delete()
     found.update(detail="")

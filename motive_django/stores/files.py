@@ -27,13 +27,13 @@ def locate(row: StoredFile) -> Storage | None:
     """The storage that has this file, or had it. None if the file may be in a folder that this process cannot find."""
     if row.folder is None and working_folder() is None:
         return storage()
-    if found := next((place for place in _places(row) if place.exists(row.path)), None):
+    if found := next((place for place in _possible_storages(row) if place.exists(row.path)), None):
         return found
     gone = working_folder() is None or (row.folder and os.path.isdir(row.folder))
     return storage() if gone else None
 
 
-def _places(row: StoredFile) -> Iterator[Storage]:
+def _possible_storages(row: StoredFile) -> Iterator[Storage]:
     yield storage()
     # A row of release 0.1 has no folder. Its file is probably where later uploads went.
     known = sql.rows(StoredFile).exclude(folder=None).values_list("folder", flat=True).distinct()
@@ -50,12 +50,12 @@ def add(key: str, path: str, due_at: datetime) -> StoredFile:
 
 
 def change(row: StoredFile, **values: object) -> bool:
-    """Change a row that no instance holds, unless someone else has since it was read."""
+    """Change a row that no instance holds, unless someone else has changed it since it was read."""
     return bool(sql.rows(StoredFile).filter(key=row.key, instance=None, due_at=row.due_at).update(**values))
 
 
 def held(instance: int) -> dict[str, StoredFile]:
-    """The row of each key."""
+    """The rows of the files that an instance holds, by key."""
     return {row.key: row for row in sql.rows(StoredFile).filter(instance=instance)}
 
 

@@ -1,4 +1,4 @@
-"""The rows that belong to an active state: timers, activities, their outcomes, and assignments."""
+"""State rows, which belong to an active state: timers, activities, their outcomes, and assignments."""
 
 import json
 from collections.abc import Collection
@@ -19,13 +19,13 @@ def cancel(table: str, instance: int, states: Collection[str]) -> None:
 
 
 def states(instance: int) -> list[str]:
-    """The states that have live rows."""
+    """The states that have state rows."""
     selects = (f"SELECT state FROM {table} WHERE instance_id = %s AND {live}" for table, live in LIVE.items())
     return sorted(state for (state,) in sql.query(" UNION ".join(selects), [instance] * len(LIVE)))
 
 
 def labels(instance: int) -> dict[str, Labels]:
-    """What the live rows of each state say of it, in the order in which the states were armed."""
+    """The labels in each state's rows, in the order in which the rows were added."""
     columns = {
         MESSAGE: "state, kind, payload, number",
         OUTBOX: "state, 'activity', payload, number",
@@ -37,13 +37,13 @@ def labels(instance: int) -> dict[str, Labels]:
         own = found.setdefault(state, {})
         own.setdefault("activity" if kind == "outcome" else kind, [kind])
         if kind in ("timer", "activity"):
-            with suppress(ValueError, LookupError, TypeError):  # reported when the row's own turn comes
+            with suppress(ValueError, LookupError, TypeError):  # a worker reports it when it processes the row
                 own[kind] = json.loads(payload)["labels"]
     return found
 
 
 def raise_version(instance: int, version: int) -> None:
-    """Keep older workers from the activities of an instance that has been upgraded."""
+    """Stop workers with an older chart from running the activities of an upgraded instance."""
     sql.execute(f"UPDATE {OUTBOX} SET version = %s WHERE instance_id = %s AND {LIVE[OUTBOX]}", [version, instance])
 
 

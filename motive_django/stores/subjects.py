@@ -1,4 +1,4 @@
-"""The host's rows that instances are bound to."""
+"""Reading, locking and writing subjects, which are the project's own rows that instances are bound to."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ def canonical_id(subject: Subject, id: object) -> str | None:
 
 
 def read(subject: Subject, id: str, *, lock: str | None) -> Any:
-    # A column's collation may ignore case, and so match a second spelling.
+    # A column's collation may ignore case, and so match another spelling of the id.
     return next((row for row in _rows(model_of(subject), lock).filter(pk=id) if str(row.pk) == id), None)
 
 
@@ -52,7 +52,7 @@ def write_state(subject: Subject, row: Any, value: object) -> None:
 
 
 def take_on(row: Model, column: str, value: object) -> None:
-    row.__dict__[column] = value  # past any descriptor, such as a protected FSMField's
+    row.__dict__[column] = value  # this bypasses any descriptor, such as a protected FSMField's
     remember(row, column)
 
 
@@ -94,7 +94,7 @@ def chart_of(row: Model, charts: Collection[str]) -> str | None:
 
 
 def unfinished(charts: Collection[str], ids: Collection[str]) -> QuerySet[Instance]:
-    """Those that may still need their row: for a step, or in a handler."""
+    """The instances that may still need their subject, for a step or in a handler."""
     return instances(charts, ids).filter(Q(done=False) | Exists(sql.rows(OutboxIntent).filter(instance=OuterRef("pk"))))
 
 

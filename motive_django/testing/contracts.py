@@ -20,9 +20,9 @@ from motive_django.services.step import locking
 from motive_django.stores import Claim, ClaimStore, DiaryRow, Head, IntentRow, SnapshotStore, sql
 from motive_django.stores.ports import claim_store, snapshot_store
 
-# What jsonb, a float or a careless encoding would change.
-AWKWARD = '{"z":0.10,"a":1e22,"big":1180591620717411303424,"text":"\U0001f600 \\" %s {}"}'
-RACERS = 4
+# This text would be changed by jsonb, by a float or by a careless encoding.
+FRAGILE_JSON = '{"z":0.10,"a":1e22,"big":1180591620717411303424,"text":"\U0001f600 \\" %s {}"}'
+THREADS = 4
 
 
 def expect(actual: object, expected: object) -> None:
@@ -41,7 +41,7 @@ def columns(store: SnapshotStore, **values: Any) -> dict[str, Any]:
     now = sql.now()
     return {
         "chart": "contract", "id": token_hex(8), "scope": "owner", "owner": "owner", "ref": token_hex(16),
-        "version": 1, "state": "First", "memory": "", "context": store.seal(AWKWARD), "position": 1,
+        "version": 1, "state": "First", "memory": "", "context": store.seal(FRAGILE_JSON), "position": 1,
         "token": token_hex(12), "done": False, "committed": False, "mailed": False, "parked": None,
         "quarantined": None, "mail_due": None, "timer_due": None, "claim_due": None, "prune_due": None,
         "kept": False, "subject_value": None, "created_at": now, "updated_at": now, "idle_since": now,
@@ -76,8 +76,8 @@ def step(store: SnapshotStore, head: Head, row: DiaryRow | None, emitted: int = 
         return store.update(head, values, row, intents(emitted if row else 0))
 
 
-def traces(store: SnapshotStore, head: Head) -> tuple[object, ...]:
-    """The state as the store and as admin see it, and the numbers of diary and outbox rows."""
+def stored(store: SnapshotStore, head: Head) -> tuple[object, ...]:
+    """The state as the store and as the admin see it, and the numbers of diary and outbox rows."""
     found = store.read({"number": head.number})
     listed = sql.rows(Instance).filter(number=head.number).values_list("state", flat=True).first()
     counts = (sql.rows(model).filter(instance=head.number).count() for model in (DiaryEntry, OutboxIntent))
@@ -88,7 +88,7 @@ def new_claim(instance: int | None, **values: Any) -> Claim:
     now = sql.now()
     return Claim(
         key=token_hex(8), instance_id=instance, effect="charge", request_id=None, digest="digest", token="token",
-        fingerprint="fingerprint", call=AWKWARD, receipt=None, spent=False, attempts=1, raised=False,
+        fingerprint="fingerprint", call=FRAGILE_JSON, receipt=None, spent=False, attempts=1, raised=False,
         fence=token_hex(12), lease_until=now + timedelta(minutes=2), created_at=now,
     )._replace(**values)  # fmt: skip
 
@@ -106,7 +106,7 @@ class SnapshotStoreContract:
     def test_a_head_comes_back_as_it_was_written_by_each_key_and_lock(self) -> None:
         values = columns(self.store, timer_due=sql.now().replace(microsecond=1))
         with locking.atomic():
-            written = values | {"number": self.store.create(values), "context": AWKWARD}
+            written = values | {"number": self.store.create(values), "context": FRAGILE_JSON}
             for names in (["number"], ["ref"], ["chart", "scope", "id"]):
                 for lock in (None, "wait", "skip"):
                     head = self.store.read({name: written[name] for name in names}, lock)
@@ -131,7 +131,7 @@ class SnapshotStoreContract:
             expect(self.store.unseal(read(self.store, number).context), text)
 
     def test_unreadable_content_raises_nothing_but_value_error(self) -> None:
-        for damaged in ("", "\U0001f600", self.store.seal(AWKWARD)[:-5]):
+        for damaged in ("", "\U0001f600", self.store.seal(FRAGILE_JSON)[:-5]):
             with suppress(ValueError):
                 expect(type(self.store.unseal(damaged)), str)
 
@@ -140,13 +140,13 @@ class SnapshotStoreContract:
         with locking.atomic():
             for taken in ({"id": head.id}, {"ref": head.ref}):
                 expect(self.store.create(columns(self.store, state="Other", **taken), entry(1), intents()), False)
-            expect(traces(self.store, head), UNTOUCHED)
+            expect(stored(self.store, head), UNTOUCHED)
             expect(bool(self.store.create(columns(self.store, id=head.id, scope="other"))), True)
 
     def test_a_step_writes_head_diary_and_outbox(self) -> None:
         head = new_head(self.store)
         expect(step(self.store, head, entry(2), emitted=500), True)
-        expect(traces(self.store, head), ("Second", "Second", 2, 501))
+        expect(stored(self.store, head), ("Second", "Second", 2, 501))
         expect(self.store.unseal(read(self.store, head.number).context), "{}")
 
     def test_an_edit_writes_only_the_columns_that_it_names(self) -> None:
@@ -154,8 +154,8 @@ class SnapshotStoreContract:
         with locking.atomic():
             expect(self.store.update(head, {"token": "new"}), True)
         found = read(self.store, head.number)
-        expect((found.token, self.store.unseal(found.context)), ("new", AWKWARD))
-        expect(traces(self.store, head), UNTOUCHED)
+        expect((found.token, self.store.unseal(found.context)), ("new", FRAGILE_JSON))
+        expect(stored(self.store, head), UNTOUCHED)
 
     def test_a_lost_race_writes_nothing_and_leaves_the_transaction_usable(self) -> None:
         head = new_head(self.store)
@@ -163,16 +163,16 @@ class SnapshotStoreContract:
         with locking.atomic():
             for known, row in ((stale, None), (stale, entry(2)), (head, entry(1)), (head, entry(2, "first"))):
                 expect(step(self.store, known, row), False)
-                expect(traces(self.store, head), UNTOUCHED)
+                expect(stored(self.store, head), UNTOUCHED)
             expect(self.store.delete(stale), False)
-            expect(traces(self.store, head), UNTOUCHED)
+            expect(stored(self.store, head), UNTOUCHED)
 
     def test_delete_takes_the_diary_and_the_outbox_along(self) -> None:
         head, other = new_head(self.store), new_head(self.store)
         with locking.atomic():
             expect([self.store.delete(head), self.store.delete(head)], [True, False])
         expect(step(self.store, head, entry(2)), False)
-        expect([traces(self.store, head), traces(self.store, other)], [(None, None, 0, 0), UNTOUCHED])
+        expect([stored(self.store, head), stored(self.store, other)], [(None, None, 0, 0), UNTOUCHED])
 
     def test_writes_roll_back_with_the_transaction(self) -> None:
         head, values = new_head(self.store), columns(self.store)
@@ -182,8 +182,8 @@ class SnapshotStoreContract:
         with rolled_back():
             self.store.delete(head)
         expect(self.store.read({"ref": values["ref"]}), None)
-        expect(traces(self.store, head), UNTOUCHED)
-        expect(self.store.unseal(read(self.store, head.number).context), AWKWARD)
+        expect(stored(self.store, head), UNTOUCHED)
+        expect(self.store.unseal(read(self.store, head.number).context), FRAGILE_JSON)
 
 
 class ClaimStoreContract:
@@ -227,7 +227,7 @@ class ClaimStoreContract:
 
     def test_only_the_present_fence_replaces_or_deletes(self) -> None:
         old = self.created()
-        new = old._replace(fence="new", receipt=AWKWARD, spent=True, call="", attempts=2, raised=True)
+        new = old._replace(fence="new", receipt=FRAGILE_JSON, spent=True, call="", attempts=2, raised=True)
         expect(self.store.replace(old, new), True)
         expect([self.store.replace(old, old._replace(fence="late")), self.store.delete(old)], [False, False])
         expect([self.store.get(old.key), self.store.unspent(self.instance)], [new, None])
@@ -251,7 +251,7 @@ class StoreRaceContract:
     """
 
     def race(self, write: Callable[[], Any]) -> list[Any]:
-        barrier = Barrier(RACERS)
+        barrier = Barrier(THREADS)
 
         def run(_: int) -> Any:
             try:
@@ -260,11 +260,11 @@ class StoreRaceContract:
             finally:
                 connections.close_all()
 
-        with ThreadPoolExecutor(RACERS) as pool:
-            return list(pool.map(run, range(RACERS)))
+        with ThreadPoolExecutor(THREADS) as pool:
+            return list(pool.map(run, range(THREADS)))
 
     def expect_one_winner(self, write: Callable[[], object]) -> None:
-        expect(self.race(write).count(False), RACERS - 1)
+        expect(self.race(write).count(False), THREADS - 1)
 
     def test_one_of_racing_creates_wins(self) -> None:
         store = snapshot_store()
@@ -274,7 +274,7 @@ class StoreRaceContract:
         store = snapshot_store()
         head = new_head(store)
         self.expect_one_winner(lambda: step(store, head, entry(2)))
-        expect(traces(store, head), STEPPED)
+        expect(stored(store, head), STEPPED)
 
     def test_a_lock_makes_writers_queue(self) -> None:
         store = snapshot_store()
@@ -285,7 +285,7 @@ class StoreRaceContract:
             head = store.read({"number": number}, "wait")
             return head is not None and step(store, head, entry(head.position + 1))
 
-        expect(self.race(locked_step), [True] * RACERS)
+        expect(self.race(locked_step), [True] * THREADS)
 
     def test_one_of_racing_claims_wins(self) -> None:
         store, number = claim_store(), new_head(snapshot_store()).number

@@ -131,6 +131,35 @@ def test_a_draft_that_changed_under_its_charge_is_explained_and_mended_by_a_repa
     assert "Nothing is wrong." in page(operator, ref)
 
 
+def test_the_page_shows_each_part_of_an_instance(operator, alice):
+    parts = {
+        orders.poisoned: ['parked">parked</span>', 'id="messages"', "<strong>Packed</strong>"],
+        orders.faulted: ['faulted">faulted</span>', 'id="intents"', "<td>Invoicing, Packing</td>"],
+        orders.unknown_charge: ["<td>charge</td>", "<td>alice</td>", "<th>items</th>", "1. start"],
+    }
+    for id, (create, texts) in enumerate(parts.items()):
+        shown = page(operator, create(alice, id))
+        assert [text for text in texts if text not in shown] == []
+
+
+def test_an_unreadable_instance_shows_as_quarantined_before_the_scanner_finds_it(viewer, alice):
+    seed(Order, 1, actor=alice, state="Gone")
+    assert 'quarantined">quarantined</span>' in page(viewer, Instance.objects.get().ref)
+    assert Instance.objects.get().quarantined is None
+
+
+def test_the_list_of_claims_names_the_state_of_each(viewer, alice):
+    orders.unknown_charge(alice, 1)
+    for state, columns in {
+        "running": {"raised": False},
+        "raised": {"raised": True},
+        "complete": {"receipt": "1"},
+        "spent": {"spent": True},
+    }.items():
+        EffectClaim.objects.update(**columns)
+        assert f'field-status">{state}<' in read(viewer, LISTS[2])
+
+
 def test_the_diary_shows_what_changed_and_pages_backwards(viewer, alice, monkeypatch):
     ref = orders.paid(alice, 1)
     assert "receipt: <del>null</del> <ins>&quot;ch_1&quot;</ins>" in page(viewer, ref)
@@ -196,6 +225,14 @@ def test_bulk_resume_leaves_out_open_claims_and_instances_that_changed(operator,
     assert operator.post(f"{LIST}act/erase/", data).status_code == 400
 
 
+def test_select_all_takes_only_the_instances_that_the_filter_lists(operator, alice):
+    faulted = orders.faulted(alice, 1)
+    orders.at_payment(alice, 2)
+    data = {"action": "pause", "select_across": 1, "index": 0, "_selected_action": Instance.objects.get(id=1).pk}
+    targets = operator.post(f"{LIST}?status=attention", data).context["targets"]
+    assert [target.ref for target in targets] == [faulted]
+
+
 def test_a_bulk_action_holds_no_lock_from_one_instance_to_the_next(transactional_db, operator, alice, monkeypatch):
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
     refs = [orders.at_payment(alice, id) for id in (1, 2)]
@@ -250,7 +287,8 @@ def test_hidden_values_need_their_own_permission_on_every_page(operator, alice):
 
 def test_a_repair_keeps_the_hidden_fields_that_the_operator_cannot_see(alice):
     blind, ref = signed_in("blind", "repair"), orders.quarantined(alice, 1)
-    for context, error in (('{"card": "x"}', "may not set hidden"), ('{"items": 1}', "items: Input"), ("[", "no JSON")):
+    errors = {'{"card": "x"}': "can view hidden fields", '{"items": 1}': "items: Input", "[": "Enter a JSON object"}
+    for context, error in errors.items():
         assert error in post(blind, "repair", ref, state="Cart", context=context).text
     post(blind, "repair", ref, state="Cart", context='{"items": ["desk"]}')
     context = services.load(Order, ref, actor=SYSTEM).context

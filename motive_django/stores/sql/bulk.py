@@ -1,4 +1,4 @@
-"""Whole rows, in and out, for export and import."""
+"""Reading and writing many whole rows, for export and import."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ Row = dict[str, Any]
 
 
 def use_one_snapshot() -> None:
-    """Make every read of this transaction, which has only just begun, see one moment. On SQLite they do."""
+    """Make every read of this transaction, which has only just begun, see the same data. SQLite always does."""
     if sql.is_postgres():
         sql.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
 
@@ -41,7 +41,7 @@ def rewrite(row: Model, changes: Mapping[str, Any], using: str) -> None:
 
 
 def paged(rows: QuerySet[Any], columns: Sequence[str], size: int) -> Iterator[Row]:
-    # By key, not by a cursor held open, which PgBouncer would lose.
+    # Page by primary key, since PgBouncer would lose a cursor that is held open.
     ordered = rest = rows.order_by("pk").values("pk", *columns)
     while page := list(rest[:size]):
         yield from page

@@ -20,13 +20,13 @@ Shape = tuple[str, tuple[type, ...]]  # a statement's text, and the classes of i
 
 USES_BEFORE_PREPARING = 10  # a connection that lasts for one request would never gain what preparing costs
 MAX_PREPARED, MAX_COUNTED, MAX_PARAMETERS = 50, 1000, 100  # these bound the memory of each connection
-# Plans are made anew after both of these: one made while a table was small must not outlast its growth.
+# Plans are discarded once both limits are passed, since a plan for a small table is slow once the table has grown.
 REPLAN_USES, REPLAN_SECONDS = 100, 1.0
 # PostgreSQL infers an unknown type from its place in the statement, as it does for a quoted literal.
 TYPES = {bool: "boolean", int: "bigint", datetime: "timestamptz", object: "unknown"}
 UNKNOWN_STATEMENT = "26000"
-# A pooler greets its clients with a process id of its own making.
-IS_OURS_ALONE = (
+# This detects a pooler, which gives its clients a made-up process id.
+IS_UNSHARED_SESSION = (
     "SELECT pg_backend_pid() = %s AND NOT EXISTS (SELECT FROM pg_prepared_statements WHERE name ^@ 'motive_')"
 )
 
@@ -46,9 +46,9 @@ class _Session:
         self.uses[shape] += 1
         if self.uses[shape] <= USES_BEFORE_PREPARING or len(self.prepared) >= MAX_PREPARED:
             return
-        self.usable = False  # and it stays so if this is interrupted, when nobody knows what was prepared
+        self.usable = False  # it stays False after an interruption, when it is unknown what was prepared
         if not self.prepared:
-            cursor.execute(IS_OURS_ALONE, [cursor.connection.info.backend_pid])
+            cursor.execute(IS_UNSHARED_SESSION, [cursor.connection.info.backend_pid])
             if not cursor.fetchone()[0]:
                 return
         text, classes = shape
@@ -89,8 +89,8 @@ def execute(db: BaseDatabaseWrapper, cursor: CursorWrapper, text: str, params: S
     name, statement = session.prepared[shape]
     in_transaction = not connection.autocommit or connection.info.transaction_status.name != "IDLE"
     if in_transaction:
-        # The session can be reset at any time, and a failed EXECUTE would abort the transaction. So an empty twin is
-        # tried first, in a savepoint. The statement stays outside it, where it needs no transaction id of its own.
+        # The session can be reset at any time, and a failed EXECUTE would abort the transaction. So an empty statement
+        # prepared with it is tried first, in a savepoint. The real one runs outside, to need no extra transaction id.
         statement = f"SAVEPOINT motive; EXECUTE {name}_exists; RELEASE motive; {statement}"
     try:
         cursor.execute(statement, params)
