@@ -1,4 +1,4 @@
-"""Attaching files to a draft. Each is an edit of a `Files` field, so its hash is part of what an effect runs on."""
+"""Attaching files to a draft. Each change edits a `Files` field, so a file's hash is part of the context."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,7 +29,7 @@ from motive_django.stores import files
 
 C = TypeVar("C", bound=Context)
 
-UPLOAD_TIME = timedelta(hours=1)  # after which a file that is not attached yet counts as abandoned
+UPLOAD_TIME = timedelta(hours=1)  # a file that is still not attached after this long is deleted
 MAX_NAME = 200
 
 
@@ -42,8 +42,8 @@ def attach(
     key, limits = access.key_of(machine, id, actor), _limits(machine, field, actor)
     entry = _describe(file, field, limits)
     with _editing(machine, key, actor) as instance:
-        # Whatever can refuse it is asked before a byte is stored, and again afterwards.
-        if _edit(instance, actor, field, _placed(instance, field, entry, replace)) is None:
+        # Try the edit before storing the file, so that a refused upload stores nothing.
+        if _edit(instance, actor, field, _files_with(instance, field, entry, replace)) is None:
             return instance.snapshot
         # The path says nothing of the name, the type or the key, in case the storage is served to the public.
         row = files.add(entry.key, f"motive/{token_hex(16)}", instance.head.now + UPLOAD_TIME)
@@ -52,14 +52,14 @@ def attach(
         file.seek(0)
         row.path = files.storage().save(row.path, File(file))
         with _editing(machine, {"number": instance.head.number}, actor) as instance:
-            placed = _placed(instance, field, entry, replace)
-            snapshot = _commit(instance, _edit(instance, actor, field, placed))
-            if entry in placed and not files.change(row, instance=instance.head.number, path=row.path):
-                raise Refused("conflict", _("The upload took too long."))
-            attached = entry in placed
+            entries = _files_with(instance, field, entry, replace)
+            snapshot = _commit(instance, _edit(instance, actor, field, entries))
+            if entry in entries and not files.change(row, instance=instance.head.number, path=row.path):
+                raise Refused("conflict", _("The upload took too long. Upload the file again."))
+            attached = entry in entries
         return snapshot
     finally:
-        # If the commit itself fails its outcome is unknown, so the row decides, when it falls due.
+        # If the commit itself fails its outcome is unknown, so the file stays. A worker deletes it if it is unused.
         if not attached:
             deletion.delete_file(row)
 
@@ -74,7 +74,7 @@ def detach(chart: type[Chart[C]], id: access.Id, field: str, key: str, *, actor:
 
 
 def open_attachment(chart: type[Chart[Any]], id: access.Id, key: str, *, actor: Any) -> "File[bytes]":
-    """The file with this key, under the name that it came with, for anyone who may see the instance."""
+    """Open the file with this key, under its uploaded name. Anyone who may see the instance may open it."""
     machine, actor = registry.use(chart), access.as_actor(actor)
     instance = locking.read(machine, access.key_of(machine, id, actor), actor)
     rows = files.held(instance.head.number)
@@ -91,13 +91,13 @@ def _limits(machine: Machine, field: str, actor: Actor) -> Limits:
     if field in machine.hidden and actor is not SYSTEM:
         raise reserved_fields([field])
     if field not in fields:
-        problem = f"There is no such field of files.{suggest(field, fields.keys() - machine.hidden)}"
+        problem = f"The context has no Files field with this name.{suggest(field, fields.keys() - machine.hidden)}"
         raise Refused("invalid-context", errors={field[:100]: problem})
     return fields[field]
 
 
 def _describe(file: "File[Any]", field: str, limits: Limits) -> Attachment:
-    """The size is counted, since the one that a file claims may be wrong."""
+    """Check the file against the limits, and hash it. The bytes are counted, because `file.size` may be wrong."""
     name = str(file.name or "").replace("\\", "/").rpartition("/")[2]
     name = "".join(filter(str.isprintable, name)).strip(". ")[-MAX_NAME:] or "file"
     if limits.extensions and not name.lower().endswith(tuple(f".{ending}" for ending in limits.extensions)):
@@ -120,15 +120,16 @@ def _editing(machine: Machine, key: access.Key, actor: Actor) -> Iterator[Loaded
         yield instance
 
 
-def _placed(instance: LoadedInstance, field: str, entry: Attachment, replace: str | None) -> Files:
-    """The field's files with this one among them. Where only one fits, the new one takes its place."""
+def _files_with(instance: LoadedInstance, field: str, entry: Attachment, replace: str | None) -> Files:
+    """Return the field's files with `entry` among them. In a field for one file, it replaces the old one."""
     held: Files = getattr(instance.snapshot.context, field)
     room = file_fields(instance.machine.context)[field].max_count
-    if twin := next((old for old in held if (old.name, old.sha256) == (entry.name, entry.sha256)), None):
-        return tuple(old for old in held if old is twin or old.key != replace)
+    if same := next((old for old in held if (old.name, old.sha256) == (entry.name, entry.sha256)), None):
+        return tuple(old for old in held if old is same or old.key != replace)
     if replace is not None:
         if all(old.key != replace for old in held):
-            raise Refused("conflict", errors={field: _("The file to replace is gone.")}, snapshot=instance.snapshot)
+            problem = _("The file to replace has been removed. Attach this one as a new file.")
+            raise Refused("conflict", problem, {field: problem}, instance.snapshot)
         return tuple(entry if old.key == replace else old for old in held)
     if len(held) >= room > 1:
         raise Refused("invalid-input", errors={field: _("Attach up to %d files. Remove one first.") % room})
@@ -148,7 +149,7 @@ def _edit(instance: LoadedInstance, actor: Actor, field: str, entries: Files) ->
 def _commit(instance: LoadedInstance, run: Run | None) -> Snapshot[Any]:
     if run is None:
         return instance.snapshot
-    # Looking in the whole text keeps a file that an action has moved to another field.
+    # Searching the whole context for each key keeps a file that an action has moved to another field.
     text, number = codec.dump(run.context), instance.head.number
     files.release(number, instance.head.now, [key for key in files.held(number) if key not in text])
     return commit(instance, run, None)

@@ -1,4 +1,4 @@
-"""Saving a draft as a person works on it."""
+"""Saving a draft while a person works on it, and discarding it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
@@ -10,17 +10,14 @@ from motive_django.chart.definition.actors import SYSTEM, Actor, Ref
 from motive_django.chart.definition.snapshot import Snapshot
 from motive_django.chart.definition.states import Chart
 from motive_django.chart.definition.values import Context
-from motive_django.chart.errors import CODES, Refused
+from motive_django.chart.errors import CODES, Refused, gettext_noop
 from motive_django.chart.fold import editing
-from motive_django.chart.fold.editing import move
 from motive_django.chart.fold.pure import initial_snapshot
 from motive_django.chart.fold.run import Run
-from motive_django.services.step import access, deletion, locking, requests, state_rows
+from motive_django.services.step import access, deletion, locking, quarantine, requests, state_rows
 from motive_django.services.step.commit import commit
-from motive_django.services.step.deletion import delete_instance
 from motive_django.services.step.locking import LoadedInstance, new_instance
 from motive_django.services.step.mailbox import lock_for_write
-from motive_django.services.step.quarantine import stored_content
 from motive_django.services.step.requests import Fields, Request
 from motive_django.stores import instances
 
@@ -38,7 +35,7 @@ def autosave(
     token: str | None = None,
     base: Fields = None,
 ) -> Snapshot[C]:
-    """Replace editable fields, and follow the client to `state`. Creates the draft if there is none."""
+    """Save editable fields, and move to the `state` that the client shows. Create the draft if there is none."""
     machine, actor = registry.use(chart), access.as_actor(actor)
     key = access.key_of(machine, id, actor)
     fields, seen = requests.fields_of(context), None if base is None else requests.fields_of(base)
@@ -48,7 +45,7 @@ def autosave(
     def save() -> Snapshot[C]:
         with lock_for_write(machine, key, actor) as instance:
             access.require_owner(instance.head, actor)
-            if instance.head.quarantined == "snapshot" or not _is_readable(instance):
+            if instance.head.quarantined == "snapshot" or quarantine.snapshot_error(instance):
                 return _reset_unreadable(instance, actor, fields, target, token)
             return _save(instance, actor, fields, target, token, seen)
 
@@ -81,12 +78,13 @@ def _save(
     if run.config.read_only and not (moves and _is_initial(machine, target)):
         raise Refused("draft-committed")
     if token is None and base is None:
-        raise Refused("conflict", snapshot=snapshot)
+        problem = gettext_noop("A draft with this id exists already. Load it, and save with its token.")
+        raise Refused("conflict", problem, snapshot=snapshot)
     instance.require_token(token)
     if conflicts:
         raise Refused("conflict", errors=dict.fromkeys(conflicts, CODES["conflict"][1]), snapshot=snapshot)
     if moves:
-        run, command = move(lambda: instance.run(actor), changed, target)
+        run, command = editing.move(lambda: instance.run(actor), changed, target)
         return commit(instance, run, requests.of_event(machine, command, actor))
     run.edit(changed)
     run.conclude()
@@ -98,6 +96,7 @@ def _create(machine: Machine, key: access.Key, actor: Actor, fields: Edits, targ
         instance, run = new_instance(machine, key, actor, actor)
         columns.require_unstarted(machine, instance.subject())
         changed = editing.changes(machine, run.context, fields)
+        # Fields that the initial state does not let a person edit are saved with the move to `target`.
         later = {name: changed.pop(name) for name in changed.keys() - run.config.editable if target}
         run.edit(changed)
         run.take(machine.opening)
@@ -113,13 +112,13 @@ def _reset_unreadable(
 ) -> Snapshot[Any]:
     """Reset an unreadable draft to the defaults. What it held goes into a failure record."""
     head, machine = instance.head, instance.machine
-    if not _is_initial(machine, target) or deletion.is_a_record(instance):
+    if not _is_initial(machine, target) or deletion.must_keep_history(instance):
         raise Refused("draft-unreadable")
     if head.parked:
         raise Refused("parked")
     if token is not None and token != head.token:
-        raise Refused("conflict")
-    instance.record("reset", "An unreadable draft was reset.", content=stored_content(head), actor=actor.key)
+        raise Refused("conflict", gettext_noop("This draft has changed since you loaded it. Load it again."))
+    instance.record("reset", "An unreadable draft was reset.", content=quarantine.stored_content(head), actor=actor.key)
     origin = initial_snapshot(machine, id=head.id, ref=Ref(head.ref), owner=Actor.from_key(head.owner))
     run = Run(machine, origin, actor, head.now, instance)
     run.edit(editing.changes(machine, run.context, fields))
@@ -129,20 +128,12 @@ def _reset_unreadable(
     return commit(instance, run, Request("reset", actor), quarantined=None)
 
 
-def _is_readable(instance: LoadedInstance) -> bool:
-    try:
-        return bool(instance.snapshot)
-    except Refused as refusal:
-        if refusal.code != "draft-unreadable":
-            raise
-        return False
-
-
 def _is_initial(machine: Machine, target: int) -> bool:
     return bool(target) and not target & ~machine.config(machine.opening.state, ()).active
 
 
 def _target_states(machine: Machine, state: str | Sequence[str] | None) -> int:
+    """Return the named states as a bit mask."""
     names = [] if state is None else list(state) if isinstance(state, list | tuple) else [state]
     if not all(isinstance(name, str) for name in names):
         raise Refused("malformed", errors={"state": "This must be a state's name, or a list of them."})
@@ -150,15 +141,15 @@ def _target_states(machine: Machine, state: str | Sequence[str] | None) -> int:
 
 
 def discard(chart: type[Chart[Any]], id: access.Id, *, actor: Any, token: str | None = None) -> None:
-    """Delete a draft that has committed its owner to nothing."""
+    """Delete a draft, unless its history must be kept or it has unfinished work."""
     machine, actor = registry.use(chart), access.as_actor(actor)
     with lock_for_write(machine, access.key_of(machine, id, actor), actor) as instance:
         head = instance.head
         access.require_owner(head, actor)
         if head.claim_due and head.claim_due <= head.now and not head.parked:
-            raise Refused("discard-refused")  # no longer in progress, so waiting will not help
+            raise Refused("discard-refused")  # the effect's attempt is over, so waiting would not help
         instance.require_writable()
         instance.require_token(token)
         if deletion.is_kept(instance):
             raise Refused("discard-refused")
-        delete_instance(head)
+        deletion.delete_instance(head)

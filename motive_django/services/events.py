@@ -1,4 +1,4 @@
-"""Starting an instance."""
+"""Starting an instance, and giving it an event: at once with `advance`, or through a worker with `enqueue`."""
 
 from datetime import datetime
 from typing import Any, TypeVar
@@ -12,7 +12,7 @@ from motive_django.chart.definition.functions import has_parameter
 from motive_django.chart.definition.snapshot import Snapshot
 from motive_django.chart.definition.states import Chart
 from motive_django.chart.definition.values import Context, Event
-from motive_django.chart.errors import Refused
+from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.services.step import access, locking, requests, state_rows
 from motive_django.services.step.commit import commit
 from motive_django.services.step.locking import LoadedInstance, new_instance
@@ -21,6 +21,8 @@ from motive_django.services.step.requests import Fields, Request, RequestId
 from motive_django.stores import claim_store, snapshot_store, subjects
 
 C = TypeVar("C", bound=Context)
+
+CANNOT_START = gettext_noop("You do not have permission to start this.")
 
 
 def start(
@@ -36,18 +38,20 @@ def start(
     machine, actor = registry.use(chart), access.as_actor(actor)
     owner = actor if owner is None else access.as_actor(owner)
     if actor is not SYSTEM:
-        if owner != actor or (machine.shared and not _may_start(machine, actor)):
-            raise Refused("forbidden")
+        if owner != actor:
+            raise Refused("forbidden", gettext_noop("You can start this only for yourself."))
+        if machine.shared and not _may_start(machine, actor):
+            raise Refused("forbidden", CANNOT_START)
         if machine.shared and not chart.subject:
-            id = None  # or one person could take, or probe for, the ids of others
+            id = None  # otherwise one person could take the ids of others, or find out which exist
     request = Request("start", actor, fields=requests.fields_of(context)).identified(request_id)
     if isinstance(id, Ref):
-        raise Refused("malformed", errors={"id": "A ref names an instance that exists. Give an id."})
+        raise Refused("malformed", errors={"id": "A ref names an existing instance. Pass an id instead."})
     key = access.key_of(machine, _new_id(request, owner) if id is None else id, owner)
     try:
         with locking.atomic():
-            if actor is not SYSTEM and _asks_for_the_row(machine):
-                _require_row(machine, key["id"], actor)
+            if actor is not SYSTEM and _can_start_takes_row(machine):
+                _require_can_start_row(machine, key["id"], actor)
             instance, run = new_instance(machine, key, owner, actor)
             columns.require_unstarted(machine, instance.subject())
             requests.apply_fields(run, request)
@@ -60,14 +64,14 @@ def start(
         return requests.replay(machine, key, request, refusal)
 
 
-def _asks_for_the_row(machine: Machine) -> bool:
+def _can_start_takes_row(machine: Machine) -> bool:
     return bool(machine.chart.can_start) and has_parameter(machine.chart.can_start, "row")
 
 
 def _may_start(machine: Machine, actor: Actor) -> bool:
-    """What can be told without the row. A rule that never sees it cannot know whose it is."""
+    """Check what needs no subject row. Unless `can_start` sees the row, the user must be allowed to change any row."""
     rule, subject = machine.chart.can_start, machine.chart.subject
-    if _asks_for_the_row(machine):
+    if _can_start_takes_row(machine):
         return True
     if subject:
         meta = subjects.model_of(subject)._meta
@@ -76,16 +80,16 @@ def _may_start(machine: Machine, actor: Actor) -> bool:
     return bool(rule and rule(actor))
 
 
-def _require_row(machine: Machine, id: str, actor: Actor) -> None:
-    """A row that is missing gets the same answer as somebody else's."""
+def _require_can_start_row(machine: Machine, id: str, actor: Actor) -> None:
+    """A missing row gets the same refusal as somebody else's, so the caller cannot tell which rows exist."""
     subject = machine.chart.subject
     row = subject and subjects.read(subject, id, lock="wait")
     if row is None or not machine.chart.can_start(actor, row=row):
-        raise Refused("forbidden")
+        raise Refused("forbidden", CANNOT_START)
 
 
 def _new_id(request: Request, owner: Actor) -> UUID:
-    # A retry comes to the same id, so the unique key finds the instance that its original made.
+    # A retry computes the same id, so the unique index stops it from starting a second instance.
     return UUID(codec.fingerprint(request.actor.key, owner.key, request.id)) if request.id else uuid4()
 
 
@@ -124,7 +128,7 @@ def enqueue(
     request_id: RequestId = None,
     at: datetime | None = None,
 ) -> bool:
-    """Put an event in the instance's mailbox, due now or `at`. False means that this was a retry."""
+    """Queue an event as a message, due now or `at`. Return False if this request was a retry."""
     machine, actor = registry.use(chart), access.as_actor(actor)
     key = access.key_of(machine, id, actor)
     request = requests.of_event(machine, event, actor).identified(request_id)
@@ -134,21 +138,20 @@ def enqueue(
         raise Refused("malformed", errors={"at": str(error)}) from error
     with locking.atomic():
         instance = locking.lock(machine, key, actor)
-        head = instance.head
-        if head.version > machine.version:
+        if instance.head.version > machine.version:
             raise Refused("version-mismatch")
-        if requests.is_retry(instance, request) or _is_being_sent(instance, request):
+        if requests.is_retry(instance, request) or _claim_has_request_id(instance, request):
             return False
-        edges = [edge for edge in machine.edges if edge.trigger is type(event) and not edge.effect]
-        if not edges and any(edge.trigger is type(event) for edge in machine.edges):
+        edges = [edge for edge in machine.edges if edge.trigger is type(event)]
+        if edges and all(edge.effect for edge in edges):
             raise Refused("effect-bound")
-        if actor is not SYSTEM and actor.key != head.owner and not any(edge.rules for edge in edges):
-            raise Refused("forbidden")
-        add_message(instance, request, due or head.now)
+        if not any(edge.rules and not edge.effect for edge in edges):
+            access.require_owner(instance.head, actor, gettext_noop("Only the owner can give this command."))
+        add_message(instance, request, due or instance.head.now)
     return True
 
 
-def _is_being_sent(instance: LoadedInstance, request: Request) -> bool:
-    """A message under the id of an open claim would keep that claim's step from ever committing."""
+def _claim_has_request_id(instance: LoadedInstance, request: Request) -> bool:
+    """A message with the request id of an open claim would keep that claim's step from ever being committed."""
     claim = claim_store().unspent(instance.head.number) if request.id and instance.head.claim_due else None
     return claim is not None and claim.request_id == request.id

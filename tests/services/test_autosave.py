@@ -47,6 +47,13 @@ def test_creating_never_overwrites_a_draft_that_was_created_meanwhile(draft, ali
     assert draft.load().context.items == ["theirs"]
 
 
+def test_a_taken_id_is_refused_as_taken(db, alice):
+    services.start(Blind, "taken", actor=alice)
+    for create in (services.start, services.autosave):
+        with pytest.raises(motive.Refused, match=r"conflict: .* with this id exists already"):
+            create(Blind, "taken", actor=alice, context={"items": ["tea"]})
+
+
 def test_a_refused_first_save_leaves_no_draft(draft):
     with nothing_written(), refused("guard-failed"):
         draft.save({"answers": {"a": 1}}, state="Review")

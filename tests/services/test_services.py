@@ -313,7 +313,7 @@ def test_a_key_is_no_actor_and_a_user_is_no_key():
 def test_another_model_that_authenticates_is_not_taken_for_the_user_with_its_key(alice, tab):
     device = Group(pk=alice.pk)
     device.is_authenticated = True
-    with pytest.raises(TypeError, match="is no user"):
+    with pytest.raises(TypeError, match="is not a user"):
         services.load(Tab, 1, actor=device)
 
 

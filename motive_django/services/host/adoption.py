@@ -1,4 +1,4 @@
-"""Starting instances for rows that were there before their chart."""
+"""Adopting a subject's rows: starting instances for rows that existed before their chart."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -27,7 +27,7 @@ class Adoption:
 
     adopted: int = 0
     existing: int = 0  # rows that had an instance already
-    unknown: Counter[Any] = field(default_factory=Counter)  # rows for each value that names no one state
+    unknown: Counter[Any] = field(default_factory=Counter)  # row counts of values that match no single state
     refused: dict[str, Refused] = field(default_factory=dict)  # by id
 
 
@@ -43,10 +43,10 @@ def adopt(
     batch_size: int = 500,
     progress: Callable[[int], object] | None = None,
 ) -> Adoption:
-    """Give each row that has no instance one in the state that its column names. No action runs."""
+    """Start an instance for each row that has none, in the state that its column names. No action runs."""
     machine, subject = registry.use(chart), chart.subject
     if access.as_actor(actor) is not SYSTEM:
-        raise Refused("forbidden")
+        raise Refused("forbidden", "Only SYSTEM can adopt rows.")
     if not (subject and subject.state_field):
         raise ChartError(f"{machine.root.path}: only a chart whose subject has a state_field can adopt rows.")
     model, column = subjects.model_of(subject), subject.state_field
@@ -55,18 +55,18 @@ def adopt(
         raise TypeError(f"`rows` must be a QuerySet of {subject.model}.")
     if batch_size < 1:
         raise ValueError("`batch_size` must be at least 1.")
-    meanings = columns.meanings(machine)
-    meanings |= {str(value): columns.entering(machine, named) for value, named in (states or {}).items()}
+    config_by_value = columns.meanings(machine)
+    config_by_value |= {str(value): columns.entering(machine, named) for value, named in (states or {}).items()}
     report = Adoption()
 
-    def take(id: str) -> None:
+    def adopt_row(id: str) -> None:
         key = access.key_of(machine, id, SYSTEM)
         row = subjects.read(subject, id, lock="wait")
         if row is None:
             return  # deleted meanwhile
         if instances.id_of(key):
             report.existing += 1
-        elif config := meanings.get(str(getattr(row, column))):
+        elif config := config_by_value.get(str(getattr(row, column))):
             person = owner(row) if owner else None
             _start_in(machine, config, key, person or SYSTEM, context(row) if context else None, dry_run)
             report.adopted += 1
@@ -81,7 +81,7 @@ def adopt(
             try:
                 # A transaction for each row: holding many locks at once could deadlock with the live site.
                 with locking.atomic():
-                    take(id)
+                    adopt_row(id)
             except Refused as refusal:
                 report.refused[id] = refusal
         if progress:
@@ -92,8 +92,8 @@ def adopt(
 def _start_in(
     machine: Machine, config: Configuration, key: access.Key, owner: Any, fields: Fields, dry_run: bool
 ) -> None:
-    instance, opening = new_instance(machine, key, access.as_actor(owner), SYSTEM)
-    run = Run(machine, opening.origin._replace(state=config.state), SYSTEM, instance.head.now, instance)
+    instance, initial = new_instance(machine, key, access.as_actor(owner), SYSTEM)
+    run = Run(machine, initial.origin._replace(state=config.state), SYSTEM, instance.head.now, instance)
     run.assign(requests.fields_of(fields))
     run.conclude()
     run.entered = {node: None for node in config.nodes if node.has_rows and not config.done}

@@ -1,25 +1,20 @@
-"""Hooks into the host's models, for what Django's signals cannot do."""
+"""Hooks on the project's own models, for what Django's signals cannot do: refusing a delete, wrapping a method."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.apps import apps
 from django.db.models import Field, Model
 from django.db.models.signals import pre_delete
 
-Check = Callable[[Sequence[Model], str], None]  # given rows and their alias, it may raise ProtectedError
+Check = Callable[[Sequence[Model], str], None]  # takes rows and a database alias; may raise ProtectedError
 
-ROWS = 500  # in one check, when many are deleted at once
+ROWS = 500  # the most rows in one check, when many are deleted at once
 KEEPS_PARENTS = "motive:keeps_parents"
 
 _checks: dict[Any, set[Check]] = {}  # by concrete model
-
-if TYPE_CHECKING:
-    AnyField = Field[Any, Any]
-else:
-    AnyField = Field  # generic in the stubs only
 
 
 def on_delete(model: Any, receiver: Callable[..., None]) -> None:
@@ -30,9 +25,9 @@ def on_delete(model: Any, receiver: Callable[..., None]) -> None:
 
 
 def protect(model: Any, check: Check) -> None:
-    """Refuse deletes as on_delete=PROTECT does, which needs a foreign key.
+    """Refuse deletes as on_delete=PROTECT does, but without a foreign key.
 
-    `pre_delete` alone comes too late: the admin would answer 500, and the caller's transaction would be spoilt.
+    `pre_delete` alone comes too late: the admin would answer 500, and the caller's transaction would be broken.
     """
     _checks.setdefault(model._meta.concrete_model, set()).add(check)
     for candidate in apps.get_models():
@@ -41,7 +36,7 @@ def protect(model: Any, check: Check) -> None:
     on_delete(model, _check_again)
 
 
-class DeleteGuard(AnyField):
+class DeleteGuard(Field):
     """A field with no column. Django asks it what else to delete with its model's rows, as it asks a GenericRelation.
 
     Its flags are those of a GenericForeignKey, which code that walks over a model's fields knows to skip.
@@ -76,10 +71,10 @@ def _add_guard(model: type[Model]) -> None:
     DeleteGuard().contribute_to_class(model, "motive_delete_guard")
     if model._meta.parents and not model._meta.proxy:
         # Django does not tell the field whether the parent's row is to be deleted too.
-        @around(model, "delete")
-        def delete(row: Model, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
-            with noting(row, KEEPS_PARENTS, args[1] if len(args) > 1 else kwargs.get("keep_parents")):
-                return proceed(*args, **kwargs)
+        @wrap_method(model, "delete")
+        def delete(row: Model, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+            with temporary_state(row, KEEPS_PARENTS, args[1] if len(args) > 1 else kwargs.get("keep_parents")):
+                return original(*args, **kwargs)
 
 
 def _check_with_parents(rows: Sequence[Model], using: str) -> None:
@@ -92,7 +87,7 @@ def _check_with_parents(rows: Sequence[Model], using: str) -> None:
 
 
 def _check_again(instance: Model, using: str, **kwargs: Any) -> None:
-    """In the transaction of the delete, so that a check's lock lasts until the row is gone."""
+    """Check again inside the delete's transaction, so that a check's lock lasts until the row is gone."""
     _check([instance], using)
 
 
@@ -102,8 +97,8 @@ def _check(rows: Sequence[Model], using: str) -> None:
 
 
 @contextmanager
-def noting(row: Model, name: str, value: object) -> Iterator[None]:
-    """Keep a note on an object for as long as one of its methods runs."""
+def temporary_state(row: Model, name: str, value: object) -> Iterator[None]:
+    """Set an attribute of `row._state` for the length of the block."""
     outer = getattr(row._state, name, None)  # a signal's receiver may call the method again
     setattr(row._state, name, value)
     try:
@@ -112,8 +107,8 @@ def noting(row: Model, name: str, value: object) -> Iterator[None]:
         setattr(row._state, name, outer)
 
 
-def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Put a function in place of a method. Its second argument is the method that it stands in front of."""
+def wrap_method(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+    """Replace a method with the decorated function, which gets the original method as its second argument."""
     own = vars(owner).get(name)
 
     def install(wrapper: Callable[..., Any]) -> None:

@@ -1,4 +1,4 @@
-"""Keeps the host's own saves and deletes from pulling a subject away from its instance."""
+"""Stopping the project's own code from overwriting a subject's state column, or deleting an unfinished subject."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -16,8 +16,8 @@ from motive_django.chart.errors import Refused
 from motive_django.services.host import model_hooks
 from motive_django.stores import sql, subjects
 
-_by_model: dict[Any, set[str]] = {}  # the names of the charts of each concrete model
-_by_column: dict[Any, set[str]] = {}  # and of each state field
+_charts_by_model: dict[Any, set[str]] = {}  # chart names by concrete model
+_charts_by_field: dict[Any, set[str]] = {}  # chart names by state field
 
 
 def bind(chart: type[Chart[Any]]) -> None:
@@ -29,18 +29,18 @@ def bind(chart: type[Chart[Any]]) -> None:
         field = meta.get_field(subject.state_field) if subject.state_field else None
     except (AttributeError, FieldDoesNotExist, LookupError, ValueError):
         return  # the system checks say what is wrong
-    _by_model.setdefault(meta.concrete_model, set()).add(name)
+    _charts_by_model.setdefault(meta.concrete_model, set()).add(name)
     model_hooks.protect(meta.model, _protect)
     if field and field.concrete:
-        _by_column.setdefault(field, set()).add(name)
+        _charts_by_field.setdefault(field, set()).add(name)
         _guard_saves(field)
 
 
 @cache
 def _guard_saves(field: Any) -> None:
-    """No signal spans a save or tells of a refresh, so those methods are wrapped."""
+    """Wrap the model's methods, because Django has no signal around a whole save, and none for a refresh."""
     model, column, value_of = field.model, field.name, field.pre_save
-    checked = f"motive:checked:{column}"  # during a save that must not write the column: [the object's value]
+    checked = f"motive:checked:{column}"  # holds [the object's value] during a save that must not write the column
 
     def loaded(instance: Model, **kwargs: Any) -> None:
         subjects.remember(instance, column)
@@ -49,53 +49,53 @@ def _guard_saves(field: Any) -> None:
         if issubclass(sender, model):
             post_init.connect(loaded, sender, weak=False)
 
-    @model_hooks.around(model, "refresh_from_db")
-    def refresh(row: Model, proceed: Any, /, *args: Any, **kwargs: Any) -> None:
-        proceed(*args, **kwargs)
+    @model_hooks.wrap_method(model, "refresh_from_db")
+    def refresh(row: Model, original: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
         fields = args[1] if len(args) > 1 else kwargs.get("fields")
         if fields is None or column in fields:
             subjects.remember(row, column)
 
-    @model_hooks.around(model, "save_base")
-    def save(row: Model, proceed: Any, /, *args: Any, **kwargs: Any) -> None:
-        guarded = _overwrites(row, column, **kwargs)
-        with _joined() if guarded else nullcontext():
-            if not guarded or _catch_up(row, field):
+    @model_hooks.wrap_method(model, "save_base")
+    def save(row: Model, original: Any, /, *args: Any, **kwargs: Any) -> None:
+        guarded = _updates_column(row, column, **kwargs)
+        with _in_transaction() if guarded else nullcontext():
+            if not guarded or _lock_and_refresh(row, field):
                 # The column may be written. If the row is locked, no instance can start until it has been.
-                with model_hooks.noting(row, checked, None):
-                    proceed(*args, **kwargs)
+                with model_hooks.temporary_state(row, checked, None):
+                    original(*args, **kwargs)
                 return
         # This needs no lock, so post_save runs in no transaction of ours.
-        with model_hooks.noting(row, checked, [getattr(row, column)]):
-            proceed(*args, **kwargs)
+        with model_hooks.temporary_state(row, checked, [getattr(row, column)]):
+            original(*args, **kwargs)
 
     def pre_save(model_instance: Model, add: bool) -> Any:
         row, value = model_instance, value_of(model_instance, add)
         keep = None if add else getattr(row._state, checked, None)
         if keep and keep != [value]:  # a receiver of the pre_save signal has changed it since
-            with _joined():
-                keep = not _catch_up(row, field)
+            with _in_transaction():
+                keep = not _lock_and_refresh(row, field)
         subjects.remember(row, column)
         return subjects.AsStored(field.column) if keep else value
 
     field.pre_save = pre_save
 
 
-def _overwrites(row: Model, column: str, using: str | None = None, update_fields: Any = None, **how: Any) -> bool:
-    if row.pk is None or how.get("raw") or how.get("force_insert"):
+def _updates_column(row: Model, column: str, using: str | None = None, update_fields: Any = None, **kw: Any) -> bool:
+    if row.pk is None or kw.get("raw") or kw.get("force_insert"):
         return False
     named = update_fields is None or column in update_fields
     return named and (using or router.db_for_write(type(row), instance=row)) == sql.alias()
 
 
-def _catch_up(row: Model, field: Any) -> bool:
-    """Lock a row, and if it is bound give the object the stored state. True if a save is to change the column."""
+def _lock_and_refresh(row: Model, field: Any) -> bool:
+    """Lock the row and, if it has an instance, load its stored state. Return whether the save may change the column."""
     column = field.name
     stored = subjects.lock(field.model, [getattr(row, field.model._meta.pk.attname)], column)
     if not stored or subjects.holds(row, column, stored[0]):
         return False
-    # A statement of its own, so that it sees an instance that was started during the wait for the lock.
-    chart = subjects.chart_of(row, _by_column[field])
+    # This is a separate statement, so that it sees an instance that was started during the wait for the lock.
+    chart = subjects.chart_of(row, _charts_by_field[field])
     if chart is None:
         return True
     if subjects.is_changed(row, column):
@@ -108,8 +108,8 @@ def _catch_up(row: Model, field: Any) -> bool:
 def _protect(rows: Sequence[Model], using: str) -> None:
     if using != sql.alias():
         return
-    charts = _by_model[rows[0]._meta.concrete_model]
-    with _joined():
+    charts = _charts_by_model[rows[0]._meta.concrete_model]
+    with _in_transaction():
         keys = subjects.lock(type(rows[0]), [row.pk for row in rows], "pk")
         busy = list(subjects.unfinished(charts, [str(key) for key in keys]))
     if busy:
@@ -118,8 +118,8 @@ def _protect(rows: Sequence[Model], using: str) -> None:
 
 
 @contextmanager
-def _joined() -> Iterator[None]:
-    """The caller's transaction, or else a new one. A savepoint for each row would slow a long transaction down."""
+def _in_transaction() -> Iterator[None]:
+    """Join the caller's transaction, or open one. A savepoint for each row would slow a long transaction down."""
     db = sql.connection()
     with nullcontext() if db.in_atomic_block else transaction.atomic(using=db.alias):
         sql.take_write_lock(db)

@@ -1,4 +1,4 @@
-"""Handing what one actor owns over to another."""
+"""Handing a user's instances over to another, and what happens when a user or a group is deleted."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,7 +18,7 @@ from motive_django.stores import Head, assignments, instances
 
 
 def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
-    """Gives the present id of each ref that moved. Where the id is taken both are kept, and this one gets a UUID."""
+    """Give an owner's instances to `to`, and return their ids by ref. One whose id is taken there gets a UUID."""
     old, new = access.as_actor(owner), access.as_actor(to)
     moved = {}
     for ref in instances.refs_owned_by(old.key):
@@ -49,23 +49,25 @@ def watch_deletes() -> None:
 
 
 def protect_owners(users: Sequence[Model], using: str) -> None:
-    if _is_ours(users[0], using) and (owned := set[Model](instances.owned(*[f"{USER}{user.pk}" for user in users]))):
+    if _in_its_own_database(users[0], using) and (
+        owned := set[Model](instances.owned(*[f"{USER}{user.pk}" for user in users]))
+    ):
         raise ProtectedError("Erase this user's instances first, or the next user with this key would own them.", owned)
 
 
 def _before_delete(instance: Model, using: str, **kwargs: Any) -> None:
-    if _is_ours(instance, using):
+    if _in_its_own_database(instance, using):
         key = f"{GROUP if isinstance(instance, apps.get_model('auth.Group')) else USER}{instance.pk}"
         with locking.atomic():
             unassign(key, f"{key}, which was deleted")
 
 
-def _is_ours(row: Model, using: str) -> bool:
-    """A row of another database only shares its key with ours."""
+def _in_its_own_database(row: Model, using: str) -> bool:
+    """A row in another database is a different user or group, even if it has the same primary key."""
     return using == router.db_for_write(type(row))
 
 
 def unassign(key: str, who: str) -> None:
-    """Delete an assignee's assignments. An operator hears of the open ones, which may now wait for nobody."""
+    """Delete an assignee's assignments. Each open one is reported to the operators, as nobody may be left for it."""
     for chart, ref, state in assignments.unassign(key):
         reporting.record(chart, ref, "unassigned", f"{state} waited for {who}.", open=True)

@@ -1,1 +1,1 @@
-"""Jobs that go through every instance: export, import, upgrade and check."""
+"""Jobs on stored data as a whole: export, import, fixtures, upgrade and check."""

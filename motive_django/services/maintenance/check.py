@@ -1,3 +1,5 @@
+"""Checking, before a deploy, that this code can read every stored instance."""
+
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -5,13 +7,15 @@ from motive_django.chart import codec, registry
 from motive_django.chart.definition import handlers
 from motive_django.chart.errors import Refused
 from motive_django.models import OutboxIntent
-from motive_django.services.maintenance.upgrade import PAGE, Finding, Progress, _unreadable
+from motive_django.services.maintenance.upgrade import Finding, Progress, why_unreadable
 from motive_django.services.step import quarantine, state_rows
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.reporting import without_values
 from motive_django.stores import Head, instances, messages, snapshot_store
 from motive_django.stores.sql import bulk
 from motive_django.stores.sql.bulk import Row
+
+PAGE = 200
 
 
 def check() -> Progress:
@@ -30,7 +34,7 @@ def _check(head: Head, queued: Sequence[messages.MessageRow], intents: Sequence[
     try:
         snapshot = instance.snapshot
     except Refused as refusal:
-        yield Finding(head, _unreadable(instance, refusal))
+        yield Finding(head, why_unreadable(instance, refusal))
         return
     machine = instance.machine
     for message in queued:
@@ -47,6 +51,6 @@ def _check(head: Head, queued: Sequence[messages.MessageRow], intents: Sequence[
         except Exception as error:
             yield Finding(head, f"the intent {intent['name']} cannot be read. {without_values(error)}")
     if head.version != machine.version:
-        for state, heir in state_rows.successors(instance, machine.config(snapshot.state, snapshot.memory)).items():
-            if heir is None:
+        for state, new in state_rows.successors(instance, machine.config(snapshot.state, snapshot.memory)).items():
+            if new is None:
                 yield Finding(head, f"its upgrade cancels the timers, activities and assignments of {state}.", False)

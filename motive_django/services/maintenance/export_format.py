@@ -23,8 +23,8 @@ from motive_django.stores.sql.bulk import Row
 
 FORMAT = "motive-export"
 VERSION = 2  # version 1 has no names in its actors' keys
-# Numbers mean nothing in another database, and an import works these times out from the messages.
-LOCAL = ("pk", "number", "instance", "mail_due", "timer_due")
+# Row numbers mean nothing in another database, and an import computes the two due times from the messages.
+NOT_EXPORTED = ("pk", "number", "instance", "mail_due", "timer_due")
 
 
 def _text(text: str) -> str:
@@ -42,7 +42,7 @@ class Record(BaseModel):
 
 
 class Sealed(Record):
-    """Content that the store could not unseal. It travels as it was kept, for a store that has the key."""
+    """Content that the store could not unseal. It is exported as stored, for a store that has the key."""
 
     sealed: Text
 
@@ -50,16 +50,16 @@ class Sealed(Record):
 class Table(NamedTuple):
     model: type[models.Model]
     sealed: str | None = None  # the column that the snapshot store seals
-    envelope: str | None = None  # the column of JSON whose "context" it seals
+    json_column: str | None = None  # the column of JSON in which the store seals "context"
 
     @property
     def fields(self) -> "list[models.Field[Any, Any]]":
-        return [field for field in self.model._meta.fields if field.name not in LOCAL]
+        return [field for field in self.model._meta.fields if field.name not in NOT_EXPORTED]
 
     def schema(self) -> Any:
         fields: dict[str, Any] = {}
         for field in self.fields:
-            kind = _kind(field) | Sealed if field.name == self.sealed else _kind(field)
+            kind = _python_type(field) | Sealed if field.name == self.sealed else _python_type(field)
             fields[field.name] = (kind | None, None) if field.null else (kind, ...)
         return create_model(self.model.__name__, __base__=Record, **fields)
 
@@ -67,17 +67,19 @@ class Table(NamedTuple):
         """The row with every actor's key in it converted."""
         return row | converted_keys(self.model, row, convert)
 
-    def carry(self, row: Row, convert: Callable[[Any], Any]) -> Row:
-        """The row with its sealed content converted: unsealed on the way out, sealed on the way in."""
+    def with_content(self, row: Row, convert: Callable[[Any], Any]) -> Row:
+        """The row with its sealed content converted: an export unseals it, and an import seals it."""
         if self.sealed and row[self.sealed] is not None:
             return row | {self.sealed: convert(row[self.sealed])}
-        # An intent's payload is the host's own, and may well have a field of the same name.
-        if self.envelope and row.get("state", "") is not None and (inner := _opened(row[self.envelope])):
-            return row | {self.envelope: json.dumps(inner | {"context": convert(inner["context"])})}
+        # An intent has no state. Its payload is the project's own, and may have a "context" field that is not sealed.
+        if self.json_column and row.get("state", "") is not None:
+            inner = parse_call(row[self.json_column])
+            if inner.get("context") is not None:  # a spent claim has none, and damaged JSON is left as it is
+                return row | {self.json_column: json.dumps(inner | {"context": convert(inner["context"])})}
         return row
 
 
-def _kind(field: "models.Field[Any, Any]") -> Any:
+def _python_type(field: "models.Field[Any, Any]") -> Any:
     if field.choices:
         return Literal[tuple(value for value, _ in field.flatchoices)]
     if isinstance(field, models.IntegerField):
@@ -89,19 +91,13 @@ def _kind(field: "models.Field[Any, Any]") -> Any:
     return {models.BooleanField: bool, models.DateTimeField: Moment}[type(field)]
 
 
-def _opened(envelope: str) -> dict[str, Any] | None:
-    """None for what holds no context, such as a spent claim, or is damaged: that travels as it is."""
-    inner = parse_call(envelope)
-    return inner if inner.get("context") is not None else None
-
-
 HEAD = Table(Instance, sealed="context")
-CLAIMS = Table(EffectClaim, envelope="call")
+CLAIMS = Table(EffectClaim, json_column="call")
 FAILURES = Table(Failure, sealed="content")
-# The tables that point at an instance, and that no store stands in front of.
+# The tables with a foreign key to an instance that are read directly, and not through a replaceable store.
 PARTS = {
     "diary": Table(DiaryEntry, sealed="context"),
-    "intents": Table(OutboxIntent, envelope="payload"),
+    "intents": Table(OutboxIntent, json_column="payload"),
     "messages": Table(Message),
     "assignments": Table(Assignment),
     "files": Table(StoredFile),

@@ -1,8 +1,8 @@
-"""Writing everything out as JSON Lines."""
+"""Exporting all stored data as JSON Lines."""
 
 import json
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
+from datetime import UTC
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -10,16 +10,8 @@ from typing import Any
 from django.db import transaction
 
 from motive_django import natural_keys
-from motive_django.services.maintenance.export_format import (
-    CLAIMS,
-    FAILURES,
-    FORMAT,
-    HEAD,
-    PARTS,
-    VERSION,
-    Table,
-    with_keys,
-)
+from motive_django.services.maintenance import export_format
+from motive_django.services.maintenance.export_format import CLAIMS, FAILURES, HEAD, PARTS, Table
 from motive_django.stores import claim_store, claims, failures, instances, snapshot_store, sql
 from motive_django.stores.sql import bulk
 from motive_django.stores.sql.bulk import Row
@@ -28,18 +20,18 @@ PAGE = 100
 
 
 def lines() -> Iterator[str]:
-    """A header, the instances, what belongs to none, and a count by which a reader knows that it has them all."""
-    yield json.dumps({"format": FORMAT, "version": VERSION})
+    """Yield a header, the instances, the records without an instance, and a count that shows the file is whole."""
+    yield json.dumps({"format": export_format.FORMAT, "version": export_format.VERSION})
     count, add_name = 0, lru_cache(10_000)(natural_keys.add_name)
     # Claims come after the instances: an intent that was delivered meanwhile finds its `run_once` done.
-    for record in chain(chain.from_iterable(map(_instances, instances.pages(PAGE))), _loose()):
+    for record in chain(chain.from_iterable(map(_instances, instances.pages(PAGE))), _without_instance()):
         count += 1
-        yield json.dumps(with_keys(record, add_name), default=_moment)
+        yield json.dumps(export_format.with_keys(record, add_name), default=lambda at: at.astimezone(UTC).isoformat())
     yield json.dumps({"end": count})
 
 
 def _instances(numbers: list[int]) -> list[Row]:
-    """A page as of one moment, so that each instance agrees with its own rows. No step waits for it."""
+    """Read a page as of one moment, so that each instance agrees with its own rows. No step waits for it."""
     outermost = not sql.connection().in_atomic_block
     with transaction.atomic(using=sql.alias()):
         if outermost:
@@ -52,10 +44,10 @@ def _instances(numbers: list[int]) -> list[Row]:
         failures = bulk.grouped(FAILURES.model, "ref", [head.ref for head in found], _columns(FAILURES))
         return [
             {
-                "instance": _plain(HEAD, head._asdict() | times[head.number][0]),
-                **{name: [_plain(PARTS[name], row) for row in rows[head.number]] for name, rows in parts.items()},
+                "instance": _exported(HEAD, head._asdict() | times[head.number][0]),
+                **{name: [_exported(PARTS[name], row) for row in rows[head.number]] for name, rows in parts.items()},
                 "claims": _claims(head.number),
-                "failures": [_plain(FAILURES, row) for row in failures[head.ref]],
+                "failures": [_exported(FAILURES, row) for row in failures[head.ref]],
             }
             for head in found
         ]
@@ -63,23 +55,23 @@ def _instances(numbers: list[int]) -> list[Row]:
 
 def _claims(instance: int) -> list[Row]:
     claims = filter(None, [*claim_store().spent(instance), claim_store().unspent(instance)])
-    return [_plain(CLAIMS, claim._asdict()) for claim in sorted(claims, key=lambda c: (c.created_at, c.key))]
+    return [_exported(CLAIMS, claim._asdict()) for claim in sorted(claims, key=lambda c: (c.created_at, c.key))]
 
 
-def _loose() -> Iterator[Row]:
+def _without_instance() -> Iterator[Row]:
     for key in claims.keys_of_run_once(PAGE):
         if claim := claim_store().get(key):
-            yield {"claim": _plain(CLAIMS, claim._asdict())}
+            yield {"claim": _exported(CLAIMS, claim._asdict())}
     for row in failures.without_instance(_columns(FAILURES), PAGE):
-        yield {"failure": _plain(FAILURES, row)}
+        yield {"failure": _exported(FAILURES, row)}
 
 
 def _columns(table: Table) -> list[str]:
     return [field.name for field in table.fields]
 
 
-def _plain(table: Table, row: Mapping[str, Any]) -> Row:
-    return table.carry({column: row[column] for column in _columns(table)}, _unseal)
+def _exported(table: Table, row: Mapping[str, Any]) -> Row:
+    return table.with_content({column: row[column] for column in _columns(table)}, _unseal)
 
 
 def _unseal(sealed: str) -> str | dict[str, str]:
@@ -87,7 +79,3 @@ def _unseal(sealed: str) -> str | dict[str, str]:
         return snapshot_store().unseal(sealed)
     except ValueError:
         return {"sealed": sealed}
-
-
-def _moment(moment: datetime) -> str:
-    return moment.astimezone(UTC).isoformat()

@@ -15,7 +15,6 @@ from motive_django.chart import registry
 from motive_django.chart.definition.actors import GROUP, USER
 from motive_django.chart.errors import MotiveError
 from motive_django.models import Instance
-from motive_django.natural_keys import CopiedKeys
 from motive_django.stores import snapshot_store, subjects
 from motive_django.stores.sql import bulk
 
@@ -24,16 +23,16 @@ from motive_django.stores.sql import bulk
 def loading(using: str) -> Iterator[None]:
     """Resolve actors' keys at the end of the load, in its transaction: `dumpdata` often writes the users last."""
     rows: list[Model] = []
-    renumbered: set[str] = set()
+    renumbered: set[str] = set()  # the prefixes of the actors' keys that get new numbers
     new_keys: set[Any] = set()  # the models whose rows the fixture gives new primary keys
-    copies = CopiedKeys()
+    copies = natural_keys.CopiedKeys()
     kinds = {settings.AUTH_USER_MODEL.lower(): USER, "auth.group": GROUP}
 
-    def notice(instance: Model, raw: bool, **kwargs: Any) -> None:
-        if raw and instance.pk is None and (kind := kinds.get(instance._meta.label_lower)):
-            renumbered.add(kind)
+    def note_new_key(instance: Model, raw: bool, **kwargs: Any) -> None:
         if raw and instance.pk is None:
             new_keys.add(instance._meta.concrete_model)
+            if kind := kinds.get(instance._meta.label_lower):
+                renumbered.add(kind)
 
     @cache
     def resolve(text: str) -> str:
@@ -45,14 +44,14 @@ def loading(using: str) -> Iterator[None]:
         return copies.note(text, natural_keys.resolve(text, using))
 
     with transaction.atomic(using=using):
-        token = fields.loaded_rows.set(rows)
-        pre_save.connect(notice)
+        previous = fields.loaded_rows.set(rows)
+        pre_save.connect(note_new_key)
         try:
             yield
         finally:
-            pre_save.disconnect(notice)
-            fields.loaded_rows.reset(token)
-        for row in sorted(rows, key=lambda row: isinstance(row, Instance)):  # by then, every key has been seen
+            pre_save.disconnect(note_new_key)
+            fields.loaded_rows.reset(previous)
+        for row in sorted(rows, key=lambda row: isinstance(row, Instance)):  # instances last, when all keys are known
             try:
                 bulk.rewrite(row, fields.converted_keys(type(row), vars(row), resolve), using)
                 if isinstance(row, Instance):

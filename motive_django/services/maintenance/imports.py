@@ -1,6 +1,7 @@
-"""Reading an export back in. It adds what is missing, and changes nothing that is there."""
+"""Importing an export. It adds what is missing, and changes nothing that is there."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
@@ -13,43 +14,20 @@ from pydantic import ValidationError
 from motive_django import natural_keys
 from motive_django.chart.definition.actors import USER
 from motive_django.chart.errors import MotiveError
-from motive_django.services.maintenance.export_format import (
-    CLAIMS,
-    FAILURES,
-    FORMAT,
-    HEAD,
-    LINES,
-    PARTS,
-    VERSION,
-    Sealed,
-    with_keys,
-)
+from motive_django.services.maintenance import export_format
+from motive_django.services.maintenance.export_format import CLAIMS, FAILURES, HEAD, LINES, PARTS, VERSION, with_keys
 from motive_django.services.step import locking
 from motive_django.stores import Claim, claim_store, failures, messages, snapshot_store
 from motive_django.stores.sql import bulk
 from motive_django.stores.sql.bulk import Row
 
-# How files that are no UTF-8 text begin.
-SIGNATURES = {
-    b"\x1f\x8b": "compressed with gzip. Unpack it first, or pipe `gunzip -c FILE` into `motive_import -`.",
-    b"BZh": "compressed with bzip2. Unpack it first.",
-    b"\xfd7zXZ": "compressed with xz. Unpack it first.",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it first.",
-    b"\x04\x22\x4d\x18": "compressed with lz4. Unpack it first.",
-    b"PK\x03\x04": "a zip archive. Unpack it first.",
-    b"7z\xbc\xaf": "a 7z archive. Unpack it first.",
-    **dict.fromkeys([b"\xff\xfe\0\0", b"\0\0\xfe\xff"], "UTF-32. Save it as UTF-8."),
-    **dict.fromkeys(
-        [b"\xff\xfe", b"\xfe\xff", b"{\0", b"\0{"], "UTF-16. Save it as UTF-8, or export it again with --output."
-    ),
-}
 UNNAMED = "The file is of version 1, which has the numbers of users and groups but not their names"
 ADVICE = "Export it again with this release, or pass --same-keys if users and groups have the same numbers here."
 
 
 def load(lines: Iterable[bytes], warn: Callable[[str], object], *, same_keys: bool = False) -> Counter[str]:
     """Import all of a file or none of it, and count the records that were "added" and "kept"."""
-    tally: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
     reader = _Reader(lines)
     unnamed, copies = _UnnamedKeys(same_keys), natural_keys.CopiedKeys()
     resolve = lru_cache(10_000)(lambda named: copies.note(named, natural_keys.resolve(named)))
@@ -68,12 +46,12 @@ def load(lines: Iterable[bytes], warn: Callable[[str], object], *, same_keys: bo
                     added = _add_claim(record["claim"], None)
                 else:
                     added = _add_failure(record["failure"])
-                tally["added" if added else "kept"] += 1
+                counts["added" if added else "kept"] += 1
         except (ValueError, OverflowError, RecursionError, DataError, IntegrityError) as error:
             raise MotiveError(f"Line {reader.number}: {_explain(error)}") from error
     if unnamed.seen and not same_keys:
         warn(f"{UNNAMED}. Its instances now belong to those who have the same numbers here.")
-    return tally
+    return counts
 
 
 class _UnnamedKeys:
@@ -130,8 +108,8 @@ class _Reader:
     def texts(self) -> Iterator[str]:
         for line in self.lines:
             self.number += 1
-            if self.number == 1 and (found := next(filter(line.startswith, SIGNATURES), None)):
-                raise ValueError(f"this file is {SIGNATURES[found]}")
+            if re.search(rb"[\0-\x08]", line):  # UTF-16 and zip archives can begin with valid UTF-8
+                raise UnicodeError
             if text := line.decode("utf-8-sig").strip():
                 yield text
         self.number = max(self.number, 1)
@@ -139,7 +117,7 @@ class _Reader:
 
 def _version(text: str) -> int:
     header = json.loads(text)
-    if not isinstance(header, dict) or header.get("format") != FORMAT:
+    if not isinstance(header, dict) or header.get("format") != export_format.FORMAT:
         raise ValueError("this is not the header that motive_export writes.")
     if header.get("version") not in range(1, VERSION + 1):
         raise ValueError(f"this release reads versions 1 to {VERSION} of the format, not {header.get('version')!r}.")
@@ -161,17 +139,20 @@ def _explain(error: Exception) -> str:
         return f"{'.'.join(path)}: {first['msg']}."
     if isinstance(error, json.JSONDecodeError):
         return f"this is not one whole JSON value, so the file is cut short or was edited (column {error.colno})."
-    if isinstance(error, UnicodeDecodeError):
-        return "this is not UTF-8. Save the file as UTF-8, or export it again with --output."
+    if isinstance(error, UnicodeError):
+        return (
+            "this is not UTF-8 text. If the file is compressed, as with gzip, unpack it first. "
+            "If it has another encoding, such as UTF-16, save it as UTF-8 or export it again with --output."
+        )
     return str(error)
 
 
 def _add_instance(record: Row) -> bool:
-    number = snapshot_store().create(HEAD.carry(record["instance"], _seal))
+    number = snapshot_store().create(HEAD.with_content(record["instance"], _seal))
     if not number:
         return False
     for name, table in PARTS.items():
-        bulk.insert(table.model, [table.carry(row, _seal) for row in record[name]], instance_id=number)
+        bulk.insert(table.model, [table.with_content(row, _seal) for row in record[name]], instance_id=number)
     if record["messages"]:
         messages.reschedule(number)
     for claim in record["claims"]:
@@ -183,18 +164,18 @@ def _add_instance(record: Row) -> bool:
 
 
 def _add_claim(row: Row, instance: int | None) -> bool:
-    return claim_store().create(Claim(instance_id=instance, **CLAIMS.carry(row, _seal)))
+    return claim_store().create(Claim(instance_id=instance, **CLAIMS.with_content(row, _seal)))
 
 
 def _add_failure(row: Row) -> bool:
     if failures.exists(row):
         return False
-    bulk.insert(FAILURES.model, [FAILURES.carry(row, _seal)])
+    bulk.insert(FAILURES.model, [FAILURES.with_content(row, _seal)])
     return True
 
 
 def _difference(row: Row) -> str | None:
-    """Why keeping the stored instance leaves something of the file behind, if it does."""
+    """Return a warning if an instance that was not imported differs from what is stored."""
     name, head = f"{row['chart']} {row['id']} ({row['ref']})", snapshot_store().read({"ref": row["ref"]})
     if head is None:
         return f"{name} was left out, because another instance has its id."
@@ -204,4 +185,6 @@ def _difference(row: Row) -> str | None:
 
 
 def _seal(content: Any) -> str:
-    return snapshot_store().seal(content) if isinstance(content, str) else Sealed.model_validate(content).sealed
+    if isinstance(content, str):
+        return snapshot_store().seal(content)
+    return export_format.Sealed.model_validate(content).sealed

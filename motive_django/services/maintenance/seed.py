@@ -1,4 +1,4 @@
-"""Writing a snapshot as it is given, for tests."""
+"""Storing a snapshot exactly as it is given, without a step, for the test helpers."""
 
 from contextlib import suppress
 from secrets import token_hex

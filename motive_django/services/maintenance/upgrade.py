@@ -1,4 +1,4 @@
-"""Going through every stored instance around a deploy: to read it, or to store its upgrade."""
+"""Storing every instance at its chart's present version, after a deploy."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,7 +12,6 @@ from motive_django.services.step.reporting import without_values
 from motive_django.stores import Head, instances, snapshot_store
 from motive_django.stores.ports import Lock
 
-PAGE = 200
 BATCH = 50  # upgrades in one transaction: few locks, and under the 64 savepoints that PostgreSQL keeps cheaply
 
 
@@ -33,10 +32,10 @@ def count(*, outdated: bool = False) -> int:
 
 
 def upgrade() -> Progress:
-    """Store the upgrade of every instance of an earlier version. Each batch stands, so a new run resumes."""
+    """Store the upgrade of every instance of an earlier version. Each batch commits, so a new run resumes."""
     for numbers in instances.pages(BATCH, registry.versions()):
         page = snapshot_store().read_many(numbers)
-        # While it holds some locks it waits for no other, so that it cannot deadlock with the host.
+        # A batch skips locked instances, so that it cannot deadlock with the site. They are then tried one by one.
         with locking.atomic():
             outcomes = [(head, _upgrade(head, "skip")) for head in page]
         outcomes = [(head, _upgrade(head, "wait") if found and not found.fatal else found) for head, found in outcomes]
@@ -55,12 +54,12 @@ def _upgrade(head: Head, mode: Lock) -> Finding | None:
             store_upgrade(instance)
     except Refused as refusal:
         if refusal.code == "not-found":
-            return Finding(head, "busy.", False) if mode == "skip" else None
-        return Finding(head, _unreadable(LoadedInstance(machine, head), refusal))
+            return Finding(head, "another transaction has locked it.", False) if mode == "skip" else None
+        return Finding(head, why_unreadable(LoadedInstance(machine, head), refusal))
     return None
 
 
-def _unreadable(instance: LoadedInstance, refusal: Refused) -> str:
+def why_unreadable(instance: LoadedInstance, refusal: Refused) -> str:
     if refusal.code == "version-mismatch":
         return (
             f"it was stored by version {instance.head.version}, and this code has version {instance.machine.version}."

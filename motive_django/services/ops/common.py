@@ -1,4 +1,4 @@
-"""What every action goes through: the permission, the reason, the lock, the stamp and the record."""
+"""What every operator's action shares: checking the permission, reason and stamp, locking, and recording it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ from motive_django.stores import Claim, Head, claim_store, counts, failures, ins
 
 
 class Situation(NamedTuple):
-    """All that an operator's decision about a ref rests on."""
+    """Everything about a ref that an operator's decision depends on."""
 
     ref: str
     head: Head | None  # None for a claim of `run_once`, and for records that outlived their instance
@@ -69,16 +69,14 @@ class Situation(NamedTuple):
 
 
 def stamp(ref: Any) -> str:
-    """A value that changes with anything that an operator acts on. Of a person: with anything that they own."""
-    return (
-        Situation.at(ref).stamp
-        if isinstance(ref, str)
-        else codec.fingerprint(instances.tokens_owned_by(Actor.of(ref).key))
-    )
+    """Return a hash of all that an operator acts on at this ref or, given a person, of all that they own."""
+    if isinstance(ref, str):
+        return Situation.at(ref).stamp
+    return codec.fingerprint(instances.tokens_owned_by(Actor.of(ref).key))
 
 
 def require_token(token: str | None, *current: object) -> None:
-    require(token is None or token in current, _("It has changed since you looked at it. Look again."))
+    require(token is None or token in current, _("It has changed since you looked at it. Reload it first."))
 
 
 def permission(action: str) -> str:
@@ -88,9 +86,9 @@ def permission(action: str) -> str:
 def authorise(action: str, actor: Any, reason: str) -> Actor:
     operator = access.as_actor(actor)
     if operator is not SYSTEM and not (operator.user and operator.user.has_perm(permission(action))):
-        raise Refused("forbidden")
+        raise Refused("forbidden", _("This action needs the permission %s.") % permission(action))
     if not (isinstance(reason, str) and reason.strip()):
-        raise Refused("malformed", errors={"reason": _("Say why.")})
+        raise Refused("malformed", errors={"reason": _("A reason is required.")})
     return operator
 
 
@@ -106,6 +104,17 @@ def operating(
         yield instance, situation
         instance.record(action, reason, actor=operator.key, target=target)
         reporting.wake_workers(dispatcher.all_queues())
+
+
+@contextmanager
+def operating_on_once(action: str, ref: str, actor: Any, reason: str, token: str | None) -> Iterator[Situation]:
+    """Like `operating`, for a claim of `run_once`. There is no head to lock, so the claim's fence decides a race."""
+    operator = authorise(action, actor, reason)
+    with locking.atomic():
+        situation = Situation.at(ref)
+        situation.require_unchanged(token)
+        yield situation
+        reporting.record("", ref, action, reason, actor=operator.key, target=ref)
 
 
 def require(condition: object, problem: str) -> None:

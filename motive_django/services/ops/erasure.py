@@ -1,5 +1,6 @@
-"""Deleting instances, and people."""
+"""Deleting instances, and erasing a person's data."""
 
+import json
 from contextlib import suppress
 from typing import Any
 
@@ -7,13 +8,15 @@ from django.utils.translation import gettext as _
 
 from motive_django.chart.definition.actors import GROUP, SYSTEM, Actor
 from motive_django.chart.errors import Refused
-from motive_django.services.effects import attempts
+from motive_django.fields import parse_call
+from motive_django.services.effects import attempts, claims
 from motive_django.services.effects.once import PREFIX
 from motive_django.services.host import users
-from motive_django.services.ops import personal_data
-from motive_django.services.ops.common import Situation, authorise, operating, require, require_token, stamp
+from motive_django.services.ops import common
+from motive_django.services.ops.common import Situation, operating, require
 from motive_django.services.step import deletion, locking, reporting
-from motive_django.stores import claim_store, failures, instances, messages, outbox, ports
+from motive_django.stores import Claim, claim_store, diary, failures, instances, messages, outbox
+from motive_django.stores.ports import ERASED, ERASED_RECEIPT
 
 
 def purge(ref: str, *, actor: Any, reason: str, token: str | None = None) -> None:
@@ -26,29 +29,18 @@ def purge(ref: str, *, actor: Any, reason: str, token: str | None = None) -> Non
 
 
 def erase(ref: Any, *, actor: Any, reason: str, token: str | None = None) -> None:
-    """Delete an instance in any state. Given a user or an Actor: all that they own, and their trail elsewhere.
+    """Delete an instance in any state. Given a user or an Actor, delete all that they own, and their data elsewhere.
 
     Given "once:KEY", delete the result of that `run_once`.
     """
     if isinstance(ref, str) and ref.startswith(PREFIX):
-        _erase_result(ref, authorise("erase", actor, reason), reason, token)
-        return
-    if isinstance(ref, str):
+        with common.operating_on_once("erase", ref, actor, reason, token) as situation:
+            _erase_result(situation)
+    elif isinstance(ref, str):
         with operating("erase", ref, actor, reason, token) as (instance, situation):
             _delete(instance, situation)
-        return
-    operator, person = authorise("erase", actor, reason), Actor.of(ref)
-    if person is SYSTEM or not person.key or person.key.startswith(GROUP):
-        raise Refused("malformed", _("Name a person."))
-    require_token(token, stamp(person))
-    # One instance at a time, so that no lock waits for another. After a crash, erasing again finishes the job.
-    for owned in instances.tokens_owned_by(person.key):
-        with suppress(Refused):  # deleted meanwhile
-            erase(owned, actor=operator, reason=reason)
-    personal_data.remove(person.key)
-    with locking.atomic():
-        users.unassign(person.key, "a person who was erased")
-        reporting.record("", "", "erase", reason, actor=operator.key)
+    else:
+        _erase_person(common.authorise("erase", actor, reason), Actor.of(ref), reason, token)
 
 
 def _delete(instance: locking.LoadedInstance, situation: Situation) -> None:
@@ -62,22 +54,91 @@ def _delete(instance: locking.LoadedInstance, situation: Situation) -> None:
     for name in messages.queued_events(head.number, but="" if head.owner == SYSTEM.key else head.owner):
         dropped.append((name, f"The queued event {name} was not applied."))
     if claim:
-        dropped.append((claim.key, f"The step of {claim.effect} was not committed. {personal_data.outcome(claim)}"))
+        dropped.append((claim.key, f"The step of {claim.effect} was not committed. {_outcome(claim)}"))
     deletion.delete_instance(head)
     failures.blank_waiting(head.ref, claim.key if claim else None)
     for target, what in dropped:
         instance.record("abandoned", f"The instance was deleted. {what}", target=target, open=True)
 
 
-def _erase_result(ref: str, operator: Actor, reason: str, token: str | None) -> None:
+def _erase_result(situation: Situation) -> None:
     """The claim stays, with a digest that no fingerprint has, so `run_once` refuses its key from now on."""
+    require(not situation.claim, _("It has no result yet. Record its receipt or release its claim first."))
+    if claim := claim_store().get(situation.ref):
+        erased = claim.spent and attempts.change(claim, receipt=ERASED_RECEIPT, digest=ERASED)
+        require(erased, _("The claim has just changed. Reload it first."))
+    failures.scrub(situation.ref)
+    failures.blank_waiting(situation.ref, None)
+
+
+def _erase_person(operator: Actor, person: Actor, reason: str, token: str | None) -> None:
+    key = person.key
+    if person is SYSTEM or not key or key.startswith(GROUP):
+        raise Refused("malformed", _("Only a person can be erased. Pass a user, or the Actor of a person."))
+    common.require_token(token, common.stamp(person))
+    # One instance at a time, so that no lock waits for another. After a crash, erasing again finishes the job.
+    for owned in instances.tokens_owned_by(key):
+        with suppress(Refused):  # deleted meanwhile
+            erase(owned, actor=operator, reason=reason)
+    # A claim store need not keep its claims in our table, so it is asked about each instance with an open claim.
+    sending = [n for n in instances.with_claims() if (claim := claim_store().unspent(n)) and _sender(claim) == key]
+    for number in sorted({*instances.touched_by(key), *sending}):
+        with suppress(Refused):  # deleted meanwhile
+            _commit_step_with_receipt(number, key)
+            with locking.atomic():
+                _remove_from(locking.lock(None, {"number": number}), key)
+    failures.anonymise_records(key)
     with locking.atomic():
-        situation = Situation.at(ref)
-        situation.require_unchanged(token)
-        require(not situation.claim, _("It has no result yet. Record its receipt or release its claim first."))
-        if claim := claim_store().get(ref):
-            erased = claim.spent and attempts.change(claim, receipt=ports.ERASED_RECEIPT, digest=ports.ERASED)
-            require(erased, _("The claim has just changed."))
-        failures.scrub(ref)
-        failures.blank_waiting(ref, None)
-        reporting.record("", ref, "erase", reason, actor=operator.key, target=ref)
+        users.unassign(key, "a person who was erased")
+        reporting.record("", "", "erase", reason, actor=operator.key)
+
+
+def _commit_step_with_receipt(number: int, person: str) -> None:
+    """A step whose effect has run can be committed only while the claim still has the command and the receipt."""
+    claim = claim_store().unspent(number)
+    if claim and claim.receipt is not None and _sender(claim) == person:
+        with suppress(Refused):
+            with locking.atomic():
+                machine = locking.lock_any({"number": number}).machine
+            claims.finish(machine, claim, park=True)
+
+
+def _remove_from(instance: locking.LoadedInstance, person: str) -> None:
+    """Remove a person's data from another's instance. Claims and request ids stay, so no effect can run again."""
+    number, store = instance.head.number, claim_store()
+    receipts = diary.anonymise_steps(number, person)
+    keys = outbox.anonymise_activities(number, person)
+    names = messages.delete_sent_by(number, person)
+    messages.reschedule(number)
+    others = []
+    for claim in list(store.spent(number)):
+        # A step's diary row has the time at which its claim was created.
+        if _sender(claim) == person or (claim.created_at, claim.receipt) in receipts:
+            attempts.change(claim, receipt=ERASED_RECEIPT, call="")
+            keys.append(claim.key)
+        else:
+            others.append(claim.key)
+    if unspent := store.unspent(number):
+        (keys if _erase_unspent(instance, person) else others).append(unspent.key)
+    failures.blank_records(instance.head.ref, person, [*keys, *names], others)
+
+
+def _erase_unspent(instance: locking.LoadedInstance, person: str) -> bool:
+    """Without its command the effect cannot be tried again, so the instance parks and an operator decides."""
+    # A receipt is stored without the head's lock, so the claim can change between these two calls.
+    while (claim := claim_store().unspent(instance.head.number)) and _sender(claim) in (person, ERASED):
+        call = json.dumps(parse_call(claim.call) | {"actor": ERASED, "payload": ""})
+        if attempts.change(claim, call=call, receipt=claim.receipt and ERASED_RECEIPT):
+            if _sender(claim) == person:
+                why = f"The sender of {claim.effect} was erased, so its step cannot be committed. {_outcome(claim)}"
+                instance.record("abandoned", why, target=claim.key, open=True)
+            return True
+    return False
+
+
+def _outcome(claim: Claim) -> str:
+    return "The effect may have happened." if claim.receipt is None else "The effect happened."
+
+
+def _sender(claim: Claim) -> str | None:
+    return parse_call(claim.call).get("actor")

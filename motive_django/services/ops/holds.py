@@ -1,4 +1,4 @@
-"""Stopping an instance, and getting it and its work going again."""
+"""Pausing and resuming an instance, and retrying or skipping its failed messages and intents."""
 
 from typing import Any
 
@@ -17,17 +17,17 @@ from motive_django.stores import failures, messages, outbox, snapshot_store
 
 def pause(ref: str, *, actor: Any, reason: str, token: str | None = None) -> None:
     """Stop the instance taking writes and messages. Intents that are committed are still delivered."""
-    with operating("pause", ref, actor, reason, token) as (instance, _standing):
+    with operating("pause", ref, actor, reason, token) as (instance, _situation):
         if instance.head.parked != "paused":
-            # It replaces any other reason, or mending that would also end the pause.
+            # The pause replaces any other reason for parking. Otherwise, fixing that cause would end the pause too.
             instance.mark(parked=None)
             instance.park("paused", "An operator paused it.")
 
 
 def resume(ref: str, *, actor: Any, reason: str, token: str | None = None) -> None:
-    """Let a parked instance go on. A claim that is still open no longer freezes it."""
+    """Let a parked instance go on. A claim that is still open no longer blocks writes to it."""
     with operating("resume", ref, actor, reason, token) as (instance, situation):
-        require(instance.head.parked, _("It is not parked."))
+        require(instance.head.parked, _("Only a parked or paused instance can be resumed."))
         claim = situation.claim
         if instance.head.parked == "subject":
             _restore_subject(instance)
@@ -44,9 +44,9 @@ def retry(ref: str, *, actor: Any, reason: str, token: str | None = None, intent
     """Try again now, with all attempts restored: the intent with this key, or else everything that failed."""
     key = intent and printable(intent)
     with operating("retry", ref, actor, reason, token, key or "") as (instance, situation):
-        revived = outbox.retry(outbox.of_instance(instance.head.number, key), instance.head.now)
+        retried = outbox.retry(outbox.of_instance(instance.head.number, key), instance.head.now)
         queued = key is None and _retry_message(instance, situation.stuck) | _queue_dropped_events(instance)
-        require(queued or revived, _("Nothing has failed."))
+        require(queued or retried, _("Nothing has failed, so there is nothing to retry."))
 
 
 def skip(ref: str, *, actor: Any, reason: str, token: str | None = None, intent: str | None = None) -> None:
@@ -95,10 +95,10 @@ def _retry_message(instance: LoadedInstance, message: messages.MessageRow | None
 
 def _skip_message(instance: LoadedInstance, message: messages.MessageRow) -> None:
     head = instance.head
-    # A deploy may have mended the message, or a sound one may have been queued ahead of it.
+    # A deploy may have made the message readable, or a readable one may have been queued ahead of it.
     stuck = message.has_failed or quarantine.diagnose(instance)[0] == "message"
-    require(stuck, _("The first message is not the stuck one."))
-    if message.request_id:  # which stays taken, so that a redelivery does not undo the operator's decision
+    require(stuck, _("The first message can be read now, so it does not need to be skipped."))
+    if message.request_id:  # the id stays taken, so that a redelivery does not undo the operator's decision
         messages.change(message.number, due_at=None, retry_at=None, payload="", created_at=head.now)
     else:
         messages.remove(message.number)

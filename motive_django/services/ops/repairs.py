@@ -1,4 +1,4 @@
-"""Replacing a snapshot by hand."""
+"""Repairing an instance: an operator replaces its snapshot."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -30,7 +30,7 @@ def repair(
     context: Mapping[str, Any] | Context | None = None,
     token: str | None = None,
 ) -> Snapshot[Any]:
-    """Replace the snapshot with one that is valid in the present chart. It is no step, and no actions run.
+    """Replace the snapshot with one that is valid in the present chart. This is not a step, and no actions run.
 
     By default the state is the one that the subject's column names, and the context stays as it is.
     """
@@ -71,7 +71,7 @@ def repair(
         instance.head = instance.head._replace(parked=parked)
         instance.record("replaced", "The snapshot before its repair.", content=stored_content(head))
         if situation.claim and situation.claim.fingerprint != codec.fingerprint(snapshot.state, snapshot.context):
-            _report_stranded_claim(instance, situation.claim)
+            _report_outdated_claim(instance, situation.claim)
         return snapshot
 
 
@@ -85,17 +85,17 @@ def state_of_subject(instance: LoadedInstance) -> tuple[str, ...] | None:
 
 
 def _replace_state_rows(instance: LoadedInstance, config: Configuration) -> list[Node]:
-    """Cancel the timers, activities and assignments of the states that are left. Gives those that need theirs."""
+    """Cancel the rows of the states that the repair leaves, and return the states whose rows must be added."""
     head, nodes = instance.head, instance.machine.nodes
-    armed = live_rows.states(head.number)
+    with_rows = live_rows.states(head.number)
     active = {node.name: node for node in config.nodes if node.has_rows and not config.done}
-    state_rows.cancel_all(head.number, [name for name in armed if name not in active])
+    state_rows.cancel_all(head.number, [name for name in with_rows if name not in active])
     before = [nodes[name] for name in head.state.split(",") if name in nodes]
-    return [node for name, node in active.items() if name not in armed and not any(map(node.holds, before))]
+    return [node for name, node in active.items() if name not in with_rows and not any(map(node.holds, before))]
 
 
-def _report_stranded_claim(instance: LoadedInstance, claim: Claim) -> None:
-    """The claim's step can no longer be committed, so the scanner would leave the instance frozen for ever."""
+def _report_outdated_claim(instance: LoadedInstance, claim: Claim) -> None:
+    """The claim's step can no longer be committed, so the claim would otherwise block writes for ever."""
     why = f"The repair changed the content that {claim.effect} was claimed for."
     instance.record("draft-changed", why, target=claim.key, content=claim.receipt, open=True)
     if instance.head.claim_due:

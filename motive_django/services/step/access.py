@@ -10,7 +10,7 @@ from django.db.models import Model
 
 from motive_django.chart.compiler.machine import Machine
 from motive_django.chart.definition.actors import SYSTEM, Actor, Ref
-from motive_django.chart.errors import Refused, printable
+from motive_django.chart.errors import Refused, gettext_noop, printable
 from motive_django.conf import get_settings, resolve
 from motive_django.stores import Head, assignments, subjects
 
@@ -19,12 +19,13 @@ Key = dict[str, Any]
 
 ID = re.compile(r"[A-Za-z0-9_-]{1,200}")
 MAX_KEY = 400  # characters of an actor's key; a longer one may not fit in an index
+OWNER_ONLY = gettext_noop("Only the owner can change this draft.")
 
 
 def as_actor(actor: Any) -> Actor:
     if isinstance(actor, Model) and not isinstance(actor, get_user_model()):
         # Its primary key would be taken for a user's, and reach that user's drafts.
-        raise TypeError(f"A {actor._meta.label} is no user. Give a motive.Actor for it, as by the setting PRINCIPAL.")
+        raise TypeError(f"A {actor._meta.label} is not a user. Pass a motive.Actor, or return one from PRINCIPAL.")
     known = Actor.of(actor)
     key = known.key
     if not key.strip() or len(key) > MAX_KEY or not (key.isprintable() or printable(key) == key):
@@ -33,30 +34,27 @@ def as_actor(actor: Any) -> Actor:
 
 
 def principal(request: Any) -> Actor:
-    """Who is behind an HTTP request."""
+    """Return the actor of an HTTP request."""
     decide = get_settings().PRINCIPAL
     actor = as_actor(resolve(decide)(request) if decide else getattr(request, "user", None))
-    # A browser says whose queue it sends, since the session can change under an open tab.
+    # The browser names the actor whose edits it sends, because someone else may have signed in since the tab opened.
     if unquote(request.META.get("HTTP_MOTIVE_ACTOR", "")) not in ("", actor.key):
         raise Refused("unauthenticated")
     return actor
 
 
-def clean_id(machine: Machine, id: Id) -> str:
+def key_of(machine: Machine, id: Id, actor: Actor) -> Key:
+    """Return the columns by which to look the instance up."""
+    if isinstance(id, Ref):
+        return key_of_ref(id)
     text = str(id) if isinstance(id, str | int | UUID) and not isinstance(id, bool) else ""
     if not ID.fullmatch(text):
-        raise Refused("malformed", errors={"id": "An id is up to 200 of A-Z, a-z, 0-9, _ and -."})
+        raise Refused("malformed", errors={"id": "An id has 1 to 200 characters from A-Z, a-z, 0-9, _ and -."})
     if machine.chart.subject:
         text = subjects.canonical_id(machine.chart.subject, text) or ""
         if not text:
             raise Refused("not-found")
-    return text
-
-
-def key_of(machine: Machine, id: Id, actor: Actor) -> Key:
-    if isinstance(id, Ref):
-        return key_of_ref(id)
-    return {"id": clean_id(machine, id), "chart": machine.name, "scope": "" if machine.shared else actor.key}
+    return {"id": text, "chart": machine.name, "scope": "" if machine.shared else actor.key}
 
 
 def key_of_ref(ref: str) -> Key:
@@ -77,6 +75,6 @@ def can_see(machine: Machine, head: Head, actor: Actor) -> bool:
     )
 
 
-def require_owner(head: Head, actor: Actor) -> None:
+def require_owner(head: Head, actor: Actor, problem: str = OWNER_ONLY) -> None:
     if actor is not SYSTEM and head.owner != actor.key:
-        raise Refused("forbidden")
+        raise Refused("forbidden", problem)

@@ -1,4 +1,4 @@
-"""Which instances only an operator may delete."""
+"""Deleting an instance and its files, and deciding which instances only an operator may delete."""
 
 from motive_django.chart.compiler.machine import Machine
 from motive_django.chart.definition.actors import SYSTEM
@@ -10,15 +10,14 @@ from motive_django.stores import Head, claim_store, diary, failures, files, mess
 
 
 def is_kept(instance: LoadedInstance) -> bool:
-    """Whether it is a record, or has work left that somebody counts on."""
+    """Whether only an operator may delete it, because its history must be kept or it has unfinished work."""
     head = instance.head
-    waits = head.mail_due and messages.has_events(head.number)
-    return bool(
-        is_a_record(instance) or waits or outbox.has_any(head.number) or failures.dropped_events(head.ref).exists()
-    )
+    if must_keep_history(instance) or (head.mail_due and messages.has_events(head.number)):
+        return True
+    return outbox.has_any(head.number) or failures.dropped_events(head.ref).exists()
 
 
-def is_a_record(instance: LoadedInstance) -> bool:
+def must_keep_history(instance: LoadedInstance) -> bool:
     """Whether it has finished, has ever been committed, has run an effect, or has a step by another person."""
     head, machine = instance.head, instance.machine
     try:
@@ -26,23 +25,23 @@ def is_a_record(instance: LoadedInstance) -> bool:
     except Refused:
         state = tuple(head.state.split(","))
     # The present chart may call a state committed or final that was not when the head was stored.
-    if head.kept or head.committed or head.done or _commits(machine, state) or _has_claim(head):
+    if head.kept or head.committed or head.done or _any_committed_or_final(machine, state) or _has_claim(head):
         return True
-    return head.kept is None and _diary_shows_a_record(machine, head)
+    return head.kept is None and _diary_shows_history(machine, head)
 
 
 def _has_claim(head: Head) -> bool:
     return bool(claim_store().unspent(head.number) or next(claim_store().spent(head.number), None))
 
 
-def _commits(machine: Machine, names: tuple[str, ...]) -> bool:
+def _any_committed_or_final(machine: Machine, names: tuple[str, ...]) -> bool:
     leaves = [machine.nodes[name] for name in names if name in machine.nodes]
-    around = (node for leaf in leaves for node in (leaf, *leaf.ancestors))
-    return any(node.declared.committed or node.bit & machine.endings for node in around)
+    nodes = (node for leaf in leaves for node in (leaf, *leaf.ancestors))
+    return any(node.declared.committed or node.bit & machine.endings for node in nodes)
 
 
-def _diary_shows_a_record(machine: Machine, head: Head) -> bool:
-    """For a row of release 0.1, which forgot `committed` at a reset. Where the diary cannot tell, it is kept."""
+def _diary_shows_history(machine: Machine, head: Head) -> bool:
+    """Release 0.1 cleared `committed` at a reset, so its rows are judged by their diary. In doubt, they are kept."""
     steps = diary.outline(head.number)
     if machine.shared and any(actor not in (head.owner, SYSTEM.key) for actor, _, _ in steps):
         return True
@@ -53,7 +52,9 @@ def _diary_shows_a_record(machine: Machine, head: Head) -> bool:
         return can_commit or machine.shared
     initial = {*first, ",".join(machine.opening.state)}
     was_reset = any(before and before != after and after in initial for _, before, after in steps)
-    return _commits(machine, left) or (can_commit and was_reset and not machine.nodes.keys() >= set(left))
+    return _any_committed_or_final(machine, left) or (
+        can_commit and was_reset and not machine.nodes.keys() >= set(left)
+    )
 
 
 def delete_file(row: StoredFile) -> None:
@@ -73,11 +74,11 @@ def delete_file(row: StoredFile) -> None:
 
 
 def delete_instance(head: Head) -> None:
-    """The one way that an instance is deleted. The caller holds its lock."""
+    """Delete an instance and its claims. Every deletion goes through here, with the instance locked."""
     claims = claim_store()
     for claim in claims.spent(head.number):
         claims.delete(claim)
-    # A receipt is stored without the head's lock, so the fence can move between these two calls.
+    # A receipt is stored without the head's lock, so the claim can change between these two calls.
     while (unspent := claims.unspent(head.number)) and not claims.delete(unspent):
         pass
     files.release(head.number, head.now)  # a worker deletes them, once this has committed

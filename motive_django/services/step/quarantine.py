@@ -1,4 +1,4 @@
-"""Noticing stored data that cannot be read, and noticing when it can be again."""
+"""Quarantining an instance whose snapshot or next message cannot be read, and lifting that once it can be."""
 
 import json
 from contextlib import suppress
@@ -16,7 +16,7 @@ from motive_django.stores import Head, messages, snapshot_store
 
 
 def read_message(machine: Machine, message: messages.MessageRow) -> tuple[Event, Edge | None]:
-    """A message's event and, for a timer, its transition. Any exception means unreadable."""
+    """Return a message's event and, for a timer, its transition. Any exception means that it is unreadable."""
     if message.kind == "timer":
         slot, node = json.loads(message.payload), machine.nodes.get(message.state or "")
         index = upgrades.find_slot(node, "timer", slot) if node else None
@@ -27,13 +27,20 @@ def read_message(machine: Machine, message: messages.MessageRow) -> tuple[Event,
     return codec.restore(machine.events[message.name], message.payload), None
 
 
-def diagnose(instance: LoadedInstance) -> tuple[str | None, BaseException | str]:
-    """What this process cannot read, and why. Raises version-mismatch if it is too old to judge."""
+def snapshot_error(instance: LoadedInstance) -> Refused | None:
+    """Return why the snapshot cannot be read, or None if it can."""
     try:
         instance.snapshot  # noqa: B018
     except Refused as refusal:
         if refusal.code != "draft-unreadable":
             raise
+        return refusal
+    return None
+
+
+def diagnose(instance: LoadedInstance) -> tuple[str | None, BaseException | str]:
+    """Return what cannot be read, and why. Raise version-mismatch if a newer version of the chart stored it."""
+    if refusal := snapshot_error(instance):
         return "snapshot", refusal
     if instance.head.quarantined == "message" and (message := messages.first(instance.head.number)):
         if message.version > instance.machine.version:
@@ -61,7 +68,7 @@ def review(machine: Machine, key: access.Key) -> None:
 
 
 def stored_content(head: Head) -> str:
-    """A head's content, for a failure record. What cannot be unsealed is kept as it is."""
+    """Return a head's content as JSON, for a failure record. What cannot be unsealed is kept as it is."""
     try:
         context = snapshot_store().unseal(head.context)
     except ValueError:

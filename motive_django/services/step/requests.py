@@ -1,4 +1,4 @@
-"""A caller's request, checked and hashed before any lock is taken."""
+"""A caller's request, which is checked and hashed before any lock is taken, and how a retry of it is recognised."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -32,7 +32,7 @@ class RequestIdTaken(Refused):
 
 
 class Request(NamedTuple):
-    """What a diary row says of its step."""
+    """Who asked for a step, and with what. The diary row is written from it."""
 
     name: str
     actor: Actor
@@ -50,7 +50,7 @@ class Request(NamedTuple):
             return self
         text = str(request_id)
         if not 0 < len(text) <= MAX_REQUEST_ID or printable(text) != text or text.startswith(RESERVED_PREFIX):
-            problem = f'A request id is 1 to {MAX_REQUEST_ID} characters, and does not begin with "send:".'
+            problem = f'A request id has 1 to {MAX_REQUEST_ID} characters, and does not begin with "{RESERVED_PREFIX}".'
             raise Refused("malformed", errors={"request_id": problem})
         return Request(self.name, self.actor, self.event, self.payload, self.fields, text, self.fingerprint())
 
@@ -62,7 +62,7 @@ def of_event(machine: Machine, event: Event, actor: Actor, context: Fields = Non
     if machine.events.get(kind.stored_name) is not kind:
         raise Refused("unknown-event", f'{machine.root.path} has no transition on "{kind.stored_name}".')
     payload, stored = codec.encode(event, get_settings().MAX_BYTES)
-    # A retry must have the same digest, though a default factory gives it other values.
+    # Only the fields that the caller set are hashed, because a default factory gives a retry other values.
     stored.model_fields_set.intersection_update(event.model_fields_set)
     return Request(kind.stored_name, actor, stored, payload, fields_of(context))
 
@@ -87,16 +87,16 @@ def apply_fields(run: Run, request: Request) -> None:
         editing.check_names(run.machine, request.fields)
         if changed := editing.changes(run.machine, run.context, request.fields):
             if run.origin.owner != request.actor:
-                raise Refused("forbidden")
+                raise Refused("forbidden", access.OWNER_ONLY)
             run.edit(changed)
 
 
 def is_retry(instance: LoadedInstance, request: Request) -> bool:
-    """Whether this request was recorded before. Another one under the same id is refused."""
+    """Whether this request was recorded before. A different request with the same id is refused."""
     if request.id is None:
         return False
     head = instance.head
-    # A message moves into the diary, so in this order a reader with no lock cannot miss it.
+    # An applied message moves to the diary. Reading the messages first means that it cannot be missed without a lock.
     digest = (head.mailed and messages.digest_of(head.number, request.id)) or diary.digest_of(head.number, request.id)
     claim = claim_store().unspent(head.number) if head.claim_due and not digest else None
     taken = claim.digest if claim and claim.request_id == request.id else digest
@@ -106,7 +106,7 @@ def is_retry(instance: LoadedInstance, request: Request) -> bool:
 
 
 def replay(machine: Machine, key: access.Key, request: Request, refusal: Refused) -> Snapshot[Any]:
-    """The answer to a refused request that is really a retry. Asking only now keeps the happy path short."""
+    """Return the snapshot if the refused request was a retry, or else raise. Checking this late saves a query."""
     if request.id is not None:
         instance = locking.read(machine, key, request.actor)
         if is_retry(instance, request):

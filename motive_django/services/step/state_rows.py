@@ -1,4 +1,4 @@
-"""The rows that follow from entering and leaving states: timers, activities and assignments."""
+"""State rows: the timers, activities and assignments that entering a state adds, and leaving it cancels."""
 
 import json
 from collections.abc import Iterable
@@ -30,7 +30,7 @@ EARLIEST, LATEST = datetime(1, 1, 3, tzinfo=UTC), datetime(9999, 12, 29, tzinfo=
 
 
 def plan(run: Run, now: datetime) -> StateRows:
-    """What the states that the step entered, and did not leave again, need written."""
+    """Return the rows to add for the states that the step entered and did not leave again."""
     planned = StateRows([], [], [])
     for node, event in run.entered.items():
         run.event = event
@@ -64,14 +64,14 @@ def cancel_all(instance: int, states: list[str] | None = None) -> None:
 
 
 def successors(instance: LoadedInstance, config: Configuration) -> dict[str, str | None]:
-    """The armed states of an older version that its upgrades did away with, and which states take their rows."""
+    """Map each state that has rows, but is not active after an upgrade, to the state that takes them over, if any."""
     head = instance.head
     context = snapshot_store().unseal(head.context)
     return upgrades.successors(config, head.version, head.state.split(","), context, live_rows.labels(head.number))
 
 
 def follow_upgrade(instance: LoadedInstance, config: Configuration) -> None:
-    """Make the armed rows of an older version fit the state that its upgrades led to."""
+    """Move or cancel the state rows of an older version, so that they fit the state after the upgrade."""
     number, gone = instance.head.number, []
     for old, new in successors(instance, config).items():
         if new is None:
@@ -86,7 +86,7 @@ def follow_upgrade(instance: LoadedInstance, config: Configuration) -> None:
 
 
 def in_utc(moment: object) -> datetime:
-    """A due time that can be read back in any zone. PostgreSQL stores years that Python cannot load."""
+    """Limit a due time to what can be read back in any zone. PostgreSQL stores years that Python cannot load."""
     if not isinstance(moment, datetime) or moment.utcoffset() is None:
         raise ValueError("This must be a datetime with a time zone.")
     return min(max(moment, EARLIEST), LATEST).astimezone(UTC)
@@ -101,7 +101,7 @@ def _due_time(delay: object, now: datetime) -> datetime:
 
 
 def _activity_payload(run: Run, node: Node, index: int) -> str:
-    """An activity gets the same input at every attempt, as a receiver that honours keys demands."""
+    """Store the activity's input, because a receiver that checks idempotency keys needs it equal at each attempt."""
     task = {
         **upgrades.slot(node, "activity", index),
         "version": run.machine.version,
@@ -115,17 +115,12 @@ def _activity_payload(run: Run, node: Node, index: int) -> str:
 
 
 def _assignee_keys(given: Any) -> list[str]:
-    keys = []
-    for one in [given] if isinstance(given, Model | Actor | str) else given or ():
-        if isinstance(one, Model) and (group := _group_key(one)):
-            keys.append(group)
-        elif one is not None:
-            keys.append(Actor.of(one).key)
-    return list(dict.fromkeys(filter(None, keys)))
+    assignees = [given] if isinstance(given, Model | Actor | str) else given or ()
+    return list(dict.fromkeys(key for one in assignees if one is not None and (key := _assignee_key(one))))
 
 
-def _group_key(row: Model) -> str | None:
-    """A subclass of Group may have a primary key of its own, so the key of the parent's row is read."""
-    if apps.is_installed("django.contrib.auth") and isinstance(row, group := apps.get_model("auth.Group")):
-        return f"{GROUP}{getattr(row, group._meta.pk.attname)}"
-    return None
+def _assignee_key(assignee: Any) -> str:
+    if apps.is_installed("django.contrib.auth") and isinstance(assignee, group := apps.get_model("auth.Group")):
+        # A subclass of Group may have a primary key of its own, so read the key of its parent row.
+        return f"{GROUP}{getattr(assignee, group._meta.pk.attname)}"
+    return Actor.of(assignee).key

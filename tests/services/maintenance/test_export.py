@@ -232,8 +232,9 @@ def test_files_that_windows_has_touched(restore):
     sample.submitted("one")
     text = export()
     wipe()
-    with pytest.raises(CommandError, match="Line 1: this file is UTF-16"):
-        restore(text.encode("utf-16"))
+    for encoding in ("utf-16", "utf-16-le", "utf-16-be", "utf-32"):
+        with pytest.raises(CommandError, match=r"Line 1: this is not UTF-8 text.*UTF-16"):
+            restore(text.encode(encoding))
     restore(text.replace("\n", "\r\n\r\n").encode("utf-8-sig"))
     assert export() == text
 
@@ -285,7 +286,7 @@ def test_an_instance_is_consistent_though_it_moves_during_the_export(settings):
 
 
 @pytest.mark.once
-@pytest.mark.parametrize(("pack", "name"), [(gzip.compress, "gzip"), (bz2.compress, "bzip2"), (lzma.compress, "xz")])
-def test_a_compressed_export_is_told_to_be_unpacked(restore, pack, name):
-    with pytest.raises(CommandError, match=f"compressed with {name}. Unpack it"):
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress])
+def test_a_compressed_export_is_told_to_be_unpacked(restore, pack):
+    with pytest.raises(CommandError, match=r"Line 1: this is not UTF-8 text. If the file is compressed.*unpack it"):
         restore(pack(RELEASES[0].read_bytes()))
