@@ -1,6 +1,6 @@
-"""Sent after the outermost commit. The sender is the chart's class, and `chart` is its name.
+"""The package's signals, sent after the outermost commit. The sender is the chart's class, and `chart` is its name.
 
-A crash can lose a signal, and a receiver's exception is only logged: what must happen belongs in an intent.
+A crash can lose a signal, and a receiver's exception is only logged, so use an intent for work that must happen.
 """
 
 from django.dispatch import Signal

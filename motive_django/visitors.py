@@ -17,18 +17,17 @@ SESSION_KEY = "motive_visitor"
 
 
 def principal(request: Any) -> Actor:
-    """The request's user, or else a visitor who is known by the session."""
+    """The request's user if they are logged in, and otherwise a visitor whose key is kept in the session."""
     if request.user and request.user.is_authenticated:
         return Actor.of(request.user)
-    # DRF checks CSRF only for those who are logged in.
-    plain = getattr(request, "_request", request)
-    if CsrfViewMiddleware(HttpResponse).process_view(plain, HttpResponse, (), {}):
+    # DRF checks CSRF only for users who are logged in.
+    if CsrfViewMiddleware(HttpResponse).process_view(request, HttpResponse, (), {}):
         raise Refused("forbidden", _("The CSRF check failed. Reload the page."))
     return Actor(request.session.setdefault(SESSION_KEY, f"visitor:{token_hex(16)}"))
 
 
 @receiver(user_logged_in)
-def keep_drafts(request: Any, user: Any, **kwargs: object) -> None:
+def hand_over_drafts_at_login(request: Any, user: Any, **kwargs: object) -> None:
     session = getattr(request, "session", {})
     if SESSION_KEY in session:
         hand_over(Actor(session[SESSION_KEY]), to=user)

@@ -63,11 +63,11 @@ class Client:
         return payment if payment and payment["status"] != "declined" else None
 
     def payment(self, payment_id):
-        """A payment as it stands now."""
+        """The current status of a payment."""
         return self._call("GET", f"/payments/{payment_id}/status")
 
     def settle(self, payment_id, *, paid=True):
-        """What the payer does at the URL. Only the first call decides; each one sends the webhook."""
+        """Pay or decline, as the payer would at the URL. Only the first call decides, but each sends the webhook."""
         return self._call("POST", f"/payments/{payment_id}/{'paid' if paid else 'declined'}")
 
     def _call(self, method, path, data=None):
@@ -78,7 +78,7 @@ class Client:
 
 
 def read_log(log: Path) -> dict:
-    """Each payment as it last stood, by id. A line that is still being written does not count."""
+    """The latest record of each payment, by id. A line that is still being written does not count."""
     lines = log.read_text().split("\n")[:-1] if log.exists() else []
     return {payment["id"]: payment for payment in map(json.loads, lines)}
 

@@ -1,4 +1,4 @@
-"""What the pages of the examples share."""
+"""Helpers that the views of the examples share."""
 
 from django.contrib import messages
 from django.core.exceptions import BadRequest

@@ -30,7 +30,7 @@ def free_port():
 
 
 def populate(password):
-    """Gives the names of the accounts."""
+    """Create the tables and the demo data, and return the names of the accounts."""
     call_command("migrate", verbosity=0)
     users = get_user_model().objects
     users.create_superuser("operator")

@@ -1,4 +1,4 @@
-"""A small real site, for the demo and the tests. It is not fit to be served beyond this machine."""
+"""A small real site, for the demo and the tests. It is not safe to serve to other machines."""
 
 import os
 from importlib.util import find_spec
@@ -11,7 +11,7 @@ BASE_DIR = Path(__file__).resolve().parent
 
 
 def database(url: str) -> dict[str, object]:
-    """A postgresql:// URL, or the path of an SQLite file."""
+    """The database settings for a postgresql:// URL, or for the path of an SQLite file."""
     parts = urlsplit(url)
     if parts.scheme != "postgresql":
         return {"ENGINE": "django.db.backends.sqlite3", "NAME": url}

@@ -1,4 +1,4 @@
-"""Attachments over HTTP."""
+"""The endpoints that upload, download and remove attachments."""
 
 from typing import Any
 
@@ -13,14 +13,14 @@ from motive_django import services
 from motive_django.api.viewsets import ChartViewSet
 from motive_django.chart.errors import Refused
 
-INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox", "Cache-Control": "no-store"}
+BINARY_TYPE = "application/octet-stream"
 
 
 def download(file: "File[bytes]") -> FileResponse:
-    """An answer that a browser saves and never shows, whatever the file claims to be."""
-    return FileResponse(
-        file.file, as_attachment=True, filename=file.name or "", content_type="application/octet-stream", headers=INERT
-    )
+    """A response that a browser saves and never displays, whatever the type of the file."""
+    headers = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox", "Cache-Control": "no-store"}
+    name = file.name or ""
+    return FileResponse(file.file, as_attachment=True, filename=name, content_type=BINARY_TYPE, headers=headers)
 
 
 class FilesViewSet(ChartViewSet):
@@ -28,11 +28,11 @@ class FilesViewSet(ChartViewSet):
 
     @action(["post"], detail=True, url_path="files/(?P<field>[^/]+)", parser_classes=[MultiPartParser])
     def attach(self, request: Request, id: str, field: str, **kwargs: Any) -> Response:
-        actor, sent = self.actor, request.FILES.getlist("file")
-        if len(sent) != 1:
+        actor, files = self.actor, request.FILES.getlist("file")
+        if len(files) != 1:
             raise Refused("malformed", errors={"file": "Send one file, as multipart/form-data."})
         replace = request.POST.get("replace")
-        return self._answer(services.attach(self.chart, id, field, sent[0], actor=actor, replace=replace))
+        return self._snapshot_response(services.attach(self.chart, id, field, files[0], actor=actor, replace=replace))
 
     @action(["get"], detail=True, url_path="files/(?P<field>[^/]+)/(?P<key>[^/]+)")
     def file(self, request: Request, id: str, key: str, **kwargs: Any) -> FileResponse:
@@ -40,4 +40,4 @@ class FilesViewSet(ChartViewSet):
 
     @file.mapping.delete
     def detach(self, request: Request, id: str, field: str, key: str, **kwargs: Any) -> Response:
-        return self._answer(services.detach(self.chart, id, field, key, actor=self.actor))
+        return self._snapshot_response(services.detach(self.chart, id, field, key, actor=self.actor))

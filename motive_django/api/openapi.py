@@ -1,4 +1,4 @@
-"""A chart's endpoints for drf-spectacular. Imported only in a project that uses it."""
+"""Describes a chart's endpoints to drf-spectacular. It is imported only in a project that uses that package."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -9,19 +9,19 @@ from drf_spectacular.plumbing import ResolvedComponent, modify_media_types_for_v
 from drf_spectacular.settings import spectacular_settings
 from drf_spectacular.utils import OpenApiParameter
 
-from motive_django.api import problems
-from motive_django.api.schemas import FLAG, INSTANCE_ID, INTEGER, REQUEST_ID, TEXT, Schema, Shapes, record
+from motive_django.api.responses import PROBLEM_CONTENT_TYPE
+from motive_django.api.schemas import BOOLEAN, INSTANCE_ID, INTEGER, REQUEST_ID, TEXT, Schema, Schemas, object_of
 from motive_django.chart.errors import CODES, OWN_CODE
 
 JSON = "application/json"
 BINARY = {**TEXT, "format": "binary"}
-# Beside the refusals: DRF's answer to an Accept header that it cannot meet, and a failed If-Match or If-None-Match.
+# 406 is DRF's response to an Accept header that it cannot meet, and 412 is a failed If-Match or If-None-Match.
 STATUSES = sorted({status for status, _ in CODES.values()} | {406, 412})
 SUMMARIES = {
     "list": "The instances that the caller may see, newest first.",
     "create": "Start an instance.",
     "retrieve": "The snapshot, and what the caller could do next.",
-    "partial_update": "Save editable fields, and follow the client to a state.",
+    "partial_update": "Save editable fields, and optionally move to another state.",
     "destroy": "Discard a draft.",
     "advance": "Fire a command.",
     "send": "Fire a command that has an effect.",
@@ -32,7 +32,7 @@ SUMMARIES = {
 }
 # Keywords whose value maps names to schemas, those whose value is data, and those that OpenAPI 3.0 lacks.
 NAMED, DATA = ("properties", "patternProperties"), ("default", "enum", "const", "examples", "discriminator")
-TOO_NEW = ("examples", "prefixItems", "propertyNames", "patternProperties", "contentMediaType", "contentSchema")
+NOT_IN_3_0 = ("examples", "prefixItems", "propertyNames", "patternProperties", "contentMediaType", "contentSchema")
 
 
 class ChartSchema(AutoSchema):
@@ -44,11 +44,11 @@ class ChartSchema(AutoSchema):
         return action if action in SUMMARIES else None
 
     @cached_property
-    def shapes(self) -> Shapes:
-        return Shapes(cast(Any, self.view).machine)
+    def schemas(self) -> Schemas:
+        return Schemas(cast(Any, self.view).machine)
 
     def is_excluded(self) -> bool:
-        return self.action in ("advance", "send") and not self.shapes.commands[self.action == "send"]
+        return self.action in ("advance", "send") and not self.schemas.commands[self.action == "send"]
 
     def get_summary(self) -> str | None:
         return SUMMARIES.get(self.action or "")
@@ -66,10 +66,10 @@ class ChartSchema(AutoSchema):
         operation = super().get_operation(*args, **kwargs)
         if operation is None or not self.action:
             return operation
-        for name, schema in self.shapes.components.items():
-            component = ResolvedComponent(name, ResolvedComponent.SCHEMA, _fit(schema), name)  # type: ignore[no-untyped-call]
+        for name, schema in self.schemas.components.items():
+            component = ResolvedComponent(name, ResolvedComponent.SCHEMA, _convert(schema), name)  # type: ignore[no-untyped-call]
             self.registry.register_on_missing(component)
-        # What @extend_schema has said stands.
+        # What the project set with @extend_schema is kept.
         if body := self._body():
             operation.setdefault("requestBody", {"required": self.action != "create", "content": _content(*body)})
         operation["responses"] = self._responses() | operation["responses"]
@@ -79,8 +79,8 @@ class ChartSchema(AutoSchema):
         if "{id}" in self.path:
             yield "id", INSTANCE_ID, "path"
         if self.action == "list":
-            yield "state", self.shapes.state, "query"
-            yield "waiting", FLAG, "query"
+            yield "state", self.schemas.state, "query"
+            yield "waiting", BOOLEAN, "query"
         if self.action in ("list", "history"):
             yield "cursor", {**INTEGER, "minimum": 0}, "query"
         if self.action in ("partial_update", "destroy", "advance", "send"):
@@ -92,29 +92,29 @@ class ChartSchema(AutoSchema):
 
     def _body(self) -> tuple[str, Schema] | None:
         return {
-            "create": (JSON, self.shapes.start),
-            "partial_update": (JSON, self.shapes.save),
-            "advance": (JSON, {"oneOf": self.shapes.commands[False]}),
-            "send": (JSON, {"oneOf": self.shapes.commands[True]}),
-            "attach": ("multipart/form-data", record({"file": BINARY}, replace=TEXT)),
+            "create": (JSON, self.schemas.start),
+            "partial_update": (JSON, self.schemas.save),
+            "advance": (JSON, {"oneOf": self.schemas.commands[False]}),
+            "send": (JSON, {"oneOf": self.schemas.commands[True]}),
+            "attach": ("multipart/form-data", object_of({"file": BINARY}, replace=TEXT)),
         }.get(self.action or "")
 
     def _responses(self) -> Schema:
-        def answer(description: str, schema: Schema, media_type: str = JSON) -> Schema:
-            if media_type == JSON:  # a generated client sends this as Accept
+        def response(description: str, schema: Schema, media_type: str = JSON) -> Schema:
+            if media_type == JSON:  # A generated client sends this as its Accept header.
                 [media_type] = modify_media_types_for_versioning(self.view, [JSON])
             return {"description": description, "content": _content(media_type, schema)}
 
-        shapes = self.shapes
-        snapshot = answer("The snapshot.", shapes.snapshot) | {"headers": {"ETag": {"schema": dict(TEXT)}}}
+        schemas = self.schemas
+        snapshot = response("The snapshot.", schemas.snapshot) | {"headers": {"ETag": {"schema": dict(TEXT)}}}
         successes: Schema = {
-            "list": {"200": answer("A page of instances.", shapes.instances())},
-            "create": {"201": snapshot, "200": snapshot | {"description": "A retry. The instance that it made."}},
+            "list": {"200": response("A page of instances.", schemas.instances())},
+            "create": {"201": snapshot, "200": snapshot | {"description": "This request id had already started it."}},
             "destroy": {"204": {"description": "Discarded."}},
-            "history": {"200": answer("A page of steps.", shapes.history())},
-            "file": {"200": answer("The file.", BINARY, "application/octet-stream")},
+            "history": {"200": response("A page of steps.", schemas.history())},
+            "file": {"200": response("The file.", BINARY, "application/octet-stream")},
         }
-        refusals = {str(status): answer(_codes(status), shapes.problem, problems.CONTENT_TYPE) for status in STATUSES}
+        refusals = {str(status): response(_codes(status), schemas.problem, PROBLEM_CONTENT_TYPE) for status in STATUSES}
         return cast(Schema, successes.get(self.action or "", {"200": snapshot})) | refusals
 
 
@@ -125,19 +125,18 @@ def _codes(status: int) -> str:
 
 
 def _content(media_type: str, schema: Schema) -> Schema:
-    return {media_type: {"schema": _fit(schema)}}
+    return {media_type: {"schema": _convert(schema)}}
 
 
-def _fit(schema: Any) -> Any:
-    """A copy of a schema, for drf-spectacular's hooks to change, in the project's version of OpenAPI."""
+def _convert(schema: Any) -> Any:
+    """Copy a schema into the project's version of OpenAPI. drf-spectacular's hooks may change the copy."""
     if isinstance(schema, list):
-        return [_fit(item) for item in schema]
+        return [_convert(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    copy = {
-        key: {name: _fit(v) for name, v in value.items()} if key in NAMED else value if key in DATA else _fit(value)
-        for key, value in schema.items()
-    }
+    copy = dict(schema)
+    for key in schema.keys() - DATA:
+        copy[key] = {name: _convert(v) for name, v in schema[key].items()} if key in NAMED else _convert(schema[key])
     return _for_3_0(copy) if spectacular_settings.OAS_VERSION.startswith("3.0") else copy
 
 
@@ -159,4 +158,4 @@ def _for_3_0(schema: Schema) -> Schema:
         schema.setdefault("items", {})
     if "$ref" in schema and len(schema) > 1:
         schema["allOf"] = [{"$ref": schema.pop("$ref")}]
-    return {key: value for key, value in schema.items() if key not in TOO_NEW}
+    return {key: value for key, value in schema.items() if key not in NOT_IN_3_0}

@@ -1,4 +1,4 @@
-"""JSON Schemas of what a chart's endpoints take and give. Hidden fields and trusted events have none."""
+"""JSON Schemas of a chart's requests and responses. Hidden fields and trusted events are left out."""
 
 import re
 from typing import Any
@@ -16,17 +16,17 @@ Schema = dict[str, Any]
 COMPONENTS = "#/components/schemas/"
 TEXT: Schema = {"type": "string"}
 INTEGER: Schema = {"type": "integer"}
-FLAG: Schema = {"type": "boolean"}
+BOOLEAN: Schema = {"type": "boolean"}
 INSTANCE_ID: Schema = {"type": "string", "pattern": f"^{ID.pattern}$"}
 REQUEST_ID: Schema = {"type": "string", "minLength": 1, "maxLength": MAX_REQUEST_ID}
 
 
-def record(required: dict[str, Schema], **optional: Schema) -> Schema:
-    closed = {"type": "object", "properties": required | optional, "additionalProperties": False}
-    return closed | ({"required": list(required)} if required else {})
+def object_of(required: dict[str, Schema], **optional: Schema) -> Schema:
+    schema = {"type": "object", "properties": required | optional, "additionalProperties": False}
+    return schema | ({"required": list(required)} if required else {})
 
 
-def many(items: Schema) -> Schema:
+def array_of(items: Schema) -> Schema:
     return {"type": "array", "items": items}
 
 
@@ -34,67 +34,68 @@ def nullable(schema: Schema) -> Schema:
     return {"anyOf": [schema, {"type": "null"}]}
 
 
-class Shapes:
+class Schemas:
     def __init__(self, machine: Machine) -> None:
         self.prefix = "".join(word[:1].upper() + word[1:] for word in re.split("[^A-Za-z0-9]", machine.name))
         commands = {name: kind for name, kind in machine.events.items() if issubclass(kind, Command)}
-        wanted: list[tuple[Any, JsonSchemaMode]] = [(kind, "validation") for kind in commands.values()]
-        wanted += [(machine.context, "validation"), (machine.context, "serialization")]
-        # The chart's own classes get an underscore, so that none can take the name of a shape below.
+        models: list[tuple[Any, JsonSchemaMode]] = [(kind, "validation") for kind in commands.values()]
+        models += [(machine.context, "validation"), (machine.context, "serialization")]
+        # The chart's own classes get an underscore, so that their names cannot clash with those made below.
         refs, found = models_json_schema(
-            wanted,
+            models,
             by_alias=False,
             ref_template=f"{COMPONENTS}{self.prefix}_{{model}}",
             schema_generator=type("Generator", (_Generator,), {"machine": machine}),
         )
         self.components = {f"{self.prefix}_{name}": schema for name, schema in found["$defs"].items()}
         fields = refs[machine.context, "validation"]
-        self.state = self._name("State", {**TEXT, "enum": [name for name in machine.nodes if name]})
+        self.state = self._add_component("State", {**TEXT, "enum": [name for name in machine.nodes if name]})
         self.snapshot = self._snapshot(refs[machine.context, "serialization"])
         self.problem = self._problem()
-        self.start = record({}, id={"anyOf": [INSTANCE_ID, INTEGER]}, context=fields, request_id=REQUEST_ID)
-        self.save = record({}, context=fields, state={"anyOf": [self.state, many(self.state)]}, token=TEXT, base=fields)
-        # By whether they go to send. A command may have an effect in one state, and none in another.
+        self.start = object_of({}, id={"anyOf": [INSTANCE_ID, INTEGER]}, context=fields, request_id=REQUEST_ID)
+        states = {"anyOf": [self.state, array_of(self.state)]}
+        self.save = object_of({}, context=fields, state=states, token=TEXT, base=fields)
+        # The key says whether a command has an effect. It is under both keys if that depends on the state.
         self.commands: dict[bool, list[Schema]] = {False: [], True: []}
         for name, kind in commands.items():
             event, data = {"event": {**TEXT, "const": name}}, {"data": refs[kind, "validation"]}
-            needed = any(field.is_required() for field in kind.model_fields.values())
-            body = record(event | (data if needed else {}), **data, context=fields, token=TEXT, request_id=REQUEST_ID)
+            required = event | data if any(field.is_required() for field in kind.model_fields.values()) else event
+            body = object_of(required, **data, context=fields, token=TEXT, request_id=REQUEST_ID)
             for effect in {bool(edge.effect) for edge in machine.edges if edge.trigger is kind}:
                 self.commands[effect].append({"title": name, **body})
 
     def instances(self) -> Schema:
-        unreadable = record({"id": TEXT, "ref": TEXT, "code": TEXT})
-        return record({"results": many({"oneOf": [self.snapshot, unreadable]}), "next": nullable(TEXT)})
+        unreadable = object_of({"id": TEXT, "ref": TEXT, "code": TEXT})
+        return object_of({"results": array_of({"oneOf": [self.snapshot, unreadable]}), "next": nullable(TEXT)})
 
     def history(self) -> Schema:
         entry = {
             "position": INTEGER, "event": TEXT, "data": nullable({"type": "object"}), "actor": TEXT,
-            "request_id": nullable(TEXT), "from_state": many(TEXT), "to_state": many(TEXT),
+            "request_id": nullable(TEXT), "from_state": array_of(TEXT), "to_state": array_of(TEXT),
             "at": {**TEXT, "format": "date-time"},
         }  # fmt: skip
-        return record({"results": many(record(entry)), "next": nullable(TEXT), "retained_from": INTEGER})
+        return object_of({"results": array_of(object_of(entry)), "next": nullable(TEXT), "retained_from": INTEGER})
 
     def _snapshot(self, context: Schema) -> Schema:
-        option = {"name": TEXT, "enabled": FLAG, "code": nullable(TEXT), "reason": nullable(TEXT), "effect": FLAG}
+        option = {"name": TEXT, "enabled": BOOLEAN, "code": nullable(TEXT), "reason": nullable(TEXT), "effect": BOOLEAN}
         fields = {
-            "chart": TEXT, "version": INTEGER, "id": TEXT, "ref": TEXT, "owner": TEXT, "state": many(self.state),
-            "context": context, "position": INTEGER, "token": TEXT, "done": FLAG, "replayed": FLAG,
+            "chart": TEXT, "version": INTEGER, "id": TEXT, "ref": TEXT, "owner": TEXT, "state": array_of(self.state),
+            "context": context, "position": INTEGER, "token": TEXT, "done": BOOLEAN, "replayed": BOOLEAN,
         }  # fmt: skip
-        return self._name("Snapshot", record(fields, commands=many(record(option))))
+        return self._add_component("Snapshot", object_of(fields, commands=array_of(object_of(option))))
 
     def _problem(self) -> Schema:
-        errors = {"type": "object", "additionalProperties": many(TEXT)}
+        errors = {"type": "object", "additionalProperties": array_of(TEXT)}
         fields = {"type": TEXT, "title": TEXT, "status": INTEGER, "code": TEXT, "detail": TEXT, "errors": errors}
-        return self._name("Problem", record(fields, reference=TEXT, snapshot=self.snapshot))
+        return self._add_component("Problem", object_of(fields, reference=TEXT, snapshot=self.snapshot))
 
-    def _name(self, name: str, schema: Schema) -> Schema:
+    def _add_component(self, name: str, schema: Schema) -> Schema:
         self.components[self.prefix + name] = schema
         return {"$ref": COMPONENTS + self.prefix + name}
 
 
 class _Generator(GenerateJsonSchema):
-    """Pydantic's schemas, corrected to what `answers` really sends."""
+    """Pydantic's schemas, corrected to match what `responses.snapshot` sends."""
 
     machine: Machine
 

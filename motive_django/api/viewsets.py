@@ -1,10 +1,14 @@
-"""The endpoints of one chart."""
+"""The views of the API: the endpoints of one chart, and the readiness check."""
 
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+from django.contrib.auth.decorators import login_not_required
+from django.db import connections, transaction
+from django.http import HttpRequest, JsonResponse
 from django.utils.translation import gettext as _
+from django.views.decorators.cache import never_cache
 from rest_framework.decorators import action
 from rest_framework.exceptions import APIException
 from rest_framework.permissions import SAFE_METHODS
@@ -16,8 +20,7 @@ from rest_framework.utils.urls import replace_query_param
 from rest_framework.viewsets import ViewSet
 
 from motive_django import services
-from motive_django.api import bodies, problems, responses
-from motive_django.api.atomicity import outside_transactions
+from motive_django.api import bodies, responses
 from motive_django.chart import registry
 from motive_django.chart.compiler.machine import Machine
 from motive_django.chart.definition.actors import Actor, Ref
@@ -25,11 +28,19 @@ from motive_django.chart.definition.snapshot import Snapshot
 from motive_django.chart.definition.states import Chart
 from motive_django.chart.errors import Refused
 from motive_django.services.step import access, locking
+from motive_django.services.workers.health import why_unready
 
 INSTANCES_PER_PAGE = 25
 ENTRIES_PER_PAGE = 100
 # A 401 must name a scheme, and session authentication has none. Basic would open the browser's password dialog.
 SESSION_CHALLENGE = 'Session realm="api"'
+
+
+def outside_transactions(view: Callable[..., Any]) -> Callable[..., Any]:
+    """Exempt a view from ATOMIC_REQUESTS, on every database."""
+    for alias in connections:
+        view = transaction.non_atomic_requests(alias)(view)
+    return view
 
 
 class _PreconditionFailed(APIException):
@@ -42,17 +53,17 @@ class _NotModified(APIException):
 
 
 class _Schema(DefaultSchema):
-    """The project's schema class. If that is drf-spectacular's, which is optional, it learns about charts."""
+    """The project's schema class. If it is drf-spectacular's, which is optional, `ChartSchema` is mixed into it."""
 
     def __get__(self, instance: Any, owner: Any) -> Any:
-        usual = super().__get__(instance, owner)
+        default = super().__get__(instance, owner)
         if instance in self.instance_schemas or all(
-            kind.__module__ != "drf_spectacular.openapi" for kind in type(usual).__mro__
+            kind.__module__ != "drf_spectacular.openapi" for kind in type(default).__mro__
         ):
-            return usual
+            return default
         from motive_django.api.openapi import ChartSchema
 
-        schema = type("ChartSchema", (ChartSchema, type(usual)), {})()
+        schema = type("ChartSchema", (ChartSchema, type(default)), {})()
         schema.view = instance
         return schema
 
@@ -60,7 +71,7 @@ class _Schema(DefaultSchema):
 class ChartViewSet(ViewSet):
     chart: ClassVar[type[Chart[Any]]]
     lookup_field = "id"
-    lookup_value_regex = "[^/]+"  # a bad id gets a problem that says so, not the site's 404 page
+    lookup_value_regex = "[^/]+"  # An invalid id gets a JSON error that says so, not the site's 404 page.
     parser_classes = [bodies.Parser]
     renderer_classes = [JSONRenderer]
     schema = _Schema()
@@ -86,47 +97,48 @@ class ChartViewSet(ViewSet):
         super().initial(request, *args, **kwargs)
         if "id" not in kwargs or request.method == "OPTIONS":
             return
-        reads = request.method in SAFE_METHODS
+        is_read = request.method in SAFE_METHODS
         if bodies.is_star(request, "If-None-Match"):
-            if self._find(kwargs["id"]):
-                raise _NotModified if reads else _PreconditionFailed(_("This instance exists already."))
-            if self.action != "partial_update":  # the only call on an id that can create its instance
+            if self._find_ref(kwargs["id"]):
+                raise _NotModified if is_read else _PreconditionFailed(_("An instance with this id already exists."))
+            if self.action != "partial_update":  # Of the calls on an id, only PATCH can create the instance.
                 raise Refused("not-found")
-        elif request.headers.get("If-None-Match") and not reads:
+        elif request.headers.get("If-None-Match") and not is_read:
             raise Refused("malformed", errors=_("On a write, If-None-Match can only be *."))
 
     def list(self, request: Request, **kwargs: Any) -> Response:
         found = services.instances(self.chart, actor=self.actor, state=request.query_params.get("state"))
         if request.query_params.get("waiting", "false").lower() not in ("false", "0"):
             found = found.filter(number__in=services.inbox(self.actor).values("number"))
-        if (cursor := bodies.number(request, "cursor")) is not None:
+        if (cursor := bodies.cursor(request)) is not None:
             found = found.filter(number__lt=cursor)
         rows = list(found[: INSTANCES_PER_PAGE + 1])
         page = rows[:INSTANCES_PER_PAGE]
         results = [
-            {"id": row.id, "ref": row.ref, "code": one.code}
-            if isinstance(one, Refused)
-            else responses.snapshot(self.machine, one)
-            for row, one in zip(page, services.snapshots(self.chart, page), strict=True)
+            {"id": row.id, "ref": row.ref, "code": loaded.code}
+            if isinstance(loaded, Refused)
+            else responses.snapshot(self.machine, loaded)
+            for row, loaded in zip(page, services.snapshots(self.chart, page), strict=True)
         ]
-        return Response({"results": results, "next": self._next(page[-1].number) if page != rows else None})
+        return Response({"results": results, "next": self._next_url(page[-1].number) if page != rows else None})
 
     def create(self, request: Request, **kwargs: Any) -> Response:
         started = services.start(self.chart, actor=self.actor, **bodies.read(request, "id", "context", "request_id"))
-        return self._answer(started, 200 if started.replayed else 201)
+        return self._snapshot_response(started, 200 if started.replayed else 201)
 
     def retrieve(self, request: Request, id: str, **kwargs: Any) -> Response:
-        return self._answer(services.load(self.chart, id, actor=self.actor))
+        return self._snapshot_response(services.load(self.chart, id, actor=self.actor))
 
     def partial_update(self, request: Request, id: str, **kwargs: Any) -> Response:
         actor, body = self.actor, bodies.read(request, "context", "state", "token", "base")
         if bodies.is_star(request, "If-None-Match") and body.keys() & {"token", "base"}:
-            raise Refused("not-found")  # with neither, autosave cannot change a draft that was created meanwhile
+            # They refer to an existing draft. Without them, autosave cannot change one that was created meanwhile.
+            raise Refused("not-found")
         if bodies.is_star(request, "If-Match"):
-            if not (ref := self._find(id)):
+            if not (ref := self._find_ref(id)):
                 raise _PreconditionFailed(_("There is no instance with this id, and If-Match requires one."))
-            id = ref  # autosave never creates a draft for a ref, even if this one is deleted meanwhile
-        return self._answer(services.autosave(self.chart, id, actor=actor, **body))
+            id = ref  # Given a ref, autosave never creates a draft, even if this one is deleted meanwhile.
+        return self._snapshot_response(services.autosave(self.chart, id, actor=actor, **body))
 
     def destroy(self, request: Request, id: str, **kwargs: Any) -> Response:
         services.discard(self.chart, id, actor=self.actor, **bodies.read(request, "token"))
@@ -142,50 +154,50 @@ class ChartViewSet(ViewSet):
 
     @action(["get"], detail=True)
     def history(self, request: Request, id: str, **kwargs: Any) -> Response:
-        actor, after = self.actor, bodies.number(request, "cursor") or 0
+        actor, after = self.actor, bodies.cursor(request) or 0
         diary = services.history(self.chart, id, actor=actor, after=after, limit=ENTRIES_PER_PAGE + 1)
         page = diary[:ENTRIES_PER_PAGE]
         return Response(
             {
-                "results": [responses.entry(self.machine, entry, actor) for entry in page],
-                "next": self._next(page[-1].position) if len(diary) > len(page) else None,
+                "results": [responses.history_entry(self.machine, entry, actor) for entry in page],
+                "next": self._next_url(page[-1].position) if len(diary) > len(page) else None,
                 "retained_from": diary.retained_from,
             }
         )
 
     def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[BaseRenderer, str]:
-        """With one renderer there is nothing to choose, and parsing Accept costs a tenth of a step."""
+        """With one renderer there is nothing to choose, and parsing Accept would add a tenth to a step's time."""
         first, *others = self.get_renderers()
         if others:
             return super().perform_content_negotiation(request, force)
         # AcceptHeaderVersioning reads the version from the accepted media type.
         parameter = getattr(self.versioning_class, "version_param", None)
-        asked = request.META.get("HTTP_ACCEPT", "").split(",") if parameter else ()
-        return first, next((kind.strip() for kind in asked if f"{parameter}=" in kind), first.media_type)
+        accepted = request.META.get("HTTP_ACCEPT", "").split(",") if parameter else ()
+        return first, next((kind.strip() for kind in accepted if f"{parameter}=" in kind), first.media_type)
 
     def handle_exception(self, exc: Exception) -> Response:
         if isinstance(exc, _NotModified):
             return Response(status=304)
-        problem = problems.of(exc, conditional=self._is_conditional())
+        problem = responses.problem(exc, conditional=self._is_conditional())
         headers = {}
         if isinstance(exc, Refused) and exc.snapshot:
             try:
                 problem["snapshot"] = responses.snapshot(self.machine, exc.snapshot, self.actor)
-            except Exception as error:  # the rules behind `commands` may read the database
+            except Exception as error:  # Listing `commands` runs the chart's rules, which may query and fail.
                 return self.handle_exception(error)
             headers["ETag"] = f'"{exc.snapshot.token}"'
         if problem["status"] == 401:
             headers["WWW-Authenticate"] = self.get_authenticate_header(self.request) or SESSION_CHALLENGE
         if wait := getattr(exc, "wait", None):
             headers["Retry-After"] = str(wait)
-        return Response(problem, problem["status"], headers=headers, content_type=problems.CONTENT_TYPE)
+        return Response(problem, problem["status"], headers=headers, content_type=responses.PROBLEM_CONTENT_TYPE)
 
     @property
     def default_response_headers(self) -> dict[str, str]:
         return {**super().default_response_headers, "Cache-Control": "no-store"}
 
-    def _find(self, id: str) -> Ref | None:
-        """The ref of the instance, if the caller may see it. Its content need not be readable."""
+    def _find_ref(self, id: str) -> Ref | None:
+        """The instance's ref, or None if the caller sees no such instance. Its content need not be readable."""
         try:
             return Ref(locking.read(self.machine, access.key_of(self.machine, id, self.actor), self.actor).head.ref)
         except Refused as refusal:
@@ -202,12 +214,21 @@ class ChartViewSet(ViewSet):
 
     def _fire(self, service: Callable[..., Snapshot[Any]], id: str) -> Response:
         actor, body = self.actor, bodies.read(self.request, "event", "data", "context", "token", "request_id")
-        event = bodies.event_of(self.machine, body, actor)
-        return self._answer(service(self.chart, id, event, actor=actor, **body))
+        event = bodies.pop_event(self.machine, body, actor)
+        return self._snapshot_response(service(self.chart, id, event, actor=actor, **body))
 
-    def _answer(self, snapshot: Snapshot[Any], status: int = 200) -> Response:
+    def _snapshot_response(self, snapshot: Snapshot[Any], status: int = 200) -> Response:
         body = responses.snapshot(self.machine, snapshot, self.actor)
         return Response(body, status, headers={"ETag": f'"{snapshot.token}"'})
 
-    def _next(self, cursor: int) -> str:
+    def _next_url(self, cursor: int) -> str:
         return replace_query_param(self.request.build_absolute_uri(), "cursor", cursor)
+
+
+@login_not_required  # A load balancer would count the redirect to a login page as a success.
+@outside_transactions
+@never_cache
+def ready(request: HttpRequest) -> JsonResponse:
+    """Answer 200 if the deployment is ready, and otherwise 503. It is public, so it gives no reason."""
+    is_ready = why_unready() is None
+    return JsonResponse({"ready": is_ready}, status=200 if is_ready else 503)

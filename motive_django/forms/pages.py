@@ -1,4 +1,4 @@
-"""Django forms and DRF serializers as `.validate` functions."""
+"""`Page`, which validates stored input with a form or a serializer, and `all_of`, which combines pages."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -44,21 +44,21 @@ class Page:
         if issubclass(self.form, forms.BaseForm):
             form = self.bind(step)
             errors = {name: list(texts) for name, texts in form.errors.items()}
-            cleaned = {name: value for name, value in form.cleaned_data.items() if name not in uploads(form)}
+            cleaned = {name: value for name, value in form.cleaned_data.items() if name not in upload_fields(form)}
         else:
             serializer = self.form(data=self.input(step), **self._arguments(step))
             serializer.is_valid()
             errors, cleaned = serializer.errors, serializer.validated_data
         if errors:
-            whole = (WHOLE, api_settings.NON_FIELD_ERRORS_KEY)
-            raise Invalid({self.field if name in whole else f"{self.field}.{name}": errors[name] for name in errors})
+            non_field = (WHOLE, api_settings.NON_FIELD_ERRORS_KEY)
+            raise Invalid({self.field if key in non_field else f"{self.field}.{key}": errors[key] for key in errors})
         return {self.into: codec.plain(_storable(cleaned))} if self.into else {}
 
     def applies(self, step: Step) -> bool:
         return self.when is None or bool(self.when(step))
 
     def input(self, step: Step) -> Mapping[str, Any]:
-        """What was typed. A form of nothing but files needs no field for it."""
+        """The stored input. A form that has only file fields needs no context field for it."""
         stored = getattr(step.context, self.field, None)
         declared = getattr(self.form, "base_fields", {}).values()
         if stored is None and declared and all(isinstance(field, forms.FileField) for field in declared):
@@ -70,15 +70,15 @@ class Page:
     def blank(self, step: Step, **more: Any) -> forms.BaseForm:
         """The Django form, unbound."""
         form: Any = self.form(**self._arguments(step), **more)
-        if missing := uploads(form).keys() - file_fields(step.context.__class__).keys():
+        if missing := upload_fields(form).keys() - file_fields(step.context.__class__).keys():
             raise ChartError(f'{self.form.__name__}: give the context a motive.Files field named "{min(missing)}".')
         return form  # type: ignore[no-any-return]
 
     def bind(self, step: Step) -> forms.BaseForm:
         """The Django form, bound to what is stored."""
         blank = self.blank(step)
-        form = self.blank(step, data=as_posted(blank, self.input(step)))
-        form.initial = {**form.initial, **{name: getattr(step.context, name) for name in uploads(form)}}
+        form = self.blank(step, data=as_post_data(blank, self.input(step)))
+        form.initial = {**form.initial, **{name: getattr(step.context, name) for name in upload_fields(form)}}
         return form
 
     def _arguments(self, step: Step) -> Mapping[str, Any]:
@@ -104,31 +104,31 @@ def all_of(*pages: Callable[[Step], Mapping[str, Any] | None]) -> Callable[[Step
     return validate_all
 
 
-def uploads(form: forms.BaseForm) -> dict[str, forms.FileField]:
+def upload_fields(form: forms.BaseForm) -> dict[str, forms.FileField]:
     return {name: field for name, field in form.fields.items() if isinstance(field, forms.FileField)}
 
 
-def takes_several(field: forms.Field | None) -> bool:
+def is_multiple(field: forms.Field | None) -> bool:
     several = isinstance(field, forms.MultipleChoiceField | forms.ModelMultipleChoiceField)
     return several or getattr(field and field.widget, "allow_multiple_selected", False)
 
 
-def as_posted(form: forms.BaseForm, stored: Mapping[str, Any]) -> MultiValueDict[str, str]:
-    """Autosave keeps any JSON, but Django's fields expect the text of a post, and crash on the rest."""
+def as_post_data(form: forms.BaseForm, stored: Mapping[str, Any]) -> MultiValueDict[str, str]:
+    """Turn stored input into POST data. Autosave stores any JSON, but Django's fields can crash on all but text."""
     data = MultiValueDict[str, str]()
     for name, value in stored.items():
         field = form.fields.get(name)
         if value is not None:
             if isinstance(field, forms.BooleanField) and not isinstance(value, str):
-                value = bool(value)  # as text, 0 would tick the box
-            items = value if takes_several(field) and isinstance(value, list) else [value]
+                value = bool(value)  # The text "0" would tick the box.
+            items = value if is_multiple(field) and isinstance(value, list) else [value]
             texts = [item if isinstance(item, str) else json.dumps(item, default=str) for item in items]
             data.setlist(form.add_prefix(name), texts)
     return data
 
 
 def _storable(value: Any) -> Any:
-    """Rows become their primary keys."""
+    """Replace model instances with their primary keys."""
     if isinstance(value, Model):
         return value.pk
     if isinstance(value, Mapping):

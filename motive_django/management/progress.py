@@ -9,12 +9,12 @@ from motive_django.services.maintenance.upgrade import Progress
 
 
 def bar(options: dict[str, Any], unit: str, total: int | None = None, **more: Any) -> "tqdm[NoReturn]":
-    """It shows only on a terminal, and not at verbosity 0."""
+    """A progress bar, which shows only on a terminal and not at verbosity 0."""
     return tqdm(total=total, unit=unit, leave=False, disable=None if options["verbosity"] else True, **more)
 
 
 def report(command: BaseCommand, options: dict[str, Any], pages: Progress, total: int) -> tuple[int, int, int]:
-    """Print the findings as they come. Gives how many instances there were, how many failed, and how many warned."""
+    """Print each finding. Return the number of instances checked, of those that failed, and of those with warnings."""
     seen = failed = warned = 0
     with bar(options, " instances", total) as progress:
         for size, findings in pages:

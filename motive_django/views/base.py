@@ -1,4 +1,4 @@
-"""What the pages share, and the list of a person's instances."""
+"""The base class of the HTML views, and `ChartListView`, which lists a person's instances."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -18,8 +18,8 @@ from django.views.decorators.csrf import csrf_protect
 from django.views.generic import TemplateView
 
 from motive_django import services
-from motive_django.api import problems
-from motive_django.api.atomicity import outside_transactions
+from motive_django.api import responses
+from motive_django.api.viewsets import outside_transactions
 from motive_django.chart import registry
 from motive_django.chart.compiler.machine import Machine
 from motive_django.chart.definition.actors import Actor
@@ -34,7 +34,7 @@ PER_PAGE = 25
 class BaseView(AccessMixin, TemplateView):
     chart: type[Chart[Any]] = None  # type: ignore[assignment]
     base_template = "motive_django/base.html"
-    labels: Mapping[str, Any] = {}  # by the name of a state or a command
+    labels: Mapping[str, Any] = {}  # The keys are the names of states and commands.
 
     @classmethod
     def as_view(cls, **initkwargs: Any) -> Any:
@@ -53,7 +53,7 @@ class BaseView(AccessMixin, TemplateView):
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         try:
-            self.actor  # noqa: B018  (refuses a stranger, also on a subclass's page that never asks who it is)
+            self.actor  # noqa: B018  (This requires a login even on a subclass's page that never uses the actor.)
             return super().dispatch(request, *args, **kwargs)
         except Refused as refusal:
             if refusal.code == "unauthenticated":
@@ -62,7 +62,7 @@ class BaseView(AccessMixin, TemplateView):
                 raise Http404 from refusal
             if refusal.code == "forbidden":
                 raise PermissionDenied(gettext(refusal.detail)) from refusal
-            problem = problems.of(refusal, conditional=False)
+            problem = responses.problem(refusal)
             context = {"problem": problem, "base_template": self.base_template}
             return self.response_class(request, "motive_django/problem.html", context, status=problem["status"])
 

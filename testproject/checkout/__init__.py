@@ -1,1 +1,1 @@
-"""A checkout that charges once: at once, or after a redirect and a webhook."""
+"""A checkout that charges only once, either immediately or after a redirect and a webhook."""

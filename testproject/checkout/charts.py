@@ -20,7 +20,7 @@ class StartOver(motive.Command): ...
 
 
 class Pay(motive.Command):
-    card: str = "ok"  # stands for a gateway's token: the diary keeps payloads, so never a card's number
+    card: str = "ok"  # The gateway's reference to a card. The diary keeps this, so never use a card number.
 
 
 class Settled(motive.Event):
@@ -65,12 +65,12 @@ def clean_address(step):
 
 
 def note_payment(step):
-    # A payment that is settled already when a retry fetches it still has its webhook on the way.
+    # If a retry finds the payment already settled, it has no URL, but its webhook will still arrive.
     return {"payment": step.receipt["id"], "pay_at": step.receipt.get("url"), "declined": False}
 
 
 def settled(*, paid):
-    """A guard. Word of an earlier payment must not decide this one."""
+    """A guard that checks the payment's id, so that a report of an earlier payment cannot decide this one."""
     return lambda step: (step.event.payment, step.event.paid) == (step.context.payment, paid)
 
 

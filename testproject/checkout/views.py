@@ -1,4 +1,4 @@
-"""The two ways in which word of a redirected payment arrives. Whichever is first settles it."""
+"""The webhook and the browser's return both report a redirected payment. The first to arrive settles it."""
 
 import json
 
@@ -16,7 +16,7 @@ from testproject.checkout.charts import Checkout, Settled
 
 
 def settle(service, payment):
-    """The request id makes every report of one payment the same request."""
+    """Every report of one payment has the same request id, so only the first is applied."""
     event = Settled(payment=payment["id"], paid=payment["status"] == "paid")
     ref = motive.Ref(payment["reference"])
     service(Checkout, ref, event, actor=motive.SYSTEM, request_id=f"settled:{payment['id']}")
@@ -27,7 +27,7 @@ def settle(service, payment):
 def webhook(request):
     if not constant_time_compare(request.headers.get("Gateway-Signature", ""), gateway.sign(request.body)):
         return HttpResponseForbidden()
-    # The send that made the payment may not have committed yet, and a frozen draft takes only `enqueue`.
+    # The send that made the payment may not have committed yet, and until then only `enqueue` is accepted.
     settle(services.enqueue, json.loads(request.body))
     return HttpResponse(status=204)
 
@@ -37,7 +37,7 @@ class CheckoutViewSet(ChartViewSet):
 
     @action(["post"], detail=True)
     def returned(self, request, id):
-        """The browser is back from the gateway. Only the gateway is believed about the outcome."""
+        """The browser is back from the gateway. It is not trusted, so ask the gateway for the outcome."""
         draft = services.load(Checkout, id, actor=request.user)
         if draft.state == ("Pending",):
             payment = gateway.Client().payment(draft.context.payment)

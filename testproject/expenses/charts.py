@@ -101,7 +101,7 @@ class Expense(motive.Chart[Claim]):
                 transitions = [
                     approval(ApproveAsManager, "ManagerApproved"),
                     on(Reassign, "AwaitingManager").allow(assigned).validate(another_manager),
-                    on(Overdue, "AwaitingManager"),  # entering a state again asks for its assignees again
+                    on(Overdue, "AwaitingManager"),  # Re-entering the state recomputes its assignees.
                 ]
 
             class ManagerApproved(motive.Final): ...

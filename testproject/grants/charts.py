@@ -20,13 +20,13 @@ class PayFee(motive.Command): ...
 
 
 class Application(motive.Context):
-    # As typed, finished or not.
+    # The input as it was typed, which may be unfinished.
     applicant: dict = {}
     organisation: dict = {}
     project: dict = {}
     budget: motive.Files = motive.files(max_count=1, max_bytes=5 * 2**20, extensions=["pdf", "csv"])
     letters: motive.Files = motive.files(max_count=3)
-    # As cleaned.
+    # The values that the forms have cleaned.
     contact: dict = {}
     grantee: dict | None = None
     proposal: dict = {}

@@ -1,4 +1,4 @@
-"""A chart for a model that was there first. Its status column follows the state."""
+"""A chart for an existing model, whose status column follows the state."""
 
 from django.contrib.auth.models import Group
 from pydantic import Field

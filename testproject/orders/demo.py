@@ -6,7 +6,7 @@ from testproject.orders.models import Order
 
 
 def populate():
-    """Rows in every status, from before the chart, and their adoption."""
+    """Create an order in each status, as if from before the chart existed, and adopt them."""
     customer = User.objects.get_or_create(username="customer")[0]
     User.objects.get_or_create(username="shopkeeper")[0].groups.add(Group.objects.get_or_create(name="Shop")[0])
     for item, status in zip(["Kettle", "Lamp", "Chair", "Rug", "Clock", "Vase"], Order.Status, strict=True):

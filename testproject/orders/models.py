@@ -3,7 +3,7 @@ from django.db import models
 
 
 class Order(models.Model):
-    """As django-fsm left it, with a plain CharField where the FSMField was."""
+    """A model that once used django-fsm. A plain CharField has replaced its FSMField."""
 
     class Status(models.TextChoices):
         NEW = "new"

@@ -40,7 +40,7 @@ def order(request, id):
         return redirect("orders:order", id)
     form = AddressForm(request.POST or None, instance=get_object_or_404(Order, pk=id))
     if form.is_valid():
-        form.save()  # an ordinary save: it cannot undo a step that was taken since the row was read
+        form.save()  # An ordinary save cannot undo a step that was taken since the row was read.
         return redirect("orders:order", id)
     context = {
         "order": form.instance,

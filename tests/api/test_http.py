@@ -1,3 +1,4 @@
+import io
 import json
 import re
 
@@ -148,6 +149,18 @@ def test_a_body_that_cannot_be_read_is_never_taken_for_an_empty_one(call, draft)
         for kind in ("text/plain", "application/x-www-form-urlencoded", "multipart/form-data; boundary=x"):
             problem(call(method, path, {"context": {"note": "x"}}, kind), 400, "malformed")
         problem(call(method, path, Transfer_Encoding="chunked"), 400, "malformed")
+
+
+def test_a_body_that_breaks_off_during_the_csrf_check_starts_nothing(client, alice):
+    class BrokenConnection(io.BytesIO):
+        def read(self, size=-1):
+            raise OSError("The client has gone.")
+
+    client.force_login(alice)
+    client.handler.enforce_csrf_checks, client.cookies["csrftoken"] = True, CSRF
+    environ = {"wsgi.input": BrokenConnection(), "HTTP_X_CSRFTOKEN": CSRF}
+    problem(client.post("/bookings/", {"context": {"note": "x"}}, JSON, **environ), 400, "malformed")
+    assert not Instance.objects.exists()
 
 
 def test_a_permission_that_reads_the_body_leaves_it_for_the_view(call, monkeypatch):

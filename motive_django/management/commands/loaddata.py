@@ -1,4 +1,4 @@
-"""Django's own command, extended in the way that its documentation gives under "Overriding commands"."""
+"""Django's loaddata, extended for fixtures that hold instances. See Django's "Overriding commands"."""
 
 from typing import Any
 

@@ -3,11 +3,11 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.utils.module_loading import import_string
-from tqdm import tqdm
 
 from motive_django import ChartError, services
 from motive_django.chart import registry
 from motive_django.chart.errors import suggest
+from motive_django.management.progress import bar
 from motive_django.stores import subjects
 
 
@@ -17,30 +17,34 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("chart", help="The chart's name.")
         parser.add_argument("--dry-run", action="store_true", help="Report, and write nothing.")
-        parser.add_argument("--owner", metavar="FIELD", help="The row's user who will own it, such as customer.")
-        parser.add_argument("--context", metavar="PATH", help="A function that gives a row's context fields.")
+        parser.add_argument("--owner", metavar="FIELD", help="The field that holds a row's owner, such as customer.")
+        parser.add_argument("--context", metavar="PATH", help="Dotted path of a function from a row to its context.")
         parser.add_argument(
-            "--state", action="append", default=[], metavar="VALUE=STATE[,STATE]", help="What a value stands for."
+            "--state", action="append", default=[], metavar="VALUE=STATE[,STATE]", help="A value's state."
         )
         parser.add_argument("--batch-size", type=int, default=500, help="Rows to look up at a time.")
 
     def handle(self, *args: Any, chart: str, dry_run: bool, batch_size: int, **options: Any) -> None:
         if chart not in registry.charts:
             raise CommandError(f'No chart is named "{chart}".{suggest(chart, registry.charts)}')
-        found, owner, context = registry.charts[chart], options["owner"], options["context"]
-        if owner and found.subject and not hasattr(subjects.model_of(found.subject), owner.partition(".")[0]):
-            raise CommandError(f'{found.subject.model} has no "{owner}".')
+        chart_class, owner, context = registry.charts[chart], options["owner"], options["context"]
+        if (
+            owner
+            and chart_class.subject
+            and not hasattr(subjects.model_of(chart_class.subject), owner.partition(".")[0])
+        ):
+            raise CommandError(f'{chart_class.subject.model} has no "{owner}". Give --owner one of its fields.')
         pairs = (pair.rpartition("=") for pair in options["state"])
         try:
-            with tqdm(unit=" rows", disable=None if options["verbosity"] else True) as bar:
+            with bar(options, " rows") as progress:
                 report = services.adopt(
-                    found,
+                    chart_class,
                     owner=attrgetter(owner) if owner else None,
                     context=import_string(context) if context else None,
                     states={value: names.split(",") for value, _, names in pairs},
                     dry_run=dry_run,
                     batch_size=batch_size,
-                    progress=bar.update,
+                    progress=progress.update,
                 )
         except (ChartError, ImportError, TypeError, ValueError) as error:
             raise CommandError(error) from error

@@ -18,8 +18,12 @@ class Command(BaseCommand):
         parser.add_argument("-o", "--output", help="The file to write. By default, standard output.")
 
     def handle(self, *args: Any, output: str | None, **options: Any) -> None:
+        destination = _atomic_write(output) if output else nullcontext(self.stdout)
         try:
-            with _replacing(output) if output else nullcontext(self.stdout) as file, bar(options, " lines") as progress:
+            with (
+                destination as file,
+                bar(options, " lines") as progress,
+            ):
                 for line in exports.lines():
                     file.write(line + "\n")
                     progress.update()
@@ -28,13 +32,13 @@ class Command(BaseCommand):
 
 
 @contextmanager
-def _replacing(name: str) -> Iterator[TextIO]:
-    """An earlier export stays until this one is whole."""
+def _atomic_write(name: str) -> Iterator[TextIO]:
+    """Write to a temporary file and rename it, so that an earlier export stays until this one is complete."""
     path = Path(name).resolve()
     if path.exists() and not path.is_file():
-        raise CommandError(f"{name} is no regular file. Leave --output out to write to standard output.")
+        raise CommandError(f"{name} is not a regular file. Leave --output out to write to standard output.")
     with TemporaryDirectory(dir=path.parent) as folder:
         with open(part := Path(folder, path.name), "w", encoding="utf-8") as file:
             yield file
-        os.chmod(part, 0o600)  # it holds every context, unsealed
+        os.chmod(part, 0o600)  # It holds every context as plain text, even with an encrypting store.
         part.replace(path)

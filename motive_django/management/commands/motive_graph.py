@@ -19,7 +19,7 @@ class Command(BaseCommand):
         machine = registry.find(chart)
         if machine is None:
             known = ", ".join(sorted(registry.charts)) or "none"
-            raise CommandError(f'There is no chart "{chart}".{suggest(chart, registry.charts)} There are: {known}.')
+            raise CommandError(f'No chart is named "{chart}".{suggest(chart, registry.charts)} Charts: {known}.')
         try:
             self.stdout.write(FORMATS[format](machine))
         except MotiveError as error:

@@ -10,7 +10,7 @@ from motive_django.services.maintenance import imports
 
 
 class Command(BaseCommand):
-    help = "Add what a file from motive_export holds and this database lacks: all of it, or nothing."
+    help = "Import the records of a motive_export file that this database lacks. If one fails, none is imported."
     requires_migrations_checks = True
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -18,7 +18,7 @@ class Command(BaseCommand):
         parser.add_argument(
             "--same-keys",
             action="store_true",
-            help="For a file of version 1: users and groups have the same numbers here, and missing ones were deleted.",
+            help="For a file of version 1: users and groups have the same ids here, and missing ones were deleted.",
         )
 
     def handle(self, *args: Any, file: str, **options: Any) -> None:
@@ -27,7 +27,7 @@ class Command(BaseCommand):
                 nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as source,
                 bar(options, " lines", iterable=source) as lines,
             ):
-                tally = imports.load(lines, self.stderr.write, same_keys=options["same_keys"])
+                counts = imports.load(lines, self.stderr.write, same_keys=options["same_keys"])
         except (MotiveError, OSError) as error:
             raise CommandError(f"Nothing was imported. {error}") from error
-        self.stdout.write(f"Imported {tally['added']} records; {tally['kept']} were here already.")
+        self.stdout.write(f"Imported {counts['added']} records; {counts['kept']} were here already.")

@@ -6,10 +6,10 @@ from motive_django import services
 
 
 class Command(BaseCommand):
-    help = "Exit with 0 once a worker with these charts has made a clean pass, and BEFORE_READY has passed."
+    help = "Exit with 0 once a worker with these charts has scanned without an error, and BEFORE_READY has passed."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("--timeout", type=float, default=0, help="Seconds to wait. By default, none.")
+        parser.add_argument("--timeout", type=float, default=0, help="Seconds to wait. By default, it does not wait.")
 
     def handle(self, *args: Any, timeout: float, **options: Any) -> None:
         try:

@@ -24,12 +24,12 @@ class Command(BaseCommand):
         self.stdout.write(_json(report) if as_json else "\n".join(_lines(report)))
         if not report.worker_alive:
             raise CommandError(
-                "No worker has been seen lately. Run `manage.py motive_worker`, or a Celery one.", returncode=2
+                "No worker has been seen lately. Run `manage.py motive_worker`, or a Celery worker.", returncode=2
             )
         if report.unready:
             raise CommandError(f"Not ready. {report.unready}", returncode=2)
         if report.needs_attention:
-            raise CommandError("Something needs an operator.", returncode=1)
+            raise CommandError("Something needs an operator. See the overview in the admin.", returncode=1)
 
 
 def _json(report: health.Report) -> str:
@@ -39,13 +39,14 @@ def _json(report: health.Report) -> str:
 
 def _lines(report: health.Report) -> Iterator[str]:
     def bounded(count: int, total: int) -> str:
+        """Counting stops at the report's limit, and a plus sign says that there may be more."""
         return f"{count:,}{'+' if total >= report.limit else ''}"
 
     for chart, counts in report.statuses.items():
         groups = [group for group in report.states if group.chart == chart]
         about = "about " if any(group.estimated for group in groups) else ""
-        trouble = [f"{bounded(n, report.total(s))} {s}" for s, n in counts.items() if n and s != "running"]
-        yield f"{chart}: " + ", ".join([*trouble, f"{about}{counts['running']:,} running"])
+        not_running = [f"{bounded(n, report.total(s))} {s}" for s, n in counts.items() if n and s != "running"]
+        yield f"{chart}: " + ", ".join([*not_running, f"{about}{counts['running']:,} running"])
         for group in groups:
             yield f"  {group.state}: {'about ' if group.estimated else ''}{group.instances:,}"
     yield f"Failures that wait for an operator: {bounded(report.open_failures, report.open_failures)}"

@@ -13,7 +13,7 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         seen, failed, left = report(self, options, upgrade.upgrade(), upgrade.count(outdated=True))
         summary = f"Upgraded {seen - failed - left}: {failed} unreadable, {left} left for later."
-        # Success must mean that the old upgrade functions can go.
+        # Succeed only if the chart's old upgrade functions can now be deleted.
         if failed or left:
             raise CommandError(summary)
         self.stdout.write(summary)

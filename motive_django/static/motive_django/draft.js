@@ -1,12 +1,12 @@
-// One instance, seen from a browser: a queue of edits and commands that outlives the page and the connection.
+// The browser's client for one instance. It queues edits and commands in localStorage, so they survive a reload or a lost connection.
 
-const FORMAT = "motive:1:"; // a queue in another format is left for the code that wrote it
-const BUSY = ["effect-in-progress", "delivery-failed", "version-mismatch", "parked", "quarantined"];
+const FORMAT = "motive:1:"; // A queue stored in another format is left for the code that wrote it.
+const BUSY_CODES = ["effect-in-progress", "delivery-failed", "version-mismatch", "parked", "quarantined"];
 const MAX_WAIT = 30_000;
 const TIMEOUT = 60_000;
-const MAX_CRASHES = 5; // of one request with status 500, before it counts as refused
+const MAX_SERVER_ERRORS = 5; // A command counts as refused after this many responses with status 500.
 
-/** The server's answer was no: `code`, `detail` and `errors` say why. */
+/** The server refused a request. `code`, `detail` and `errors` say why. */
 export class Refused extends Error {
   constructor({ code, detail = "", errors = {} }) {
     super(detail || code);
@@ -14,8 +14,8 @@ export class Refused extends Error {
   }
 }
 
-/** Thrown while a request should be sent again later. */
-class Later extends Error {}
+/** Thrown when a request should be sent again later. Its message is the status to show until then. */
+class RetryLater extends Error {}
 
 const randomId = () => Array.from(crypto.getRandomValues(new Uint32Array(4)), (n) => n.toString(36)).join("-");
 const isObject = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
@@ -30,16 +30,16 @@ function put(tree, [key, ...rest], value) {
 }
 
 export class Draft extends EventTarget {
-  /** False while the browser's storage is full or refused: what is unsent then lives only in this page. */
+  /** False while the browser's storage is full or blocked. Unsent changes are then kept only in this page. */
   stored = true;
-  /** The server's reason, while it asks for patience: a payment is being settled, say. */
+  /** The server's reason while the instance is busy, for example with a payment. */
   waiting = null;
   #queue = []; // edits {path, value, base, sent, refusal} and commands {event, data, effect, id, state, context, token}
   #promises = new Map();
   #watched = new Set();
-  #trouble = null;
+  #retryStatus = null;
   #failures = 0;
-  #crashes = 0;
+  #serverErrors = 0;
   #running = null;
   #timer;
   #options;
@@ -52,12 +52,12 @@ export class Draft extends EventTarget {
     this.snapshot = snapshot;
     this.#options = { url, actor, csrfToken, csrfCookie, headers, delay };
     this.#prefix = FORMAT + JSON.stringify([actor, snapshot.ref]);
-    // Each page writes only its own key, and holds a lock of that name for as long as it lives.
+    // Each page writes only its own key, and holds a lock of that name for as long as it is open.
     this.#key = this.#prefix + randomId();
     navigator.locks?.request(this.#key, () => new Promise(() => {})).catch(() => {});
     this.#store();
-    this.#withStorage((storage) => Object.keys(storage).forEach((key) => this.#inherit(key)));
-    addEventListener("storage", ({ key }) => navigator.locks && key && this.#inherit(key));
+    this.#withStorage((storage) => Object.keys(storage).forEach((key) => this.#takeOverQueue(key)));
+    addEventListener("storage", ({ key }) => navigator.locks && key && this.#takeOverQueue(key));
     addEventListener("online", () => this.flush());
     document.addEventListener("visibilitychange", () => this.flush());
     addEventListener("beforeunload", (event) => !this.stored && this.#queue.length && event.preventDefault());
@@ -66,18 +66,18 @@ export class Draft extends EventTarget {
   /** "saved", "saving", "offline", "conflict" or "signed-out". */
   get status() {
     if (!this.#queue.length) return "saved";
-    return this.#trouble ?? (this.#queue.some((op) => op.refusal) ? "conflict" : "saving");
+    return this.#retryStatus ?? (this.#queue.some((item) => item.refusal) ? "conflict" : "saving");
   }
 
   /** The server's context, with the unsent edits on top. */
   get context() {
-    return this.#queue.reduce((tree, op) => (op.path ? put(tree, op.path, op.value) : tree), this.snapshot.context);
+    return this.#queue.reduce((tree, item) => (item.path ? put(tree, item.path, item.value) : tree), this.snapshot.context);
   }
 
-  /** The edits that the server refused. Each is kept until `resolve` decides. */
+  /** The edits that the server refused. Each is kept until `resolve` is called for it. */
   get conflicts() {
-    const held = this.#queue.filter((op) => op.refusal);
-    return held.map(({ path, value, refusal }) => ({ path, mine: value, theirs: read(this.snapshot.context, path), ...refusal }));
+    const refused = this.#queue.filter((item) => item.refusal);
+    return refused.map(({ path, value, refusal }) => ({ path, mine: value, theirs: read(this.snapshot.context, path), ...refusal }));
   }
 
   get(path) {
@@ -89,11 +89,11 @@ export class Draft extends EventTarget {
     const base = this.get(path);
     if (same(base, value)) return;
     value = JSON.parse(JSON.stringify(value));
-    const last = this.#queue.findLast((op) => !op.path || overlap(op.path, path));
-    // An edit that may have arrived is sent again as it was, or its successor would conflict with it.
+    const last = this.#queue.findLast((item) => !item.path || overlap(item.path, path));
+    // An edit that may have arrived is sent again as it was, or the next edit would conflict with it.
     if (last && same(last.path, path) && !last.sent) {
       last.value = value;
-      if (last.refusal?.code !== "conflict") last.refusal = null; // the new value may do
+      if (last.refusal?.code !== "conflict") last.refusal = null; // The server may accept the new value.
     } else {
       this.#queue.push({ path, value, base });
     }
@@ -102,49 +102,49 @@ export class Draft extends EventTarget {
   }
 
   resolve(path, keep) {
-    const op = this.#queue.find((op) => op.refusal && same(op.path, pathOf(path)));
-    if (!op) return;
-    if (keep === "mine") Object.assign(op, { base: read(this.snapshot.context, op.path), refusal: null });
-    else this.#remove([op]);
+    const item = this.#queue.find((item) => item.refusal && same(item.path, pathOf(path)));
+    if (!item) return;
+    if (keep === "mine") Object.assign(item, { base: read(this.snapshot.context, item.path), refusal: null });
+    else this.#remove([item]);
     this.#changed();
     this.flush();
   }
 
-  /** Fire a command after the edits before it. Gives the snapshot, or rejects with `Refused`. */
+  /** Fire a command after the edits before it. Resolves to the snapshot, or rejects with `Refused`. */
   fire(event, data = {}, { effect, state, context } = {}) {
     effect ??= this.snapshot.commands?.find((one) => one.name === event)?.effect;
-    let op = this.#queue.at(-1);
-    if (op?.event !== event || !same(op.data, data)) { // else it is a double click
-      state ??= this.#queue.some((op) => op.event) ? null : this.snapshot.state;
+    let item = this.#queue.at(-1);
+    if (item?.event !== event || !same(item.data, data)) { // Otherwise it is a double click.
+      state ??= this.#queue.some((item) => item.event) ? null : this.snapshot.state;
       context ??= effect ? this.context : null;
-      op = { event, data, effect, id: randomId(), state, context };
-      this.#queue.push(op);
+      item = { event, data, effect, id: randomId(), state, context };
+      this.#queue.push(item);
       this.#changed();
     }
-    if (!this.#promises.has(op.id)) {
-      const waiting = {};
-      waiting.promise = new Promise((resolve, reject) => Object.assign(waiting, { resolve, reject }));
-      this.#promises.set(op.id, waiting);
+    if (!this.#promises.has(item.id)) {
+      const pending = {};
+      pending.promise = new Promise((resolve, reject) => Object.assign(pending, { resolve, reject }));
+      this.#promises.set(item.id, pending);
     }
     this.flush();
-    return this.#promises.get(op.id).promise;
+    return this.#promises.get(item.id).promise;
   }
 
-  /** Send what is waiting, now. Gives the status once nothing more can be sent. */
+  /** Send the queue now. Resolves to the status once nothing more can be sent. */
   flush() {
     clearTimeout(this.#timer);
-    this.#running ??= Promise.resolve().then(() => this.#drain());
+    this.#running ??= Promise.resolve().then(() => this.#sendAll());
     return this.#running;
   }
 
-  async #drain() {
+  async #sendAll() {
     try {
       while (await this.#sendNext()) this.#changed();
-      this.#trouble = null;
+      this.#retryStatus = null;
       this.#failures = 0;
     } catch (error) {
-      if (!(error instanceof Later)) throw error;
-      this.#trouble = error.message;
+      if (!(error instanceof RetryLater)) throw error;
+      this.#retryStatus = error.message;
       this.#schedule(Math.min(MAX_WAIT, 500 * 2 ** this.#failures++) * (0.5 + Math.random() / 2));
     } finally {
       this.#running = null;
@@ -155,74 +155,74 @@ export class Draft extends EventTarget {
 
   async #sendNext() {
     const batch = [];
-    for (const op of this.#queue) {
-      if (op.event && !batch.length) return this.#sendCommand(op).then(() => true);
-      if (op.event || batch.some((other) => overlap(other.path, op.path))) break;
-      if (!op.refusal) batch.push(op);
+    for (const item of this.#queue) {
+      if (item.event && !batch.length) return this.#sendCommand(item).then(() => true);
+      if (item.event || batch.some((other) => overlap(other.path, item.path))) break;
+      if (!item.refusal) batch.push(item);
     }
     if (batch.length) await this.#sendEdits(batch);
     return batch.length > 0;
   }
 
   async #sendEdits(batch) {
-    const tree = (side) => batch.reduce((all, op) => put(all, op.path, op[side]), {});
-    for (const op of batch) op.sent = true;
+    const tree = (side) => batch.reduce((all, item) => put(all, item.path, item[side]), {});
+    for (const item of batch) item.sent = true;
     this.#store();
     try {
       this.snapshot = await this.#request("PATCH", "", { context: tree("value"), base: tree("base") });
       this.#remove(batch);
     } catch (error) {
       if (!(error instanceof Refused)) throw error;
-      if (batch.length === 1) return this.#hold(batch[0], error);
-      for (const op of batch) await this.#sendEdits([op]); // one bad edit must not keep the others unsaved
+      if (batch.length === 1) return this.#keepRefusedEdit(batch[0], error);
+      for (const item of batch) await this.#sendEdits([item]); // One refused edit must not keep the others unsaved.
     }
   }
 
-  #hold(op, { code, detail }) {
-    const later = this.#queue.slice(this.#queue.indexOf(op) + 1);
-    const successor = later.find((next) => same(next.path, op.path) && same(next.base, op.value));
-    if (!successor) return void Object.assign(op, { refusal: { code, detail }, sent: false });
-    successor.base = op.base;
-    this.#remove([op]);
+  #keepRefusedEdit(item, { code, detail }) {
+    const later = this.#queue.slice(this.#queue.indexOf(item) + 1);
+    const laterEdit = later.find((next) => same(next.path, item.path) && same(next.base, item.value));
+    if (!laterEdit) return void Object.assign(item, { refusal: { code, detail }, sent: false });
+    laterEdit.base = item.base;
+    this.#remove([item]);
   }
 
-  async #sendCommand(op) {
+  async #sendCommand(item) {
     try {
-      if (!op.token) {
-        const held = this.#queue.slice(0, this.#queue.indexOf(op)).find((earlier) => earlier.refusal);
-        if (held) throw new Refused(held.refusal);
+      if (!item.token) {
+        const refused = this.#queue.slice(0, this.#queue.indexOf(item)).find((earlier) => earlier.refusal);
+        if (refused) throw new Refused(refused.refusal);
         const now = await this.#request("GET", "");
-        // A command belongs to the step at which it was given, and an effect to the content that was seen.
-        op.token = same(now.state, op.state) && (!op.context || same(now.context, op.context)) ? now.token : "stale";
+        // A command fires only in the state in which it was given, and an effect only on the content that the person saw.
+        item.token = same(now.state, item.state) && (!item.context || same(now.context, item.context)) ? now.token : "stale";
         this.#store();
       }
-      const body = { event: op.event, data: op.data, token: op.token, request_id: op.id };
-      this.snapshot = await this.#request("POST", op.effect ? "send/" : "advance/", body);
-      this.#settle(op, { snapshot: this.snapshot });
+      const body = { event: item.event, data: item.data, token: item.token, request_id: item.id };
+      this.snapshot = await this.#request("POST", item.effect ? "send/" : "advance/", body);
+      this.#finishCommand(item, { snapshot: this.snapshot });
       const next = this.#queue.find((other) => other.event);
       if (next) next.state ??= this.snapshot.state;
     } catch (error) {
       if (!(error instanceof Refused)) throw error;
-      if (error.code === "conflict" && op.token && op.token !== "stale") op.token = null; // it did not fire: look again
-      else for (const other of this.#queue.filter((other) => other.event)) this.#settle(other, { refusal: error });
+      if (error.code === "conflict" && item.token && item.token !== "stale") item.token = null; // It did not fire, so check the state again.
+      else for (const other of this.#queue.filter((other) => other.event)) this.#finishCommand(other, { refusal: error });
     }
   }
 
-  #settle(op, outcome) {
-    this.#remove([op]);
-    this.#store(); // before a listener leaves the page
-    const waiting = this.#promises.get(op.id);
-    this.#promises.delete(op.id);
-    if (outcome.refusal) waiting?.reject(outcome.refusal);
-    else waiting?.resolve(outcome.snapshot);
-    this.dispatchEvent(new CustomEvent("settled", { detail: { event: op.event, ...outcome } }));
+  #finishCommand(item, outcome) {
+    this.#remove([item]);
+    this.#store(); // This comes first, because a listener may leave the page.
+    const pending = this.#promises.get(item.id);
+    this.#promises.delete(item.id);
+    if (outcome.refusal) pending?.reject(outcome.refusal);
+    else pending?.resolve(outcome.snapshot);
+    this.dispatchEvent(new CustomEvent("settled", { detail: { event: item.event, ...outcome } }));
   }
 
   async #request(method, suffix, body) {
     const { url, actor, csrfToken, csrfCookie, headers } = this.#options;
     let response, answer;
     try {
-      // The cookie comes first, since logging in again changes the token.
+      // The cookie comes first, since logging in again changes the CSRF token.
       const cookie = document.cookie.split("; ").find((pair) => pair.startsWith(`${csrfCookie}=`));
       response = await fetch(url + suffix, {
         method,
@@ -232,42 +232,42 @@ export class Draft extends EventTarget {
         headers: {
           "Content-Type": "application/json",
           "X-CSRFToken": cookie?.slice(csrfCookie.length + 1) ?? csrfToken,
-          "Motive-Actor": encodeURIComponent(actor), // the server refuses anyone else's session
+          "Motive-Actor": encodeURIComponent(actor), // The server refuses the request if the session is someone else's.
           ...headers,
         },
       });
       answer = await response.json().catch(() => null);
     } catch {
-      throw new Later("offline");
+      throw new RetryLater("offline");
     }
     const { status } = response;
-    this.waiting = BUSY.includes(answer?.code) ? answer.detail : null;
-    this.#crashes = status === 500 && answer?.code ? this.#crashes + 1 : 0;
+    this.waiting = BUSY_CODES.includes(answer?.code) ? answer.detail : null;
+    this.#serverErrors = status === 500 && answer?.code ? this.#serverErrors + 1 : 0;
     if (response.ok && answer?.token) {
-      this.#trouble = null;
+      this.#retryStatus = null;
       return answer;
     }
-    if (status === 401 || response.type === "opaqueredirect" || (status === 403 && method !== "POST")) throw new Later("signed-out");
-    if (status === 413 && !answer?.code) throw new Refused({ code: "too-large" }); // from a proxy
-    if (this.waiting) throw new Later("saving");
-    // What is no problem document came from a proxy, or from a server in the middle of a deploy.
-    const crashed = status >= 500 && (method !== "POST" || this.#crashes < MAX_CRASHES);
-    if (!answer?.code || status === 429 || crashed) throw new Later("offline");
+    if (status === 401 || response.type === "opaqueredirect" || (status === 403 && method !== "POST")) throw new RetryLater("signed-out");
+    if (status === 413 && !answer?.code) throw new Refused({ code: "too-large" }); // A proxy refused it.
+    if (this.waiting) throw new RetryLater("saving");
+    // A response without a code came from a proxy, or from a server in the middle of a deploy.
+    const retryServerError = status >= 500 && (method !== "POST" || this.#serverErrors < MAX_SERVER_ERRORS);
+    if (!answer?.code || status === 429 || retryServerError) throw new RetryLater("offline");
     this.snapshot = answer.snapshot ?? this.snapshot;
     throw new Refused(answer);
   }
 
-  /** Take over the queue of another page, once that page has gone. */
-  #inherit(key) {
+  /** Take over the queue of another page, once that page has closed. */
+  #takeOverQueue(key) {
     if (!key.startsWith(this.#prefix) || key === this.#key || this.#watched.has(key)) return;
     this.#watched.add(key);
     const take = () =>
       this.#withStorage((storage) => {
         const text = storage.getItem(key);
         if (!text) return;
-        const ops = JSON.parse(text);
-        this.#queue.unshift(...ops.map((op) => ({ ...op, refusal: null })));
-        storage.removeItem(key); // first, so that a nearly full storage has room for it under the new key
+        const items = JSON.parse(text);
+        this.#queue.unshift(...items.map((item) => ({ ...item, refusal: null })));
+        storage.removeItem(key); // This comes first, so that a nearly full storage has room for the new key.
         this.#changed();
         this.flush();
       });
@@ -275,8 +275,8 @@ export class Draft extends EventTarget {
     else queueMicrotask(take);
   }
 
-  #remove(ops) {
-    this.#queue = this.#queue.filter((op) => !ops.includes(op));
+  #remove(items) {
+    this.#queue = this.#queue.filter((item) => !items.includes(item));
   }
 
   #schedule(wait) {
@@ -286,7 +286,7 @@ export class Draft extends EventTarget {
 
   #store() {
     this.stored = this.#withStorage((storage) => {
-      storage.setItem(this.#key, JSON.stringify(this.#queue)); // even when empty, to learn whether it works
+      storage.setItem(this.#key, JSON.stringify(this.#queue)); // An empty queue is written too, to find out whether storage works.
       if (!this.#queue.length) storage.removeItem(this.#key);
     });
   }

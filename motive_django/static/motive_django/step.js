@@ -1,4 +1,4 @@
-// Ties the page of ChartView to a Draft. Without it the same form is simply posted.
+// Connects the form on ChartView's page to a Draft. Without this script, the browser posts the form as usual.
 
 const { Draft, same } = await import(document.querySelector("script[data-draft]").dataset.draft);
 
@@ -18,67 +18,67 @@ for (const input of form.elements) {
 }
 const pathOf = (name) => name.split(/-(.*)/s, 2);
 const hasFiles = () => Array.from(form.elements).some((input) => input.files?.length);
-const isBox = (input) => input.type === "checkbox" || input.type === "radio";
-const isSwitch = (input) => input.type === "checkbox" && !input.hasAttribute("value");
+const isCheckable = (input) => input.type === "checkbox" || input.type === "radio";
+const isSingleCheckbox = (input) => input.type === "checkbox" && !input.hasAttribute("value");
 
 function valueOf(name) {
   const [first] = groups.get(name);
   const values = groups.get(name).flatMap((input) => {
-    if (isBox(input)) return input.checked ? [input.value] : [];
+    if (isCheckable(input)) return input.checked ? [input.value] : [];
     return input.selectedOptions ? Array.from(input.selectedOptions, (option) => option.value) : [input.value];
   });
-  const several = values.length > 1 || first.type === "select-multiple" || (first.type === "checkbox" && !isSwitch(first));
+  const several = values.length > 1 || first.type === "select-multiple" || (first.type === "checkbox" && !isSingleCheckbox(first));
   return several ? values : (values.at(-1) ?? "");
 }
 
 function show(name, value) {
   const values = [value ?? ""].flat().map(String);
   for (const input of groups.get(name)) {
-    if (isSwitch(input)) input.checked = !["", "false"].includes(values[0]);
-    else if (isBox(input)) input.checked = values.includes(input.value);
+    if (isSingleCheckbox(input)) input.checked = !["", "false"].includes(values[0]);
+    else if (isCheckable(input)) input.checked = values.includes(input.value);
     else if (input.options) for (const option of input.options) option.selected = values.includes(option.value);
     else input.value = values[0] ?? "";
   }
 }
 
-// What each input held when it last agreed with the draft, and what the draft held then.
-const agreed = new Map(Array.from(groups.keys(), (name) => [name, { input: valueOf(name), draft: draft.get(pathOf(name)) }]));
+// The value of each input, and the draft's value for it, when the two were last in sync.
+const synced = new Map(Array.from(groups.keys(), (name) => [name, { input: valueOf(name), draft: draft.get(pathOf(name)) }]));
 
 function save(name) {
   const value = valueOf(name);
-  agreed.set(name, { input: value, draft: value });
+  synced.set(name, { input: value, draft: value });
   draft.edit(pathOf(name), value);
 }
 
-/** Takes in what raised no event: a form's initial values, and what a widget's own script has set. */
+/** Saves the values that raised no input event: a form's initial values, and those set by a widget's own script. */
 function saveAll() {
   for (const name of groups.keys()) {
     const value = valueOf(name);
-    if (!same(value, agreed.get(name).input) || (value.length && draft.get(pathOf(name)) === undefined)) save(name);
+    if (!same(value, synced.get(name).input) || (value.length && draft.get(pathOf(name)) === undefined)) save(name);
   }
 }
 
 function render() {
   for (const name of groups.keys()) {
     const value = draft.get(pathOf(name));
-    if (same(value, agreed.get(name).draft)) continue;
+    if (same(value, synced.get(name).draft)) continue;
     show(name, value);
-    agreed.set(name, { input: valueOf(name), draft: value });
+    synced.set(name, { input: valueOf(name), draft: value });
   }
   const label = part("status");
   const status = draft.status === "saved" && hasFiles() ? (navigator.onLine ? "saving" : "offline") : draft.status;
   const words = [draft.waiting ?? label.getAttribute(`data-${status}`), draft.stored ? "" : label.dataset.unstored];
   const text = words.join(" ").trim();
-  if (label.textContent !== text) label.textContent = text; // or a screen reader would say it again
+  if (label.textContent !== text) label.textContent = text; // Setting the same text would make a screen reader repeat it.
   label.dataset.motiveStatus = status;
   renderConflicts();
 }
 
-let listed = [];
+let shownConflicts = [];
 function renderConflicts() {
-  if (same(listed, draft.conflicts)) return; // or a button would be replaced under the pointer
-  listed = draft.conflicts;
-  const boxes = listed.map((conflict) => {
+  if (same(shownConflicts, draft.conflicts)) return; // Redrawing could replace a button in the middle of a click.
+  shownConflicts = draft.conflicts;
+  const boxes = shownConflicts.map((conflict) => {
     const box = part("conflict").content.firstElementChild.cloneNode(true);
     const texts = { ...conflict, place: places[conflict.path.join(".")] ?? conflict.path.join(".") };
     for (const key of ["place", "detail", "mine", "theirs"]) box.querySelector(`[data-${key}]`).textContent = texts[key] ?? "";
@@ -105,7 +105,7 @@ function renderRefusal({ detail, errors }) {
 
 const ownInput = () => Object.fromEntries(fields.map((field) => [field, draft.get([field])]));
 
-/** The draft may have learned of another tab's step, but the click was on this page as it was drawn. */
+/** Fires against the snapshot that this page shows, since the draft may already have a newer one from another tab. */
 function fire(name) {
   const { state, context, commands } = options.snapshot;
   const { effect } = commands.find((command) => command.name === name);
@@ -113,7 +113,7 @@ function fire(name) {
   draft.fire(name, {}, { effect, state, context: seen }).catch(() => {}); // "settled" shows the refusal
 }
 
-/** Files and the other buttons go by an ordinary post, once the queue is empty. */
+/** Sends files, and buttons that are not commands, in an ordinary post, once the queue is empty. */
 async function post(button) {
   if (button?.name === "discard") for (const { path } of draft.conflicts) draft.resolve(path, "theirs");
   if ((await draft.flush()) !== "saved" || !navigator.onLine || leaving) return;
@@ -126,7 +126,7 @@ async function post(button) {
 form.addEventListener("input", ({ target }) => groups.has(target.name) && save(target.name));
 form.addEventListener("change", () => hasFiles() && post());
 addEventListener("online", () => hasFiles() && post());
-// The second click of a double one may land on the next page's button.
+// The second click of a double click may land on the next page's button.
 form.addEventListener("click", (event) => event.detail > 1 && event.target.closest("button") && event.preventDefault());
 form.addEventListener("submit", (event) => {
   event.preventDefault();
@@ -147,8 +147,8 @@ draft.addEventListener("settled", ({ detail: { refusal } }) => {
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 
 if (history.state?.refusal) renderRefusal({ detail: history.state.refusal, errors: {} });
-history.replaceState(null, ""); // also makes a later reload a GET, if this page answered a post
+history.replaceState(null, ""); // This also makes a later reload a GET, if this page was the response to a post.
 for (const [name, [input]] of groups) {
-  if (!isBox(input) && input.value && input.value !== (input.defaultValue ?? input.value)) save(name); // typed before this ran
+  if (!isCheckable(input) && input.value && input.value !== (input.defaultValue ?? input.value)) save(name); // It was typed before this script ran.
 }
 render();

@@ -249,7 +249,7 @@ def test_a_failed_export_leaves_the_earlier_one(tmp_path, monkeypatch):
     with pytest.raises(CommandError, match="disk is full"):
         call_command("motive_export", output=str(path))
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
-    with pytest.raises(CommandError, match="no regular file"):
+    with pytest.raises(CommandError, match="not a regular file"):
         call_command("motive_export", output=str(tmp_path))
 
 
