@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import Counter
 from pathlib import Path
 from textwrap import dedent
 from types import ModuleType
@@ -12,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[1]
 # The tutorial is run in a new project, from a built wheel.
 PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/**/*.md")) - {ROOT / "docs" / "tutorial.md"})]
 EXAMPLE = re.compile(r"^( *)```python\n(.*?)^\1```$", re.DOTALL | re.MULTILINE)
+CODE_BLOCK = re.compile(r"```.*?```", re.DOTALL)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda p: p.name)
@@ -28,9 +30,21 @@ def test_examples_run(page, transactional_db, alice, bob, monkeypatch, settings,
         exec(compile(padding + dedent(example[2]), str(page), "exec"), vars(module))
 
 
+def anchors(page):
+    """The anchors that GitHub makes of a page's headings. It numbers the repeats of a heading from 1."""
+    headings = re.findall(r"^#+ (.+)", CODE_BLOCK.sub("", page.read_text()), flags=re.MULTILINE)
+    counts = Counter(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)
+    return {f"{name}-{repeat}" if repeat else name for name, count in counts.items() for repeat in range(count)}
+
+
 @pytest.mark.once
 def test_links_lead_somewhere():
+    broken = []
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
-        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        prose = re.sub(r"`[^`\n]*`", "", CODE_BLOCK.sub("", page.read_text()))
+        for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.relative_to(ROOT)} links to {link}")
+    assert broken == []
