@@ -7,8 +7,7 @@ from django.db.backends.signals import connection_created
 from django.utils.module_loading import autodiscover_modules
 
 from motive_django.chart import registry
-from motive_django.chart.definition import handlers, states
-from motive_django.chart.definition.actors import Actor
+from motive_django.chart.definition import Actor, handlers, states
 
 
 class MotiveConfig(AppConfig):
@@ -23,7 +22,7 @@ class MotiveConfig(AppConfig):
         from motive_django.stores import sql
 
         Actor.find_user = _find_user
-        connection_created.connect(sql.be_patient)
+        connection_created.connect(sql.set_sqlite_busy_timeout)
         autodiscover_modules("charts")
         registry.discover()
         for chart in registry.discovered:

@@ -13,8 +13,7 @@ from django.db import router
 from motive_django import conf
 from motive_django.chart import registry
 from motive_django.chart.compiler import lint, machine_of
-from motive_django.chart.definition import functions, handlers
-from motive_django.chart.definition.states import Chart
+from motive_django.chart.definition import Chart, functions, handlers
 from motive_django.chart.errors import ChartError, suggest
 from motive_django.services.step.reporting import log
 from motive_django.stores import sql

@@ -11,7 +11,7 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
-from motive_django.chart.definition.functions import FOREVER
+from motive_django.chart.definition import FOREVER
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from django.db import models
 
 from motive_django import natural_keys
-from motive_django.chart.definition.actors import Ref
+from motive_django.chart.definition import Ref
 
 Convert = Callable[[str], str]
 Written = TypeVar("Written", contravariant=True)

@@ -11,7 +11,7 @@ from django.core.exceptions import MultipleObjectsReturned, ObjectDoesNotExist, 
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db import router
 
-from motive_django.chart.definition.actors import GROUP, SYSTEM, USER
+from motive_django.chart.definition import GROUP, SYSTEM, USER
 
 NUMBERED = (USER, GROUP)
 NAMED = re.compile(rf"((?:{USER}|{GROUP}).*?) (\[.*\])", re.DOTALL)  # such as: user:7 ["alice"]

@@ -9,9 +9,8 @@ from django.db import router
 from django.db.models import Field
 
 from motive_django.chart import registry
-from motive_django.chart.compiler import columns, machine_of
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition.states import Subject
+from motive_django.chart.compiler import Machine, columns, machine_of
+from motive_django.chart.definition import Subject
 from motive_django.chart.errors import ChartError, suggest
 from motive_django.stores import sql, subjects
 

@@ -9,7 +9,7 @@ from django.http import HttpResponse
 from django.middleware.csrf import CsrfViewMiddleware
 from django.utils.translation import gettext as _
 
-from motive_django.chart.definition.actors import Actor
+from motive_django.chart.definition import Actor
 from motive_django.chart.errors import Refused
 from motive_django.services.host.users import hand_over
 

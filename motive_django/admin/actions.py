@@ -15,7 +15,7 @@ from motive_django.admin import people
 from motive_django.admin.diagnosis import Diagnosis
 from motive_django.admin.forms import ReasonForm, ReceiptForm, RepairForm
 from motive_django.admin.lists import ReadOnlyAdmin
-from motive_django.chart.definition.actors import Actor
+from motive_django.chart.definition import Actor
 from motive_django.chart.errors import WHOLE, Refused, printable
 from motive_django.services import ops
 from motive_django.services.ops.common import Situation, permission

@@ -13,7 +13,7 @@ from motive_django.admin.diagnosis import Diagnosis
 from motive_django.admin.lists import ReadOnlyAdmin
 from motive_django.admin.privacy import Visibility, fields_of, unsealed
 from motive_django.chart import codec, drawing
-from motive_django.chart.definition.actors import SYSTEM
+from motive_django.chart.definition import SYSTEM
 from motive_django.chart.errors import MotiveError, Refused
 from motive_django.models import DiaryEntry
 from motive_django.services.ops.common import Situation

@@ -7,7 +7,7 @@ from typing import Any
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
 
-from motive_django.chart.definition.actors import USER, Actor
+from motive_django.chart.definition import USER, Actor
 
 
 def names(keys: Iterable[str]) -> dict[str, str]:

@@ -10,9 +10,8 @@ from rest_framework.parsers import BaseParser
 from rest_framework.request import Request
 
 from motive_django.chart import codec
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition.actors import SYSTEM, Actor
-from motive_django.chart.definition.values import Command, Event
+from motive_django.chart.compiler import Machine
+from motive_django.chart.definition import SYSTEM, Actor, Command, Event
 from motive_django.chart.errors import Refused, suggest
 from motive_django.conf import get_settings
 

@@ -13,9 +13,8 @@ from django.utils.translation import gettext
 from rest_framework import exceptions
 
 from motive_django.chart.codec import for_browser, may_round
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition.actors import Actor
-from motive_django.chart.definition.snapshot import Snapshot
+from motive_django.chart.compiler import Machine
+from motive_django.chart.definition import Actor, Snapshot
 from motive_django.chart.errors import CODES, Refused, by_field, printable
 from motive_django.services import reading
 from motive_django.services.step import locking

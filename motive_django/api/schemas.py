@@ -6,8 +6,8 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, models_json_schema
 
 from motive_django.chart.codec import SAFE_INTEGER
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition.values import Command
+from motive_django.chart.compiler import Machine
+from motive_django.chart.definition import Command
 from motive_django.services.step.access import ID
 from motive_django.services.step.requests import MAX_REQUEST_ID
 

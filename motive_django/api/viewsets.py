@@ -22,10 +22,8 @@ from rest_framework.viewsets import ViewSet
 from motive_django import services
 from motive_django.api import bodies, responses
 from motive_django.chart import registry
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition.actors import Actor, Ref
-from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.states import Chart
+from motive_django.chart.compiler import Machine
+from motive_django.chart.definition import Actor, Chart, Ref, Snapshot
 from motive_django.chart.errors import Refused
 from motive_django.services.step import access, locking
 from motive_django.services.workers.health import why_unready

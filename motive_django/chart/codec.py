@@ -23,7 +23,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import to_json, to_jsonable_python
 
-from motive_django.chart.definition.values import Context, Value
+from motive_django.chart.definition import Context
+from motive_django.chart.definition.values import Value
 from motive_django.chart.errors import WHOLE, Refused, gettext_noop
 from motive_django.chart.schemas import VALIDATED, layout, without_clock
 from motive_django.chart.validation import Validated, validate_changes

@@ -6,9 +6,8 @@ from datetime import timedelta
 from functools import lru_cache
 from threading import Lock
 
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.compiler.nodes import Edge, Node
-from motive_django.chart.definition.functions import name_of
+from motive_django.chart.compiler import Edge, Machine, Node
+from motive_django.chart.definition import name_of
 from motive_django.chart.errors import MotiveError
 
 ANYWHERE = "any state"  # the source of the chart's own transitions

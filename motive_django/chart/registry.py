@@ -3,10 +3,8 @@
 from typing import Any, TypeVar
 
 from motive_django.chart import codec
-from motive_django.chart.compiler import machine_of
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition.states import Chart
-from motive_django.chart.definition.values import Intent
+from motive_django.chart.compiler import Machine, machine_of
+from motive_django.chart.definition import Chart, Intent
 
 T = TypeVar("T")
 

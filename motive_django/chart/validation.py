@@ -14,7 +14,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import SchemaValidator, core_schema
 
-from motive_django.chart.definition.values import SCALARS, OwnInt, deep_copy
+from motive_django.chart.definition import deep_copy
+from motive_django.chart.definition.values import SCALARS, DistinctInt
 from motive_django.chart.schemas import CLASSES, VALIDATED, Schema, layout, map_children, validator_id, without
 
 
@@ -38,7 +39,7 @@ def fields_of(value: BaseModel) -> dict[str, Any]:
 def with_own_integers(value: Any) -> Any:
     """A copy whose integers are new objects, so that one that an action computes is not taken for a copy."""
     if type(value) is int:
-        return OwnInt(value)
+        return DistinctInt(value)
     if type(value) in (list, tuple):
         return type(value)(map(with_own_integers, value))
     if type(value) is dict:
@@ -116,11 +117,11 @@ def _skipping_kept(name: str, schema: Schema) -> Schema:
     if schema["type"] in ("model-field", "default"):
         return schema | {"schema": _skipping_kept(name, schema["schema"])}
 
-    def is_kept(value: Any) -> bool:
+    def must_be_kept(value: Any) -> bool:
         inputs = _change.get().inputs
         return name in inputs and (value is inputs[name] or value == inputs[name])
 
-    return _skipping(schema, is_kept, lambda value: _change.get().kept[name].value)
+    return _skipping(schema, must_be_kept, lambda value: _change.get().kept[name].value)
 
 
 def _skipping_copies(schema: Schema) -> Schema:

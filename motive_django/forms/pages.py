@@ -12,8 +12,7 @@ from rest_framework.serializers import Serializer
 from rest_framework.settings import api_settings
 
 from motive_django.chart import codec
-from motive_django.chart.definition.files import file_fields
-from motive_django.chart.definition.step import Step
+from motive_django.chart.definition import Step, file_fields
 from motive_django.chart.errors import WHOLE, ChartError, Invalid
 
 

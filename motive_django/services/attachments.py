@@ -12,12 +12,9 @@ from django.template.defaultfilters import filesizeformat
 from django.utils.translation import gettext as _
 
 from motive_django.chart import codec, registry
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition.actors import SYSTEM, Actor
-from motive_django.chart.definition.files import Attachment, Files, Limits, file_fields
-from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.states import Chart
-from motive_django.chart.definition.values import Context
+from motive_django.chart.compiler import Machine
+from motive_django.chart.definition import SYSTEM, Actor, Attachment, Chart, Context, Files, Snapshot, file_fields
+from motive_django.chart.definition.files import Limits
 from motive_django.chart.errors import Refused, suggest
 from motive_django.chart.fold.run import Run, reserved_fields
 from motive_django.services.effects import attempts

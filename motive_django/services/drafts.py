@@ -4,12 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from motive_django.chart import registry
-from motive_django.chart.compiler import columns
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition.actors import SYSTEM, Actor, Ref
-from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.states import Chart
-from motive_django.chart.definition.values import Context
+from motive_django.chart.compiler import Machine, columns
+from motive_django.chart.definition import SYSTEM, Actor, Chart, Context, Ref, Snapshot
 from motive_django.chart.errors import CODES, Refused, gettext_noop
 from motive_django.chart.fold import editing
 from motive_django.chart.fold.pure import initial_snapshot
@@ -99,7 +95,7 @@ def _create(machine: Machine, key: access.Key, actor: Actor, fields: Edits, targ
         # Fields that the initial state does not let a person edit are saved with the move to `target`.
         later = {name: changed.pop(name) for name in changed.keys() - run.config.editable if target}
         run.edit(changed)
-        run.take(machine.opening)
+        run.take(machine.initial_plan)
         snapshot = commit(instance, run, Request("start", actor))
         if not target:
             return snapshot
@@ -122,14 +118,14 @@ def _reset_unreadable(
     origin = initial_snapshot(machine, id=head.id, ref=Ref(head.ref), owner=Actor.from_key(head.owner))
     run = Run(machine, origin, actor, head.now, instance)
     run.edit(editing.changes(machine, run.context, fields))
-    run.take(machine.opening)
+    run.take(machine.initial_plan)
     run.reset = True
     state_rows.cancel_all(head.number)
     return commit(instance, run, Request("reset", actor), quarantined=None)
 
 
 def _is_initial(machine: Machine, target: int) -> bool:
-    return bool(target) and not target & ~machine.config(machine.opening.state, ()).active
+    return bool(target) and not target & ~machine.config(machine.initial_plan.state, ()).active
 
 
 def _target_states(machine: Machine, state: str | Sequence[str] | None) -> int:
@@ -137,7 +133,7 @@ def _target_states(machine: Machine, state: str | Sequence[str] | None) -> int:
     names = [] if state is None else list(state) if isinstance(state, list | tuple) else [state]
     if not all(isinstance(name, str) for name in names):
         raise Refused("malformed", errors={"state": "This must be a state's name, or a list of them."})
-    return sum({machine.requested(str(name)).bit for name in names})
+    return sum({machine.requested_state(str(name)).bit for name in names})
 
 
 def discard(chart: type[Chart[Any]], id: access.Id, *, actor: Any, token: str | None = None) -> None:
@@ -150,6 +146,6 @@ def discard(chart: type[Chart[Any]], id: access.Id, *, actor: Any, token: str | 
             raise Refused("discard-refused")  # the effect's attempt is over, so waiting would not help
         instance.require_writable()
         instance.require_token(token)
-        if deletion.is_kept(instance):
+        if deletion.must_be_kept(instance):
             raise Refused("discard-refused")
         deletion.delete_instance(head)

@@ -5,13 +5,9 @@ from typing import Any, TypeVar
 from uuid import UUID, uuid4
 
 from motive_django.chart import codec, registry
-from motive_django.chart.compiler import columns
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition.actors import SYSTEM, Actor, Ref
+from motive_django.chart.compiler import Machine, columns
+from motive_django.chart.definition import SYSTEM, Actor, Chart, Context, Event, Ref, Snapshot
 from motive_django.chart.definition.functions import has_parameter
-from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.states import Chart
-from motive_django.chart.definition.values import Context, Event
 from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.services.step import access, locking, requests, state_rows
 from motive_django.services.step.commit import commit
@@ -44,7 +40,7 @@ def start(
             raise Refused("forbidden", CANNOT_START)
         if machine.shared and not chart.subject:
             id = None  # otherwise one person could take the ids of others, or find out which exist
-    request = Request("start", actor, fields=requests.fields_of(context)).identified(request_id)
+    request = Request("start", actor, fields=requests.fields_of(context)).with_id(request_id)
     if isinstance(id, Ref):
         raise Refused("malformed", errors={"id": "A ref names an existing instance. Pass an id instead."})
     key = access.key_of(machine, _new_id(request, owner) if id is None else id, owner)
@@ -55,7 +51,7 @@ def start(
             instance, run = new_instance(machine, key, owner, actor)
             columns.require_unstarted(machine, instance.subject())
             requests.apply_fields(run, request)
-            run.take(machine.opening)
+            run.take(machine.initial_plan)
             return commit(instance, run, request)
     except Refused as refusal:
         head = snapshot_store().read(key) if request.id else None
@@ -106,7 +102,7 @@ def advance(
     """Fold an event into the instance, and commit the head, a diary row and the intents together."""
     machine, actor = registry.use(chart), access.as_actor(actor)
     key = access.key_of(machine, id, actor)
-    request = requests.of_event(machine, event, actor, context).identified(request_id)
+    request = requests.of_event(machine, event, actor, context).with_id(request_id)
     try:
         with lock_for_write(machine, key, actor) as instance:
             instance.require_writable()
@@ -131,7 +127,7 @@ def enqueue(
     """Queue an event as a message, due now or `at`. Return False if this request was a retry."""
     machine, actor = registry.use(chart), access.as_actor(actor)
     key = access.key_of(machine, id, actor)
-    request = requests.of_event(machine, event, actor).identified(request_id)
+    request = requests.of_event(machine, event, actor).with_id(request_id)
     try:
         due = None if at is None else state_rows.in_utc(at)
     except ValueError as error:

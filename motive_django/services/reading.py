@@ -9,10 +9,7 @@ from typing import Any, TypeVar
 from django.db.models import QuerySet
 
 from motive_django.chart import registry
-from motive_django.chart.definition.actors import Actor
-from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.states import Chart
-from motive_django.chart.definition.values import Context
+from motive_django.chart.definition import Actor, Chart, Context, Snapshot
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.rehearsal import Option
 from motive_django.models import Instance
@@ -119,7 +116,7 @@ def instances(chart: type[Chart[Any]], *, actor: Any, state: str | None = None) 
     found = found.defer("context").order_by("-number")
     if state is None:
         return found
-    node = machine.requested(state)
+    node = machine.requested_state(state)
     within = list(machine.among(node.bit | node.inside))
     parallel = any(related.kind == "parallel" for related in (*node.ancestors, *within))
     return in_states(found, [leaf.name for leaf in within if not leaf.children], parallel=parallel)

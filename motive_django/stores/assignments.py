@@ -9,7 +9,7 @@ from django.db.models import Model, QuerySet, TextField, Value
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Cast, Concat
 
-from motive_django.chart.definition.actors import GROUP, USER, Actor
+from motive_django.chart.definition import GROUP, USER, Actor
 from motive_django.models import Assignment, Instance
 from motive_django.stores import sql
 from motive_django.stores.sql import ASSIGNMENT, INSTANCE, Statement

@@ -153,7 +153,7 @@ def backlog() -> QuerySet[OutboxIntent]:
     return sql.rows(OutboxIntent).filter(exhausted=False).order_by("number")
 
 
-def first_mail_due() -> datetime | None:
+def first_message_due() -> datetime | None:
     """When the earliest message is due, among the instances that can process one."""
     able = sql.rows(Instance).filter(mail_due__isnull=False, claim_due=None, parked=None, quarantined=None)
     return able.order_by("mail_due").values_list("mail_due", flat=True).first()
@@ -167,7 +167,7 @@ def count(rows: QuerySet[Any], limit: int) -> int:
     return rows.values("pk")[:limit].count()
 
 
-def tally(rows: QuerySet[Any]) -> tuple[int, int]:
+def count_and_newest(rows: QuerySet[Any]) -> tuple[int, int]:
     """How many rows there are, and the number of the newest."""
     found = rows.aggregate(count=Count("number"), newest=Max("number", default=0))
     return found["count"], found["newest"]

@@ -78,7 +78,7 @@ def scrub(ref: str) -> None:
     found.update(detail="")
 
 
-def blank_waiting(ref: str, claim: str | None) -> None:
+def blank_open_records(ref: str, claim: str | None) -> None:
     """Empty a deleted instance's waiting records. Delete those that only mattered to it, or to its unspent claim."""
     waiting(ref).filter(Q(kind="unassigned") | (Q(target=claim) & ~Q(kind="late-receipt"))).delete()
     waiting(ref).update(**BLANK, actor="")

@@ -8,7 +8,7 @@ from django.apps import apps
 from django.core.exceptions import ValidationError
 from django.db.models import Exists, ExpressionWrapper, Model, OuterRef, Q, QuerySet
 
-from motive_django.chart.definition.states import Subject
+from motive_django.chart.definition import Subject
 from motive_django.models import Instance, OutboxIntent
 from motive_django.stores import sql
 
@@ -48,10 +48,10 @@ def lock(model: type[Model], ids: Collection[Any], column: str) -> list[Any]:
 def write_state(subject: Subject, row: Any, value: object) -> None:
     if subject.state_field and getattr(row, subject.state_field) != value:
         sql.rows(type(row)).filter(pk=row.pk).update(**{subject.state_field: value})
-        take_on(row, subject.state_field, value)
+        set_column(row, subject.state_field, value)
 
 
-def take_on(row: Model, column: str, value: object) -> None:
+def set_column(row: Model, column: str, value: object) -> None:
     row.__dict__[column] = value  # this bypasses any descriptor, such as a protected FSMField's
     remember(row, column)
 

@@ -9,9 +9,7 @@ from uuid import uuid4
 from pydantic_core import to_json
 
 from motive_django.chart import registry
-from motive_django.chart.definition.actors import Ref
-from motive_django.chart.definition.states import Chart
-from motive_django.chart.definition.values import Context
+from motive_django.chart.definition import Chart, Context, Ref
 from motive_django.chart.errors import MotiveError, suggest
 from motive_django.services.maintenance.seed import overwrite
 from motive_django.services.step import access, reporting
@@ -77,7 +75,7 @@ def seed(
     Nothing is validated, no action runs and no timer is armed.
     """
     machine, owner = registry.use(chart), access.as_actor(actor)
-    names = machine.opening.state if state is None else [state] if isinstance(state, str) else sorted(state)
+    names = machine.initial_plan.state if state is None else [state] if isinstance(state, str) else sorted(state)
     text = context if isinstance(context, str) else to_json(context or {}, by_alias=False).decode()
     key = access.key_of(machine, uuid4() if id is None else id, owner)
     return Ref(overwrite(machine, key, owner, tuple(names), text, version or machine.version))

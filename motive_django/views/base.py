@@ -21,9 +21,8 @@ from motive_django import services
 from motive_django.api import responses
 from motive_django.api.viewsets import outside_transactions
 from motive_django.chart import registry
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition.actors import Actor
-from motive_django.chart.definition.states import Chart
+from motive_django.chart.compiler import Machine
+from motive_django.chart.definition import Actor, Chart
 from motive_django.chart.errors import Refused
 from motive_django.services.step import access
 

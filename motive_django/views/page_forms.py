@@ -13,11 +13,8 @@ from django.utils.datastructures import MultiValueDict
 from django.utils.translation import gettext as _
 
 from motive_django.chart import codec
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.compiler.nodes import Node
-from motive_django.chart.definition.files import file_fields
-from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.step import Step
+from motive_django.chart.compiler import Machine, Node
+from motive_django.chart.definition import Snapshot, Step, file_fields
 from motive_django.chart.errors import Refused
 from motive_django.forms.pages import Page, as_post_data, is_multiple, upload_fields
 

@@ -11,9 +11,8 @@ from django.utils.translation import gettext as _
 from motive_django import services
 from motive_django.api import responses
 from motive_django.api.attachments import download
-from motive_django.chart.compiler.nodes import Node
-from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.step import Step
+from motive_django.chart.compiler import Node
+from motive_django.chart.definition import Snapshot, Step
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.rehearsal import Option
 from motive_django.chart.fold.run import Run

@@ -83,7 +83,7 @@ def operate(page):
 
     open_order("faulted")
     expect(page.locator(".drawing .node.active text")).to_have_text(["Packing", "Invoicing"])
-    page.locator(".verdict").get_by_role("link", name="Retry").click()
+    page.locator(".advice").get_by_role("link", name="Retry").click()
     confirm(page, "Retry")
 
     open_order("unreadable")

@@ -50,7 +50,7 @@ def outbox_after_commit():
 
 
 def request_id_ignored():
-    return patch.object(Request, "identified", lambda request, request_id: request)
+    return patch.object(Request, "with_id", lambda request, request_id: request)
 
 
 def claim_released_on_timeout():

@@ -3,8 +3,14 @@
 from typing import Any
 
 from motive_django.chart.compiler.lint import check_chart
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition.states import Chart
+from motive_django.chart.compiler.machine import Configuration, Machine
+from motive_django.chart.compiler.nodes import Edge, Node
+from motive_django.chart.compiler.planner import Plan
+from motive_django.chart.definition import Chart
+
+__all__ = [
+    "Configuration", "Edge", "Machine", "Node", "Plan", "machine_of",
+]  # fmt: skip
 
 
 def machine_of(chart: type[Chart[Any]]) -> Machine:

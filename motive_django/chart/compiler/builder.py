@@ -5,11 +5,11 @@ from datetime import timedelta
 from typing import Any, NoReturn
 
 from motive_django.chart.compiler.nodes import Edge, Kind, Node, legal
+from motive_django.chart.definition import Chart, Command, Event
 from motive_django.chart.definition.functions import require_plain, require_takes
 from motive_django.chart.definition.handlers import FAILURE_FIELDS, Activity
-from motive_django.chart.definition.states import Chart, Final, History, Parallel, Scope, State
+from motive_django.chart.definition.states import Final, History, Parallel, Scope, State
 from motive_django.chart.definition.transitions import Action, Transition
-from motive_django.chart.definition.values import Command, Event
 from motive_django.chart.errors import ChartError, suggest
 
 ROOT = ""  # the name of the chart's own node, which no state can have

@@ -50,5 +50,5 @@ def require_unstarted(machine: Machine, row: Any) -> None:
         value = getattr(row, subject.state_field)
         known = value in machine.column_values.values() or value in names(machine)
         config = meanings(machine).get(str(value)) if known else None
-        if known and not (config and config.initial) and value != machine.config(machine.opening.state, ()).column:
+        if known and not (config and config.initial) and value != machine.config(machine.initial_plan.state, ()).column:
             raise Refused("conflict", "This row is already past its initial state. If it has no instance, adopt it.")

@@ -11,10 +11,9 @@ from motive_django.chart.compiler.builder import check_function, fail
 from motive_django.chart.compiler.machine import Configuration, Machine
 from motive_django.chart.compiler.nodes import Edge, Node, legal
 from motive_django.chart.compiler.planner import Planner
-from motive_django.chart.definition.files import Files, fields_with_attachments
+from motive_django.chart.definition import Command, Files, Subject
+from motive_django.chart.definition.files import fields_with_attachments
 from motive_django.chart.definition.functions import has_parameter
-from motive_django.chart.definition.states import Subject
-from motive_django.chart.definition.values import Command
 from motive_django.chart.errors import Refused, suggest
 from motive_django.chart.schemas import layout, reads_clock
 

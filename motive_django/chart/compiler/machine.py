@@ -7,9 +7,8 @@ from typing import Any, get_args
 from motive_django.chart.compiler.builder import ROOT, Compiler
 from motive_django.chart.compiler.nodes import Edge, Node, StateTree, legal
 from motive_django.chart.compiler.planner import Plan, Planner
+from motive_django.chart.definition import Chart, Command, Context
 from motive_django.chart.definition.snapshot import Memory
-from motive_django.chart.definition.states import Chart
-from motive_django.chart.definition.values import Command, Context
 from motive_django.chart.errors import ChartError, Refused, suggest
 from motive_django.chart.schemas import layout
 
@@ -40,7 +39,7 @@ class Machine(StateTree):
         self.has_activities = any(node.activities for node in self.ordered)
         self.config = lru_cache(CACHED)(partial(Configuration, self))
         self.plan = lru_cache(CACHED)(self._plan)
-        self.opening = Planner(self, 0, ()).start()
+        self.initial_plan = Planner(self, 0, ()).start()
 
     def _plan(self, config: "Configuration", enabled: tuple[Edge, ...]) -> Plan:
         return Planner(self, config.active, config.memory).microstep(enabled)
@@ -50,7 +49,7 @@ class Machine(StateTree):
             raise ChartError(f'{self.root.path}: no state named "{name}".{suggest(name, self.nodes)}')
         return self.nodes[name]
 
-    def requested(self, name: str) -> Node:
+    def requested_state(self, name: str) -> Node:
         """Find a state that a caller named. An unknown name is a refusal here, not a ChartError."""
         if name == ROOT or name not in self.nodes:
             raise Refused("unknown-state", errors={"state": f"There is no such state.{suggest(name, self.nodes)}"})
@@ -78,8 +77,8 @@ class Configuration:
         self.leaves = [node for node in self.nodes if not node.children]
         if not leaves or len(leaves) != len(self.leaves) or not all(map(self._has_legal_children, self.nodes)):
             raise ChartError(f"{machine.root.path}: {list(state)} is not a legal set of active leaf states.")
-        self.done = bool(self.active & machine.endings)
-        self.initial = state == machine.opening.state
+        self.done = bool(self.active & machine.final_states)
+        self.initial = state == machine.initial_plan.state
         self.committed = any(node.declared.committed for node in self.nodes)
         self.read_only = (
             self.committed

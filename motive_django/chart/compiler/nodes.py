@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal
 
-from motive_django.chart.definition.effects import Effect
-from motive_django.chart.definition.functions import name_of
+from motive_django.chart.definition import Effect, name_of
 from motive_django.chart.definition.handlers import Activity
 from motive_django.chart.definition.transitions import Action, Condition
 
@@ -74,7 +73,7 @@ class StateTree:
         self.nodes = nodes
         self.ordered = list(nodes.values())
         self.root = self.ordered[0]
-        self.endings = sum(node.bit for node in self.root.children if node.kind == "final")
+        self.final_states = sum(node.bit for node in self.root.children if node.kind == "final")
 
     def among(self, mask: int) -> list[Node]:
         """The states of a mask, in document order."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from motive_django.chart.compiler.nodes import Edge, Node, StateTree
-from motive_django.chart.definition.effects import Effect
+from motive_django.chart.definition import Effect
 from motive_django.chart.definition.snapshot import Memory
 from motive_django.chart.definition.transitions import Action
 
@@ -58,7 +58,7 @@ class Planner:
         for node in self.tree.among(self.entering):
             self.enter(node)
         state = tuple(sorted(node.name for node in self.tree.among(self.active) if not node.children))
-        if self.active & self.tree.endings:
+        if self.active & self.tree.final_states:
             self.exit(self.active)  # exitInterpreter
         effect = next((edge.effect for edge in edges if edge.effect), None)
         return Plan(edges, tuple(self.ops), state, tuple(sorted(self.memory.items())), effect)

@@ -9,11 +9,13 @@ from uuid import UUID
 from pydantic import BaseModel, ConfigDict
 
 
-class OwnInt(int):
+class DistinctInt(int):
     """An integer with an identity of its own. Python shares one object among equal small integers."""
 
 
-SCALARS = frozenset({type(None), bool, int, OwnInt, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta})
+SCALARS = frozenset(
+    {type(None), bool, int, DistinctInt, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta}
+)
 
 
 class Value(BaseModel):

@@ -10,10 +10,9 @@ from contextlib import suppress
 from typing import Any
 
 from motive_django.chart import codec
+from motive_django.chart.compiler import Configuration, Machine
 from motive_django.chart.compiler.lint import might_enter
-from motive_django.chart.compiler.machine import Configuration, Machine
-from motive_django.chart.definition.files import file_fields
-from motive_django.chart.definition.values import Command, deep_copy
+from motive_django.chart.definition import Command, deep_copy, file_fields
 from motive_django.chart.errors import Refused, suggest
 from motive_django.chart.fold.merge import MISSING, alike, merge
 from motive_django.chart.fold.run import Run, reserved_fields

@@ -5,12 +5,8 @@ from datetime import datetime
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from motive_django.chart import codec
-from motive_django.chart.compiler import machine_of
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition.actors import SYSTEM, Actor
-from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.states import Chart
-from motive_django.chart.definition.values import Context, Event, Intent
+from motive_django.chart.compiler import Machine, machine_of
+from motive_django.chart.definition import SYSTEM, Actor, Chart, Context, Event, Intent, Snapshot
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.run import Run
 from motive_django.chart.validation import fields_of
@@ -26,7 +22,7 @@ class Outcome(NamedTuple, Generic[C]):
 def initial_snapshot(machine: Machine, **identity: Any) -> Snapshot[Any]:
     """An instance at position 0: in its initial state, with the default context, before any entry action."""
     context = codec.defaults(machine.context)
-    return Snapshot(machine.name, machine.version, machine.opening.state, context, **identity)
+    return Snapshot(machine.name, machine.version, machine.initial_plan.state, context, **identity)
 
 
 def begin(chart: type[Chart[C]], context: C | Mapping[str, Any] | None = None) -> Outcome[C]:
@@ -34,7 +30,7 @@ def begin(chart: type[Chart[C]], context: C | Mapping[str, Any] | None = None) -
     machine = machine_of(chart)
     run = Run(machine, initial_snapshot(machine))
     run.assign(fields_of(context) if isinstance(context, Context) else dict(context or {}))
-    run.take(machine.opening)
+    run.take(machine.initial_plan)
     return Outcome(run.snapshot(), run.intents)
 
 

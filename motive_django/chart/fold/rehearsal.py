@@ -5,9 +5,8 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from motive_django.chart.compiler.nodes import Node
-from motive_django.chart.definition.step import Step
-from motive_django.chart.definition.values import Command
+from motive_django.chart.compiler import Node
+from motive_django.chart.definition import Command, Step
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.run import Run
 
@@ -51,7 +50,7 @@ class Option:
     effect: bool  # fire it with send, not advance
 
 
-class Inquiry(Run):
+class OptionsRun(Run):
     """Asks rules and guards about a command. What depends on its data or on `.validate` counts as met."""
 
     def options(self) -> list[Option]:

@@ -10,13 +10,10 @@ from typing import Any, NoReturn
 from pydantic import BaseModel
 
 from motive_django.chart import codec
-from motive_django.chart.compiler.machine import Configuration, Machine
-from motive_django.chart.compiler.nodes import Edge, Node
-from motive_django.chart.compiler.planner import Plan
-from motive_django.chart.definition.actors import SYSTEM, Actor
-from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.step import Host, Step
-from motive_django.chart.definition.values import Command, Event, Intent, deep_copy, deep_copy_model
+from motive_django.chart.compiler import Configuration, Edge, Machine, Node, Plan
+from motive_django.chart.definition import SYSTEM, Actor, Command, Event, Intent, Snapshot, Step, deep_copy
+from motive_django.chart.definition.step import Host
+from motive_django.chart.definition.values import deep_copy_model
 from motive_django.chart.errors import CODES, BadField, Invalid, Refused, gettext_noop
 from motive_django.chart.validation import with_own_integers
 

@@ -6,8 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from motive_django.chart import codec
-from motive_django.chart.compiler.machine import Configuration, Machine
-from motive_django.chart.compiler.nodes import Node
+from motive_django.chart.compiler import Configuration, Machine, Node
 from motive_django.chart.definition.snapshot import Memory
 from motive_django.chart.errors import ChartError
 

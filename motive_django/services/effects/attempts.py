@@ -10,8 +10,8 @@ from uuid import uuid4
 from django.db import transaction
 
 from motive_django.chart import codec
-from motive_django.chart.definition.effects import EFFECT_TIMEOUT, Effect
-from motive_django.chart.definition.functions import FOREVER, name_of
+from motive_django.chart.definition import FOREVER, Effect, name_of
+from motive_django.chart.definition.effects import EFFECT_TIMEOUT
 from motive_django.chart.errors import EffectDeclined, EffectFailed, Refused
 from motive_django.services.step import reporting
 from motive_django.services.step.locking import OUTAGES

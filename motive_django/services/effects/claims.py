@@ -6,14 +6,8 @@ from typing import Any, NamedTuple
 from django.db import IntegrityError, transaction
 
 from motive_django.chart import codec
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.compiler.nodes import Edge
-from motive_django.chart.compiler.planner import Plan
-from motive_django.chart.definition.actors import Actor
-from motive_django.chart.definition.effects import Call, Effect
-from motive_django.chart.definition.functions import name_of
-from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.values import deep_copy
+from motive_django.chart.compiler import Edge, Machine, Plan
+from motive_django.chart.definition import Actor, Call, Effect, Snapshot, deep_copy, name_of
 from motive_django.chart.errors import EffectFailed, Refused
 from motive_django.chart.fold.run import Run
 from motive_django.services.effects import attempts

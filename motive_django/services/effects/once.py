@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from motive_django.chart import codec
-from motive_django.chart.definition.effects import EFFECT_LEASE, EFFECT_TIMEOUT, Effect
+from motive_django.chart.definition import Effect
+from motive_django.chart.definition.effects import EFFECT_LEASE, EFFECT_TIMEOUT
 from motive_django.chart.definition.functions import require_plain
 from motive_django.chart.errors import Refused, printable
 from motive_django.services.effects import attempts

@@ -3,9 +3,7 @@
 from typing import Any, TypeVar
 
 from motive_django.chart import registry
-from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.states import Chart
-from motive_django.chart.definition.values import Context, Event
+from motive_django.chart.definition import Chart, Context, Event, Snapshot
 from motive_django.chart.errors import EffectFailed, Refused
 from motive_django.chart.fold.rehearsal import Rehearsal
 from motive_django.chart.fold.run import reserved_fields
@@ -34,7 +32,7 @@ def send(
     attempts.require_no_transaction("send")
     machine, actor = registry.use(chart), access.as_actor(actor)
     key = access.key_of(machine, id, actor)
-    request = requests.of_event(machine, event, actor, context).identified(request_id)
+    request = requests.of_event(machine, event, actor, context).with_id(request_id)
     while True:
         with lock_for_write(machine, key, actor) as instance:
             if requests.is_retry(instance, request):

@@ -8,10 +8,8 @@ from typing import Any
 from django.db.models import QuerySet
 
 from motive_django.chart import registry
-from motive_django.chart.compiler import columns
-from motive_django.chart.compiler.machine import Configuration, Machine
-from motive_django.chart.definition.actors import SYSTEM
-from motive_django.chart.definition.states import Chart
+from motive_django.chart.compiler import Configuration, Machine, columns
+from motive_django.chart.definition import SYSTEM, Chart
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold.run import Run
 from motive_django.services.step import access, locking, requests, state_rows

@@ -11,7 +11,7 @@ from django.db import router, transaction
 from django.db.models import Model, ProtectedError
 from django.db.models.signals import post_init
 
-from motive_django.chart.definition.states import Chart, Subject
+from motive_django.chart.definition import Chart, Subject
 from motive_django.chart.errors import Refused
 from motive_django.services.host import model_hooks
 from motive_django.stores import sql, subjects
@@ -101,7 +101,7 @@ def _lock_and_refresh(row: Model, field: Any) -> bool:
     if subjects.is_changed(row, column):
         problem = f'{field} follows the chart "{chart}". Fire an event to change it.'
         raise Refused("field-reserved", problem, {column: problem})
-    subjects.take_on(row, column, stored[0])
+    subjects.set_column(row, column, stored[0])
     return False
 
 

@@ -10,7 +10,7 @@ from django.contrib.auth import get_user_model
 from django.db import IntegrityError, router
 from django.db.models import AutoField, Model, ProtectedError, UUIDField
 
-from motive_django.chart.definition.actors import GROUP, USER
+from motive_django.chart.definition import GROUP, USER
 from motive_django.chart.errors import Refused
 from motive_django.services.host import model_hooks
 from motive_django.services.step import access, locking, reporting

@@ -12,7 +12,7 @@ from django.db.models.signals import pre_save
 
 from motive_django import fields, natural_keys
 from motive_django.chart import registry
-from motive_django.chart.definition.actors import GROUP, USER
+from motive_django.chart.definition import GROUP, USER
 from motive_django.chart.errors import MotiveError
 from motive_django.models import Instance
 from motive_django.stores import snapshot_store, subjects

@@ -12,7 +12,7 @@ from django.db import DataError, IntegrityError
 from pydantic import ValidationError
 
 from motive_django import natural_keys
-from motive_django.chart.definition.actors import USER
+from motive_django.chart.definition import USER
 from motive_django.chart.errors import MotiveError
 from motive_django.services.maintenance import export_format
 from motive_django.services.maintenance.export_format import CLAIMS, FAILURES, HEAD, LINES, PARTS, VERSION, with_keys

@@ -3,8 +3,8 @@
 from contextlib import suppress
 from secrets import token_hex
 
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition.actors import SYSTEM, Actor
+from motive_django.chart.compiler import Machine
+from motive_django.chart.definition import SYSTEM, Actor
 from motive_django.chart.errors import ChartError
 from motive_django.services.step import access, locking
 from motive_django.services.step.commit import columns_of, subject_columns, update_subject

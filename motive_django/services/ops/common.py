@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from django.utils.translation import gettext as _
 
 from motive_django.chart import codec
-from motive_django.chart.definition.actors import SYSTEM, Actor
+from motive_django.chart.definition import SYSTEM, Actor
 from motive_django.chart.errors import Refused, printable
 from motive_django.services.effects.once import PREFIX
 from motive_django.services.step import access, locking, reporting
@@ -35,8 +35,8 @@ class Situation(NamedTuple):
             head,
             claim_store().unspent(head.number),
             message if message and (message.has_failed or head.quarantined == "message") else None,
-            counts.tally(outbox.exhausted(head.number)),
-            counts.tally(failures.waiting(head.ref)),
+            counts.count_and_newest(outbox.exhausted(head.number)),
+            counts.count_and_newest(failures.waiting(head.ref)),
             failures.dropped_events(head.ref).exists(),
         )
 
@@ -48,7 +48,7 @@ class Situation(NamedTuple):
             return cls.of(head)
         else:
             claim = None
-        waiting = counts.tally(failures.waiting(ref))
+        waiting = counts.count_and_newest(failures.waiting(ref))
         if not (claim or waiting[0]):
             raise Refused("not-found")
         return cls(ref, None, claim if claim and not claim.spent else None, waiting=waiting)

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from motive_django.chart.definition.actors import GROUP, SYSTEM, Actor
+from motive_django.chart.definition import GROUP, SYSTEM, Actor
 from motive_django.chart.errors import Refused
 from motive_django.fields import parse_call
 from motive_django.services.effects import attempts, claims
@@ -56,7 +56,7 @@ def _delete(instance: locking.LoadedInstance, situation: Situation) -> None:
     if claim:
         dropped.append((claim.key, f"The step of {claim.effect} was not committed. {_outcome(claim)}"))
     deletion.delete_instance(head)
-    failures.blank_waiting(head.ref, claim.key if claim else None)
+    failures.blank_open_records(head.ref, claim.key if claim else None)
     for target, what in dropped:
         instance.record("abandoned", f"The instance was deleted. {what}", target=target, open=True)
 
@@ -68,7 +68,7 @@ def _erase_result(situation: Situation) -> None:
         erased = claim.spent and attempts.change(claim, receipt=ERASED_RECEIPT, digest=ERASED)
         require(erased, _("The claim has just changed. Reload it first."))
     failures.scrub(situation.ref)
-    failures.blank_waiting(situation.ref, None)
+    failures.blank_open_records(situation.ref, None)
 
 
 def _erase_person(operator: Actor, person: Actor, reason: str, token: str | None) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from motive_django.chart.definition.actors import SYSTEM
+from motive_django.chart.definition import SYSTEM
 from motive_django.chart.errors import printable
 from motive_django.services.ops.common import operating, require
 from motive_django.services.step import quarantine

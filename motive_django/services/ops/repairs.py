@@ -5,12 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from motive_django.chart import codec
-from motive_django.chart.compiler import columns
-from motive_django.chart.compiler.machine import Configuration
-from motive_django.chart.compiler.nodes import Node
-from motive_django.chart.definition.actors import Actor, Ref
-from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.values import Context
+from motive_django.chart.compiler import Configuration, Node, columns
+from motive_django.chart.definition import Actor, Context, Ref, Snapshot
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold.run import Run
 from motive_django.services.ops.common import operating

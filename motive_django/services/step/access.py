@@ -8,8 +8,8 @@ from uuid import UUID
 from django.contrib.auth import get_user_model
 from django.db.models import Model
 
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition.actors import SYSTEM, Actor, Ref
+from motive_django.chart.compiler import Machine
+from motive_django.chart.definition import SYSTEM, Actor, Ref
 from motive_django.chart.errors import Refused, gettext_noop, printable
 from motive_django.conf import get_settings, resolve
 from motive_django.stores import Head, assignments, subjects

@@ -11,11 +11,8 @@ from django.db import transaction
 
 from motive_django import signals
 from motive_django.chart import codec
-from motive_django.chart.compiler.machine import Configuration, Machine
-from motive_django.chart.definition import handlers
-from motive_django.chart.definition.actors import SYSTEM
-from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.values import Command
+from motive_django.chart.compiler import Configuration, Machine
+from motive_django.chart.definition import SYSTEM, Command, Snapshot, handlers
 from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.chart.fold.run import Run
 from motive_django.conf import get_settings

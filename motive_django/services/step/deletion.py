@@ -1,7 +1,7 @@
 """Deleting an instance and its files, and deciding which instances only an operator may delete."""
 
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition.actors import SYSTEM
+from motive_django.chart.compiler import Machine
+from motive_django.chart.definition import SYSTEM
 from motive_django.chart.errors import Refused
 from motive_django.models import StoredFile
 from motive_django.services.step.locking import LoadedInstance
@@ -9,7 +9,7 @@ from motive_django.services.step.reporting import log
 from motive_django.stores import Head, claim_store, diary, failures, files, messages, outbox, snapshot_store
 
 
-def is_kept(instance: LoadedInstance) -> bool:
+def must_be_kept(instance: LoadedInstance) -> bool:
     """Whether only an operator may delete it, because its history must be kept or it has unfinished work."""
     head = instance.head
     if must_keep_history(instance) or (head.mail_due and messages.has_events(head.number)):
@@ -37,7 +37,7 @@ def _has_claim(head: Head) -> bool:
 def _any_committed_or_final(machine: Machine, names: tuple[str, ...]) -> bool:
     leaves = [machine.nodes[name] for name in names if name in machine.nodes]
     nodes = (node for leaf in leaves for node in (leaf, *leaf.ancestors))
-    return any(node.declared.committed or node.bit & machine.endings for node in nodes)
+    return any(node.declared.committed or node.bit & machine.final_states for node in nodes)
 
 
 def _diary_shows_history(machine: Machine, head: Head) -> bool:
@@ -50,7 +50,7 @@ def _diary_shows_history(machine: Machine, head: Head) -> bool:
     first = {after for _, before, after in steps if not before}
     if not first:  # its oldest steps were pruned
         return can_commit or machine.shared
-    initial = {*first, ",".join(machine.opening.state)}
+    initial = {*first, ",".join(machine.initial_plan.state)}
     was_reset = any(before and before != after and after in initial for _, before, after in steps)
     return _any_committed_or_final(machine, left) or (
         can_commit and was_reset and not machine.nodes.keys() >= set(left)

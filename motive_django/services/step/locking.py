@@ -1,4 +1,4 @@
-"""A instance to one instance: its head as it was read, usually under its lock."""
+"""Reading and locking an instance, and what a write can then ask of it."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -11,16 +11,13 @@ from django.db import InterfaceError, OperationalError, transaction
 
 from motive_django import signals
 from motive_django.chart import registry
-from motive_django.chart.compiler import columns
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition.actors import SYSTEM, Actor, Ref
-from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.states import Chart
+from motive_django.chart.compiler import Machine, columns
+from motive_django.chart.definition import SYSTEM, Actor, Chart, Ref, Snapshot
 from motive_django.chart.definition.step import Host
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.pure import initial_snapshot
-from motive_django.chart.fold.rehearsal import Inquiry, Option
+from motive_django.chart.fold.rehearsal import Option, OptionsRun
 from motive_django.chart.fold.run import Run
 from motive_django.conf import get_settings
 from motive_django.services.step import access, reporting
@@ -199,14 +196,14 @@ def lock_any(key: access.Key) -> LoadedInstance:
 
 
 def new_instance(machine: Machine, key: Mapping[str, Any], owner: Actor, actor: Actor) -> tuple[LoadedInstance, Run]:
-    """A instance to an instance that has no row yet, inside `atomic`. Committing it inserts one."""
+    """An instance that has no row yet. Call this inside `atomic`; committing the run inserts the row."""
     subject = machine.chart.subject
     row = subjects.read(subject, key["id"], lock="wait") if subject else None
     if subject and row is None:
         raise Refused("not-found")
     full = actor is not SYSTEM and instances.count_unfinished(machine.name, owner.key) >= get_settings().MAX_DRAFTS
-    if full:
-        raise Refused("conflict" if instances.id_of(key) else "too-many-drafts")
+    if full and not instances.id_of(key):  # a taken id is refused as that, by the commit
+        raise Refused("too-many-drafts")
     origin = initial_snapshot(machine, id=key["id"], ref=Ref(token_hex(16)), owner=owner)
     head = Head(
         number=0, chart=machine.name, id=origin.id, scope=key["scope"], owner=owner.key, ref=origin.ref,
@@ -221,4 +218,5 @@ def new_instance(machine: Machine, key: Mapping[str, Any], owner: Actor, actor: 
 def commands_of(chart: type[Chart[Any]], snapshot: Snapshot[Any], actor: Any) -> list[Option]:
     """`commands`, for a snapshot that the caller already has."""
     machine = registry.use(chart)
-    return Inquiry(machine, snapshot, Actor.of(actor), None, DatabaseHost(machine, snapshot.id, snapshot.ref)).options()
+    host = DatabaseHost(machine, snapshot.id, snapshot.ref)
+    return OptionsRun(machine, snapshot, Actor.of(actor), None, host).options()

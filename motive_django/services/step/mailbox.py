@@ -7,11 +7,9 @@ from datetime import datetime, timedelta
 from django.db import IntegrityError, transaction
 
 from motive_django.chart import registry
+from motive_django.chart.compiler import Machine
 from motive_django.chart.compiler.lint import may_take_later
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition import handlers
-from motive_django.chart.definition.actors import SYSTEM, Actor
-from motive_django.chart.definition.values import Event
+from motive_django.chart.definition import SYSTEM, Actor, Event, handlers
 from motive_django.chart.errors import CODES, Refused
 from motive_django.services.step import access, locking, quarantine, reporting
 from motive_django.services.step.commit import commit, store_upgrade

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from motive_django import signals
 from motive_django.chart import codec
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.compiler.nodes import Edge
-from motive_django.chart.definition.values import Event, Timeout
+from motive_django.chart.compiler import Edge, Machine
+from motive_django.chart.definition import Event
+from motive_django.chart.definition.values import Timeout
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold import upgrades
 from motive_django.services.step import access, locking, reporting

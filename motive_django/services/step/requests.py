@@ -5,10 +5,8 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from motive_django.chart import codec, validation
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition.actors import SYSTEM, Actor
-from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.values import Command, Context, Event
+from motive_django.chart.compiler import Machine
+from motive_django.chart.definition import SYSTEM, Actor, Command, Context, Event, Snapshot
 from motive_django.chart.errors import Refused, printable
 from motive_django.chart.fold import editing
 from motive_django.chart.fold.run import Run, wrong_event
@@ -45,7 +43,7 @@ class Request(NamedTuple):
     def fingerprint(self) -> str:
         return self.digest or codec.fingerprint(self.name, self.actor.key, self.event, self.fields)
 
-    def identified(self, request_id: RequestId) -> "Request":
+    def with_id(self, request_id: RequestId) -> "Request":
         if request_id is None:
             return self
         text = str(request_id)

@@ -9,9 +9,8 @@ from django.apps import apps
 from django.db.models import Model
 
 from motive_django.chart import codec
-from motive_django.chart.compiler.machine import Configuration
-from motive_django.chart.compiler.nodes import Node
-from motive_django.chart.definition.actors import GROUP, SYSTEM, Actor
+from motive_django.chart.compiler import Configuration, Node
+from motive_django.chart.definition import GROUP, SYSTEM, Actor
 from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.run import Run
 from motive_django.services.step.locking import LoadedInstance

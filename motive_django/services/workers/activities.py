@@ -8,12 +8,9 @@ from inspect import iscoroutine
 from typing import Any
 
 from motive_django.chart import codec, registry
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition import functions, handlers
-from motive_django.chart.definition.actors import SYSTEM, Actor, Ref
-from motive_django.chart.definition.effects import Call
+from motive_django.chart.compiler import Machine
+from motive_django.chart.definition import SYSTEM, Actor, Call, Event, Ref, functions, handlers
 from motive_django.chart.definition.handlers import Activity
-from motive_django.chart.definition.values import Event
 from motive_django.chart.errors import BadField, Refused, printable
 from motive_django.chart.fold import upgrades
 from motive_django.conf import get_settings

@@ -11,7 +11,7 @@ from asgiref.sync import sync_to_async
 from django.db import Error
 
 from motive_django.chart import registry
-from motive_django.chart.definition.functions import name_of
+from motive_django.chart.definition import name_of
 from motive_django.conf import get_settings, resolve
 from motive_django.models import Instance
 from motive_django.services.reading import Status
@@ -58,7 +58,7 @@ def report(limit: int = LIMIT) -> Report:
         open_failures=counts.count(counts.open_records(), limit),
         backlog=counts.count(counts.backlog(), limit),
         backlog_seconds=_since(oldest, now),
-        message_lag_seconds=_since(counts.first_mail_due(), now),
+        message_lag_seconds=_since(counts.first_message_due(), now),
         limit=limit,
         worker_seen_at=seen_at,
         # A worker that died holding the lease keeps the others from it until that lapses.

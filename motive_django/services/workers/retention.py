@@ -47,7 +47,7 @@ def _expire(instance: LoadedInstance, ttl: timedelta) -> None:
         or instance.hold
         or (head.mail_due and head.mail_due <= head.now)
         or quarantine.diagnose(instance)[0]
-        or deletion.is_kept(instance)
+        or deletion.must_be_kept(instance)
         or instance.park_if_subject_changed()
     ):
         instance.mark(idle_since=head.now - ttl + SECOND_LOOK)

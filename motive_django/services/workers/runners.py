@@ -9,8 +9,7 @@ from itertools import chain
 from django.db import Error, connections
 
 from motive_django.chart import codec, registry
-from motive_django.chart.definition import functions, handlers
-from motive_django.chart.definition.actors import Actor, Ref
+from motive_django.chart.definition import Actor, Ref, functions, handlers
 from motive_django.chart.definition.handlers import Delivery, Handler
 from motive_django.chart.errors import Refused
 from motive_django.conf import get_settings

@@ -30,7 +30,7 @@ ASSIGNMENT = models.Assignment._meta.db_table
 UNDEFINED_TABLE = "42P01"
 TIMESTAMPTZ = 1184  # the OID of that type
 ROWS_PER_INSERT = 200  # keeps a statement under both databases' limits on parameters
-SQLITE_PATIENCE_MS = 60_000  # SQLite's lock is not fair: busy writers can starve one past the usual 5 s
+SQLITE_BUSY_TIMEOUT_MS = 60_000  # SQLite's lock is not fair: busy writers can starve one past the usual 5 s
 
 clock_offset = timedelta(0)  # moved only by testing.travel
 
@@ -184,11 +184,11 @@ def take_write_lock(db: BaseDatabaseWrapper) -> None:
         execute(f"UPDATE {INSTANCE} SET done = done WHERE 0")
 
 
-def be_patient(connection: BaseDatabaseWrapper, **kwargs: object) -> None:
+def set_sqlite_busy_timeout(connection: BaseDatabaseWrapper, **kwargs: object) -> None:
     """Lengthen SQLite's wait for a lock on our alias, unless the project chose one."""
     chosen = "timeout" in connection.settings_dict["OPTIONS"]
     if connection.vendor == "sqlite" and connection.alias == alias() and not chosen:
-        connection.connection.execute(f"PRAGMA busy_timeout = {SQLITE_PATIENCE_MS}")
+        connection.connection.execute(f"PRAGMA busy_timeout = {SQLITE_BUSY_TIMEOUT_MS}")
 
 
 def check_constraints() -> None:
