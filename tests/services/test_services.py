@@ -306,14 +306,14 @@ def test_a_blank_actor_is_unauthenticated(actor):
 def test_a_key_is_no_actor_and_a_user_is_no_key():
     with pytest.raises(TypeError, match="not str"):
         services.start(Tab, actor="system:")
-    with pytest.raises(TypeError, match="A user is an actor as it is"):
+    with pytest.raises(TypeError, match="Pass a user directly"):
         Actor(AnonymousUser())
 
 
 def test_another_model_that_authenticates_is_not_taken_for_the_user_with_its_key(alice, tab):
     device = Group(pk=alice.pk)
     device.is_authenticated = True
-    with pytest.raises(TypeError, match="is no user"):
+    with pytest.raises(TypeError, match="is not a user"):
         services.load(Tab, 1, actor=device)
 
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal
 
-from motive_django.chart.definition.effects import Effect
-from motive_django.chart.definition.functions import name_of
+from motive_django.chart.definition import Effect, name_of
 from motive_django.chart.definition.handlers import Activity
 from motive_django.chart.definition.transitions import Action, Condition
 
@@ -38,7 +37,7 @@ class Node:
 
     @property
     def has_rows(self) -> bool:
-        """Whether being in this state is backed by rows, which entry writes and exit cancels."""
+        """Whether this state has state rows, which are added on entry and cancelled on exit."""
         return bool(self.timers or self.activities or self.assignees)
 
     def holds(self, other: "Node") -> bool:
@@ -74,7 +73,7 @@ class StateTree:
         self.nodes = nodes
         self.ordered = list(nodes.values())
         self.root = self.ordered[0]
-        self.endings = sum(node.bit for node in self.root.children if node.kind == "final")
+        self.final_states = sum(node.bit for node in self.root.children if node.kind == "final")
 
     def among(self, mask: int) -> list[Node]:
         """The states of a mask, in document order."""
@@ -87,7 +86,7 @@ class StateTree:
 
 
 def legal(nodes: tuple[Node, ...]) -> bool:
-    """Whether these states can be entered together: each pair must part ways at a parallel state."""
+    """Whether these states can be entered together: each pair must be in different regions of a parallel state."""
     places = [node.parent if node.kind == "history" else node for node in nodes]
     for index, one in enumerate(places):
         for other in places[:index]:

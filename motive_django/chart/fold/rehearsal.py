@@ -1,13 +1,12 @@
-"""Folds that look ahead without all the facts: before an effect has a receipt, or a command its data."""
+"""Trial folds that are never stored: before an effect has its receipt, or before a command has its data."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from motive_django.chart.compiler.nodes import Node
-from motive_django.chart.definition.step import Step
-from motive_django.chart.definition.values import Command
+from motive_django.chart.compiler import Node
+from motive_django.chart.definition import Command, Step
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.run import Run
 
@@ -27,7 +26,7 @@ class _UnknownData:
 
 
 class Rehearsal(Run):
-    """Finds what would refuse a step before it reads its receipt, so that no effect runs for a doomed step."""
+    """Runs a step until it reads its receipt, so that no effect runs for a step that would be refused anyway."""
 
     rehearsing = False  # the rules and guards that choose the transition come first, and see no receipt
 
@@ -51,7 +50,7 @@ class Option:
     effect: bool  # fire it with send, not advance
 
 
-class Inquiry(Run):
+class OptionsRun(Run):
     """Asks rules and guards about a command. What depends on its data or on `.validate` counts as met."""
 
     def options(self) -> list[Option]:
@@ -59,7 +58,7 @@ class Inquiry(Run):
 
     def call(self, fn: Callable[[Any], Any], argument: object) -> Any:
         if isinstance(argument, Step):
-            argument._event = _UnknownData()
+            argument._event_copy = _UnknownData()
         try:
             return super().call(fn, argument)
         except _Undecided:
