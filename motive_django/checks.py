@@ -98,8 +98,8 @@ def _settings() -> Iterator[CheckMessage]:
 
 def _wrong_value(key: str, value: Any) -> str | None:
     default = getattr(conf.Settings, key)
-    if isinstance(default, timedelta | int):
-        kind = type(default)
+    if isinstance(default, timedelta | int) or (key == "CONCURRENCY" and value is not None):
+        kind = type(default or 1)
         return None if type(value) is kind and value > kind(0) else f"must be a positive {kind.__name__}."
     if key == "ATTACHMENT_STORAGE":
         return None if isinstance(value, str) and value in settings.STORAGES else "must be a key of STORAGES."

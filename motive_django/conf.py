@@ -22,6 +22,7 @@ class Settings:
     ATTACHMENT_STORAGE: str = "default"  # a key of STORAGES
     BEFORE_READY: Sequence[str | Callable[[], object]] = ()
     QUEUE: str | None = None  # None: wherever Celery routes the task
+    CONCURRENCY: int | None = None  # None: 8 in motive_worker, and 1 on SQLite and in a Celery task
     LEASE: timedelta = timedelta(seconds=30)
     REDELIVERY_LEASE: timedelta = timedelta(days=7)
     FAILURE_RETENTION: timedelta = timedelta(days=30)

@@ -83,8 +83,8 @@ class Instance(models.Model):
                 fields=["chart", "idle_since"], name="motive_instance_idle", condition=Q(committed=False, done=False)
             ),
             models.Index(
-                fields=["mail_due"],
-                name="motive_instance_mail",
+                fields=["chart", "mail_due", "number"],
+                name="motive_instance_due",
                 condition=Q(
                     mail_due__isnull=False, claim_due__isnull=True, parked__isnull=True, quarantined__isnull=True
                 ),
@@ -138,13 +138,14 @@ class OutboxIntent(models.Model):
     key = models.TextField()
     name = models.TextField()
     payload = CallField()
-    state = models.TextField(null=True)  # of an activity: the state that armed it
+    state = models.TextField(null=True)  # of an activity: the state that added it
     ordered = models.BooleanField(default=False)
     created_at = models.DateTimeField()
-    # While claimed, the end of the lease. Null while it waits behind an ordered intent, or is exhausted.
+    # While leased, the end of the lease. Null while it waits behind an ordered intent, or is exhausted.
     due_at = models.DateTimeField(null=True)
     fence = models.TextField(null=True)
     attempts = models.IntegerField(db_default=0)
+    lapses = models.IntegerField(null=True)  # how often its lease has run out since it last ended in an exception
     troubled = models.BooleanField(db_default=False)  # an attempt failed or lapsed
     exhausted = models.BooleanField(db_default=False)
 
@@ -291,10 +292,23 @@ class StoredFile(models.Model):
         indexes = [models.Index(fields=["instance", "due_at"], name="motive_file_holder")]
 
 
-class Scanner(models.Model):
-    """The scanner's lease and progress, for one registration token."""
+class Permit(models.Model):
+    """What one worker uses of a `limit`, or what one lease has used of a `rate`."""
 
-    token = models.TextField(primary_key=True)
+    pk = models.CompositePrimaryKey("name", "holder")
+    name = models.TextField()
+    holder = models.TextField()
+    count = models.IntegerField()
+    until = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+
+
+class Scanner(models.Model):
+    """The scanner's lease and progress, for one deployment hash."""
+
+    token = models.TextField(primary_key=True)  # the deployment hash
     fence = models.TextField(null=True)
     due_at = models.DateTimeField()  # while held, the end of the lease
     seen_at = models.DateTimeField()

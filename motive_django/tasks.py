@@ -4,44 +4,47 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from celery import shared_task, signals
-from django.db import connections
 
-from motive_django.services.step.locking import OUTAGES
+from motive_django.conf import get_settings
 from motive_django.services.step.reporting import log
-from motive_django.services.workers import dispatcher, wakeups
-from motive_django.stores import sql
+from motive_django.services.workers import inline, runners, wakeups
+from motive_django.services.workers.dispatcher import Dispatcher, Shift
 
 POLL_SECONDS = 1.0
 SLICE_SECONDS = 1.0  # then the task makes way for the project's other tasks
 
+_dispatchers: dict[tuple[int, str | None], Dispatcher] = {}  # by process and queue
+_lock = threading.Lock()
 _local = threading.local()
 _stopping = threading.Event()
 
 
 @shared_task(name=wakeups.TASK, bind=True, ignore_result=True)
 def drain(task: Any, queue: str | None = None) -> None:
+    """Start jobs for one slice, and end when they have. Messages are applied meanwhile."""
     if task.request.is_eager or task.request.called_directly:
         _drain_inline()
         return
-    deadline = time.monotonic() + SLICE_SECONDS
-    with _own_connection():
-        try:
-            idle = dispatcher.work_until_idle(
-                {queue}, lambda: time.monotonic() > deadline, lambda: wakeups.wake({queue})
-            )
-        except Exception as error:
-            sql.connection().close()  # after a failover it may still answer, but as a read-only server
-            if not isinstance(error, OUTAGES):
-                raise
-            log.warning("The database cannot be reached, so work waits: %r", error)
-            return
-    if not idle:
-        wakeups.wake({queue})
+    threads, ask = get_settings().CONCURRENCY or 1, partial(wakeups.publish, {queue}, urgent=True)
+    shift = Shift(threads, time.monotonic() + SLICE_SECONDS, until_idle=True, ask_for_help=ask)
+    _dispatcher(queue, threads).begin(shift).over.wait()
+    if shift.left_work:
+        ask()
+
+
+def _dispatcher(queue: str | None, threads: int) -> Dispatcher:
+    """The tasks of a process share one for each queue, so that they lease and settle their jobs together."""
+    with _lock:
+        key = os.getpid(), queue
+        if key not in _dispatchers:
+            # Only the prefork and solo pools run their tasks on the main thread, and so one at a time.
+            single = threads == 1 and threading.current_thread() is threading.main_thread()
+            _dispatchers[key] = Dispatcher({queue}, single=single)
+        return _dispatchers[key]
 
 
 def _drain_inline() -> None:
@@ -49,26 +52,9 @@ def _drain_inline() -> None:
     if not getattr(_local, "draining", False):
         _local.draining = True
         try:
-            while dispatcher.work_once(dispatcher.all_queues()):
-                pass
+            inline.work_until_idle(runners.all_queues())
         finally:
             _local.draining = False
-
-
-@contextmanager
-def _own_connection() -> Iterator[None]:
-    """Celery closes Django's connections around every task. This one is hidden from it between tasks."""
-    if threading.current_thread() is not threading.main_thread():
-        yield  # one for each thread or greenlet would never be closed, and would drain Django's pool
-        return
-    alias = sql.alias()
-    if getattr(_local, "pid", None) != os.getpid():
-        _local.pid, _local.connection = os.getpid(), connections.create_connection(alias)
-    usual, connections[alias] = connections[alias], _local.connection
-    try:
-        yield
-    finally:
-        connections[alias] = usual
 
 
 @signals.worker_ready.connect
@@ -81,8 +67,8 @@ def _start_polling(sender: Any, **kwargs: Any) -> None:
         while not _stopping.is_set():
             try:
                 consumed = app.amqp.queues.consume_from
-                if queues := {queue for queue in dispatcher.all_queues() if wakeups.route(app, queue) in consumed}:
-                    wakeups.wake(queues)
+                if queues := {queue for queue in runners.all_queues() if wakeups.route(app, queue) in consumed}:
+                    wakeups.publish(queues)
             except Exception:  # nothing would start this thread again
                 log.exception("The poll for due work failed. It will be tried again.")
             _stopping.wait(POLL_SECONDS)

@@ -22,6 +22,7 @@ from motive_django.services.reading import (
     status,
 )
 from motive_django.services.workers.health import aawait_ready, await_ready
+from motive_django.services.workers.threads import side_by_side
 
 # Django has no async transactions, so each twin runs its service on a thread, whole: cancelling the
 # caller cannot cut a step short.
@@ -29,7 +30,7 @@ astart = sync_to_async(start)
 aload = sync_to_async(load)
 aautosave = sync_to_async(autosave)
 aadvance = sync_to_async(advance)
-asend = sync_to_async(send)
+asend = side_by_side(send)
 aenqueue = sync_to_async(enqueue)
 adiscard = sync_to_async(discard)
 ahistory = sync_to_async(history)
@@ -44,7 +45,7 @@ aattach = sync_to_async(attach)
 adetach = sync_to_async(detach)
 aopen_attachment = sync_to_async(open_attachment)
 ahand_over = sync_to_async(hand_over)
-arun_once = sync_to_async(run_once)
+arun_once = side_by_side(run_once)
 
 __all__ = [
     "Adoption", "Status", "aadopt", "aadvance", "aassignees", "aattach", "aautosave", "aawait_ready",

@@ -153,12 +153,6 @@ def backlog() -> QuerySet[OutboxIntent]:
     return sql.rows(OutboxIntent).filter(exhausted=False).order_by("number")
 
 
-def first_message_due() -> datetime | None:
-    """When the earliest message is due, among the instances that can process one."""
-    able = sql.rows(Instance).filter(mail_due__isnull=False, claim_due=None, parked=None, quarantined=None)
-    return able.order_by("mail_due").values_list("mail_due", flat=True).first()
-
-
 def scanners() -> list[Scanner]:
     return list(sql.rows(Scanner))
 

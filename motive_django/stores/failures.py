@@ -24,8 +24,8 @@ def add(**values: Any) -> None:
     sql.rows(Failure).create(**values, at=sql.now())
 
 
-def has_open(ref: str) -> bool:
-    return sql.rows(Failure).filter(ref=ref, open=True).exists()
+def has_open(*refs: str) -> bool:
+    return sql.rows(Failure).filter(ref__in=refs, open=True).exists()
 
 
 def close(ref: str, target: str, *, but: str) -> None:

@@ -2,17 +2,19 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from django.db.models import QuerySet
+from pydantic_core import to_json
 
 from motive_django.models import Assignment, DiaryEntry, EffectClaim, Instance, Message, OutboxIntent
 from motive_django.stores import sql
 from motive_django.stores.diary import steps_of
-from motive_django.stores.ports import ERASED, DiaryRow, Head, IntentRow, Lock
+from motive_django.stores.ports import ERASED, DiaryRow, Head, IntentRow, Lock, snapshot_store
 from motive_django.stores.sql import ASSIGNMENT, DIARY, INSTANCE, MESSAGE, OUTBOX, Statement
 
 # A prepared statement fails if the type of a result changes, as it would when a migration lengthens a column.
@@ -31,7 +33,7 @@ class DjangoSnapshotStore:
         return heads[0] if heads else None
 
     def read_many(self, numbers: Sequence[int]) -> list[Head]:
-        return sorted(self._select(f"number IN ({sql.marks(numbers)})", numbers, None)) if numbers else []
+        return sorted(self._select(*sql.among("number", numbers), None)) if numbers else []
 
     def create(
         self, values: Mapping[str, Any], entry: DiaryRow | None = None, intents: Sequence[IntentRow] = ()
@@ -127,6 +129,37 @@ def _outbox(count: int, postgres: bool) -> str:
     return f"INSERT INTO {OUTBOX} (instance_id, {columns}) SELECT number, {source} RETURNING instance_id"
 
 
+Update = tuple[Head, Mapping[str, Any], DiaryRow | None, Sequence[IntentRow]]
+
+
+def update_all(updates: Sequence[Update]) -> bool:
+    """The store's `update` for each, in order, under their locks. After False the caller must roll back."""
+    store = snapshot_store()
+    if len(updates) == 1 or type(store).update is not DjangoSnapshotStore.update or not sql.is_postgres():
+        return all(store.update(*update) for update in updates)
+    heads: dict[int, dict[str, Any]] = {}
+    entries, intents, groups = [], [], defaultdict(list)
+    for head, values, entry, emitted in updates:
+        heads.setdefault(head.number, {"number": head.number}).update(values)
+        entries += [{"instance_id": head.number, **entry._asdict()}] if entry else []
+        intents += [{"instance_id": head.number, **intent._asdict()} for intent in emitted]
+    for row in heads.values():
+        groups[frozenset(row)].append(row)
+    # One parameter of JSON costs a fraction of what a parameter for each value would.
+    source = "json_populate_recordset(NULL::{}, %s) AS given"
+    for columns, rows in groups.items():
+        changes = ", ".join(f'"{name}" = given."{name}"' for name in sorted(columns - {"number"}))
+        where, numbers = sql.among("head.number", [row["number"] for row in rows])
+        update = f"UPDATE {INSTANCE} head SET {changes} FROM {source.format(INSTANCE)} WHERE head.number = given.number"
+        sql.execute(f"{update} AND {where}", [to_json(rows).decode(), *numbers])
+    for table, rows in ((DIARY, entries), (OUTBOX, intents)):
+        if rows:
+            names = sql.names(rows[0])
+            insert = f"INSERT INTO {table} ({names}) SELECT {names} FROM {source.format(table)}"
+            sql.execute(insert, [to_json(rows).decode()])
+    return True
+
+
 def update(number: int, values: Mapping[str, Any]) -> None:
     sql.execute(f"UPDATE {INSTANCE} SET {sql.equal(values)} WHERE number = %s", [*values.values(), number])
 
@@ -146,10 +179,26 @@ def count_unfinished(chart: str, owner: str) -> int:
     return int(sql.query(count, [owner, chart, False])[0][0])
 
 
-def frozen() -> list[int]:
+class Frozen(NamedTuple):
+    number: int
+    chart: str
+    is_overdue: bool
+
+
+def frozen() -> list[Frozen]:
     """The instances that a claim holds, the longest overdue first. They are few, so they are not paged."""
-    found = sql.query(f"SELECT claim_due, number FROM {INSTANCE} WHERE claim_due IS NOT NULL AND parked IS NULL")
-    return [number for _, number in sorted(found)]
+    now, clock = sql.now_plus()
+    select = (
+        f"SELECT claim_due, number, chart, claim_due <= {now} FROM {INSTANCE} "
+        "WHERE claim_due IS NOT NULL AND parked IS NULL"
+    )
+    return [Frozen._make(row[1:]) for row in sorted(sql.query(select, clock))]
+
+
+def lock_free(numbers: Collection[int]) -> list[int]:
+    """Lock those of these instances that nobody else has."""
+    where, params = sql.among("number", numbers)
+    return [row[0] for row in sql.query(f"SELECT number FROM {INSTANCE} WHERE {where}{sql.skip_locked()}", params)]
 
 
 def pages(size: int, older_than: Mapping[str, int] | None = None) -> Iterator[list[int]]:

@@ -11,11 +11,11 @@ from motive_django.stores.sql import ASSIGNMENT, MESSAGE, OUTBOX
 LIVE = {MESSAGE: "state IS NOT NULL", OUTBOX: "NOT ordered AND state IS NOT NULL", ASSIGNMENT: '"open"'}
 
 
-def cancel(table: str, instance: int, states: Collection[str]) -> None:
+def cancel(table: str, instances: Collection[int], states: Collection[str]) -> None:
     if states:
         verb = f'UPDATE {table} SET "open" = FALSE' if table == ASSIGNMENT else f"DELETE FROM {table}"
-        where = f"instance_id = %s AND {LIVE[table]} AND state IN ({sql.marks(states)})"
-        sql.execute(f"{verb} WHERE {where}", [instance, *states])
+        where, params = sql.among("instance_id", instances)
+        sql.execute(f"{verb} WHERE {where} AND {LIVE[table]} AND state IN ({sql.marks(states)})", [*params, *states])
 
 
 def states(instance: int) -> list[str]:

@@ -1,13 +1,21 @@
 """Messages. The caller holds the instance's head, which keeps the times of its first message and timer."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from motive_django.models import Message
+from motive_django.models import Instance, Message
 from motive_django.stores import sql
 from motive_django.stores.ports import ERASED
 from motive_django.stores.sql import INSTANCE, MESSAGE
+
+NOT_ON_HOLD = "claim_due IS NULL AND parked IS NULL AND quarantined IS NULL"
+
+
+class Due(NamedTuple):
+    since: datetime
+    number: int  # of the instance
 
 
 class MessageRow(NamedTuple):
@@ -30,15 +38,32 @@ class MessageRow(NamedTuple):
         return bool(self.attempts or self.blocked_since)
 
 
-def _first(column: str, instance: str) -> str:
+def _first(column: str, instance: str, limit: int = 1) -> str:
     return (
         f"SELECT {column} FROM {MESSAGE} WHERE instance_id = {instance} AND due_at IS NOT NULL "
-        "ORDER BY due_at, number LIMIT 1"
+        f"ORDER BY due_at, number LIMIT {limit}"
     )
 
 
-def add(instance: int, queued: Iterable[MessageRow]) -> None:
-    sql.insert(MESSAGE, ("instance_id", *MessageRow._fields[:-3]), ((instance, *row[:-3]) for row in queued))
+def add(queued: Iterable[tuple[int, MessageRow]]) -> None:
+    """Each comes with the number of its instance."""
+    sql.insert(MESSAGE, ("instance_id", *MessageRow._fields[:-3]), ((number, *row[:-3]) for number, row in queued))
+
+
+def first_of_each(instances: Collection[int], limit: int) -> dict[int, list[MessageRow]]:
+    """The first messages of some instances, in order."""
+    columns = sql.names(MessageRow._fields)
+    if sql.is_postgres():
+        first_ones = _first(columns, "each.id", limit)
+        select = f"SELECT * FROM unnest(%s::bigint[]) each(id), LATERAL ({first_ones}) m ORDER BY due_at, number"
+        rows = sql.query(select, sql.among("id", instances)[1])
+    else:
+        select = _first(f"instance_id, {columns}", "%s", limit)
+        rows = [row for instance in instances for row in sql.query(select, [instance])]
+    found = defaultdict(list)
+    for row in rows:
+        found[row[0]].append(MessageRow._make(row[1:]))
+    return found
 
 
 def first(instance: int) -> MessageRow | None:
@@ -64,22 +89,24 @@ def change(number: int, **values: Any) -> None:
     sql.execute(f"UPDATE {MESSAGE} SET {sql.equal(values)} WHERE number = %s", [*values.values(), number])
 
 
-def remove(number: int) -> None:
-    sql.execute(f"DELETE FROM {MESSAGE} WHERE number = %s", [number])
+def remove(*numbers: int) -> None:
+    where, params = sql.among("number", numbers)
+    sql.execute(f"DELETE FROM {MESSAGE} WHERE {where}", params)
 
 
-def reschedule(instance: int) -> None:
-    timer = f"SELECT min(due_at) FROM {MESSAGE} WHERE instance_id = %s AND state IS NOT NULL AND kind = 'timer'"
-    ready = _first("coalesce(retry_at, due_at)", "%s")
-    sql.execute(f"UPDATE {INSTANCE} SET mail_due = ({ready}), timer_due = ({timer}) WHERE number = %s", [instance] * 3)
+def reschedule(*instances: int) -> None:
+    """Write to each head when its first message, and its first timer, are due."""
+    own, (where, params) = f"{INSTANCE}.number", sql.among("number", instances)
+    timer = f"SELECT min(due_at) FROM {MESSAGE} WHERE instance_id = {own} AND state IS NOT NULL AND kind = 'timer'"
+    ready = _first("coalesce(retry_at, due_at)", own)
+    sql.execute(f"UPDATE {INSTANCE} SET mail_due = ({ready}), timer_due = ({timer}) WHERE {where}", params)
 
 
 def postpone(instance: int, span: timedelta) -> None:
-    """Send an instance to the back of the line. This needs no lock: `reschedule` puts the true time back."""
+    """Send an instance to the back of the line. `reschedule` puts the true time back."""
     later, clock = sql.now_plus(span)
-    sql.execute(
-        f"UPDATE {INSTANCE} SET mail_due = {later} WHERE number = %s AND mail_due IS NOT NULL", [*clock, instance]
-    )
+    unlocked = f"SELECT number FROM {INSTANCE} WHERE number = %s AND mail_due IS NOT NULL{sql.skip_locked()}"
+    sql.execute(f"UPDATE {INSTANCE} SET mail_due = {later} WHERE number IN ({unlocked})", [*clock, instance])
 
 
 def has_events(instance: int) -> bool:
@@ -87,16 +114,34 @@ def has_events(instance: int) -> bool:
     return bool(sql.query(select, [instance]))
 
 
-def ready(versions: Mapping[str, int], limit: int) -> list[tuple[int, str]]:
-    """Instances whose first message is ready, and is one that this process is new enough to apply."""
+def charts_due(charts: Collection[str]) -> dict[str, datetime]:
+    """The charts with an instance whose first message is due, and since when. It costs one look in an index each."""
+    if not charts:
+        return {}
     now, clock = sql.now_plus()
-    head, charts = sql.understood(versions, "chart", "version")
-    message, _ = sql.understood(versions, "chart", f"({_first('version', 'head.number')})")
-    select = (
-        f"SELECT number, chart FROM {INSTANCE} head WHERE mail_due <= {now} AND claim_due IS NULL "
-        f"AND parked IS NULL AND quarantined IS NULL AND {head} AND {message} ORDER BY mail_due LIMIT {limit}"
+    oldest = (
+        f"SELECT number FROM {INSTANCE} WHERE chart = wanted.column1 AND mail_due <= {now} AND {NOT_ON_HOLD} "
+        "ORDER BY mail_due, number LIMIT 1"
     )
-    return sql.query(select, [*clock, *charts, *charts])
+    wanted = f"(VALUES {', '.join(['(%s)'] * len(charts))}) AS wanted"
+    select = f"SELECT chart, mail_due FROM {wanted} JOIN {INSTANCE} ON number = ({oldest})"
+    return dict(sql.query(select, [*charts, *clock], prepare=True))
+
+
+def due(chart: str, version: int, until: datetime, after: Due | None, limit: int) -> list[Due]:
+    """The next instances whose first message is due, and is one that this process is new enough to apply."""
+    understood = sql.mostly(f"version <= %s AND ({_first('version', 'head.number')}) <= %s")
+    select = (
+        f"SELECT mail_due, number FROM {INSTANCE} head WHERE chart = %s AND mail_due <= %s AND {NOT_ON_HOLD} "
+        f"AND {understood}{' AND (mail_due, number) > (%s, %s)' if after else ''} "
+        "ORDER BY mail_due, number LIMIT (SELECT CAST(%s AS integer))"
+    )
+    return list(map(Due._make, sql.query(select, [chart, until, version, version, *(after or ()), limit])))
+
+
+def next_due(after: datetime) -> datetime | None:
+    able = sql.rows(Instance).filter(mail_due__gt=after, claim_due=None, parked=None, quarantined=None)
+    return able.order_by("mail_due").values_list("mail_due", flat=True).first()
 
 
 def delete_old_request_ids(before: datetime, limit: int) -> int:

@@ -1,8 +1,10 @@
-"""The outbox as a queue. Every statement that settles a row checks its fence."""
+"""The outbox as a queue. A worker changes only rows that are under its fence, and waits for no lock on them."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
+from itertools import takewhile
+from operator import itemgetter
 from secrets import token_hex
 from typing import NamedTuple
 
@@ -13,11 +15,6 @@ from motive_django.models import OutboxIntent
 from motive_django.stores import sql
 from motive_django.stores.ports import ERASED
 from motive_django.stores.sql import INSTANCE, OUTBOX, Statement
-
-
-class Due(NamedTuple):
-    name: str
-    lapsed: bool  # the oldest due row was claimed, and its lease ran out
 
 
 class LeasedRow(NamedTuple):
@@ -31,78 +28,124 @@ class LeasedRow(NamedTuple):
     state: str | None
     ordered: bool
     attempts: int
+    lapses: int | None
     identity: str  # the instance's ref, id and owner, with spaces between
+
+    @property
+    def ref(self) -> str:
+        return self.identity.partition(" ")[0]
 
 
 RETURNING = (
     f"{sql.names(LeasedRow._fields[:-1])}, "
     f"(SELECT ref || ' ' || id || ' ' || owner FROM {INSTANCE} head WHERE head.number = instance_id)"
 )
+# A lease that a crash of the database forgets only makes its job run again, which any crash may do.
+NO_FSYNC = " AND (SELECT set_config('synchronous_commit', 'off', true)) IS NOT NULL"
 
 
-def due(names: Sequence[str], versions: Mapping[str, int]) -> list[Due]:
-    """The names that have due rows, the longest waiting first. It costs one index probe for each name."""
+def due(names: Sequence[str], versions: Mapping[str, int]) -> list[str]:
+    """The names that have due rows, the longest waiting first. It costs one look in an index for each name."""
     if not names:
         return []
     now, clock = sql.now_plus()
     known, charts = sql.understood(versions, "chart", "version")
     oldest = (
-        f"SELECT number FROM {OUTBOX} WHERE name = lane.column1 AND due_at <= {now} AND {_mostly(known)} "
+        f"SELECT number FROM {OUTBOX} WHERE name = wanted.column1 AND due_at <= {now} AND {sql.mostly(known)} "
         "ORDER BY due_at, number LIMIT 1"
     )
     select = (
-        f"SELECT name, fence IS NOT NULL FROM (VALUES {', '.join(['(%s)'] * len(names))}) AS lane "
+        f"SELECT name FROM (VALUES {', '.join(['(%s)'] * len(names))}) AS wanted "
         f"JOIN {OUTBOX} ON number = ({oldest}) ORDER BY due_at, number"
     )
-    return list(map(Due._make, sql.query(select, [*names, *clock, *charts])))
+    return [name for (name,) in sql.query(select, [*names, *clock, *charts], prepare=True)]
 
 
-def lease(name: str, limit: int, lease: timedelta, versions: Mapping[str, int]) -> tuple[str, list[LeasedRow]]:
-    """Claim due rows under a new fence. Only a row that is claimed alone spends an attempt by that.
+def next_due(after: datetime) -> datetime | None:
+    return sql.rows(OutboxIntent).filter(due_at__gt=after).order_by("due_at").values_list("due_at", flat=True).first()
 
-    Rows whose lease lapsed are claimed alone, so that a handler which kills its process is found out.
-    """
+
+def lease(
+    name: str, limit: int, span: timedelta, versions: Mapping[str, int], *, alone: bool, durable: bool
+) -> tuple[str, list[LeasedRow]]:
+    """Lease due rows under a new fence. If it is one row, and is to run `alone`, its attempt is counted at once."""
     fence = token_hex(12)
-    (now, clock), (end, span) = sql.now_plus(), sql.now_plus(lease)
+    (now, clock), (end, length) = sql.now_plus(), sql.now_plus(span)
     known, charts = sql.understood(versions, "chart", "version")
-    wanted = _mostly(f"{known} AND fence IS NULL" if limit > 1 else known)
-    # In a plain subquery, LIMIT with SKIP LOCKED can claim more than its limit.
+    # In a plain subquery, LIMIT with SKIP LOCKED can take more than its limit.
     # A limit that the planner cannot see makes it prefer the plan with the quickest first row.
     update = (
         f"WITH picked AS MATERIALIZED (SELECT number FROM {OUTBOX} WHERE name = %s AND due_at <= {now} "
-        f"AND {wanted} ORDER BY due_at, number LIMIT (SELECT CAST(%s AS integer))"
-        f"{' FOR UPDATE SKIP LOCKED' if sql.is_postgres() else ''}) "
+        f"AND {sql.mostly(known)} ORDER BY due_at, number LIMIT (SELECT CAST(%s AS integer)){sql.skip_locked()}) "
         f"UPDATE {OUTBOX} SET fence = %s, due_at = {end}, troubled = (troubled OR fence IS NOT NULL), "
-        "attempts = attempts + CASE (SELECT count(*) FROM picked) WHEN 1 THEN 1 ELSE 0 END "
-        f"WHERE number {_among('SELECT number FROM picked')} RETURNING {RETURNING}"
+        "lapses = CASE WHEN fence IS NULL THEN lapses ELSE coalesce(lapses, 0) + 1 END, "
+        f"attempts = attempts + CASE (SELECT count(*) FROM picked) WHEN 1 THEN {int(alone)} ELSE 0 END "
+        f"WHERE number {_among('SELECT number FROM picked')}{NO_FSYNC if sql.is_postgres() and not durable else ''} "
+        f"RETURNING {RETURNING}"
     )
-    return fence, sorted(map(LeasedRow._make, sql.query(update, [name, *clock, *charts, limit, fence, *span])))
+    rows = sql.query(update, [name, *clock, *charts, limit, fence, *length], prepare=True)
+    return fence, sorted(map(LeasedRow._make, rows))
 
 
-def extend(numbers: Collection[int], fence: str, lease: timedelta) -> None:
-    end, span = sql.now_plus(lease)
-    sql.execute(*_held(f"UPDATE {OUTBOX} SET due_at = {end}", numbers, fence, *span))
+def lease_followers(first: LeasedRow, name: str, fence: str, limit: int, version: int) -> list[LeasedRow]:
+    """The ordered intents that follow a leased one and have its handler. They are not due, so nobody else looks."""
+    select = (
+        f"SELECT number, name = %s AND version <= %s FROM {OUTBOX} "
+        "WHERE instance_id = %s AND ordered = %s AND number > %s ORDER BY number LIMIT %s"
+    )
+    found = sql.query(select, [name, version, first.instance_id, True, first.number, limit])
+    if not (numbers := [number for number, _ in takewhile(itemgetter(1), found)]):
+        return []
+    where, params = sql.among("number", numbers)
+    update = f"UPDATE {OUTBOX} SET fence = %s WHERE number {_unlocked(where)} RETURNING {RETURNING}"
+    rows = {row[0]: LeasedRow._make(row) for row in sql.query(update, [fence, *params])}
+    return [rows[number] for number in takewhile(rows.__contains__, numbers)]
 
 
-def hand_back(numbers: Collection[int], fence: str) -> None:
-    sql.execute(*_held(f"UPDATE {OUTBOX} SET fence = NULL, due_at = created_at", numbers, fence))
+def held(numbers: Collection[int], fences: Collection[str], *, lock: bool = False) -> dict[int, str | None]:
+    """The `state` of each row that is still under its fence. With `lock`, only of those that could be locked."""
+    where, params = _under_fence(numbers, fences)
+    select = f"SELECT number, state FROM {OUTBOX} WHERE {where}{sql.skip_locked() if lock else ''}"
+    return dict(sql.query(select, params))
 
 
-def settle(numbers: Collection[int], fence: str) -> int:
-    return sql.execute(*_held(f"DELETE FROM {OUTBOX}", numbers, fence))
+def extend(numbers: Collection[int], fences: Collection[str], span: timedelta) -> None:
+    end, length = sql.now_plus(span)
+    _change(f"UPDATE {OUTBOX} SET due_at = CASE WHEN due_at IS NOT NULL THEN {end} END", numbers, fences, *length)
 
 
-def fail(number: int, fence: str, attempts: int, retry_in: timedelta | None) -> bool:
+def count_attempt(number: int, fence: str) -> bool:
+    return bool(_change(f"UPDATE {OUTBOX} SET attempts = attempts + 1", [number], [fence]))
+
+
+def hand_back(numbers: Collection[int], fences: Collection[str], refund: bool = False, name: str | None = None) -> None:
+    """Give up the lease of rows that have not started. `refund` takes back an attempt that was counted."""
+    update = (
+        f"UPDATE {OUTBOX} SET fence = NULL, due_at = CASE WHEN due_at IS NOT NULL THEN created_at END, "
+        "attempts = attempts - %s, name = coalesce(%s, name)"
+    )
+    _change(update, numbers, fences, int(refund), name)
+
+
+def delete(numbers: Collection[int], fences: Collection[str]) -> int:
+    return _change(f"DELETE FROM {OUTBOX}", numbers, fences)
+
+
+def fail(number: int, fence: str, attempts: int, retry_in: timedelta | None) -> None:
     """Count a failed attempt. With no time to retry in, the intent is exhausted."""
     when, span = ("NULL", ()) if retry_in is None else sql.now_plus(retry_in)
-    update = f"UPDATE {OUTBOX} SET fence = NULL, due_at = {when}, attempts = %s, troubled = %s, exhausted = %s"
-    return bool(sql.execute(*_held(update, [number], fence, *span, attempts, True, retry_in is None)))
+    changes = f"fence = NULL, lapses = NULL, due_at = {when}, attempts = %s, troubled = %s, exhausted = %s"
+    _change(f"UPDATE {OUTBOX} SET {changes}", [number], [fence], *span, attempts, True, retry_in is None)
 
 
-def state_of(number: int, fence: str) -> str | None:
-    """The state that a claimed activity belongs to, unless it was cancelled or taken over."""
-    found = sql.query(*_held(f"SELECT state FROM {OUTBOX}", [number], fence))
-    return found[0][0] if found else None
+def activities_of(instances: Collection[int]) -> list[tuple[int, str, int, str]]:
+    """The number, chart, version and name of each activity of these instances."""
+    where, params = sql.among("instance_id", instances)
+    return sql.query(f"SELECT number, chart, version, name FROM {OUTBOX} WHERE {where} AND state IS NOT NULL", params)
+
+
+def rename(number: int, name: str) -> None:
+    sql.execute(f"UPDATE {OUTBOX} SET name = %s WHERE number {_unlocked('number = %s')}", [name, number])
 
 
 def has_any(instance: int) -> bool:
@@ -130,17 +173,21 @@ def oldest_activity(instance: int) -> int | None:
     return sql.query(select, [instance])[0][0]  # type: ignore[no-any-return]
 
 
-def _held(statement: str, numbers: Collection[int], fence: str, *params: object) -> Statement:
-    """Narrow a statement to the rows that are still under this fence."""
-    if sql.is_postgres():  # one text for any number of rows, so that it is prepared once
-        array = f"{{{','.join(map(str, numbers))}}}"
-        return f"{statement} WHERE number = ANY(%s::bigint[]) AND fence = %s", [*params, array, fence]
-    return f"{statement} WHERE number IN ({sql.marks(numbers)}) AND fence = %s", [*params, *numbers, fence]
+def _under_fence(numbers: Collection[int], fences: Collection[str]) -> Statement:
+    (rows, first), (leases, second) = sql.among("number", numbers), sql.among("fence", fences)
+    return f"{rows} AND {leases}", [*first, *second]
 
 
-def _mostly(condition: str) -> str:
-    # The planner takes this form to keep nearly every row. Expecting few, it would read and sort a whole backlog.
-    return f"CASE WHEN {condition} THEN 1 END IS NOT NULL"
+def _change(statement: str, numbers: Collection[int], fences: Collection[str], *params: object) -> int:
+    """Run a statement on the rows that are still under their fence, and that nobody has locked."""
+    if not numbers:
+        return 0
+    where, keys = _under_fence(numbers, fences)
+    return sql.execute(f"{statement} WHERE number {_unlocked(where)}", [*params, *keys])
+
+
+def _unlocked(where: str) -> str:
+    return _among(f"SELECT number FROM {OUTBOX} WHERE {where}{sql.skip_locked()}")
 
 
 def _among(select: str) -> str:
@@ -158,7 +205,7 @@ def exhausted(instance: int) -> QuerySet[OutboxIntent]:
 
 def retry(rows: QuerySet[OutboxIntent], now: datetime) -> int:
     """Make the intents that failed due now, with all their attempts."""
-    return rows.filter(troubled=True, fence=None).update(attempts=0, exhausted=False, due_at=now)
+    return rows.filter(troubled=True, fence=None).update(attempts=0, lapses=None, exhausted=False, due_at=now)
 
 
 def delete_idle(rows: QuerySet[OutboxIntent], now: datetime) -> list[OutboxIntent]:

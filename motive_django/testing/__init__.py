@@ -1,7 +1,7 @@
 """Helpers for a project's own tests. They work in a plain TestCase and under pytest-django."""
 
 from motive_django.testing.contracts import ClaimStoreContract, SnapshotStoreContract, StoreRaceContract
-from motive_django.testing.helpers import Crash, crash_at, drain, seed, travel
+from motive_django.testing.helpers import Crash, crash_at, drain, fast_forward, seed, travel
 
 __all__ = [
     "ClaimStoreContract",
@@ -10,6 +10,7 @@ __all__ = [
     "StoreRaceContract",
     "crash_at",
     "drain",
+    "fast_forward",
     "seed",
     "travel",
 ]

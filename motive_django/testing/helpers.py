@@ -13,7 +13,7 @@ from motive_django.chart.definition import Chart, Context, Ref
 from motive_django.chart.errors import MotiveError, suggest
 from motive_django.services.maintenance.seed import overwrite
 from motive_django.services.step import access, reporting
-from motive_django.services.workers import dispatcher, scanner
+from motive_django.services.workers import inline, runners
 from motive_django.stores import sql
 
 
@@ -22,14 +22,24 @@ class Crash(BaseException):
 
 
 def drain() -> int:
-    """Run all due work and one scanner pass, inline. Gives the number of intents and messages dealt with."""
-    done = _work()
-    scanner.scan(whole=True)
-    return done + _work()
+    """Run all due work and one scanner pass, inline. Gives the number of jobs and messages dealt with."""
+    return inline.drain(runners.all_queues())
 
 
-def _work() -> int:
-    return sum(iter(lambda: dispatcher.work_once(dispatcher.all_queues()), 0))
+@contextmanager
+def fast_forward(span: timedelta) -> Iterator[None]:
+    """Move the clock from one due time to the next, draining at each. The block runs when `span` has passed."""
+    before, end = sql.clock_offset, sql.now() + span
+    try:
+        drain()
+        while (due := inline.next_due()) and due < end:
+            sql.clock_offset += max(due - sql.now(), timedelta(0))
+            drain()
+        sql.clock_offset = before + span
+        drain()
+        yield
+    finally:
+        sql.clock_offset = before
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from motive_django.chart.compiler.nodes import Edge, Kind, Node, legal
 from motive_django.chart.definition import Chart, Command, Event
-from motive_django.chart.definition.functions import require_plain, require_takes
+from motive_django.chart.definition.functions import require_function, require_plain, require_takes
 from motive_django.chart.definition.handlers import FAILURE_FIELDS, Activity
 from motive_django.chart.definition.states import Final, History, Parallel, Scope, State
 from motive_django.chart.definition.transitions import Action, Transition
@@ -21,7 +21,7 @@ def fail(node: Node, problem: str) -> NoReturn:
 
 def check_function(node: Node, fn: object, *arguments: str, option: str = "") -> None:
     try:
-        require_plain(fn)
+        (require_function if arguments == ("call",) else require_plain)(fn)  # activities and effects may be async
         require_takes(fn, *arguments)
     except ChartError as error:
         fail(node, f"`{option}`: {error}" if option else str(error))

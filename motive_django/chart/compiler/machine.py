@@ -7,7 +7,8 @@ from typing import Any, get_args
 from motive_django.chart.compiler.builder import ROOT, Compiler
 from motive_django.chart.compiler.nodes import Edge, Node, StateTree, legal
 from motive_django.chart.compiler.planner import Plan, Planner
-from motive_django.chart.definition import Chart, Command, Context
+from motive_django.chart.definition import Chart, Command, Context, name_of
+from motive_django.chart.definition.handlers import ATTEMPTS, TIMEOUT, Options, unsorted_activities
 from motive_django.chart.definition.snapshot import Memory
 from motive_django.chart.errors import ChartError, Refused, suggest
 from motive_django.chart.schemas import layout
@@ -36,10 +37,21 @@ class Machine(StateTree):
         self.hidden = frozenset(chart.hidden)
         self.editable = frozenset(name for node in self.ordered for name in node.declared.editable)
         self.has_effects = any(edge.effect for edge in self.edges)
-        self.has_activities = any(node.activities for node in self.ordered)
+        self.activity_options = self._activity_options()
         self.config = lru_cache(CACHED)(partial(Configuration, self))
         self.plan = lru_cache(CACHED)(self._plan)
         self.initial_plan = Planner(self, 0, ()).start()
+
+    def _activity_options(self) -> dict[str, Options]:
+        """How workers run the activities, by the name that their rows have in the outbox."""
+        found: dict[str, Options] = {}
+        for node, activity in ((node, activity) for node in self.ordered for activity in node.activities):
+            found.setdefault(unsorted_activities(self.name), Options())
+            shared = activity.options._replace(attempts=ATTEMPTS, timeout=TIMEOUT)
+            if found.setdefault(activity.outbox_name(self.name), shared) != shared:
+                problem = "must all have the same `queue`, `limit` and `rate`, and be async or not"
+                raise ChartError(f"{node.path}: the activities named {name_of(activity.fn)} {problem}.")
+        return found
 
     def _plan(self, config: "Configuration", enabled: tuple[Edge, ...]) -> Plan:
         return Planner(self, config.active, config.memory).microstep(enabled)

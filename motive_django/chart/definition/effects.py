@@ -1,3 +1,5 @@
+"""Effects: calls to the outside world that must happen once, and whose answer decides a step."""
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -6,7 +8,7 @@ from typing import Any, Generic, overload
 from typing_extensions import TypeVar
 
 from motive_django.chart.definition.actors import Actor, Ref
-from motive_django.chart.definition.functions import FOREVER, require_plain, require_span
+from motive_django.chart.definition.functions import FOREVER, require_function, require_span
 
 C = TypeVar("C", default=Any)
 E = TypeVar("E", default=Any)
@@ -38,9 +40,9 @@ class Effect:
     timeout: timedelta = EFFECT_TIMEOUT
 
     def __post_init__(self) -> None:
-        require_plain(self.fn)
+        require_function(self.fn)
         if self.reconcile:
-            require_plain(self.reconcile)
+            require_function(self.reconcile)
         require_span(self.fn, lease=self.lease, timeout=self.timeout)
         if self.idempotent_for is not None:
             require_span(self.fn, idempotent_for=self.idempotent_for)

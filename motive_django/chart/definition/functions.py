@@ -17,11 +17,20 @@ def has_parameter(fn: Any, argument: str) -> bool:
     return argument in list(signature(fn).parameters)[1:]
 
 
-def require_plain(fn: object) -> None:
-    # A coroutine would be made and never awaited: a guard would pass, and a handler do nothing.
+def is_async(fn: object) -> bool:
+    return iscoroutinefunction(fn) or iscoroutinefunction(type(fn).__call__)
+
+
+def require_function(fn: object) -> None:
     if not callable(fn):
         raise ChartError(f"Expected a function, not {fn!r}. Wrap the value in a lambda.")
-    if iscoroutinefunction(fn) or iscoroutinefunction(type(fn).__call__) or isasyncgenfunction(fn):
+    if isasyncgenfunction(fn):
+        raise ChartError(f"{name_of(fn)} is a generator, so its body would never run. Remove the yield.")
+
+
+def require_plain(fn: object) -> None:
+    require_function(fn)
+    if is_async(fn):  # a coroutine would be made and never awaited, so a guard would always pass
         raise ChartError(f"{name_of(fn)} is async. Wrap it in a plain function, with async_to_sync.")
 
 

@@ -1,5 +1,6 @@
-"""Code that touches the outside world: effects, handlers and activities."""
+"""Handlers and activities: the project's functions that workers run, at least once."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,14 +12,15 @@ from typing_extensions import TypeVar
 
 from motive_django.chart.definition.actors import Actor, Ref
 from motive_django.chart.definition.effects import Call
-from motive_django.chart.definition.functions import name_of, require_plain, require_span, require_takes
+from motive_django.chart.definition.functions import is_async, name_of, require_function, require_span, require_takes
 from motive_django.chart.definition.values import Event, Intent
 from motive_django.chart.errors import ChartError
 
 F = TypeVar("F", bound=Callable[..., object])
 
 ATTEMPTS = 20  # with the back-off, about three days
-TIMEOUT = timedelta(minutes=5)  # how long a living handler's lease is renewed
+TIMEOUT = timedelta(minutes=5)
+PERIODS = {"s": timedelta(seconds=1), "m": timedelta(minutes=1), "h": timedelta(hours=1), "d": timedelta(days=1)}
 FAILURE_FIELDS = ("reason", "error")
 
 
@@ -34,14 +36,28 @@ class Delivery(NamedTuple):
     position: int
 
 
+class Rate(NamedTuple):
+    starts: int
+    period: timedelta
+
+
+class Options(NamedTuple):
+    """How workers run a handler or an activity."""
+
+    attempts: int = ATTEMPTS
+    timeout: timedelta = TIMEOUT
+    queue: str | None = None
+    limit: int | None = None
+    rate: Rate | None = None
+    is_async: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Handler:
     fn: Callable[[Any, Delivery], object]
     intent: type[Intent]
-    attempts: int
-    timeout: timedelta
-    queue: str | None
     ordered: bool
+    options: Options
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +65,15 @@ class Activity:
     fn: Callable[[Call], Any]
     done: type[Event] | None
     failed: type[Event] | None
-    attempts: int
-    timeout: timedelta
+    options: Options
+
+    def outbox_name(self, chart: str) -> str:
+        return f"{unsorted_activities(chart)}:{name_of(self.fn)}"
+
+
+def unsorted_activities(chart: str) -> str:
+    """The name of rows that do not say which activity they are: those of release 0.1, or of a renamed function."""
+    return f"activity:{chart}"
 
 
 registered: dict[str, Handler] = {}
@@ -65,19 +88,19 @@ def handler(
     timeout: timedelta = TIMEOUT,
     queue: str | None = None,
     ordered: bool = False,
+    limit: int | None = None,
+    rate: str | None = None,
 ) -> Callable[[F], F]:
     """Register the function that delivers an intent, at least once."""
     if not (isinstance(intent, type) and issubclass(intent, Intent)):
         raise ChartError(f"@handler takes a subclass of motive.Intent, not {intent!r}. Write @handler(YourIntent).")
 
     def register(fn: F) -> F:
-        _require_job(fn, attempts, timeout)
-        if not (queue is None or (queue and isinstance(queue, str))):
-            raise ChartError(f"{name_of(fn)}: queue must be a queue's name, not {queue!r}.")
+        options = _options(fn, attempts, timeout, queue, limit, rate)
         require_takes(fn, "intent", "delivery")
         if earlier := registered.get(intent.stored_name):
             displaced.append(earlier)
-        registered[intent.stored_name] = Handler(fn, intent, attempts, timeout, queue, ordered)
+        registered[intent.stored_name] = Handler(fn, intent, ordered, options)
         for watcher in watchers:
             watcher(registered[intent.stored_name])
         return fn
@@ -92,26 +115,32 @@ def activity(
     failed: type[Event] | None = None,
     attempts: int | None = None,
     timeout: timedelta = TIMEOUT,
+    queue: str | None = None,
+    limit: int | None = None,
+    rate: str | None = None,
 ) -> Activity:
     """Work that a worker runs while a state is active. With `failed`, one error ends it by default."""
     if attempts is None:
         attempts = 1 if failed else ATTEMPTS
-    _require_job(fn, attempts, timeout)
-    return Activity(fn, done, failed, attempts, timeout)
+    return Activity(fn, done, failed, _options(fn, attempts, timeout, queue, limit, rate))
 
 
-def _require_job(fn: object, attempts: object, timeout: object) -> None:
-    require_plain(fn)
+def _options(
+    fn: object, attempts: int, timeout: timedelta, queue: str | None, limit: int | None, rate: str | None
+) -> Options:
+    require_function(fn)
     require_span(fn, timeout=timeout)
     if isgeneratorfunction(fn):
         raise ChartError(f"{name_of(fn)} is a generator, so its body would never run. Remove the yield.")
-    if type(attempts) is not int or attempts < 1:
-        raise ChartError(f"{name_of(fn)}: attempts must be a whole number from 1, not {attempts!r}.")
-
-
-def activity_lane(chart: str) -> str:
-    """The name that a chart's activities have in the outbox."""
-    return f"activity:{chart}"
+    for option, count in {"attempts": attempts, "limit": 1 if limit is None else limit}.items():
+        if type(count) is not int or count < 1:
+            raise ChartError(f"{name_of(fn)}: {option} must be a whole number from 1, not {count!r}.")
+    if not (queue is None or (queue and isinstance(queue, str))):
+        raise ChartError(f"{name_of(fn)}: queue must be a queue's name, not {queue!r}.")
+    parts = re.fullmatch(r"\s*([1-9][0-9]*)\s*/\s*([smhd])\s*", str(rate))
+    if rate is not None and not parts:
+        raise ChartError(f'{name_of(fn)}: rate must be a count for each s, m, h or d, such as "100/m", not {rate!r}.')
+    return Options(attempts, timeout, queue, limit, parts and Rate(int(parts[1]), PERIODS[parts[2]]), is_async(fn))
 
 
 def backoff(attempt: int, seed: str | None = None) -> timedelta:

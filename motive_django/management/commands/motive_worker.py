@@ -1,49 +1,51 @@
 import signal
-import time
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from motive_django.chart.errors import suggest
-from motive_django.services.step.reporting import log
-from motive_django.services.workers import dispatcher
+from motive_django.conf import get_settings
+from motive_django.services.workers import inline, runners
+from motive_django.services.workers.dispatcher import Dispatcher, Shift
 from motive_django.stores import sql
 
-POLL_SECONDS = 0.1
-RETRY_SECONDS = 1.0
+USUAL_CONCURRENCY = 8
 
 
 class Command(BaseCommand):
-    help = "Deliver intents, apply messages and run the scanner, with no broker."
+    help = "Deliver intents, run activities, apply messages and take turns as the scanner, with no broker."
     requires_migrations_checks = True
-    stopping = False  # no threading.Event, whose lock a signal handler can deadlock on
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument(
             "--queue", action="append", help='Only this queue; "default" is the default one. Can be repeated.'
         )
+        parser.add_argument("--concurrency", type=int, help="Threads for plain handlers. By default 8, or 1 on SQLite.")
         parser.add_argument("--once", action="store_true", help="Exit when nothing is due.")
 
-    def handle(self, *args: Any, queue: list[str] | None, once: bool, **options: Any) -> None:
-        known = {name: name or "default" for name in dispatcher.all_queues()}
+    def handle(self, *args: Any, queue: list[str] | None, concurrency: int | None, once: bool, **options: Any) -> None:
+        known = {name: name or "default" for name in runners.all_queues()}
         for name in set(queue or ()) - set(known.values()):
             raise CommandError(f'No handler has the queue "{name}".{suggest(name, known.values())}')
+        if concurrency is not None and concurrency < 1:
+            raise CommandError("--concurrency must be at least 1.")
         queues = {name for name, label in known.items() if not queue or label in queue}
-        if once:
-            dispatcher.work_until_idle(queues, bool)
+        if once and sql.connection().in_atomic_block:  # as in a TestCase, whose rows no other thread could see
+            inline.drain(queues)
             return
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, self.stop)
-        while not self.stopping:
-            try:
-                if dispatcher.work_until_idle(queues, lambda: self.stopping):
-                    time.sleep(POLL_SECONDS)
-            except Exception:
-                log.exception("The worker failed, and will try again.")
-                sql.connection().close()
-                time.sleep(RETRY_SECONDS)
+        threads = concurrency or get_settings().CONCURRENCY or (USUAL_CONCURRENCY if sql.is_postgres() else 1)
+        dispatcher = Dispatcher(queues, single=threads == 1, listen=not once)
+        shift = dispatcher.begin(Shift(threads, until_idle=once))
 
-    def stop(self, number: int, frame: object) -> None:
-        """Let the running handler finish. A second signal ends the process at once."""
-        self.stopping = True
-        signal.signal(number, signal.SIG_DFL)
+        def stop(number: int, frame: object) -> None:
+            """Let the running jobs finish. The same signal again ends the process at once."""
+            shift.until = 0
+            signal.signal(number, signal.SIG_DFL)
+
+        for number in () if once else (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, stop)
+        sql.connection().close()  # the check for migrations opened it
+        while not shift.over.wait(0.1):
+            if once and dispatcher.failures > 1:
+                raise CommandError("The database cannot be reached or read. Is it up, and has migrate run?")
+        dispatcher.end()

@@ -7,11 +7,13 @@ from secrets import token_hex
 from typing import Any, Literal, NamedTuple
 from uuid import uuid4
 
+from asgiref.sync import async_to_sync
 from django.db import transaction
 
 from motive_django.chart import codec
 from motive_django.chart.definition import FOREVER, Effect, name_of
 from motive_django.chart.definition.effects import EFFECT_TIMEOUT
+from motive_django.chart.definition.functions import is_async
 from motive_django.chart.errors import EffectDeclined, EffectFailed, Refused
 from motive_django.services.step import reporting
 from motive_django.services.step.locking import OUTAGES
@@ -102,7 +104,7 @@ def call_effect(attempt: Attempt, effect: Effect, call: object) -> str | Excepti
     fn = effect.reconcile if attempt.move == "ask" and effect.reconcile else effect.fn
     reporting.crash_point("after_claim")
     try:
-        result = fn(call)
+        result = async_to_sync(fn)(call) if is_async(fn) else fn(call)
         reporting.crash_point("after_effect")
         # The function of `run_once` may give None. From any other, that is a forgotten `return`.
         return receipt_text(result, allow_none=attempt.claim.instance_id is None and attempt.move == "run")

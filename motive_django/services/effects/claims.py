@@ -194,7 +194,7 @@ def _not_committed(instance: LoadedInstance, claim: Claim, error: Exception, par
 
 
 def release(instance: LoadedInstance, claim: Claim) -> bool:
-    """Delete an unspent claim and thaw its instance, unless someone else has written the claim since."""
+    """Delete an unspent claim and unfreeze its instance, unless someone else has written the claim since."""
     if not claim_store().delete(claim):
         return False
     _unfreeze(instance, claim)
@@ -245,7 +245,7 @@ def _commit(instance: LoadedInstance, claim: Claim) -> Snapshot[Any]:
     run.take(claimed.plan)
     # Spent before the commit, so that a step which is itself a reset releases it.
     if not attempts.change(claim, spent=True, call=json.dumps({"actor": claimed.request.actor.key})):
-        raise Refused("conflict")
+        raise Refused("effect-in-progress")
     snapshot = commit(
         instance, run, claimed.request, receipt=claim.receipt, claim_due=None, parked=_still_parked(instance)
     )
@@ -262,14 +262,14 @@ def _still_parked(instance: LoadedInstance) -> str | None:
 def _after_unfreezing(instance: LoadedInstance, claim: Claim) -> None:
     reporting.close_claim_records(instance.head.ref, claim.key)
     if instance.head.mail_due:
-        reporting.wake_workers({None})
+        reporting.wake_workers(reporting.MESSAGES)
 
 
 def _claimed_step(instance: LoadedInstance, claim: Claim) -> ClaimedStep:
     machine, call = instance.machine, StoredCall.of(claim)
     context = instance.snapshot.context
     if call.context:
-        _, context = instance.restore(call.version, call.state, "", call.context)
+        _, context = locking.restore(machine, call.version, call.state, "", call.context)
     event = codec.restore(machine.events[call.event], call.payload)
     config = machine.config(instance.snapshot.state, instance.snapshot.memory)
     candidates = config.candidates(type(event))

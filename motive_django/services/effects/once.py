@@ -1,4 +1,4 @@
-"""The ledger of effects, for any code."""
+"""`run_once`: a claim for any function, under a key that the caller chooses."""
 
 import json
 from collections.abc import Callable

@@ -1,17 +1,15 @@
 """The one way to write a head. Start, advance, send, autosave, messages, timers and repairs all end here."""
 
 import json
-import logging
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime
 from secrets import token_hex
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import transaction
 
-from motive_django import signals
 from motive_django.chart import codec
-from motive_django.chart.compiler import Configuration, Machine
+from motive_django.chart.compiler import Configuration, Machine, Node
 from motive_django.chart.definition import SYSTEM, Command, Snapshot, handlers
 from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.chart.fold.run import Run
@@ -26,6 +24,7 @@ from motive_django.stores import (
     assignments,
     claim_store,
     failures,
+    instances,
     messages,
     outbox,
     snapshot_store,
@@ -34,51 +33,104 @@ from motive_django.stores import (
 )
 
 
+class Write(NamedTuple):
+    """Everything that a step or an edit stores. Working it out writes nothing."""
+
+    instance: LoadedInstance
+    head: Head  # as it was before
+    run: Run
+    request: Request | None  # None for an edit, which is no step
+    values: dict[str, Any]  # the columns of the head that change
+    entry: DiaryRow | None
+    intents: list[IntentRow]
+    state_rows: state_rows.StateRows
+    snapshot: Snapshot[Any]
+
+
 def commit(
     instance: LoadedInstance, run: Run, request: Request | None, *, receipt: str | None = None, **marks: Any
 ) -> Snapshot[Any]:
-    """Write what a run came to, under the instance's lock. With no request it is an edit, and no step.
+    """Save the result of a run, under the instance's lock.
 
     It can refuse after it has begun to write, so the caller's `atomic` must see the refusal.
     """
-    head, machine = instance.head, instance.machine
-    now = run.now or head.now
+    write = prepare(instance, run, request, receipt, marks)
+    head = instance.head
+    if request and request.id and head.mailed:
+        if messages.digest_of(head.number, request.id):
+            raise RequestIdTaken
+        if request.actor is SYSTEM:
+            failures.close_dropped(head.ref, request.id)
+    if with_new_times := save([write]):
+        messages.reschedule(*with_new_times)
+    return write.snapshot
+
+
+def prepare(
+    instance: LoadedInstance, run: Run, request: Request | None, receipt: str | None, marks: dict[str, Any]
+) -> Write:
+    head, now, token = instance.head, run.now or instance.head.now, token_hex(12)
     # Once an effect has run, nothing that the receipt added may be turned away for its size.
     limit = None if receipt else size_limit(instance, run, request)
-    token = token_hex(12)
     values = _changed_columns(instance, run, limit) | {"token": token, "updated_at": head.now} | marks
     planned = state_rows.plan(run, now) if run.entered else state_rows.NOTHING
     entry, intents = None, _outbox_rows(instance, run, planned, token, limit)
     if request:
-        values |= _step_columns(machine, head, request)
+        values |= _step_columns(instance.machine, head, request)
         entry = _diary_row(instance, run, request, receipt, now)
     require_subject(instance)
-    reporting.crash_point("before_write")
-
-    if instance.is_new:
-        number = snapshot_store().create(columns_of(head) | values, entry, intents)
-        if not number:
-            raise Refused(
-                "conflict", gettext_noop("An instance with this id exists already. Load it, or use another id.")
-            )
-    else:
-        number = head.number
-        _before_update(instance, run, request)
-        # Under the lock the token cannot be stale, so what turns the write down is the index of request ids.
-        if not snapshot_store().update(head, values, entry, intents):
-            raise RequestIdTaken if request and request.id else Refused("conflict")
-    reporting.crash_point("after_write")
-
-    if run.entered or run.left:
-        _add_state_rows(number, run, planned)
-    update_subject(instance, run.config)
-    for fn, step in run.writes:
-        run.call(fn, step)
     snapshot = run.snapshot()._replace(token=token, position=head.position + bool(request))
-    if request:
-        _after_commit(snapshot, request, intents, any(timer.due_at and timer.due_at <= now for timer in planned.timers))
+    return Write(instance, head, run, request, values, entry, intents, planned, snapshot)
+
+
+def save(writes: Sequence[Write]) -> list[int]:
+    """Store one write, or the steps of many messages. Gives the instances that the caller must `reschedule`."""
+    reporting.crash_point("before_write")
+    numbers = [_insert(writes[0])] if writes[0].instance.is_new else _update(writes)
+    reporting.crash_point("after_write")
+    with_rows = [(n, write) for n, write in zip(numbers, writes, strict=True) if write.run.entered or write.run.left]
+    if with_rows:
+        messages.add((number, timer) for number, write in with_rows for timer in write.state_rows.timers)
+        for number, write in with_rows:
+            assignments.add(number, write.state_rows.assignments)
+    for write in writes:
+        update_subject(write.instance, write.run.config)
+        for fn, step in write.run.writes:
+            write.run.call(fn, step)
+    _after_commit(writes)
     reporting.crash_point("before_commit")
-    return snapshot
+    return [
+        number
+        for number, write in with_rows
+        if write.state_rows.timers or any(node.timers or node.activities for node in write.run.left)
+    ]
+
+
+def _insert(write: Write) -> int:
+    number = snapshot_store().create(columns_of(write.head) | write.values, write.entry, write.intents)
+    if not number:
+        raise Refused("conflict", gettext_noop("An instance with this id exists already. Load it, or use another id."))
+    return number
+
+
+def _update(writes: Sequence[Write]) -> list[int]:
+    leaving: dict[frozenset[Node], list[int]] = {}
+    for instance, head, run, *_ in writes:
+        if head.version != instance.machine.version and instance.content:
+            state_rows.follow_upgrade(
+                instance, instance.machine.config(instance.content.state, instance.content.memory)
+            )
+        if run.left:
+            leaving.setdefault(run.left, []).append(head.number)
+        if run.reset and instance.machine.has_effects:
+            for claim in claim_store().spent(head.number):
+                claim_store().delete(claim)
+    for nodes, numbers in leaving.items():
+        state_rows.cancel(numbers, nodes)
+    if not instances.update_all([(write.head, write.values, write.entry, write.intents) for write in writes]):
+        # Under the lock the token cannot be stale, so what turns a write down is the index of request ids.
+        raise RequestIdTaken if any(write.entry and write.entry.digest for write in writes) else Refused("conflict")
+    return [write.head.number for write in writes]
 
 
 def store_upgrade(instance: LoadedInstance) -> None:
@@ -189,8 +241,8 @@ def _outbox_rows(
         if ordered:
             queued = queued is not None or bool(not instance.is_new and outbox.first_ordered(head.number))
         add(intent.stored_name, payload_of(intent, limit), None, ordered, None if ordered and queued else head.now)
-    for state, payload in planned.activities:
-        add(handlers.activity_lane(head.chart), payload, state, False, head.now)
+    for state, activity, payload in planned.activities:
+        add(activity.outbox_name(head.chart), payload, state, False, head.now)
     return rows
 
 
@@ -207,48 +259,25 @@ def require_subject(instance: LoadedInstance) -> None:
         raise Refused("not-found")
 
 
-def _before_update(instance: LoadedInstance, run: Run, request: Request | None) -> None:
-    head = instance.head
-    if request and request.id and head.mailed:
-        if messages.digest_of(head.number, request.id):
-            raise RequestIdTaken
-        if request.actor is SYSTEM:
-            failures.close_dropped(head.ref, request.id)
-    if head.version != instance.machine.version and instance.content:
-        state_rows.follow_upgrade(instance, instance.machine.config(instance.content.state, instance.content.memory))
-    if run.left:
-        state_rows.cancel(head.number, run.left)
-    if run.reset and instance.machine.has_effects:
-        for claim in claim_store().spent(head.number):
-            claim_store().delete(claim)
-
-
 def columns_of(head: Head) -> dict[str, Any]:
     columns = head._asdict()
     del columns["number"], columns["now"]
     return columns | {"created_at": head.now, "idle_since": head.now}
 
 
-def _add_state_rows(number: int, run: Run, planned: state_rows.StateRows) -> None:
-    messages.add(number, planned.timers)
-    assignments.add(number, planned.assignments)
-    if planned.timers or any(node.timers or node.activities for node in run.left):
-        messages.reschedule(number)
-
-
-def _after_commit(snapshot: Snapshot[Any], request: Request, intents: Iterable[IntentRow], due: bool) -> None:
-    if reporting.crash_hooks:
+def _after_commit(writes: Sequence[Write]) -> None:
+    if reporting.crash_hooks and writes[0].request:
         transaction.on_commit(lambda: reporting.crash_point("after_commit"), using=sql.alias())
-    queues = {getattr(handlers.registered.get(row.name), "queue", None) for row in intents} | ({None} if due else set())
-    if queues:
-        reporting.wake_workers(queues)
-    reporting.announce(
-        signals.step_committed, snapshot.chart, snapshot=snapshot, event=request.name, actor=request.actor
-    )
-    if reporting.log.isEnabledFor(logging.DEBUG):
-        fields = {"kind": "step", "chart": snapshot.chart, "ref": snapshot.ref, "position": snapshot.position}
-        fields |= {"event": request.name, "actor": request.actor.key}
-        transaction.on_commit(
-            lambda: reporting.log.debug("step %s %s", snapshot.chart, snapshot.ref, extra={"motive": fields}),
-            using=sql.alias(),
-        )
+    work: dict[str, str | None] = {}
+    for write in writes:
+        for row in write.intents:
+            handler = handlers.registered.get(row.name)
+            options = handler.options if handler else write.run.machine.activity_options.get(row.name)
+            work[row.name] = options and options.queue
+        if any(timer.due_at and timer.due_at <= write.head.now for timer in write.state_rows.timers):
+            work |= reporting.MESSAGES
+    if work:
+        reporting.wake_workers(work)
+    for write in writes:
+        if write.request:
+            reporting.announce_step(write.snapshot, write.request.name, write.request.actor)

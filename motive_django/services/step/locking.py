@@ -77,29 +77,12 @@ class LoadedInstance(DatabaseHost):
         """The head as the present chart reads it: upgraded, and validated."""
         if self.content is None:
             head, machine = self.head, self.machine
-            config, context = self.restore(head.version, head.state, head.memory, head.context)
+            config, context = restore(machine, head.version, head.state, head.memory, head.context)
             self.content = Snapshot(
                 head.chart, machine.version, config.state, context, config.memory, config.done,
                 head.position, head.id, Ref(head.ref), Actor.from_key(head.owner), head.token, False, self.hold,
             )  # fmt: skip
         return self.content
-
-    def restore(self, version: int, state: str, memory: str, sealed: str) -> tuple[Any, Any]:
-        machine = self.machine
-        if version > machine.version:
-            raise Refused("version-mismatch")
-        try:
-            text = snapshot_store().unseal(sealed)
-        except ValueError as error:
-            raise Refused("draft-unreadable") from error
-        try:
-            if version == machine.version and not memory:
-                return machine.config(tuple(state.split(",")), ()), machine.read_context(text)
-            return upgrades.restore(machine, version, tuple(state.split(",")), memory, text)
-        except OUTAGES:
-            raise
-        except Exception as error:
-            raise Refused("draft-unreadable") from error
 
     def run(self, actor: Actor) -> Run:
         return Run(self.machine, self.snapshot, actor, self.head.now, self)
@@ -153,6 +136,24 @@ class LoadedInstance(DatabaseHost):
             return False
         self.park("subject", "The state column of its subject was changed without the chart, as by QuerySet.update.")
         return True
+
+
+def restore(machine: Machine, version: int, state: str, memory: str, sealed: str) -> tuple[Any, Any]:
+    """The configuration and the context that the present chart makes of stored content."""
+    if version > machine.version:
+        raise Refused("version-mismatch")
+    try:
+        text = snapshot_store().unseal(sealed)
+    except ValueError as error:
+        raise Refused("draft-unreadable") from error
+    try:
+        if version == machine.version and not memory:
+            return machine.config(tuple(state.split(",")), ()), machine.read_context(text)
+        return upgrades.restore(machine, version, tuple(state.split(",")), memory, text)
+    except OUTAGES:
+        raise
+    except Exception as error:
+        raise Refused("draft-unreadable") from error
 
 
 def column_text(value: object) -> str:

@@ -13,6 +13,7 @@ from motive_django.chart.fold import upgrades
 from motive_django.services.step import access, locking, reporting
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.stores import Head, messages, snapshot_store
+from motive_django.stores.ports import Lock
 
 
 def read_message(machine: Machine, message: messages.MessageRow) -> tuple[Event, Edge | None]:
@@ -60,10 +61,10 @@ def set_reason(instance: LoadedInstance, reason: str | None, why: BaseException 
             reporting.announce(signals.instance_quarantined, instance.head.chart, ref=instance.head.ref, reason=reason)
 
 
-def review(machine: Machine, key: access.Key) -> None:
+def review(machine: Machine, key: access.Key, mode: Lock = "wait") -> None:
     """Bring an instance's quarantine up to date, in a transaction of its own."""
     with suppress(Refused), locking.atomic():
-        instance = locking.lock(machine, key)
+        instance = locking.lock(machine, key, mode=mode)
         set_reason(instance, *diagnose(instance))
 
 

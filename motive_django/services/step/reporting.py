@@ -1,7 +1,7 @@
 """Telling others what a step did: failure records, the log, signals, wake-ups, and the crash hooks of tests."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from functools import partial
 from traceback import extract_tb, format_exception, format_exception_only
 from typing import Any
@@ -10,7 +10,9 @@ from django.db import transaction
 from django.dispatch import Signal
 from pydantic import ValidationError
 
+from motive_django import signals
 from motive_django.chart import registry
+from motive_django.chart.definition import Actor, Snapshot
 from motive_django.chart.errors import ChartError, Refused, printable
 from motive_django.stores import failures, snapshot_store, sql
 
@@ -23,7 +25,7 @@ CRASH_POINTS = (
     "after_claim",  # a send's claim is committed
     "after_effect",  # its effect ran, but the receipt is not stored
     "after_receipt",  # the receipt is stored, but the step is not committed
-    "before_handler",  # an intent or an activity is claimed
+    "before_handler",  # an intent or an activity is leased
     "after_handler",  # its function ran, but the row is not settled
 )
 
@@ -31,7 +33,9 @@ crash_hooks: dict[str, Callable[[], None]] = {}
 
 log = logging.getLogger("motive_django")
 
-wakers: list[Callable[[Collection[str | None]], None]] = []  # filled in when Django starts
+Work = Mapping[str, str | None]  # names in the outbox, each with its queue
+MESSAGES: Work = {"": None}  # the messages are on the default queue, under a name that no intent can have
+wakers: list[Callable[[Work], None]] = []  # filled in when Django starts
 
 MAX_TEXT = 20_000  # of a detail or a traceback: an exception can quote a whole response
 
@@ -108,7 +112,15 @@ def announce(signal: Signal, chart: str, **named: Any) -> None:
         transaction.on_commit(lambda: signal.send_robust(sender, chart=chart, **named), using=sql.alias())
 
 
-def wake_workers(queues: Collection[str | None]) -> None:
-    """Once the transaction has committed, tell the workers of these queues that there is work."""
+def announce_step(snapshot: Snapshot[Any], event: str, actor: Actor) -> None:
+    announce(signals.step_committed, snapshot.chart, snapshot=snapshot, event=event, actor=actor)
+    if log.isEnabledFor(logging.DEBUG):
+        fields = {"kind": "step", "chart": snapshot.chart, "ref": snapshot.ref, "position": snapshot.position}
+        extra = {"motive": fields | {"event": event, "actor": actor.key}}
+        transaction.on_commit(partial(log.debug, "step %s %s", snapshot.chart, snapshot.ref, extra=extra), sql.alias())
+
+
+def wake_workers(work: Work) -> None:
+    """Once the transaction has committed, tell the workers that there is work."""
     for wake in wakers:
-        transaction.on_commit(partial(wake, queues), using=sql.alias())
+        transaction.on_commit(partial(wake, work), using=sql.alias())

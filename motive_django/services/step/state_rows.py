@@ -1,7 +1,7 @@
 """State rows: the timers, activities and assignments that entering a state adds, and leaving it cancels."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from django.db.models import Model
 from motive_django.chart import codec
 from motive_django.chart.compiler import Configuration, Node
 from motive_django.chart.definition import GROUP, SYSTEM, Actor
+from motive_django.chart.definition.handlers import Activity
 from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.run import Run
 from motive_django.services.step.locking import LoadedInstance
@@ -20,7 +21,7 @@ from motive_django.stores.sql import ASSIGNMENT, MESSAGE, OUTBOX
 
 class StateRows(NamedTuple):
     timers: list[messages.MessageRow]
-    activities: list[tuple[str, str]]  # the state and the payload
+    activities: list[tuple[str, Activity, str]]  # each with its state and its payload
     assignments: list[tuple[str, str]]  # the state and the assignee
 
 
@@ -41,24 +42,25 @@ def plan(run: Run, now: datetime) -> StateRows:
             planned.timers.append(
                 messages.MessageRow("timer", version, name, payload, node.name, SYSTEM.key, None, None, now, due)
             )
-        planned.activities.extend((node.name, _activity_payload(run, node, i)) for i in range(len(node.activities)))
+        for index, activity in enumerate(node.activities):
+            planned.activities.append((node.name, activity, _activity_payload(run, node, index)))
         if node.assignees:
             keys = run.call(_assignee_keys, run.call(node.assignees, run.step(node)))
             planned.assignments.extend((node.name, key) for key in keys)
     return planned
 
 
-def cancel(instance: int, nodes: Iterable[Node]) -> None:
-    live_rows.cancel(MESSAGE, instance, [node.name for node in nodes if node.timers or node.activities])
-    live_rows.cancel(OUTBOX, instance, [node.name for node in nodes if node.activities])
-    live_rows.cancel(ASSIGNMENT, instance, [node.name for node in nodes if node.assignees])
+def cancel(instances: Collection[int], nodes: Collection[Node]) -> None:
+    live_rows.cancel(MESSAGE, instances, [node.name for node in nodes if node.timers or node.activities])
+    live_rows.cancel(OUTBOX, instances, [node.name for node in nodes if node.activities])
+    live_rows.cancel(ASSIGNMENT, instances, [node.name for node in nodes if node.assignees])
 
 
 def cancel_all(instance: int, states: list[str] | None = None) -> None:
     """Cancel by name, for states that the present chart may not have. By default, all of them."""
     states = live_rows.states(instance) if states is None else states
     for table in live_rows.LIVE:
-        live_rows.cancel(table, instance, states)
+        live_rows.cancel(table, [instance], states)
     messages.reschedule(instance)
 
 
@@ -80,7 +82,7 @@ def follow_upgrade(instance: LoadedInstance, config: Configuration) -> None:
     if gone:
         cancel_all(number, gone)
         instance.record("stale", f"Cancelled the timers, activities and assignments of {', '.join(gone)}.")
-    if config.machine.has_activities:
+    if config.machine.activity_options:
         live_rows.raise_version(number, config.machine.version)
 
 

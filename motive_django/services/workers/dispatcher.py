@@ -209,9 +209,9 @@ class Dispatcher:
 
     def _look_for_other_work(self) -> None:
         now = time.monotonic()
-        if not self.messenger.has_messages and now >= self.messenger.rest_until:  # noqa: SIM102
-            if messages.charts_due(registry.versions()):
-                self._offer_messages()
+        is_resting = now < self.messenger.rest_until
+        if not (self.messenger.has_messages or is_resting) and messages.charts_due(registry.versions()):
+            self._offer_messages()
         is_time = now >= self.next_slow_look
         if self.messenger.may_apply and (is_time or (self.scanner.is_unfinished and self.threads.capacity)):
             self.scanner.begin_if_due()
@@ -233,8 +233,8 @@ class Dispatcher:
     def _hand_out(self) -> None:
         is_idle = not any(pool.running or any(kind.ready for kind in pool.kinds) for pool in self.pools)
         if self.threads.capacity and (job := self.suspects.next_to_run(is_idle)):
-            if job.counted or outbox.count_attempt(job.rows[0].number, job.fence):
-                job.run_alone()
+            if job.count_attempt():
+                job.kind.ready.append(job)
             else:
                 self.held.discard(job)
         may_lease = not self.suspects.holds_others_back(self.held)
@@ -260,8 +260,7 @@ class Dispatcher:
                 kind.has_due_rows = len(jobs) == count
                 self.held.update(jobs)
                 for job in jobs:
-                    is_suspect = job.rows and job.rows[0].lapses >= runners.MAX_LAPSES
-                    (self.suspects.waiting if is_suspect else kind.ready).append(job)
+                    (self.suspects.waiting if job.must_run_alone else kind.ready).append(job)
                 taken += min(len(jobs), starts)
                 pool.start_ready()
                 if not kind.has_due_rows and len(waiting) > 1:

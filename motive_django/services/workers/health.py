@@ -16,7 +16,7 @@ from motive_django.conf import get_settings, resolve
 from motive_django.models import Instance
 from motive_django.services.reading import Status
 from motive_django.services.step.reporting import log
-from motive_django.stores import counts, scanners, sql
+from motive_django.stores import counts, messages, scanners, sql
 
 LIMIT = 100_000  # rows that a monitor counts before it says "at least"
 SILENCE = timedelta(minutes=1)  # a worker is seen about once a second, or on SQLite at each `scans.HEARTBEAT`
@@ -58,7 +58,7 @@ def report(limit: int = LIMIT) -> Report:
         open_failures=counts.count(counts.open_records(), limit),
         backlog=counts.count(counts.backlog(), limit),
         backlog_seconds=_since(oldest, now),
-        message_lag_seconds=_since(counts.first_message_due(), now),
+        message_lag_seconds=_since(min(messages.charts_due(list(registry.charts)).values(), default=None), now),
         limit=limit,
         worker_seen_at=seen_at,
         # A worker that died holding the lease keeps the others from it until that lapses.

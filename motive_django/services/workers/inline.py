@@ -1,6 +1,7 @@
 """A worker's rounds in the caller's own thread and transaction: for tests, and for Celery's eager mode."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextvars import Context
 from datetime import datetime
@@ -47,12 +48,12 @@ def run_jobs(queues: Queues) -> int:
         kind = kinds[name]
         jobs = kind.lease(1 if kind.options.limit else BATCH, NAME, alone=True)
         for job in jobs:
-            first = job.rows[0]
-            if first.lapses >= runners.MAX_LAPSES and not job.counted and outbox.count_attempt(first.number, job.fence):
-                job.run_alone()
+            if job.must_run_alone:
+                job.count_attempt()
+            job.leased_at = time.monotonic()
             result = Context().run(sql.schema_keeper()(job.run), partial(_call, job))
             if job.needs_only_deleting(result):
-                outbox.delete([first.number], [job.fence])
+                outbox.delete([job.rows[0].number], [job.fence])
             else:
                 job.settle(result)  # if its rows are locked, it runs again when its lease has lapsed
         if jobs:
@@ -91,4 +92,4 @@ def _call(job: Job, call: Callable[[], Any]) -> Any:
 
 
 async def _await_in_time(job: Job, call: Callable[[], Any]) -> Any:
-    return await asyncio.wait_for(call(), job.kind.options.timeout.total_seconds())
+    return await asyncio.wait_for(call(), job.deadline - time.monotonic())

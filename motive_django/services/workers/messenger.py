@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from django.db import IntegrityError
 
 from motive_django.chart import registry
-from motive_django.chart.compiler.machine import Machine
+from motive_django.chart.compiler import Machine
 from motive_django.chart.errors import Refused
 from motive_django.services.step import locking, mailbox
 from motive_django.services.step.reporting import log

@@ -1,4 +1,4 @@
-"""The scanner's housekeeping. Each function does one small batch, and says whether there may be more."""
+"""Deleting what has had its time. Each function does one small batch, and says whether there may be more."""
 
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -10,7 +10,7 @@ from motive_django.conf import get_settings
 from motive_django.services.step import deletion, locking, quarantine
 from motive_django.services.step.deletion import delete_file
 from motive_django.services.step.locking import LoadedInstance
-from motive_django.stores import diary, failures, files, instances, messages, outbox, scanners
+from motive_django.stores import diary, failures, files, instances, messages, outbox, permits, scanners
 
 INSTANCES = 50
 ROWS = 1000
@@ -72,10 +72,10 @@ def _prune(instance: LoadedInstance, keep: int | None) -> datetime | None:
         return None
     head, remembered = instance.head, get_settings().REDELIVERY_LEASE
     through = head.position - keep
-    armed = outbox.oldest_activity(head.number)
-    held = armed is not None and armed <= through
-    if armed is not None:
-        through = min(through, armed - 1)
+    oldest_activity = outbox.oldest_activity(head.number)
+    held = oldest_activity is not None and oldest_activity <= through
+    if oldest_activity is not None:
+        through = min(through, oldest_activity - 1)
     if diary.prune(head.number, through, head.now - remembered, ROWS) == ROWS:
         return head.now
     if held:
@@ -85,15 +85,16 @@ def _prune(instance: LoadedInstance, keep: int | None) -> datetime | None:
 
 
 def delete_old_rows(now: datetime) -> bool:
-    """Delete request ids, failure records and registration tokens that have had their time."""
+    """Delete request ids, failure records and scanners' rows that have had their time."""
     settings = get_settings()
+    permits.delete_expired(now)
     scanners.delete_old(now - SCANNER_RETENTION)
     ids = messages.delete_old_request_ids(now - settings.REDELIVERY_LEASE, ROWS)
     return ROWS in (ids, failures.delete_old(now - settings.FAILURE_RETENTION, ROWS))
 
 
 def delete_unused_files(now: datetime) -> bool:
-    """One of the scanner's chores. Says whether there may be more."""
+    """Delete the files that no instance holds."""
     rows = files.due(now, FILES)
     for row in rows:
         # Moving the date shuts out an upload that ends late, and brings the row back if this process dies.

@@ -12,14 +12,10 @@ from math import inf
 from typing import Any, NamedTuple
 
 from motive_django.chart import codec, registry
-from motive_django.chart.compiler.machine import Machine
-from motive_django.chart.definition import handlers
-from motive_django.chart.definition.actors import SYSTEM, Actor, Ref
-from motive_django.chart.definition.effects import EFFECT_TIMEOUT, Call
-from motive_django.chart.definition.functions import name_of
+from motive_django.chart.compiler import Machine
+from motive_django.chart.definition import SYSTEM, Actor, Call, Event, Ref, Snapshot, deep_copy, handlers, name_of
+from motive_django.chart.definition.effects import EFFECT_TIMEOUT
 from motive_django.chart.definition.handlers import Activity, Delivery, Handler, Options
-from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.values import Event
 from motive_django.chart.errors import BadField, Refused, printable
 from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.run import Run
@@ -92,6 +88,17 @@ class Job:
 
     def attempt(self, row: LeasedRow) -> int:
         return row.attempts + (not self.counted or row is not self.rows[0])
+
+    @property
+    def must_run_alone(self) -> bool:
+        return bool(self.rows) and (self.rows[0].lapses or 0) >= MAX_LAPSES
+
+    def count_attempt(self) -> bool:
+        """Count the attempt before it starts, since a crash can now only be this job's fault."""
+        if not self.counted and outbox.count_attempt(self.rows[0].number, self.fence):
+            self.counted, self.rows[0] = True, self.rows[0]._replace(attempts=self.rows[0].attempts + 1)
+        self.leased_at = time.monotonic()
+        return self.counted
 
     def needs_only_deleting(self, result: Result) -> bool:
         return result.error is None and not self.rows[0].ordered
@@ -181,7 +188,7 @@ class ActivityJob(Job):
         self.entry = Snapshot(machine.name, machine.version, config.state, context, id=id, ref=Ref(ref), owner=owner)
         # A worker's crash is not a failed result, so it is tried again even if one exception would end the activity.
         self.start_clock(row, activity.options.timeout, max(activity.options.attempts, handlers.ATTEMPTS))
-        call = Call(row.key, Ref(ref), id, owner, actor, context.model_copy(deep=True), event, self.attempt(row))
+        call = Call(row.key, Ref(ref), id, owner, actor, deep_copy(context), event, self.attempt(row))
         return partial(activity.fn, call)
 
     def accept(self, result: Any) -> None:
@@ -272,6 +279,14 @@ class JobKind:
         """How many jobs one thread gets through in BATCH_SECONDS."""
         return 0 if self.is_throttled else int(min(BATCH_SECONDS / self.seconds + 0.5, MAX_BATCH))
 
+    def take_late(self, now: float) -> Iterator[Job]:
+        with suppress(IndexError):  # a thread has just taken the last
+            while now - self.ready[0].leased_at > LATE_SECONDS:
+                yield self.ready.popleft()
+
+    def note_handed_back(self, job: Job) -> None:
+        self.has_due_rows = True
+
     def note_time(self, seconds: float, jobs: int) -> None:
         if not jobs:
             return
@@ -290,7 +305,7 @@ class JobKind:
             if limit:
                 count = min(count, limit - holding - permits.used(f"limit:{self.name}", worker))
             if rate:
-                count = min(count, rate.count - permits.used(f"rate:{self.name}"))
+                count = min(count, rate.starts - permits.used(f"rate:{self.name}"))
             jobs = self._lease(count, alone, True) if count > 0 else []
             if jobs:
                 self.report(worker, holding + len(jobs))
@@ -311,7 +326,7 @@ class JobKind:
         if (room := self.batch // max(len(rows), 1) - 1) > 0:
             for job in jobs:
                 if job.rows[0].ordered and not job.rows[0].lapses:
-                    job.rows += outbox.lease_followers(job.rows[0], self.name, fence, room, versions)
+                    job.rows += outbox.lease_followers(job.rows[0], self.name, fence, room, versions[job.rows[0].chart])
         return jobs
 
 
@@ -325,6 +340,9 @@ class EffectKind(JobKind):
     @property
     def batch(self) -> int:
         return 0
+
+    def note_handed_back(self, job: Any) -> None:
+        self.next_looks[job.instance] = 0
 
     def note_frozen(self, overdue: Mapping[int, bool]) -> None:
         now = time.monotonic()

@@ -1,6 +1,7 @@
-"""The scanner: one process at a time finishes abandoned claims, surveys unfinished work, and tidies up."""
+"""The scanner: one process at a time reads the instances that have work left, and deletes what has had its time."""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -11,36 +12,66 @@ from motive_django.chart.definition import handlers
 from motive_django.chart.errors import Refused
 from motive_django.conf import get_settings
 from motive_django.models import Scanner
-from motive_django.services.effects.recovery import recover_claims
 from motive_django.services.step import quarantine
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.reporting import log
-from motive_django.services.workers import leases, retention
-from motive_django.stores import Head, claim_store, instances, scanners, snapshot_store, sql
+from motive_django.services.workers import retention, threads
+from motive_django.stores import Head, claim_store, instances, outbox, scanners, snapshot_store, sql
 
 PAGE = 200
-TURN_SECONDS = 0.25  # for each part of a turn, so that deliveries never wait long behind it
+HEADS_AT_ONCE = 20  # each may hold a megabyte
+TURN_SECONDS = 0.25  # for each part of a turn, so that every part gets on, and a Celery task ends soon
 PAUSE = timedelta(seconds=1)  # between turns
 REST = timedelta(milliseconds=5)  # between passes, for each instance surveyed: about 1% of one worker
+BYTES_PER_REST = 4096  # a large context counts as that many instances
+
+
+class Turns:
+    """Takes a worker's turns as the scanner, each on a thread of its own."""
+
+    def __init__(self, wake_dispatcher: threading.Event, starter: threads.Starter) -> None:
+        self.wake_dispatcher, self.starter = wake_dispatcher, starter
+        self.turn: Scanner | None = None
+        self.is_unfinished = False
+        self.began = 0.0
+
+    def begin_if_due(self) -> None:
+        if self.turn is None:
+            self.is_unfinished, self.began = False, time.monotonic()
+            self.turn = turn = scanners.acquire(registry.deployment_hash(), get_settings().LEASE, force=False)
+            if turn:
+                self.starter.start("scanner", lambda: self._take(turn))
+
+    def renew(self) -> None:
+        if (turn := self.turn) and time.monotonic() - self.began < handlers.TIMEOUT.total_seconds():
+            scanners.save(turn, due_at=sql.now() + get_settings().LEASE)
+
+    def _take(self, turn: Scanner) -> None:
+        try:
+            self.is_unfinished = _take_turn(turn, TURN_SECONDS)
+        except Exception as error:
+            log.warning("The scanner's turn failed: %r", error)
+        finally:
+            self.turn = None
+            self.wake_dispatcher.set()
 
 
 def scan(*, whole: bool = False) -> bool:
-    """Take a turn, if the lease is free, and say whether there is more to do.
+    """Take a turn in this thread, if the lease is free, and say whether there is more to do.
 
     With `whole`, take the lease anyway and make one full pass.
     """
-    lease = get_settings().LEASE
-    scanner = scanners.acquire(registry.deployment_hash(), lease, force=whole)
-    if scanner is None:
-        return False
-    if whole:
+    scanner = scanners.acquire(registry.deployment_hash(), get_settings().LEASE, force=whole)
+    if scanner and whole:
         scanner.cursor, scanner.degraded, scanner.survey_at = 0, False, scanner.seen_at
+    return scanner is not None and _take_turn(scanner, math.inf if whole else TURN_SECONDS)
+
+
+def _take_turn(scanner: Scanner, seconds: float) -> bool:
     unfinished = False
     try:
-        with leases.renewed(lambda: scanners.save(scanner, due_at=sql.now() + lease)) as kept:
-            kept.until = time.monotonic() + handlers.TIMEOUT.total_seconds()
-            for part in (_survey(scanner), recover_claims(), *map(_batches, retention.JOBS)):
-                unfinished |= _run_part(part, math.inf if whole else TURN_SECONDS)
+        for part in (_survey(scanner), *map(_batches, retention.JOBS)):
+            unfinished |= _run_part(part, seconds)
     finally:
         scanners.save(scanner, fence=None, due_at=sql.now() + (timedelta(0) if unfinished else PAUSE))
     return unfinished
@@ -56,8 +87,8 @@ def _run_part(part: Iterator[None], seconds: float) -> bool:
         return False
 
 
-def _batches(chore: Callable[[datetime], bool]) -> Iterator[None]:
-    while chore(sql.now()):
+def _batches(job: Callable[[datetime], bool]) -> Iterator[None]:
+    while job(sql.now()):
         yield
 
 
@@ -70,19 +101,18 @@ def _survey(scanner: Scanner) -> Iterator[None]:
 
 def _survey_page(scanner: Scanner) -> bool:
     """Gives whether this process is to go on with the pass."""
+    scanner.surveyed = scanner.surveyed if scanner.cursor else 0
     try:
         numbers = instances.unfinished(scanner.cursor, PAGE)
-        found = snapshot_store().read_many(numbers)
+        for start in range(0, len(numbers), HEADS_AT_ONCE):
+            for head in snapshot_store().read_many(numbers[start : start + HEADS_AT_ONCE]):
+                scanner.surveyed += 1 + len(head.context) // BYTES_PER_REST
+                if not _inspect(head):
+                    scanner.degraded, scanner.ready = True, False
+        _unsort_renamed_activities(numbers)
     except Exception:
         scanners.save(scanner, ready=False)
         raise
-    for head in found:
-        try:
-            _inspect(head)
-        except Exception:
-            log.exception("The scanner could not survey %s %s.", head.chart, head.ref)
-            scanner.degraded, scanner.ready = True, False
-    scanner.surveyed = (scanner.surveyed if scanner.cursor else 0) + len(numbers)
     if len(numbers) == PAGE:
         scanner.cursor = numbers[-1]
     else:
@@ -95,10 +125,24 @@ def _survey_page(scanner: Scanner) -> bool:
     return scanners.save(scanner, **{name: getattr(scanner, name) for name in progress}) and scanner.cursor > 0
 
 
-def _inspect(head: Head) -> None:
-    if machine := registry.find(head.chart):
-        with suppress(Refused):  # of a newer version: left to those who understand it
-            if quarantine.diagnose(LoadedInstance(machine, head))[0] != head.quarantined:
-                quarantine.review(machine, {"number": head.number})
-        if head.claim_due:
-            claim_store().unspent(head.number)  # a claim that cannot be read cannot be recovered either
+def _inspect(head: Head) -> bool:
+    """Quarantine an instance that cannot be read, or lift its quarantine. False means that a store failed."""
+    try:
+        if machine := registry.find(head.chart):
+            with suppress(Refused):  # of a newer version: left to those who understand it
+                if quarantine.diagnose(LoadedInstance(machine, head))[0] != head.quarantined:
+                    quarantine.review(machine, {"number": head.number}, mode="skip")
+            if head.claim_due:
+                claim_store().unspent(head.number)  # a claim that cannot be read cannot be recovered either
+    except Exception:
+        log.exception("The scanner could not survey %s %s.", head.chart, head.ref)
+        return False
+    return True
+
+
+def _unsort_renamed_activities(numbers: list[int]) -> None:
+    """No worker asks for the name of a function that a deploy has renamed. The row is sorted anew when it runs."""
+    for number, chart, version, name in outbox.activities_of(numbers):
+        machine = registry.find(chart)
+        if machine and machine.activity_options and name not in machine.activity_options and version <= machine.version:
+            outbox.rename(number, handlers.unsorted_activities(chart))

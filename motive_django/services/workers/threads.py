@@ -1,20 +1,25 @@
-"""Starting a worker's threads, and looking after their database connections."""
+"""Starting threads, and looking after their database connections."""
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
 
+from asgiref.sync import sync_to_async
 from celery import current_app
 from django.db import Error, connections
 
 from motive_django.stores import sql
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 IDLE_SECONDS = 1.0  # a thread with no work for this long closes its connections
 MAX_AGE_SECONDS = 5.0  # and so does a busy one, since its present jobs may have no use for them
+MAX_WAITING_CALLS = 32  # calls of `asend` and `arun_once` that run at once, each with a connection
 
 
 class Starter:
@@ -74,3 +79,23 @@ def then_close(fn: Callable[..., T], *arguments: Any) -> T:
         return fn(*arguments)
     finally:
         close_connections()
+
+
+_waiting_calls = ThreadPoolExecutor(MAX_WAITING_CALLS, "motive-call")
+
+
+def side_by_side(service: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """An async twin for a service that waits for a network. Django's shared thread would run one at a time."""
+
+    def schema_keeper() -> Any:
+        # A transaction, such as that of a TestCase, is seen only from its own thread.
+        return None if sql.connection().in_atomic_block else sql.schema_keeper()
+
+    @wraps(service)
+    async def twin(*args: P.args, **kwargs: P.kwargs) -> T:
+        call, in_schema = partial(service, *args, **kwargs), await sync_to_async(schema_keeper)()
+        if in_schema is None:
+            return await sync_to_async(call)()
+        return await sync_to_async(then_close, thread_sensitive=False, executor=_waiting_calls)(in_schema(call))
+
+    return twin

@@ -1,13 +1,13 @@
-"""Telling Celery that there is work. Rows are the truth, so a wake-up may be lost, late or doubled.
+"""Telling workers that there is work: `motive_worker` by PostgreSQL's NOTIFY, and Celery by a message.
 
-A thread does the publishing: no commit waits for the broker, and a burst of commits costs a few messages.
+Rows are the truth, so a wake-up may be lost, late or doubled. A thread publishes to Celery, so no commit waits for it.
 """
 
 import os
 import socket
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
@@ -18,14 +18,16 @@ from celery.app.routes import Router
 from django.conf import settings
 
 from motive_django.conf import get_settings
-from motive_django.services.step.reporting import log
+from motive_django.services.step.reporting import Work, log
+from motive_django.stores import sql
 
 Queue = str | None
 
 TASK = "motive_django.drain"
+CHANNEL = "motive_django"
+NOTIFY_GAP = 0.02  # seconds between one process's notifications; a worker looks again after that long
 MIN_GAP, MAX_GAP = 0.01, 0.08  # seconds between messages: the gap doubles while commits keep crowding it
-GAP_PER_WAITING = 0.05  # and grows with the queue, so that one with no consumer holds 2,000 after a day
-UNHEARD = 2  # messages; one may just not have been fetched yet
+UNHEARD_SECONDS = 3.0  # after which a message that still waits suggests that no worker serves its queue
 RETRY_SECONDS = 0.5
 LINGER_SECONDS = 5.0  # before an idle thread ends
 TICK = 0.05  # how soon the thread notices that the process wants to exit
@@ -33,12 +35,45 @@ TICK = 0.05  # how soon the thread notices that the process wants to exit
 IMPATIENT = {"max_retries": 0, "socket_timeout": 1, "socket_connect_timeout": 1}
 
 
-def wake(queues: Collection[Queue]) -> None:
+_notified_at = 0.0
+
+
+def wake(work: Work) -> None:
     """Never raises: the step is committed, and the workers' own polls will find it."""
+    global _notified_at
     try:
-        _waker.wake(queues)
+        # After the commit: a NOTIFY inside a transaction makes all such commits queue on one lock.
+        if time.monotonic() - _notified_at > NOTIFY_GAP and sql.is_postgres():
+            _notified_at = time.monotonic()
+            sql.execute("SELECT pg_notify(%s, %s)", [CHANNEL, "\n".join(work)[:1500]])
+    except Exception as error:
+        log.warning("Could not notify the workers: %r", error)
+    publish(set(work.values()))
+
+
+def publish(queues: Collection[Queue], *, urgent: bool = False) -> None:
+    """An `urgent` wake-up asks for one more of Celery's processes or threads, so it does not wait for the gap."""
+    try:
+        _waker.wake(queues, urgent)
     except Exception:
         log.exception("Could not wake a worker.")
+
+
+def listen(hear: Callable[[list[str]], None], has_ended: Callable[[], bool]) -> None:
+    """Pass on the names in each notification, until the worker ends. Behind a pooler there are none to hear."""
+    db = sql.connection()
+    while db.vendor == "postgresql" and not has_ended():
+        try:
+            # A pooler greets its clients with a process id of its own making.
+            if sql.query("SELECT pg_backend_pid()")[0][0] != db.connection.info.backend_pid:
+                return
+            sql.execute(f"LISTEN {CHANNEL}")
+            while not has_ended():
+                for notification in db.connection.notifies(timeout=RETRY_SECONDS):
+                    hear(notification.payload.split("\n"))
+        except Exception:  # the dispatcher reports an outage, and polls meanwhile
+            db.close()
+            time.sleep(RETRY_SECONDS)
 
 
 def route(app: Any, queue: Queue) -> str:
@@ -89,11 +124,12 @@ class _Waker:
         self.running = False
         self.app: Any = None
         self.producer: Any = None
-        self.sent: dict[Queue, tuple[float, int]] = {}  # when, and how many messages then waited
+        self.urgent = threading.Event()
+        self.sent_at: dict[Queue, float] = {}
         self.failing = False
 
-    def wake(self, queues: Collection[Queue]) -> None:
-        app = current_app._get_current_object()  # type: ignore[attr-defined]
+    def wake(self, queues: Collection[Queue], urgent: bool) -> None:
+        app = current_app.amqp.app  # the app itself: on the publisher's thread, the proxy could mean another
         if app.conf.task_always_eager:
             for queue in queues:
                 app.tasks[TASK].apply([queue], throw=False)
@@ -110,6 +146,8 @@ class _Waker:
                 # No daemon: a script's last commit is published before its process exits.
                 threading.Thread(target=self.run, name="motive-wakeups", daemon=False).start()
                 self.running = True
+        if urgent:
+            self.urgent.set()
         if not self.signal.is_set():
             self.signal.set()
 
@@ -121,6 +159,7 @@ class _Waker:
                 queues, commits = self.pending, self.commits
                 self.pending, self.commits = set(), 0
                 self.signal.clear()
+                self.urgent.clear()
                 if not queues and (exiting or time.monotonic() - busy_at > LINGER_SECONDS):
                     producer, self.producer, self.running = self.producer, None, False
                     break
@@ -128,29 +167,28 @@ class _Waker:
                 gap = MIN_GAP
                 self.signal.wait(TICK)
                 continue
-            unsent = {queue for queue in queues if not self.publish(queue, exiting)}
+            unsent = {queue for queue in queues if not self.publish(queue)}
             if not exiting:
                 with self.lock:
                     self.pending |= unsent
-                gap = min(gap * 2, MAX_GAP) if commits > 1 or unsent else MIN_GAP
-                time.sleep(RETRY_SECONDS if self.failing else gap)
+                gap = min(gap * 2, MAX_GAP) if commits > 1 else MIN_GAP
+                time.sleep(RETRY_SECONDS) if self.failing else self.urgent.wait(gap)
             busy_at = time.monotonic()
         _disconnect(producer)  # outside the lock, which every commit takes
 
-    def publish(self, queue: Queue, exiting: bool) -> bool:
+    def publish(self, queue: Queue) -> bool:
         try:
             name = route(self.app, queue)
             if self.producer is None:
                 options = {**self.app.conf.broker_transport_options, **IMPATIENT}
                 connection = self.app.connection_for_write(transport_options=options, connect_timeout=1)
                 self.producer = self.app.amqp.Producer(connection, auto_declare=False)
-            at, waiting = self.sent.get(queue, (0.0, 0))
-            if waiting and not exiting and time.monotonic() - at < self.waiting(name) * GAP_PER_WAITING:
-                return False
-            self.send(queue, name)
-            self.sent[queue] = (time.monotonic(), waiting := self.waiting(name))
-            if waiting >= UNHEARD:
-                _advise(f"Wake-ups wait in the queue {name}. Is `celery worker -Q {name}` running?")
+            # One that waits will see this work too, and more would only crowd out the project's own tasks.
+            if not self.waiting(name):
+                self.send(queue, name)
+                self.sent_at[queue] = time.monotonic()
+            elif time.monotonic() - self.sent_at.setdefault(queue, time.monotonic()) > UNHEARD_SECONDS:
+                _advise(f"A wake-up waits in the queue {name}. Is `celery worker -Q {name}` running?")
         except Exception as error:
             if not self.failing:
                 log.warning("The broker cannot be reached, so deliveries wait: %r", error)
@@ -175,13 +213,10 @@ class _Waker:
             add_to_parent=False,
         )
 
-    def waiting(self, name: str) -> int:
-        try:
-            return int(self.producer.channel.queue_declare(queue=name, passive=True).message_count)
-        except Exception as error:
-            if str(getattr(error, "reply_code", "")) != "404":  # Redis has no such thing as an empty list
-                raise
-            return 0
+    def waiting(self, name: str) -> bool:
+        """Whether a wake-up that this or another process published may still be in the queue."""
+        # A passive declare would be simpler, but with `global_keyprefix` it finds no queue in Redis.
+        return bool(self.app.amqp.queues[name].queue_declare(channel=self.producer.channel).message_count)
 
 
 def _disconnect(producer: Any) -> None:

@@ -4,9 +4,10 @@ Hot statements are written out: the ORM would spend longer compiling them than t
 Each gets its own `connection.cursor()`, which is where a back end chooses the schema and a tracer listens.
 """
 
+import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ from motive_django import models
 from motive_django.stores.sql import prepared
 
 M = TypeVar("M", bound=Model)
+T = TypeVar("T")
 Statement = tuple[str, Sequence[Any]]
 
 INSTANCE = models.Instance._meta.db_table
@@ -43,15 +45,15 @@ def connection() -> BaseDatabaseWrapper:
     return connections[alias()]
 
 
-def in_this_schema(fn: Callable[[], object]) -> Callable[[], object]:
-    """Wrap a function for another thread, whose connection django-tenants would leave in the public schema."""
+def schema_keeper() -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """Wraps functions so that they run in the present schema of django-tenants, on whichever thread."""
     tenant = getattr(connection(), "tenant", None)
 
-    def switched() -> object:
+    def switch(fn: Callable[..., T], *arguments: Any) -> T:
         connection().set_tenant(tenant)  # type: ignore[attr-defined]
-        return fn()
+        return fn(*arguments)
 
-    return fn if tenant is None else switched
+    return lambda fn: fn if tenant is None else partial(switch, fn)
 
 
 def rows(model: type[M]) -> QuerySet[M]:
@@ -155,6 +157,28 @@ def names(columns: Iterable[str]) -> str:
 
 def equal(columns: Iterable[str], joiner: str = ", ") -> str:
     return joiner.join(f'"{column}" = %s' for column in columns)
+
+
+def among(column: str, values: Collection[int] | Collection[str]) -> Statement:
+    """A condition that a column has one of these numbers or hex strings. On PostgreSQL its text is always the same."""
+    if is_postgres():
+        return f"{column} = ANY(%s)", [f"{{{','.join(map(str, values))}}}"]
+    return f"{column} IN (SELECT value FROM json_each(%s))", [json.dumps(list(values))]
+
+
+def mostly(condition: str) -> str:
+    """The planner takes this form to keep nearly every row. Expecting few, it would read and sort a whole backlog."""
+    return f"CASE WHEN {condition} THEN 1 END IS NOT NULL"
+
+
+def skip_locked() -> str:
+    return " FOR UPDATE SKIP LOCKED" if is_postgres() else ""
+
+
+def limit_lock_waits(span: timedelta) -> None:
+    """For the rest of this transaction. SQLite has no locks but the one that the transaction holds."""
+    if is_postgres():
+        query("SELECT set_config('lock_timeout', %s, true)", [f"{span.total_seconds() * 1000:.0f}"])
 
 
 def understood(versions: Mapping[str, int], chart: str, version: str) -> Statement:
