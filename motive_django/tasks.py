@@ -11,16 +11,19 @@ from celery import shared_task, signals
 
 from motive_django.conf import get_settings
 from motive_django.services.step.reporting import log
-from motive_django.services.workers import inline, runners, wakeups
+from motive_django.services.workers import inline, wakeups
 from motive_django.services.workers.dispatcher import Dispatcher, Shift
+from motive_django.services.workers.queues import all_queues
 
 POLL_SECONDS = 1.0
 SLICE_SECONDS = 1.0  # then the task makes way for the project's other tasks
 
 _dispatchers: dict[tuple[int, str | None], Dispatcher] = {}  # by process and queue
+_busy_slices: dict[str | None, tuple[float, float]] = {}  # when each queue's last slice that left work began and ended
 _lock = threading.Lock()
 _local = threading.local()
 _stopping = threading.Event()
+_received = threading.Event()  # this worker has taken a task since its last poll
 
 
 @shared_task(name=wakeups.TASK, bind=True, ignore_result=True)
@@ -29,11 +32,16 @@ def drain(task: Any, queue: str | None = None) -> None:
     if task.request.is_eager or task.request.called_directly:
         _drain_inline()
         return
+    began = time.time()
+    last_began, last_ended = _busy_slices.get(queue, (0, 0))
+    if task.request.get(wakeups.SENT_AT, began) < last_began and began - last_ended < SLICE_SECONDS:
+        return  # that slice answered this wake-up too, and the project's own tasks may be waiting behind it
     threads, ask = get_settings().CONCURRENCY or 1, partial(wakeups.publish, {queue}, urgent=True)
     shift = Shift(threads, time.monotonic() + SLICE_SECONDS, until_idle=True, ask_for_help=ask)
     _dispatcher(queue, threads).begin(shift).over.wait()
     if shift.left_work:
-        ask()
+        _busy_slices[queue] = began, time.time()
+        ask(force=True)
 
 
 def _dispatcher(queue: str | None, threads: int) -> Dispatcher:
@@ -52,7 +60,7 @@ def _drain_inline() -> None:
     if not getattr(_local, "draining", False):
         _local.draining = True
         try:
-            inline.work_until_idle(runners.all_queues())
+            inline.work_until_idle(all_queues())
         finally:
             _local.draining = False
 
@@ -67,14 +75,22 @@ def _start_polling(sender: Any, **kwargs: Any) -> None:
         while not _stopping.is_set():
             try:
                 consumed = app.amqp.queues.consume_from
-                if queues := {queue for queue in runners.all_queues() if wakeups.route(app, queue) in consumed}:
-                    wakeups.publish(queues)
+                if queues := {queue for queue in all_queues() if wakeups.route(app, queue) in consumed}:
+                    wakeups.publish(queues, force=_received.is_set())
+                _received.clear()
             except Exception:  # nothing would start this thread again
                 log.exception("The poll for due work failed. It will be tried again.")
             _stopping.wait(POLL_SECONDS)
 
     _stopping.clear()
     threading.Thread(target=poll, name="motive-poll", daemon=True).start()
+
+
+@signals.task_received.connect
+def _note_task(request: Any, **kwargs: Any) -> None:
+    """While the project's own tasks keep a queue from ever being empty, the poll must still put wake-ups in it."""
+    if request.name != wakeups.TASK:
+        _received.set()
 
 
 @signals.worker_shutdown.connect

@@ -10,7 +10,6 @@ from hypothesis import settings as hypothesis_settings
 from motive_django.chart import registry
 from motive_django.chart.definition import handlers
 from motive_django.chart.errors import printable
-from motive_django.services.workers import runners
 from tests.support.processes import Processes
 from tests.support.servers import PgBouncer, Postgres, Redis
 
@@ -111,10 +110,10 @@ def bob(db, django_user_model):
 
 @pytest.fixture(autouse=True)
 def registrations():
-    """Charts and handlers that a test defines end with it, and so do the timings of its handlers."""
+    """Charts and handlers that a test defines end with it."""
     charts, registered = dict(registry.charts), dict(handlers.registered)
     yield
-    for live, before in ((registry.charts, charts), (handlers.registered, registered), (runners._seconds, {})):
+    for live, before in ((registry.charts, charts), (handlers.registered, registered)):
         live.clear()
         live.update(before)
     handlers.displaced.clear()

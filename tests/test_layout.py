@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import motive_django
-from motive_django.services.workers import dispatcher
+from motive_django.services.workers import inline
 from tests.support.callers import OverHttp, drafts
 
 PACKAGE = Path(motive_django.__file__).parent
@@ -30,7 +30,7 @@ def test_an_event_passes_through_few_files_from_its_request_to_its_handler(trans
         sys.setprofile(lambda frame, event, argument: called.add(frame.f_code.co_filename))
         try:
             draft.advance(drafts.Tell())
-            assert dispatcher.work_once({None}) == 1
+            assert inline.run_jobs({None}) == 1
         finally:
             sys.setprofile(None)
     ours = sorted(str(Path(name).relative_to(PACKAGE)) for name in called if Path(name).is_relative_to(PACKAGE))

@@ -13,7 +13,8 @@ from motive_django.chart.definition import Chart, Context, Ref
 from motive_django.chart.errors import MotiveError, suggest
 from motive_django.services.maintenance.seed import overwrite
 from motive_django.services.step import access, reporting
-from motive_django.services.workers import inline, runners
+from motive_django.services.workers import inline
+from motive_django.services.workers.queues import all_queues
 from motive_django.stores import sql
 
 
@@ -23,7 +24,7 @@ class Crash(BaseException):
 
 def drain() -> int:
     """Run all due work and one scanner pass, inline. Gives the number of jobs and messages dealt with."""
-    return inline.drain(runners.all_queues())
+    return inline.drain(all_queues())
 
 
 @contextmanager

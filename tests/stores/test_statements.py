@@ -13,7 +13,7 @@ from django.test.utils import CaptureQueriesContext
 import motive_django as motive
 from motive_django import on, services
 from motive_django.models import DiaryEntry, OutboxIntent
-from motive_django.services.workers import dispatcher
+from motive_django.services.workers import inline
 from motive_django.stores.sql import prepared
 from tests.support.locks import threads
 from tests.support.refusals import refused
@@ -137,9 +137,9 @@ def test_a_batch_is_one_claim_and_one_settle(draft):
     motive.handler(Tapped)(lambda intent, delivery: None)
     for _ in range(10):
         services.advance(Tally, 1, Tap(), actor=OWNER)
-    assert dispatcher.work_once({None}) == 1  # alone, until the handler has been timed
+    assert inline.run_jobs({None}) == 1  # alone, until the handler has been timed
     with statements(4):  # with the looks for due intents and due messages
-        assert dispatcher.work_once({None}) > 1
+        assert inline.run_jobs({None}) > 1
 
 
 def test_a_tracer_that_wraps_the_cursor_sees_a_step(busy, monkeypatch):

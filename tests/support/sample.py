@@ -10,10 +10,10 @@ import pytest
 from django.core.management import call_command
 
 from motive_django import SYSTEM, Actor, Ref, Refused, services
-from motive_django.chart import registry
+from motive_django.chart.definition import handlers
 from motive_django.models import EffectClaim, Instance, Message, OutboxIntent, StoredFile
 from motive_django.services import ops
-from motive_django.services.workers import activities
+from motive_django.services.workers import inline
 from motive_django.stores import sql
 from motive_django.testing import Crash, crash_at, drain, seed, travel
 from tests.app.charts import release_0_1 as charts
@@ -65,6 +65,12 @@ def die(point, fn, *arguments):
         fn(*arguments)
 
 
+def run_activities():
+    """Without applying their outcomes, or delivering any intent."""
+    with patch.dict(handlers.registered, clear=True):
+        inline.run_jobs({None})
+
+
 def build():
     with patch.object(charts, "outage", True):
         with travel(timedelta(hours=-1)):
@@ -93,11 +99,10 @@ def _begin_troubles():
 
 
 def _leave_work():
-    packing = registry.use(SampleOrder), lambda: None
     pay(submitted("packed"))
-    activities.perform(*packing)
+    run_activities()
     pay(submitted("abandoned"))
-    die("after_handler", activities.perform, *packing)
+    die("after_handler", run_activities)
     pay(submitted("paid"))
     die("after_claim", pay, submitted("claimed"))
     die("after_receipt", pay, submitted("charged"))

@@ -45,7 +45,7 @@ class Machine(StateTree):
     def _activity_options(self) -> dict[str, Options]:
         """How workers run the activities, by the name that their rows have in the outbox."""
         found: dict[str, Options] = {}
-        for node, activity in ((node, activity) for node in self.ordered for activity in node.activities):
+        for node, activity in ((each, one) for each in self.ordered for one in each.activities):
             found.setdefault(unsorted_activities(self.name), Options())
             shared = activity.options._replace(attempts=ATTEMPTS, timeout=TIMEOUT)
             if found.setdefault(activity.outbox_name(self.name), shared) != shared:

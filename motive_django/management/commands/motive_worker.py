@@ -5,8 +5,9 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from motive_django.chart.errors import suggest
 from motive_django.conf import get_settings
-from motive_django.services.workers import inline, runners
+from motive_django.services.workers import inline
 from motive_django.services.workers.dispatcher import Dispatcher, Shift
+from motive_django.services.workers.queues import all_queues
 from motive_django.stores import sql
 
 USUAL_CONCURRENCY = 8
@@ -24,7 +25,7 @@ class Command(BaseCommand):
         parser.add_argument("--once", action="store_true", help="Exit when nothing is due.")
 
     def handle(self, *args: Any, queue: list[str] | None, concurrency: int | None, once: bool, **options: Any) -> None:
-        known = {name: name or "default" for name in runners.all_queues()}
+        known = {name: name or "default" for name in all_queues()}
         for name in set(queue or ()) - set(known.values()):
             raise CommandError(f'No handler has the queue "{name}".{suggest(name, known.values())}')
         if concurrency is not None and concurrency < 1:

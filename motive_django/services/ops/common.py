@@ -12,7 +12,7 @@ from motive_django.chart.errors import Refused, printable
 from motive_django.services.effects.once import PREFIX
 from motive_django.services.step import access, locking, reporting
 from motive_django.services.step.locking import LoadedInstance
-from motive_django.services.workers import runners
+from motive_django.services.workers.queues import queue_of_each
 from motive_django.stores import Claim, Head, claim_store, counts, failures, instances, messages, outbox, snapshot_store
 
 
@@ -103,7 +103,7 @@ def operating(
         situation.require_unchanged(token)
         yield instance, situation
         instance.record(action, reason, actor=operator.key, target=target)
-        reporting.wake_workers(runners.queue_of_each())
+        reporting.wake_workers(queue_of_each())
 
 
 @contextmanager

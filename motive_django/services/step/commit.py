@@ -115,7 +115,8 @@ def _insert(write: Write) -> int:
 
 def _update(writes: Sequence[Write]) -> list[int]:
     leaving: dict[frozenset[Node], list[int]] = {}
-    for instance, head, run, *_ in writes:
+    for write in writes:
+        instance, head, run = write.instance, write.head, write.run
         if head.version != instance.machine.version and instance.content:
             state_rows.follow_upgrade(
                 instance, instance.machine.config(instance.content.state, instance.content.memory)

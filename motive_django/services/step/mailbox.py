@@ -78,12 +78,11 @@ def _apply_plain(locked: list[LoadedInstance], until: datetime | None = None) ->
     try:
         with transaction.atomic(using=sql.alias()):
             for instance in able:
-                own = list(
-                    _plain_steps(copy(instance), queued[instance.head.number], until or instance.head.now, deadline)
-                )
+                head = instance.head
+                own = list(_plain_steps(copy(instance), queued[head.number], until or head.now, deadline))
                 steps += own
                 if not own:
-                    left.add(instance.head.number)
+                    left.add(head.number)
             if steps:
                 _save(steps)
                 messages.reschedule(*{write.head.number for _, write in steps})
@@ -204,7 +203,7 @@ def _apply(instance: LoadedInstance, message: MessageRow, lock_timeout: bool) ->
 
 
 def _is_final(refusal: Refused, actor: Actor, *, choosing: bool) -> bool:
-    """Once a transition is chosen, a refusal of this kind can only be that of another instance, which an action has called."""
+    """Once a transition is chosen, such a refusal can only come from another instance that an action has called."""
     own_code = refusal.code not in CODES
     if choosing and (own_code or refusal.code in TURNED_DOWN):
         return True

@@ -17,9 +17,11 @@ from motive_django.conf import get_settings
 from motive_django.services.step.locking import OUTAGES
 from motive_django.services.step.reporting import MESSAGES, log
 from motive_django.services.workers import runners, scanner, threads, wakeups
+from motive_django.services.workers.effect_jobs import EffectKind
 from motive_django.services.workers.messenger import Messenger
 from motive_django.services.workers.pools import ASYNC_CAPACITY, AsyncPool, Pool, ThreadPool
-from motive_django.services.workers.runners import EffectKind, Job, JobKind, Queues
+from motive_django.services.workers.queues import Queues, job_kinds
+from motive_django.services.workers.runners import Job, JobKind
 from motive_django.stores import instances, messages, outbox
 
 POLL_SECONDS = 0.1  # between looks for due jobs and messages
@@ -195,7 +197,7 @@ class Dispatcher:
 
     def _add_kinds(self) -> None:
         effects = [EffectKind(name) for name in registry.versions()] if None in self.queues else []
-        for kind in (*runners.job_kinds(self.queues), *effects):
+        for kind in (*job_kinds(self.queues), *effects):
             if self.kinds.setdefault(kind.name, kind) is kind:
                 (self.loop if kind.options.is_async else self.threads).kinds.append(kind)
         self.outbox_names = [name for name, kind in self.kinds.items() if not isinstance(kind, EffectKind)]
@@ -231,13 +233,15 @@ class Dispatcher:
         self.messenger.alarm.set()
 
     def _hand_out(self) -> None:
-        is_idle = not any(pool.running or any(kind.ready for kind in pool.kinds) for pool in self.pools)
+        # A job that has run, but is not settled, would also lapse in a crash.
+        is_idle = len(self.held) == len(self.suspects.waiting) + len(self.messenger.blocked)
         if self.threads.capacity and (job := self.suspects.next_to_run(is_idle)):
             if job.count_attempt():
                 job.kind.ready.append(job)
+                is_idle = False
             else:
                 self.held.discard(job)
-        may_lease = not self.suspects.holds_others_back(self.held)
+        may_lease = not self.suspects.holds_others_back(is_idle)
         may_lease &= len(self.messenger.results) + len(self.messenger.blocked) < MAX_UNSETTLED
         for pool in self.pools:
             if may_lease and pool.capacity:
@@ -265,6 +269,9 @@ class Dispatcher:
                 pool.start_ready()
                 if not kind.has_due_rows and len(waiting) > 1:
                     self.alarm.set()  # the others can have what is left of its share
+                if jobs and jobs[0].counted and not jobs[0].must_run_alone:
+                    self.suspects.note_running(jobs[0])
+                    return
                 alone &= not jobs
 
     def _holding(self, kind: JobKind) -> int:
@@ -278,6 +285,8 @@ class Dispatcher:
             numbers, fences = _leases(self.delivered)
             locked = outbox.held(numbers, fences) if outbox.delete(numbers, fences) < len(numbers) else {}
             self.held.difference_update(self.delivered)
+            if self.suspects.running:
+                self.alarm.set()
             self.delivered = [job for job in self.delivered if job.rows and job.rows[0].number in locked]
             self.held.update(self.delivered)
         while self.unstarted:
@@ -314,15 +323,17 @@ class Suspects:
         self.paused_at = 0.0
 
     def next_to_run(self, is_idle: bool) -> Job | None:
-        if not (self.waiting and is_idle):
-            return None
-        self.running, self.pause, self.paused_at = self.waiting.popleft(), 1.0, time.monotonic()
-        return self.running
+        return self.note_running(self.waiting.popleft()) if self.waiting and is_idle else None
 
-    def holds_others_back(self, held: set[Job]) -> bool:
+    def note_running(self, job: Job) -> Job:
+        """A job whose attempt is counted in advance has the worker to itself until it is settled."""
+        self.running, self.pause, self.paused_at = job, 1.0, time.monotonic()
+        return job
+
+    def holds_others_back(self, is_idle: bool) -> bool:
         """Slow jobs can keep a worker from ever being idle. The pauses grow until one is long enough."""
         now = time.monotonic()
-        if self.running in held:
+        if self.running and not is_idle:
             return now - self.paused_at < get_settings().LEASE.total_seconds()
         if self.running or not self.waiting:
             self.running, self.paused_at = None, now

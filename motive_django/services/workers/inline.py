@@ -13,9 +13,10 @@ from django.db import Error, connections
 
 from motive_django.chart import registry
 from motive_django.services.effects import recovery
-from motive_django.services.workers import runners, scanner
+from motive_django.services.workers import scanner
 from motive_django.services.workers.messenger import Sweeps
-from motive_django.services.workers.runners import Job, Queues
+from motive_django.services.workers.queues import Queues, job_kinds
+from motive_django.services.workers.runners import Job
 from motive_django.stores import instances, messages, outbox, permits, sql
 
 BATCH = 100
@@ -43,7 +44,7 @@ def work_until_idle(queues: Queues) -> int:
 
 def run_jobs(queues: Queues) -> int:
     """Run one batch of each kind of job that is due."""
-    kinds, done = {kind.name: kind for kind in runners.job_kinds(queues)}, 0
+    kinds, done = {kind.name: kind for kind in job_kinds(queues)}, 0
     for name in outbox.due(list(kinds), registry.versions()):
         kind = kinds[name]
         jobs = kind.lease(1 if kind.options.limit else BATCH, NAME, alone=True)

@@ -38,7 +38,7 @@ class Sweeps:
         return sum(self._take_turn(registry.use(registry.charts[chart])) for chart in charts)
 
     def _take_turn(self, machine: Machine) -> int:
-        until, last = self.places.pop(machine.name, None) or (sql.now(), None)
+        until, last = self.places.pop(machine.name) if machine.name in self.places else (sql.now(), None)
         page = messages.due(machine.name, machine.version, until, last, PAGE)
         count, left = Context().run(mailbox.apply_together, machine, [due.number for due in page])
         deadline, more = time.monotonic() + TURN_SECONDS, len(page) == PAGE

@@ -14,7 +14,8 @@ from asgiref.sync import sync_to_async
 
 from motive_django.services.step import reporting
 from motive_django.services.workers import threads
-from motive_django.services.workers.runners import LATE_SECONDS, ActivityJob, Job, JobKind, Result
+from motive_django.services.workers.activities import ActivityJob
+from motive_django.services.workers.runners import LATE_SECONDS, Job, JobKind, Result
 
 TURN_SECONDS = 0.02  # how long a thread stays with one kind of job before it chooses again
 KEEP_THREAD_SECONDS = 30.0

@@ -1,9 +1,8 @@
-"""The jobs that workers run: intents, activities and unfinished effects. Each is leased, run, and then settled."""
+"""How a job is leased, run and settled, be it an intent, an activity or an unfinished effect."""
 
-import json
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -12,29 +11,20 @@ from math import inf
 from typing import Any, NamedTuple
 
 from motive_django.chart import codec, registry
-from motive_django.chart.compiler import Machine
-from motive_django.chart.definition import SYSTEM, Actor, Call, Event, Ref, Snapshot, deep_copy, handlers, name_of
-from motive_django.chart.definition.effects import EFFECT_TIMEOUT
-from motive_django.chart.definition.handlers import Activity, Delivery, Handler, Options
-from motive_django.chart.errors import BadField, Refused, printable
-from motive_django.chart.fold import upgrades
-from motive_django.chart.fold.run import Run
+from motive_django.chart.definition import Actor, Ref, handlers
+from motive_django.chart.definition.handlers import Delivery, Handler, Options
+from motive_django.chart.errors import Refused
 from motive_django.conf import get_settings
-from motive_django.services.effects import recovery
-from motive_django.services.step import locking, mailbox, reporting, requests
-from motive_django.services.step.commit import store_upgrade
+from motive_django.services.step import locking, reporting
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.stores import outbox, permits
 from motive_django.stores.outbox import LeasedRow
-
-Queues = Collection[str | None]  # None is the default queue, which also has the messages, the effects and the scanner
 
 BATCH_SECONDS = 0.05  # how much work is leased ahead for each thread, and so what a crash can make a worker repeat
 MAX_BATCH = 1000
 LATE_SECONDS = 0.25  # a row that has not started this long after its lease goes back, for any worker to take
 MAX_LAPSES = 2  # a job whose lease has lapsed this often may be what kills its process, so it runs alone
 RATE_MARGIN = timedelta(milliseconds=50)  # for the time between a job's lease and its start
-MAX_REASON = 1000  # characters of an exception's text in a `failed` event
 
 
 class Result(NamedTuple):
@@ -156,104 +146,6 @@ class IntentJob(Job):
         return partial(handler.fn, codec.restore(handler.intent, row.payload), delivery)
 
 
-class ActivityJob(Job):
-    """Its outcome returns to the instance as a message."""
-
-    activity: Activity | None = None
-    outcome: requests.Request | None = None
-    moves_to: str | None = None  # the kind that it really is, if its row has the name of another
-
-    def prepare(self, row: LeasedRow) -> Callable[[], Any]:
-        machine: Machine = self.kind.source
-        task, state = json.loads(row.payload), row.state
-        if row.version != machine.version:
-            with locking.atomic():
-                store_upgrade(locking.lock(machine, {"number": row.instance_id}))
-                state = outbox.held([row.number], [self.fence]).get(row.number)
-        node = machine.nodes.get(state) if state is not None else None
-        index = upgrades.find_slot(node, "activity", task) if node else None
-        if node is None or index is None:
-            return self.kind.nothing
-        activity = node.activities[index]
-        if (name := activity.outbox_name(machine.name)) != self.kind.name:
-            self.moves_to = name
-            return self.kind.nothing
-        config, context = locking.restore(machine, task["version"], task["state"], "", task["context"])
-        event = None
-        with suppress(KeyError, Refused):  # a timer, the start, or an event that a deploy has changed since
-            event = codec.restore(machine.events[task["event"]], task["payload"])
-        ref, id, key = row.identity.split(" ", 2)
-        owner, actor = Actor.from_key(key), Actor.from_key(task["actor"])
-        self.activity = activity
-        self.entry = Snapshot(machine.name, machine.version, config.state, context, id=id, ref=Ref(ref), owner=owner)
-        # A worker's crash is not a failed result, so it is tried again even if one exception would end the activity.
-        self.start_clock(row, activity.options.timeout, max(activity.options.attempts, handlers.ATTEMPTS))
-        call = Call(row.key, Ref(ref), id, owner, actor, deep_copy(context), event, self.attempt(row))
-        return partial(activity.fn, call)
-
-    def accept(self, result: Any) -> None:
-        super().accept(result)
-        if self.activity and (event := _done_event(self.activity, result)):
-            outcome = requests.of_event(self.kind.source, event, SYSTEM)
-            self._require_storable(outcome.event)
-            self.outcome = outcome
-
-    def _require_storable(self, event: Event) -> None:
-        """A result that the chart cannot store is the activity's failure. Other errors are left to its message."""
-        machine, entry = self.kind.source, self.entry
-        # The snapshot from which the activity began needs no query, so the present one is read only if that fails.
-        if _storage_error(lambda: Run(machine, entry, host=locking.DatabaseHost(machine, entry.id, entry.ref)), event):
-            key = {"number": self.rows[0].instance_id}
-            if error := _storage_error(lambda: locking.read(machine, key, SYSTEM).run(SYSTEM), event):
-                raise error
-
-    def needs_only_deleting(self, result: Result) -> bool:
-        return bool(self.activity) and result.error is None and self.outcome is None
-
-    def store(self, result: Result, instance: LoadedInstance | None, state: str | None) -> None:
-        row, activity, error = self.rows[0], self.activity, result.error
-        outcome = None if error else self.outcome
-        if self.moves_to:
-            outbox.hand_back([row.number], [self.fence], refund=self.counted, name=self.moves_to)
-            return
-        if error:
-            attempts = activity.options.attempts if activity else handlers.ATTEMPTS
-            failed = _failed_event(activity, error) if activity and self.attempt(row) >= attempts else None
-            if failed is None:
-                self.fail(row, error, attempts)
-                return
-            reporting.record(row.chart, row.ref, "activity-failed", error, target=row.key)
-            outcome = requests.of_event(self.kind.source, failed, SYSTEM)
-        elif activity is None:
-            why = "An activity was dropped: its state was left, or the chart no longer has it."
-            reporting.record(row.chart, row.ref, "stale", why, target=row.key)
-        outbox.delete([row.number], [self.fence])
-        if outcome and instance:
-            mailbox.add_message(LoadedInstance(self.kind.source, instance.head), outcome, instance.head.now, state)
-
-    def store_too_late(self, result: Result) -> None:
-        if self.outcome and not result.error:
-            row, why = self.rows[0], "An activity ended after its state was left, or after it was taken over."
-            reporting.record(row.chart, row.ref, "stale", why, target=row.key, content=self.outcome.payload)
-
-
-class EffectJob(Job):
-    """Carries on a send that its sender left unfinished. Its claim is its lease, so it has no row in the outbox."""
-
-    def __init__(self, kind: "EffectKind", instance: int) -> None:
-        super().__init__(kind, [], "", False)
-        self.instance, self.next_looks = instance, kind.next_looks
-
-    def run(self, wrap: Callable[[Callable[[], Any]], Any] | None = None) -> Result:
-        self.deadline = time.monotonic() + EFFECT_TIMEOUT.total_seconds()
-        wait = recovery.recover(self.instance)
-        self.next_looks[self.instance] = time.monotonic() + min(wait, recovery.LONGEST_WAIT).total_seconds()
-        return Result(1)
-
-    def needs_only_deleting(self, result: Result) -> bool:
-        return True
-
-
 class JobKind:
     """All the jobs of one handler or activity, and how this process has been getting on with them."""
 
@@ -268,11 +160,6 @@ class JobKind:
         self.seconds = inf  # what one job has taken lately
         self.next_turn = 0.0  # after it has held a thread, other kinds come first for as long again
         self.reported = 0  # how many the other workers have been told that this one runs
-
-    @property
-    def nothing(self) -> Callable[[], Any]:
-        """A call for a job that turns out to have nothing to run."""
-        return _do_nothing_async if self.options.is_async else lambda: None
 
     @property
     def batch(self) -> int:
@@ -328,96 +215,3 @@ class JobKind:
                 if job.rows[0].ordered and not job.rows[0].lapses:
                     job.rows += outbox.lease_followers(job.rows[0], self.name, fence, room, versions[job.rows[0].chart])
         return jobs
-
-
-class EffectKind(JobKind):
-    """The unfinished sends of one chart."""
-
-    def __init__(self, chart: str) -> None:
-        super().__init__(f"effects:{chart}", EffectJob, chart, Options())
-        self.next_looks: dict[int, float] = {}  # for each frozen instance, when its claim is next worth a look
-
-    @property
-    def batch(self) -> int:
-        return 0
-
-    def note_handed_back(self, job: Any) -> None:
-        self.next_looks[job.instance] = 0
-
-    def note_frozen(self, overdue: Mapping[int, bool]) -> None:
-        now = time.monotonic()
-        for instance in list(self.next_looks):
-            if instance not in overdue:
-                self.next_looks.pop(instance, None)
-        for instance, is_overdue in overdue.items():
-            self.next_looks.setdefault(instance, now if is_overdue else now + 0.5)  # most senders are done by then
-        self.has_due_rows = any(moment <= now for moment in self.next_looks.copy().values())
-
-    def lease(self, count: int, worker: str, holding: int = 0, *, alone: bool, durable: bool = True) -> list[Job]:
-        now, looks = time.monotonic(), self.next_looks.copy()
-        chosen = sorted((instance for instance in looks if looks[instance] <= now), key=looks.__getitem__)[:count]
-        self.next_looks.update(dict.fromkeys(chosen, now + EFFECT_TIMEOUT.total_seconds()))
-        return [EffectJob(self, instance) for instance in chosen]
-
-
-def job_kinds(queues: Queues) -> Iterator[JobKind]:
-    """The handlers and activities of these queues."""
-    for name, handler in list(handlers.registered.items()):
-        if handler.options.queue in queues:
-            yield JobKind(name, IntentJob, handler, handler.options)
-    for machine in map(registry.use, list(registry.charts.values())):
-        for name, options in machine.activity_options.items():
-            if options.queue in queues:
-                yield JobKind(name, ActivityJob, machine, options)
-
-
-def queue_of_each() -> dict[str, str | None]:
-    """The queue of each name in the outbox, and of the messages."""
-    found = {name: handler.options.queue for name, handler in handlers.registered.items()}
-    for machine in map(registry.use, list(registry.charts.values())):
-        found |= {name: options.queue for name, options in machine.activity_options.items()}
-    return found | reporting.MESSAGES
-
-
-def all_queues() -> set[str | None]:
-    return set(queue_of_each().values())
-
-
-async def _do_nothing_async() -> None:
-    pass
-
-
-def _done_event(activity: Activity, result: Any) -> Event | None:
-    if isinstance(result, Event):
-        return result
-    if activity.done is None:
-        return None
-    fields = list(activity.done.model_fields)
-    if result is None or not fields:
-        return activity.done()
-    return codec.build(activity.done, result if isinstance(result, Mapping) else {fields[0]: result})
-
-
-def _failed_event(activity: Activity, error: BaseException) -> Event | None:
-    """It gets the exception's text or, if its field cannot hold that, as much as it can."""
-    if activity.failed:
-        names = activity.failed.model_fields.keys() & set(handlers.FAILURE_FIELDS)
-        for text in (printable(str(error)[:MAX_REASON]), name_of(type(error)), ""):
-            with suppress(Refused):
-                return codec.build(activity.failed, dict.fromkeys(names, text))
-    return None
-
-
-def _storage_error(begin: Callable[[], Run], event: Event) -> BaseException | None:
-    try:
-        run = begin()
-        run.fire(event)
-        run.encode(None)
-    except Refused as refusal:
-        if isinstance(refusal.__cause__, BadField):
-            return refusal.__cause__
-        if refusal.code in ("invalid-input", "invalid-context", "malformed", "too-large"):
-            return refusal
-    except locking.OUTAGES:
-        pass  # the activity has succeeded, and must not run again for this
-    return None

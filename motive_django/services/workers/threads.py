@@ -96,6 +96,7 @@ def side_by_side(service: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]
         call, in_schema = partial(service, *args, **kwargs), await sync_to_async(schema_keeper)()
         if in_schema is None:
             return await sync_to_async(call)()
-        return await sync_to_async(then_close, thread_sensitive=False, executor=_waiting_calls)(in_schema(call))
+        whole: Callable[[], T] = partial(then_close, in_schema(call))
+        return await sync_to_async(whole, thread_sensitive=False, executor=_waiting_calls)()
 
     return twin

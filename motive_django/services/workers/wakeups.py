@@ -24,6 +24,7 @@ from motive_django.stores import sql
 Queue = str | None
 
 TASK = "motive_django.drain"
+SENT_AT = "motive_sent_at"  # a header of the task
 CHANNEL = "motive_django"
 NOTIFY_GAP = 0.02  # seconds between one process's notifications; a worker looks again after that long
 MIN_GAP, MAX_GAP = 0.01, 0.08  # seconds between messages: the gap doubles while commits keep crowding it
@@ -51,10 +52,13 @@ def wake(work: Work) -> None:
     publish(set(work.values()))
 
 
-def publish(queues: Collection[Queue], *, urgent: bool = False) -> None:
-    """An `urgent` wake-up asks for one more of Celery's processes or threads, so it does not wait for the gap."""
+def publish(queues: Collection[Queue], *, urgent: bool = False, force: bool = False) -> None:
+    """An `urgent` wake-up asks for one more of Celery's processes or threads, so it does not wait for the gap.
+
+    None is sent to a queue in which something waits, except by `force`: what waits may be the project's own tasks.
+    """
     try:
-        _waker.wake(queues, urgent)
+        _waker.wake(queues, urgent, force)
     except Exception:
         log.exception("Could not wake a worker.")
 
@@ -120,6 +124,7 @@ class _Waker:
         self.lock = threading.Lock()
         self.signal = threading.Event()
         self.pending: set[Queue] = set()
+        self.forced: set[Queue] = set()
         self.commits = 0
         self.running = False
         self.app: Any = None
@@ -128,11 +133,11 @@ class _Waker:
         self.sent_at: dict[Queue, float] = {}
         self.failing = False
 
-    def wake(self, queues: Collection[Queue], urgent: bool) -> None:
+    def wake(self, queues: Collection[Queue], urgent: bool, force: bool) -> None:
         app = current_app.amqp.app  # the app itself: on the publisher's thread, the proxy could mean another
         if app.conf.task_always_eager:
             for queue in queues:
-                app.tasks[TASK].apply([queue], throw=False)
+                app.tasks[TASK].apply((queue,), throw=False)
             return
         with self.lock:
             # With no broker set, Celery would try a RabbitMQ on this machine that nobody asked for.
@@ -141,6 +146,7 @@ class _Waker:
                 return
             self.app = app
             self.pending.update(queues)
+            self.forced.update(queues if force else ())
             self.commits += 1
             if not self.running:
                 # No daemon: a script's last commit is published before its process exits.
@@ -156,8 +162,8 @@ class _Waker:
         while True:
             exiting = not threading.main_thread().is_alive()
             with self.lock:
-                queues, commits = self.pending, self.commits
-                self.pending, self.commits = set(), 0
+                queues, forced, commits = self.pending, self.forced, self.commits
+                self.pending, self.forced, self.commits = set(), set(), 0
                 self.signal.clear()
                 self.urgent.clear()
                 if not queues and (exiting or time.monotonic() - busy_at > LINGER_SECONDS):
@@ -167,7 +173,7 @@ class _Waker:
                 gap = MIN_GAP
                 self.signal.wait(TICK)
                 continue
-            unsent = {queue for queue in queues if not self.publish(queue)}
+            unsent = {queue for queue in queues if not self.publish(queue, queue in forced)}
             if not exiting:
                 with self.lock:
                     self.pending |= unsent
@@ -176,15 +182,14 @@ class _Waker:
             busy_at = time.monotonic()
         _disconnect(producer)  # outside the lock, which every commit takes
 
-    def publish(self, queue: Queue) -> bool:
+    def publish(self, queue: Queue, force: bool) -> bool:
         try:
             name = route(self.app, queue)
             if self.producer is None:
                 options = {**self.app.conf.broker_transport_options, **IMPATIENT}
                 connection = self.app.connection_for_write(transport_options=options, connect_timeout=1)
                 self.producer = self.app.amqp.Producer(connection, auto_declare=False)
-            # One that waits will see this work too, and more would only crowd out the project's own tasks.
-            if not self.waiting(name):
+            if force or not self.waiting(name):
                 self.send(queue, name)
                 self.sent_at[queue] = time.monotonic()
             elif time.monotonic() - self.sent_at.setdefault(queue, time.monotonic()) > UNHEARD_SECONDS:
@@ -207,6 +212,7 @@ class _Waker:
             # With the project's routes, Celery would let their exchange and routing key override the queue.
             router=Router(queues=self.app.amqp.queues, app=self.app),
             priority=_route_options(self.app, queue).get("priority"),
+            headers={SENT_AT: time.time()},
             producer=self.producer,
             retry=False,
             ignore_result=True,

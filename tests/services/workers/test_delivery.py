@@ -13,7 +13,7 @@ import motive_django as motive
 from motive_django import Actor, on, services
 from motive_django.chart.definition import handlers
 from motive_django.models import Failure, OutboxIntent
-from motive_django.services.workers import dispatcher, runners, wakeups
+from motive_django.services.workers import inline, runners, wakeups
 from motive_django.testing import Crash, crash_at, drain, travel
 from testproject import celery_app
 from tests.support.servers import wait_until
@@ -146,7 +146,7 @@ def test_a_lapsed_batch_costs_no_attempt_and_is_then_claimed_singly():
         drain()
     assert drain() == 0 and OutboxIntent.objects.filter(attempts=0, fence__isnull=False).count() == 3
     with travel(DAY):
-        assert [dispatcher.work_once({None}) for _ in range(4)] == [1, 1, 1, 0]
+        assert [inline.run_jobs({None}) for _ in range(4)] == [1, 1, 1, 0]
     assert inbox == ["a", "a", "b", "c"]
 
 
@@ -157,7 +157,7 @@ def test_batches_follow_the_measured_time_of_the_handler(monkeypatch):
     write(*["0.0049"] * 11, *["1"] * 20)
     left = []
     for _ in range(4):
-        dispatcher.work_once({None})
+        inline.run_jobs({None})
         left.append(OutboxIntent.objects.filter(fence=None).count())
     assert left == [30, 20, 19, 18]
 
@@ -175,7 +175,7 @@ def test_a_batch_reads_no_more_of_a_sudden_backlog_than_it_needs():
     runners._seconds["Memo"] = runners.BATCH_SECONDS / 20
     connection.cursor().execute("DISCARD PLANS")  # those from an empty table last only a short while
     before = rows_read()
-    assert dispatcher.work_once({None})
+    assert inline.run_jobs({None})
     assert rows_read() - before < 500
 
 
@@ -230,7 +230,7 @@ def test_workers_side_by_side_never_share_an_intent():
     def work():
         go.wait()
         try:
-            while dispatcher.work_once({None}):
+            while inline.run_jobs({None}):
                 pass
         finally:
             connections.close_all()

@@ -12,7 +12,7 @@ import motive_django as motive
 from motive_django import SYSTEM, after, on, services
 from motive_django.chart import registry
 from motive_django.models import DiaryEntry, Instance, OutboxIntent, Scanner
-from motive_django.services.workers import dispatcher, health, retention, scanner
+from motive_django.services.workers import health, inline, retention, scanner
 from motive_django.stores import DjangoClaimStore, DjangoSnapshotStore, scanners, sql
 from motive_django.testing import Crash, crash_at, drain, seed, travel
 
@@ -206,7 +206,7 @@ def idle_writes(seconds):
     with CaptureQueriesContext(connection) as captured:
         for second in seconds:
             with travel(timedelta(seconds=second)):
-                assert not dispatcher.work_once({None}) and not scanner.scan()
+                assert not inline.run_jobs({None}) and not scanner.scan()
     return [query["sql"] for query in captured if not query["sql"].startswith("SELECT")]
 
 

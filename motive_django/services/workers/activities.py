@@ -1,0 +1,149 @@
+"""The job that runs an activity, and turns its result into a message."""
+
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from motive_django.chart import codec
+from motive_django.chart.compiler import Machine
+from motive_django.chart.definition import SYSTEM, Actor, Call, Event, Ref, Snapshot, deep_copy, handlers, name_of
+from motive_django.chart.definition.handlers import Activity
+from motive_django.chart.errors import BadField, Refused, printable
+from motive_django.chart.fold import upgrades
+from motive_django.chart.fold.run import Run
+from motive_django.services.step import locking, mailbox, reporting, requests
+from motive_django.services.step.commit import store_upgrade
+from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.workers.runners import Job, Result
+from motive_django.stores import outbox
+from motive_django.stores.outbox import LeasedRow
+
+MAX_REASON = 1000  # characters of an exception's text in a `failed` event
+
+
+class ActivityJob(Job):
+    """Its outcome returns to the instance as a message."""
+
+    activity: Activity | None = None
+    outcome: requests.Request | None = None
+    moves_to: str | None = None  # the kind that it really is, if its row has the name of another
+
+    def prepare(self, row: LeasedRow) -> Callable[[], Any]:
+        machine: Machine = self.kind.source
+        task, state = json.loads(row.payload), row.state
+        if row.version != machine.version:
+            with locking.atomic():
+                store_upgrade(locking.lock(machine, {"number": row.instance_id}))
+                state = outbox.held([row.number], [self.fence]).get(row.number)
+        node = machine.nodes.get(state) if state is not None else None
+        index = upgrades.find_slot(node, "activity", task) if node else None
+        if node is None or index is None:
+            return self._nothing
+        activity = node.activities[index]
+        if (name := activity.outbox_name(machine.name)) != self.kind.name:
+            self.moves_to = name
+            return self._nothing
+        config, context = locking.restore(machine, task["version"], task["state"], "", task["context"])
+        event = None
+        with suppress(KeyError, Refused):  # a timer, the start, or an event that a deploy has changed since
+            event = codec.restore(machine.events[task["event"]], task["payload"])
+        ref, id, key = row.identity.split(" ", 2)
+        owner, actor = Actor.from_key(key), Actor.from_key(task["actor"])
+        self.activity = activity
+        self.entry = Snapshot(machine.name, machine.version, config.state, context, id=id, ref=Ref(ref), owner=owner)
+        # A worker's crash is not a failed result, so it is tried again even if one exception would end the activity.
+        self.start_clock(row, activity.options.timeout, max(activity.options.attempts, handlers.ATTEMPTS))
+        call = Call(row.key, Ref(ref), id, owner, actor, deep_copy(context), event, self.attempt(row))
+        return partial(activity.fn, call)
+
+    @property
+    def _nothing(self) -> Callable[[], Any]:
+        """A call for a job that turns out to have nothing to run."""
+        return _do_nothing_async if self.kind.options.is_async else lambda: None
+
+    def accept(self, result: Any) -> None:
+        super().accept(result)
+        if self.activity and (event := _done_event(self.activity, result)):
+            outcome = requests.of_event(self.kind.source, event, SYSTEM)
+            self._require_storable(outcome.event)
+            self.outcome = outcome
+
+    def _require_storable(self, event: Event) -> None:
+        """A result that the chart cannot store is the activity's failure. Other errors are left to its message."""
+        machine, entry = self.kind.source, self.entry
+        # The snapshot from which the activity began needs no query, so the present one is read only if that fails.
+        if _storage_error(lambda: Run(machine, entry, host=locking.DatabaseHost(machine, entry.id, entry.ref)), event):
+            key = {"number": self.rows[0].instance_id}
+            if error := _storage_error(lambda: locking.read(machine, key, SYSTEM).run(SYSTEM), event):
+                raise error
+
+    def needs_only_deleting(self, result: Result) -> bool:
+        return bool(self.activity) and result.error is None and self.outcome is None
+
+    def store(self, result: Result, instance: LoadedInstance | None, state: str | None) -> None:
+        row, activity, error = self.rows[0], self.activity, result.error
+        outcome = None if error else self.outcome
+        if self.moves_to:
+            outbox.hand_back([row.number], [self.fence], refund=self.counted, name=self.moves_to)
+            return
+        if error:
+            attempts = activity.options.attempts if activity else handlers.ATTEMPTS
+            failed = _failed_event(activity, error) if activity and self.attempt(row) >= attempts else None
+            if failed is None:
+                self.fail(row, error, attempts)
+                return
+            reporting.record(row.chart, row.ref, "activity-failed", error, target=row.key)
+            outcome = requests.of_event(self.kind.source, failed, SYSTEM)
+        elif activity is None:
+            why = "An activity was dropped: its state was left, or the chart no longer has it."
+            reporting.record(row.chart, row.ref, "stale", why, target=row.key)
+        outbox.delete([row.number], [self.fence])
+        if outcome and instance:
+            mailbox.add_message(LoadedInstance(self.kind.source, instance.head), outcome, instance.head.now, state)
+
+    def store_too_late(self, result: Result) -> None:
+        if self.outcome and not result.error:
+            row, why = self.rows[0], "An activity ended after its state was left, or after it was taken over."
+            reporting.record(row.chart, row.ref, "stale", why, target=row.key, content=self.outcome.payload)
+
+
+async def _do_nothing_async() -> None:
+    pass
+
+
+def _done_event(activity: Activity, result: Any) -> Event | None:
+    if isinstance(result, Event):
+        return result
+    if activity.done is None:
+        return None
+    fields = list(activity.done.model_fields)
+    if result is None or not fields:
+        return activity.done()
+    return codec.build(activity.done, result if isinstance(result, Mapping) else {fields[0]: result})
+
+
+def _failed_event(activity: Activity, error: BaseException) -> Event | None:
+    """It gets the exception's text or, if its field cannot hold that, as much as it can."""
+    if activity.failed:
+        names = activity.failed.model_fields.keys() & set(handlers.FAILURE_FIELDS)
+        for text in (printable(str(error)[:MAX_REASON]), name_of(type(error)), ""):
+            with suppress(Refused):
+                return codec.build(activity.failed, dict.fromkeys(names, text))
+    return None
+
+
+def _storage_error(begin: Callable[[], Run], event: Event) -> BaseException | None:
+    try:
+        run = begin()
+        run.fire(event)
+        run.encode(None)
+    except Refused as refusal:
+        if isinstance(refusal.__cause__, BadField):
+            return refusal.__cause__
+        if refusal.code in ("invalid-input", "invalid-context", "malformed", "too-large"):
+            return refusal
+    except locking.OUTAGES:
+        pass  # the activity has succeeded, and must not run again for this
+    return None

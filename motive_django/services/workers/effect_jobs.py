@@ -1,0 +1,57 @@
+"""The job that carries on an unfinished send, and how a worker finds such sends."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from motive_django.chart.definition.effects import EFFECT_TIMEOUT
+from motive_django.chart.definition.handlers import Options
+from motive_django.services.effects import recovery
+from motive_django.services.workers.runners import Job, JobKind, Result
+
+
+class EffectJob(Job):
+    """Carries on a send that its sender left unfinished. Its claim is its lease, so it has no row in the outbox."""
+
+    def __init__(self, kind: "EffectKind", instance: int) -> None:
+        super().__init__(kind, [], "", False)
+        self.instance, self.next_looks = instance, kind.next_looks
+
+    def run(self, wrap: Callable[[Callable[[], Any]], Any] | None = None) -> Result:
+        self.deadline = time.monotonic() + EFFECT_TIMEOUT.total_seconds()
+        wait = recovery.recover(self.instance)
+        self.next_looks[self.instance] = time.monotonic() + min(wait, recovery.LONGEST_WAIT).total_seconds()
+        return Result(1)
+
+    def needs_only_deleting(self, result: Result) -> bool:
+        return True
+
+
+class EffectKind(JobKind):
+    """The unfinished sends of one chart."""
+
+    def __init__(self, chart: str) -> None:
+        super().__init__(f"effects:{chart}", EffectJob, chart, Options())
+        self.next_looks: dict[int, float] = {}  # for each frozen instance, when its claim is next worth a look
+
+    @property
+    def batch(self) -> int:
+        return 0
+
+    def note_handed_back(self, job: Any) -> None:
+        self.next_looks[job.instance] = 0
+
+    def note_frozen(self, overdue: Mapping[int, bool]) -> None:
+        now = time.monotonic()
+        for instance in list(self.next_looks):
+            if instance not in overdue:
+                self.next_looks.pop(instance, None)
+        for instance, is_overdue in overdue.items():
+            self.next_looks.setdefault(instance, now if is_overdue else now + 0.5)  # most senders are done by then
+        self.has_due_rows = any(moment <= now for moment in self.next_looks.copy().values())
+
+    def lease(self, count: int, worker: str, holding: int = 0, *, alone: bool, durable: bool = True) -> list[Job]:
+        now, looks = time.monotonic(), self.next_looks.copy()
+        chosen = sorted((instance for instance in looks if looks[instance] <= now), key=looks.__getitem__)[:count]
+        self.next_looks.update(dict.fromkeys(chosen, now + EFFECT_TIMEOUT.total_seconds()))
+        return [EffectJob(self, instance) for instance in chosen]
