@@ -333,8 +333,8 @@ class Suspects:
     def holds_others_back(self, is_idle: bool) -> bool:
         """Slow jobs can keep a worker from ever being idle. The pauses grow until one is long enough."""
         now = time.monotonic()
-        if self.running and not is_idle:
-            return now - self.paused_at < get_settings().LEASE.total_seconds()
+        if self.running and not is_idle and now - self.paused_at < get_settings().LEASE.total_seconds():
+            return True
         if self.running or not self.waiting:
             self.running, self.paused_at = None, now
         if now - self.paused_at > 5 * self.pause:
