@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from django.utils.translation import gettext as _
 
-from motive_django.admin.privacy import Visibility, fields_of, unsealed
+from motive_django.admin.privacy import Visibility, fields_of
 from motive_django.chart import codec, registry
 from motive_django.chart.errors import Refused
 from motive_django.services.ops.common import Situation
 from motive_django.services.ops.repairs import state_of_subject
 from motive_django.services.step.locking import LoadedInstance
-from motive_django.stores import counts, outbox
+from motive_django.services.step.quarantine import unsealed
+from motive_django.stores import Head, counts, outbox
 
 
 class Advice(NamedTuple):
@@ -70,12 +71,10 @@ class Diagnosis:
 
     def advice(self) -> Advice:
         """The advice for the most serious problem."""
-        return self._if_unreadable() or self._if_parked() or self._if_work_failed() or self._if_healthy()
+        head = self.situation.head
+        return (head and self._if_unreadable(head)) or self._if_parked() or self._for_work()
 
-    def _if_unreadable(self) -> Advice | None:
-        head, stuck = self.situation.head, self.situation.stuck
-        if head is None:
-            return None
+    def _if_unreadable(self, head: Head) -> Advice | None:
         if self.machine is None:
             return Advice(
                 _("No chart named “%s” is registered here, so nothing can move it: deploy the chart, or erase it.")
@@ -88,7 +87,7 @@ class Diagnosis:
             )
         if head.version > self.machine.version:
             return Advice(_("A newer version of the chart wrote it: finish the deploy, or roll forward."))
-        if head.quarantined == "message" and stuck:
+        if head.quarantined == "message" and (stuck := self.situation.stuck):
             return Advice(
                 _("The queued message %s cannot be read: deploy a chart that can read it, or skip it.") % stuck.name,
                 ("skip",),
@@ -148,7 +147,8 @@ class Diagnosis:
             ("release_claim", "repair"),
         )
 
-    def _if_work_failed(self) -> Advice | None:
+    def _for_work(self) -> Advice:
+        head, claim = self.situation.head, self.situation.claim
         if self.situation.exhausted[0]:
             return Advice(
                 _("An intent ran out of attempts: fix the error below and retry it, or skip it."),
@@ -166,10 +166,6 @@ class Diagnosis:
             )
         if self.status == counts.Status.RECOVERING:
             return Advice(_("Some work failed or was abandoned, and a worker will retry it: no action is needed."))
-        return None
-
-    def _if_healthy(self) -> Advice:
-        head, claim = self.situation.head, self.situation.claim
         if claim:
             return Advice(_("The effect %s has been started, and has no outcome on record yet.") % claim.effect)
         return Advice(_("It has finished.") if head and head.done else _("Nothing is wrong."))

@@ -1,30 +1,39 @@
-"""The overview and the list of instances."""
+"""The overview, the list of instances, and the page of one instance."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial, reduce
+from itertools import zip_longest
 from operator import or_
 from typing import Any
 
 from django.contrib import admin
 from django.db.models import Q, QuerySet
 from django.db.transaction import non_atomic_requests
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.urls import URLPattern, path
 from django.utils.html import format_html
+from django.utils.safestring import mark_safe
 from django.utils.translation import gettext_lazy as _
 
-from motive_django.admin import instance_page, people
-from motive_django.admin.actions import BULK, BulkActionAdmin, act, bulk, is_permitted
-from motive_django.chart import registry
-from motive_django.chart.errors import printable
-from motive_django.models import Instance
+from motive_django.admin import people
+from motive_django.admin.actions import BULK, BulkActionAdmin, act, bulk, button, is_permitted
+from motive_django.admin.diagnosis import Diagnosis
+from motive_django.admin.lists import ReadOnlyAdmin
+from motive_django.admin.privacy import Visibility, fields_of
+from motive_django.chart import codec, drawing, registry
+from motive_django.chart.definition import SYSTEM
+from motive_django.chart.errors import MotiveError, Refused, printable
+from motive_django.models import DiaryEntry, Instance
+from motive_django.services.ops.common import Situation
+from motive_django.services.step.quarantine import unsealed
 from motive_django.services.workers import health
-from motive_django.stores import counts, sql
+from motive_django.stores import Head, counts, diary, failures, messages, outbox, sql
 from motive_django.stores.counts import Status
 
 ATTENTION = "attention"
 COUNTED = 500  # the overview stops counting each status here, since it reads every row that it counts
 MAX_PARTS = 20  # a filter that covers up to this many stored states makes one query for each
+ROWS = 20  # the most rows that each section of an instance's page shows
 STATUSES = {
     Status.QUARANTINED: _("quarantined"),
     Status.PARKED: _("parked"),
@@ -77,24 +86,21 @@ class StateFilter(admin.SimpleListFilter):
 
 
 class InstanceAdmin(BulkActionAdmin):
-    list_display = ["name", "status", "states", "owner_name", "position", "updated_at"]
+    list_display = ["__str__", "status", "states", "owner_name", "position", "updated_at"]
     list_filter = [StatusFilter, ChartFilter, StateFilter]
     search_fields = ["id", "ref", "owner"]
     search_help_text = _("A whole id, ref, username or owner's key.")
     actions = [bulk(action) for action in BULK]
 
     def get_urls(self) -> list[URLPattern]:
-        views: dict[str, tuple[str, Callable[..., HttpResponse]]] = {
-            "overview": ("overview/", self.overview),
-            "by_ref": ("case/", self.by_ref),
-            # A bulk action or an erasure locks one instance at a time. In one transaction it could deadlock.
-            "act": ("act/<action>/", non_atomic_requests(sql.alias())(partial(act, self))),
-        }
-        own = [
-            path(route, self.admin_site.admin_view(view), name=f"motive_django_instance_{name}")
-            for name, (route, view) in views.items()
+        # A bulk action or an erasure locks one instance at a time. In one transaction it could deadlock.
+        acting = non_atomic_requests(sql.alias())(partial(act, self))
+        return [
+            path("overview/", self.admin_site.admin_view(self.overview), name="motive_django_instance_overview"),
+            path("case/", self.admin_site.admin_view(self.by_ref), name="motive_django_instance_by_ref"),
+            path("act/<action>/", self.admin_site.admin_view(acting), name="motive_django_instance_act"),
+            *super().get_urls(),
         ]
-        return own + super().get_urls()
 
     def parts(self, request: HttpRequest, rows: QuerySet[Any]) -> list[QuerySet[Any]]:
         status = request.GET.get("status")
@@ -119,11 +125,11 @@ class InstanceAdmin(BulkActionAdmin):
         return Q(id=term) | Q(ref=term) | Q(owner__in=people.keys(term))
 
     def show(self, request: HttpRequest, row: Instance) -> HttpResponse:
-        return instance_page.show(self, request, row.ref)
+        return _instance_page(self, request, row.ref)
 
     def by_ref(self, request: HttpRequest) -> HttpResponse:
         self.require_view(request)
-        return instance_page.show(self, request, printable(request.GET.get("ref", "")))
+        return _instance_page(self, request, printable(request.GET.get("ref", "")))
 
     def overview(self, request: HttpRequest) -> HttpResponse:
         self.require_view(request)
@@ -140,10 +146,6 @@ class InstanceAdmin(BulkActionAdmin):
         return self.render(
             request, "overview", title=_("Overview"), may_erase=is_permitted(request, "erase"), **context
         )
-
-    @admin.display(description=_("instance"))
-    def name(self, row: Instance) -> str:
-        return str(row)
 
     @admin.display(description=_("status"))
     def status(self, row: Any) -> str:
@@ -185,3 +187,103 @@ def _active_names(chart: str, state: str) -> set[str]:
     machine, leaves = registry.find(chart), state.split(",")
     known = [machine.nodes[leaf] for leaf in leaves if machine and leaf in machine.nodes]
     return {*leaves, *(ancestor.name for node in known for ancestor in node.ancestors[:-1])}
+
+
+def _instance_page(site: ReadOnlyAdmin, request: HttpRequest, ref: str) -> HttpResponse:
+    """It also shows a claim of `run_once`, and the records of a deleted instance."""
+    try:
+        situation = Situation.at(ref)
+    except Refused:
+        situation = Situation(ref, None)
+    diagnosis, head, claim = Diagnosis(situation, request.user), situation.head, situation.claim
+    visibility = diagnosis.visibility
+    records = list(dict.fromkeys([*failures.waiting(ref)[:ROWS], *failures.of_ref(ref)[:ROWS]]))
+    if not (head or claim or records):
+        raise Http404
+    advice, target = diagnosis.advice(), {"ref": ref, "stamp": situation.stamp}
+    buttons = {action: button(site, request, action, **target) for action in diagnosis.available_actions()}
+    context: dict[str, Any] = {
+        "title": str(diagnosis),
+        "diagnosis": diagnosis,
+        "head": head,
+        "advice": advice,
+        "advised": [buttons.pop(action) for action in advice.actions if action in buttons],
+        "others": [other for other in buttons.values() if other["url"]],
+        "claim": claim,
+        "receipt": claim and visibility.text(claim.receipt),
+        "records": [visibility.record(record) for record in records],
+        "rows": ROWS,
+    }
+    if head:
+        context |= (
+            _snapshot(diagnosis) | _work(site, request, visibility, head, target) | _diary(request, visibility, head)
+        )
+        if head.owner != SYSTEM.key:
+            context["erase_owner"] = button(site, request, "erase", person=head.owner, key="1")["url"]
+    entries = context["records"] + context.get("steps", [])
+    names = people.names([*(entry["row"].actor for entry in entries), head.owner if head else ""])
+    for entry in entries:
+        entry["actor"] = names[entry["row"].actor]
+    return site.render(request, "instance", owner=head and names[head.owner], **context)
+
+
+def _snapshot(diagnosis: Diagnosis) -> dict[str, Any]:
+    visibility, cause = diagnosis.visibility, diagnosis.problem and diagnosis.problem.__cause__
+    found = {
+        "fields": [(name, visibility.value(name, value)) for name, value in (diagnosis.fields or {}).items()],
+        "raw": visibility.text(diagnosis.text) if diagnosis.fields is None else "",
+        "cause": cause and visibility.cause(cause),
+    }
+    try:
+        # Graphviz escapes the chart's names, and the stored state only chooses among them.
+        return found | {"drawing": diagnosis.machine and mark_safe(drawing.svg(diagnosis.machine, diagnosis.state))}
+    except MotiveError as error:
+        return found | {"no_drawing": error}
+
+
+def _work(
+    site: ReadOnlyAdmin, request: HttpRequest, visibility: Visibility, head: Head, target: dict[str, str]
+) -> dict[str, Any]:
+    intents = []
+    for row in outbox.first_rows(head.number, ROWS):
+        offered = ("retry", "skip") if row.troubled and not row.fence else ("skip",)
+        buttons = [button(site, request, action, intent=row.key, **target) for action in offered]
+        # An activity's payload is a copy of the context.
+        intents.append({"row": row, "payload": "" if row.state else visibility.text(row.payload), "buttons": buttons})
+    rows = messages.first_rows(head.number, ROWS)
+    queued = [{"row": row, "payload": "" if row.kind == "timer" else visibility.text(row.payload)} for row in rows]
+    return {"intents": intents, "queued": queued}
+
+
+def _diary(request: HttpRequest, visibility: Visibility, head: Head) -> dict[str, Any]:
+    wanted = request.GET.get("through", "")
+    through = min(int(wanted), head.position) if wanted.isdecimal() and len(wanted) < 19 else head.position
+    rows = diary.last_steps(head.number, through, ROWS + 1)
+    copies = [row.context and fields_of(unsealed(row.context)) for row in rows]
+    steps = [
+        {
+            "row": row,
+            "payload": visibility.text(row.payload),
+            "receipt": visibility.text(row.receipt),
+            "changes": list(_changes(visibility, row, before, after)),
+        }
+        for row, after, before in zip_longest(rows, copies, copies[1:])
+    ]
+    more = len(rows) > ROWS
+    return {
+        "steps": steps[:ROWS],
+        "older": rows[-1].position if more else None,
+        "newer": through + ROWS if through < head.position else None,
+        "pruned": not more and (not rows or rows[-1].position > 1),
+    }
+
+
+def _changes(visibility: Visibility, row: DiaryEntry, before: Any, after: Any) -> Iterator[tuple[str, str, str]]:
+    """Each field that a step changed, with its old and new value."""
+    if not after or not (before or row.position == 1):
+        return
+    before = before or {}
+    for name in after | before:
+        if name not in before or name not in after or not codec.same(before[name], after[name]):
+            old = visibility.value(name, before[name]) if name in before else ""
+            yield name, old, visibility.value(name, after[name]) if name in after else str(_("(removed)"))

@@ -11,7 +11,7 @@ from motive_django.chart import registry
 from motive_django.chart.errors import ChartError
 from motive_django.models import Failure
 from motive_django.services.ops.common import permission
-from motive_django.stores import snapshot_store
+from motive_django.services.step.quarantine import unsealed
 
 HIDDEN = _("(hidden)")
 FRAME = re.compile(r'^  File "[^"\n]+", line \d+, in \S+$', re.MULTILINE)
@@ -57,13 +57,6 @@ class Visibility:
             "trace": failure.trace if self.shows_all else "\n".join(FRAME.findall(failure.trace)),
             "content": self.text(failure.content and unsealed(failure.content)),
         }
-
-
-def unsealed(sealed: str) -> str:
-    try:
-        return snapshot_store().unseal(sealed)
-    except ValueError:
-        return sealed
 
 
 def fields_of(text: str) -> dict[str, Any] | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from django.contrib.auth.decorators import login_not_required
 from django.db import connections, transaction
@@ -66,8 +66,22 @@ class _Schema(DefaultSchema):
         return schema
 
 
-class ChartViewSet(ViewSet):
-    chart: ClassVar[type[Chart[Any]]]
+class ChartMixin:
+    """The compiled chart and the caller, for the views of the API and the HTML views."""
+
+    chart: type[Chart[Any]]
+    request: Any
+
+    @cached_property
+    def machine(self) -> Machine:
+        return registry.use(self.chart)
+
+    @cached_property
+    def actor(self) -> Actor:
+        return access.principal(self.request)
+
+
+class ChartViewSet(ChartMixin, ViewSet):
     lookup_field = "id"
     lookup_value_regex = "[^/]+"  # An invalid id gets a JSON error that says so, not the site's 404 page.
     parser_classes = [bodies.Parser]
@@ -82,14 +96,6 @@ class ChartViewSet(ViewSet):
     def as_view(cls, actions: Any = None, **initkwargs: Any) -> Any:
         # A step is its own transaction, and a send's claim must be committed before its effect starts.
         return outside_transactions(super().as_view(actions, **initkwargs))
-
-    @cached_property
-    def machine(self) -> Machine:
-        return registry.use(self.chart)
-
-    @cached_property
-    def actor(self) -> Actor:
-        return access.principal(self.request)
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)

@@ -1,6 +1,6 @@
 """Progress bars for the commands that go through every instance."""
 
-from typing import Any, NoReturn
+from typing import Any
 
 from django.core.management.base import BaseCommand
 from tqdm import tqdm
@@ -8,7 +8,7 @@ from tqdm import tqdm
 from motive_django.services.maintenance.upgrade import Progress
 
 
-def bar(options: dict[str, Any], unit: str, total: int | None = None, **more: Any) -> "tqdm[NoReturn]":
+def bar(options: dict[str, Any], unit: str, total: int | None = None, **more: Any) -> "tqdm[Any]":
     """A progress bar, which shows only on a terminal and not at verbosity 0."""
     return tqdm(total=total, unit=unit, leave=False, disable=None if options["verbosity"] else True, **more)
 

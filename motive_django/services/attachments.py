@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from hashlib import sha256
 from secrets import token_hex
-from typing import Any, TypeVar
+from typing import Any
 
 from django.core.files import File
 from django.template.defaultfilters import filesizeformat
@@ -13,7 +13,7 @@ from django.utils.translation import gettext as _
 
 from motive_django.chart import codec, registry
 from motive_django.chart.compiler import Machine
-from motive_django.chart.definition import SYSTEM, Actor, Attachment, Chart, Context, Files, Snapshot, file_fields
+from motive_django.chart.definition import SYSTEM, Actor, Attachment, C, Chart, Files, Snapshot, file_fields
 from motive_django.chart.definition.files import Limits
 from motive_django.chart.errors import Refused, suggest
 from motive_django.chart.fold.run import Run, reserved_fields
@@ -23,8 +23,6 @@ from motive_django.services.step.commit import commit
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.mailbox import lock_for_write
 from motive_django.stores import files
-
-C = TypeVar("C", bound=Context)
 
 UPLOAD_TIME = timedelta(hours=1)  # a file that is still not attached after this long is deleted
 MAX_NAME = 200

@@ -1,11 +1,11 @@
 """Saving a draft while a person works on it, and discarding it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from motive_django.chart import registry
 from motive_django.chart.compiler import Machine, columns
-from motive_django.chart.definition import SYSTEM, Actor, Chart, Context, Ref, Snapshot
+from motive_django.chart.definition import SYSTEM, Actor, C, Chart, Ref, Snapshot
 from motive_django.chart.errors import CODES, Refused, gettext_noop
 from motive_django.chart.fold import editing
 from motive_django.chart.fold.pure import initial_snapshot
@@ -17,7 +17,6 @@ from motive_django.services.step.mailbox import lock_for_write
 from motive_django.services.step.requests import Fields, Request
 from motive_django.stores import instances
 
-C = TypeVar("C", bound=Context)
 Edits = Mapping[str, Any]
 
 

@@ -1,12 +1,12 @@
 """Starting an instance, and giving it an event: at once with `advance`, or through a worker with `enqueue`."""
 
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID, uuid4
 
 from motive_django.chart import codec, registry
 from motive_django.chart.compiler import Machine, columns
-from motive_django.chart.definition import SYSTEM, Actor, Chart, Context, Event, Ref, Snapshot
+from motive_django.chart.definition import SYSTEM, Actor, C, Chart, Event, Ref, Snapshot
 from motive_django.chart.definition.functions import has_parameter
 from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.services.step import access, locking, requests, state_rows
@@ -15,8 +15,6 @@ from motive_django.services.step.locking import LoadedInstance, new_instance
 from motive_django.services.step.mailbox import add_message, lock_for_write
 from motive_django.services.step.requests import Fields, Request, RequestId
 from motive_django.stores import claim_store, snapshot_store, subjects
-
-C = TypeVar("C", bound=Context)
 
 CANNOT_START = gettext_noop("You do not have permission to start this.")
 

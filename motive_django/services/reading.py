@@ -4,12 +4,12 @@ import json
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
 from django.db.models import QuerySet
 
 from motive_django.chart import registry
-from motive_django.chart.definition import Actor, Chart, Context, Snapshot
+from motive_django.chart.definition import Actor, C, Chart, Snapshot
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.rehearsal import Option
 from motive_django.models import Instance
@@ -18,8 +18,6 @@ from motive_django.services.step.locking import LoadedInstance, commands_of
 from motive_django.stores import DiaryRow, assignments, counts, diary, snapshot_store
 from motive_django.stores.counts import Status as Status
 from motive_django.stores.instances import in_states, of_chart, owned
-
-C = TypeVar("C", bound=Context)
 
 PAGE = 1000  # heads in one query, since a statement takes only so many parameters
 

@@ -7,7 +7,7 @@ from motive_django.models import EffectClaim
 from motive_django.stores import sql
 from motive_django.stores.ports import Claim
 from motive_django.stores.sql import CLAIM
-from motive_django.stores.sql.bulk import paged
+from motive_django.stores.sql.bulk import pages
 
 SELECT = f"SELECT {sql.names(Claim._fields)} FROM {CLAIM} WHERE "
 
@@ -43,4 +43,4 @@ class DjangoClaimStore:
 
 def keys_of_run_once(size: int) -> Iterator[str]:
     """The keys of the claims of `run_once`, which belong to no instance."""
-    return (row["pk"] for row in paged(sql.rows(EffectClaim).filter(instance=None), (), size))
+    return (row["pk"] for page in pages(sql.rows(EffectClaim).filter(instance=None), (), size) for row in page)

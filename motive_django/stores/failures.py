@@ -1,6 +1,6 @@
 """Failure records: adding, closing and finding them, and erasing what they quote."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -9,7 +9,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from motive_django.models import Failure, Instance, OutboxIntent
 from motive_django.stores import sql
 from motive_django.stores.ports import ERASED
-from motive_django.stores.sql.bulk import Row, paged
+from motive_django.stores.sql.bulk import Row, pages
 
 # The kinds of failure record that say what an operator did.
 ACTIONS = (
@@ -97,9 +97,9 @@ def anonymise_records(person: str) -> None:
     found.update(**BLANK, actor=ERASED)
 
 
-def without_instance(columns: Sequence[str], size: int) -> Iterator[Row]:
-    """The records of deleted instances, and of `run_once`."""
-    return paged(sql.rows(Failure).exclude(Exists(sql.rows(Instance).filter(ref=OuterRef("ref")))), columns, size)
+def without_instance(columns: Collection[str], size: int) -> Iterator[list[Row]]:
+    """The records of deleted instances, and of `run_once`, a page at a time."""
+    return pages(sql.rows(Failure).exclude(Exists(sql.rows(Instance).filter(ref=OuterRef("ref")))), columns, size)
 
 
 def exists(row: Mapping[str, Any]) -> bool:

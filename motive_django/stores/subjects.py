@@ -1,6 +1,6 @@
 """Reading, locking and writing subjects, which are the project's own rows that instances are bound to."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,15 +96,6 @@ def chart_of(row: Model, charts: Collection[str]) -> str | None:
 def unfinished(charts: Collection[str], ids: Collection[str]) -> QuerySet[Instance]:
     """The instances that may still need their subject, for a step or in a handler."""
     return instances(charts, ids).filter(Q(done=False) | Exists(sql.rows(OutboxIntent).filter(instance=OuterRef("pk"))))
-
-
-def pages(rows: QuerySet[Any], size: int) -> Iterator[list[Any]]:
-    """The primary keys of some rows, a page at a time."""
-    keys = rows.using(sql.alias()).order_by("pk").values_list("pk", flat=True).distinct()
-    page = list(keys[:size])
-    while page:
-        yield page
-        page = list(keys.filter(pk__gt=page[-1])[:size])
 
 
 def _rows(model: type[Model], lock: str | None) -> QuerySet[Any]:

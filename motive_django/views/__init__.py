@@ -1,6 +1,5 @@
 """A chart's steps as plain Django pages, which work without JavaScript."""
 
-from motive_django.views.base import ChartListView
-from motive_django.views.steps import ChartView
+from motive_django.views.charts import ChartListView, ChartView
 
 __all__ = ["ChartListView", "ChartView"]

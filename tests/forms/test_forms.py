@@ -12,7 +12,7 @@ from rest_framework import serializers
 
 import motive_django as motive
 from motive_django import ChartError, Refused, on, services
-from motive_django.forms.pages import Page, all_of
+from motive_django.forms import Page, all_of
 from testproject.grants.charts import Application, Continue, Grant, PayFee
 from tests.support.grants import APPLICANT, PROJECT
 from tests.support.refusals import refused

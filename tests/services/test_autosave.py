@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import motive_django as motive
 from motive_django import services
-from motive_django.chart.fold.merge import merge
+from motive_django.chart.fold.editing import merge
 from motive_django.models import Failure, Instance
 from motive_django.services import drafts
 from motive_django.testing import drain, seed

@@ -11,7 +11,7 @@ from django.test import Client
 
 import motive_django as motive
 from motive_django import SYSTEM, Actor, on, services
-from motive_django.forms.pages import Page
+from motive_django.forms import Page
 from motive_django.testing import Crash, crash_at, drain, seed, travel
 from motive_django.views import ChartView
 from testproject import gateway as remote

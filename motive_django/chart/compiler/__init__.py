@@ -8,10 +8,6 @@ from motive_django.chart.compiler.nodes import Edge, Node
 from motive_django.chart.compiler.planner import Plan
 from motive_django.chart.definition import Chart
 
-__all__ = [
-    "Configuration", "Edge", "Machine", "Node", "Plan", "machine_of",
-]  # fmt: skip
-
 
 def machine_of(chart: type[Chart[Any]]) -> Machine:
     """Compile a chart on its first use. A mistake in it raises ChartError."""

@@ -5,30 +5,6 @@ from motive_django.chart.definition.effects import Call, Effect
 from motive_django.chart.definition.files import Attachment, Files, file_fields
 from motive_django.chart.definition.functions import FOREVER, name_of
 from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.states import Chart, Subject
+from motive_django.chart.definition.states import C, Chart, Subject
 from motive_django.chart.definition.step import Step
 from motive_django.chart.definition.values import Command, Context, Event, Intent, deep_copy
-
-__all__ = [
-    "FOREVER",
-    "GROUP",
-    "SYSTEM",
-    "USER",
-    "Actor",
-    "Attachment",
-    "Call",
-    "Chart",
-    "Command",
-    "Context",
-    "Effect",
-    "Event",
-    "Files",
-    "Intent",
-    "Ref",
-    "Snapshot",
-    "Step",
-    "Subject",
-    "deep_copy",
-    "file_fields",
-    "name_of",
-]  # fmt: skip

@@ -14,11 +14,11 @@ from motive_django.chart.compiler import Configuration, Machine
 from motive_django.chart.compiler.lint import might_enter
 from motive_django.chart.definition import Command, deep_copy, file_fields
 from motive_django.chart.errors import Refused, suggest
-from motive_django.chart.fold.merge import MISSING, alike, merge
 from motive_django.chart.fold.run import Run, reserved_fields
 from motive_django.chart.schemas import layout
 from motive_django.chart.validation import Validated
 
+MISSING: Any = object()
 JSON_TYPES = (str, int, float, bool, list, dict)
 
 
@@ -77,6 +77,32 @@ def _merged_field(context: Any, name: str, before: Any, mine: Any, conflicts: li
     if alike(outcome, other):
         return Validated(context, name)
     return given if alike(outcome, new) else outcome
+
+
+def alike(one: Any, other: Any) -> bool:
+    """Equal, or equal as a browser sees them."""
+    if one is MISSING or other is MISSING:
+        return one is other
+    return codec.same(one, other) or codec.same(codec.for_browser(one), codec.for_browser(other))
+
+
+def merge(base: Any, mine: Any, theirs: Any, path: codec.Path, conflicts: list[codec.Path]) -> Any:
+    """Apply my changes since `base` to their JSON. Objects merge key by key; lists are single values."""
+    if isinstance(mine, dict) and isinstance(theirs, dict):
+        before = base if isinstance(base, dict) else {}
+        merged = {}
+        for key in {**theirs, **mine}:
+            old, new, other = before.get(key, MISSING), mine.get(key, MISSING), theirs.get(key, MISSING)
+            untouched = type(new) is str and new == old
+            value = other if untouched else merge(old, new, other, (*path, key), conflicts)
+            if value is not MISSING:
+                merged[key] = value
+        return merged
+    if alike(mine, base) or alike(mine, theirs):
+        return theirs
+    if not alike(base, theirs):
+        conflicts.append(path)
+    return mine
 
 
 def _is_unchanged(context: Any, name: str, value: Any) -> bool:

@@ -2,16 +2,14 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple
 
 from motive_django.chart import codec
 from motive_django.chart.compiler import Machine, machine_of
-from motive_django.chart.definition import SYSTEM, Actor, Chart, Context, Event, Intent, Snapshot
+from motive_django.chart.definition import SYSTEM, Actor, C, Chart, Context, Event, Intent, Snapshot
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.run import Run
 from motive_django.chart.validation import fields_of
-
-C = TypeVar("C", bound=Context)
 
 
 class Outcome(NamedTuple, Generic[C]):

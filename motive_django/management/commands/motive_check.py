@@ -3,14 +3,14 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 
 from motive_django.management.progress import report
-from motive_django.services.maintenance import check, upgrade
+from motive_django.services.maintenance import upgrade
 
 
 class Command(BaseCommand):
     help = "Read every stored instance with the present charts, and list those that cannot be read. Changes nothing."
 
     def handle(self, *args: Any, **options: Any) -> None:
-        seen, failed, warned = report(self, options, check.check(), upgrade.count())
+        seen, failed, warned = report(self, options, upgrade.check(), upgrade.count())
         summary = f"Checked {seen}: {failed} unreadable, {warned} with warnings."
         if failed:
             raise CommandError(summary)

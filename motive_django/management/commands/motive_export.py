@@ -20,13 +20,9 @@ class Command(BaseCommand):
     def handle(self, *args: Any, output: str | None, **options: Any) -> None:
         destination = _atomic_write(output) if output else nullcontext(self.stdout)
         try:
-            with (
-                destination as file,
-                bar(options, " lines") as progress,
-            ):
-                for line in exports.lines():
+            with destination as file, bar(options, " lines", iterable=exports.lines()) as lines:
+                for line in lines:
                     file.write(line + "\n")
-                    progress.update()
         except OSError as error:
             raise CommandError(f"The export could not be written: {error}") from error
 

@@ -17,6 +17,7 @@ from motive_django.services.step.commit import commit
 from motive_django.services.step.locking import new_instance
 from motive_django.services.step.requests import Fields, Request
 from motive_django.stores import instances, sql, subjects
+from motive_django.stores.sql import bulk
 
 
 @dataclass
@@ -71,8 +72,8 @@ def adopt(
         else:
             report.unknown[getattr(row, column)] += 1
 
-    for page in subjects.pages(rows, batch_size):
-        ids = [str(pk) for pk in page]
+    for page in bulk.pages(rows.using(sql.alias()).distinct(), (), batch_size):
+        ids = [str(row["pk"]) for row in page]
         existing = set(subjects.instances([machine.name], ids).values_list("id", flat=True))
         report.existing += len(existing)
         for id in (id for id in ids if id not in existing):

@@ -30,12 +30,10 @@ def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
 
 
 def _move(head: Head, owner: str) -> str:
-    id = head.id
-    try:
-        with locking.atomic():
-            instances.change_owner(head, owner, id)
-    except IntegrityError:
-        instances.change_owner(head, owner, id := str(uuid4()))
+    with suppress(IntegrityError), locking.atomic():
+        instances.change_owner(head, owner, head.id)
+        return head.id
+    instances.change_owner(head, owner, id := str(uuid4()))
     return id
 
 

@@ -1,32 +1,147 @@
-"""Exporting all stored data as JSON Lines."""
+"""Exporting all stored data as JSON Lines, and the format of that file.
+
+Its records have the columns of the tables, so they cannot drift apart.
+"""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC
 from functools import lru_cache
 from itertools import chain
-from typing import Any
+from typing import Annotated, Any, Literal, NamedTuple
 
-from django.db import transaction
+from django.db import models, transaction
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, create_model
 
-from motive_django import natural_keys
-from motive_django.services.maintenance import export_format
-from motive_django.services.maintenance.export_format import CLAIMS, FAILURES, HEAD, PARTS, Table
+from motive_django.fields import Convert, add_name, converted_keys, parse_call
+from motive_django.models import (
+    Assignment,
+    DiaryEntry,
+    EffectClaim,
+    Failure,
+    Instance,
+    Message,
+    OutboxIntent,
+    StoredFile,
+)
+from motive_django.services.step.quarantine import unsealed
 from motive_django.stores import claim_store, claims, failures, instances, snapshot_store, sql
 from motive_django.stores.sql import bulk
 from motive_django.stores.sql.bulk import Row
 
 PAGE = 100
+FORMAT = "motive-export"
+VERSION = 2  # version 1 has no names in its actors' keys
+# Row numbers mean nothing in another database, and an import computes the two due times from the messages.
+NOT_EXPORTED = ("pk", "number", "instance", "mail_due", "timer_due")
+
+
+def _text(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("text cannot hold a NUL character")
+    return text
+
+
+Text = Annotated[str, AfterValidator(_text)]
+Moment = Annotated[AwareDatetime, AfterValidator(lambda moment: moment.astimezone(UTC))]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Sealed(Record):
+    """Content that the store could not unseal. It is exported as stored, for a store that has the key."""
+
+    sealed: Text
+
+
+class Table(NamedTuple):
+    model: type[models.Model]
+    sealed: str | None = None  # the column that the snapshot store seals
+    json_column: str | None = None  # the column of JSON in which the store seals "context"
+
+    @property
+    def columns(self) -> "dict[str, models.Field[Any, Any]]":
+        return {field.name: field for field in self.model._meta.fields if field.name not in NOT_EXPORTED}
+
+    def schema(self) -> Any:
+        fields: dict[str, Any] = {}
+        for field in self.columns.values():
+            kind = _python_type(field) | Sealed if field.name == self.sealed else _python_type(field)
+            fields[field.name] = (kind | None, None) if field.null else (kind, ...)
+        return create_model(self.model.__name__, __base__=Record, **fields)
+
+    def with_keys(self, row: Row, convert: Convert) -> Row:
+        """The row with every actor's key in it converted."""
+        return row | converted_keys(self.model, row, convert)
+
+    def with_content(self, row: Row, convert: Callable[[Any], Any]) -> Row:
+        """The row with its sealed content converted: an export unseals it, and an import seals it."""
+        if self.sealed and row[self.sealed] is not None:
+            return row | {self.sealed: convert(row[self.sealed])}
+        # An intent has no state. Its payload is the project's own, and may have a "context" field that is not sealed.
+        if self.json_column and row.get("state", "") is not None:
+            inner = parse_call(row[self.json_column])
+            if inner.get("context") is not None:  # a spent claim has none, and damaged JSON is left as it is
+                return row | {self.json_column: json.dumps(inner | {"context": convert(inner["context"])})}
+        return row
+
+
+def _python_type(field: "models.Field[Any, Any]") -> Any:
+    if field.choices:
+        return Literal[tuple(value for value, _ in field.flatchoices)]
+    if isinstance(field, models.IntegerField):
+        return Annotated[int, Field(ge=0, lt=2**63 if isinstance(field, models.BigIntegerField) else 2**31)]
+    if isinstance(field, models.CharField):
+        return Annotated[str, Field(max_length=field.max_length), AfterValidator(_text)]
+    if isinstance(field, models.TextField):
+        return Text
+    return {models.BooleanField: bool, models.DateTimeField: Moment}[type(field)]
+
+
+HEAD = Table(Instance, sealed="context")
+CLAIMS = Table(EffectClaim, json_column="call")
+FAILURES = Table(Failure, sealed="content")
+# The tables with a foreign key to an instance that are read directly, and not through a replaceable store.
+PARTS = {
+    "diary": Table(DiaryEntry, sealed="context"),
+    "intents": Table(OutboxIntent, json_column="payload"),
+    "messages": Table(Message),
+    "assignments": Table(Assignment),
+    "files": Table(StoredFile),
+}
+LISTS = PARTS | {"claims": CLAIMS, "failures": FAILURES}
+SINGLES = {"instance": HEAD, "claim": CLAIMS, "failure": FAILURES}
+_LISTS: dict[str, Any] = {name: (list[table.schema()], ...) for name, table in LISTS.items()}  # type: ignore[misc]
+
+# Each kind of line, by the key that marks it.
+LINES: dict[str, type[Record]] = {
+    "instance": create_model("InstanceLine", __base__=Record, instance=(HEAD.schema(), ...), **_LISTS),
+    "claim": create_model("ClaimLine", __base__=Record, claim=(CLAIMS.schema(), ...)),
+    "failure": create_model("FailureLine", __base__=Record, failure=(FAILURES.schema(), ...)),
+    "end": create_model("EndLine", __base__=Record, end=(int, ...)),
+}
+
+
+def with_keys(record: Row, convert: Convert) -> Row:
+    """A line's record with every actor's key in it converted."""
+    return {
+        name: [LISTS[name].with_keys(row, convert) for row in part]
+        if name in LISTS
+        else SINGLES[name].with_keys(part, convert)
+        for name, part in record.items()
+    }
 
 
 def lines() -> Iterator[str]:
     """Yield a header, the instances, the records without an instance, and a count that shows the file is whole."""
-    yield json.dumps({"format": export_format.FORMAT, "version": export_format.VERSION})
-    count, add_name = 0, lru_cache(10_000)(natural_keys.add_name)
+    yield json.dumps({"format": FORMAT, "version": VERSION})
+    count, named = 0, lru_cache(10_000)(add_name)
     # Claims come after the instances: an intent that was delivered meanwhile finds its `run_once` done.
     for record in chain(chain.from_iterable(map(_instances, instances.pages(PAGE))), _without_instance()):
         count += 1
-        yield json.dumps(export_format.with_keys(record, add_name), default=lambda at: at.astimezone(UTC).isoformat())
+        yield json.dumps(with_keys(record, named), default=lambda at: at.astimezone(UTC).isoformat())
     yield json.dumps({"end": count})
 
 
@@ -39,9 +154,9 @@ def _instances(numbers: list[int]) -> list[Row]:
         found = snapshot_store().read_many(numbers)
         times = bulk.grouped(HEAD.model, "number", numbers, ("created_at", "updated_at", "idle_since"))
         parts = {
-            name: bulk.grouped(table.model, "instance_id", numbers, _columns(table)) for name, table in PARTS.items()
+            name: bulk.grouped(table.model, "instance_id", numbers, table.columns) for name, table in PARTS.items()
         }
-        failures = bulk.grouped(FAILURES.model, "ref", [head.ref for head in found], _columns(FAILURES))
+        failures = bulk.grouped(FAILURES.model, "ref", [head.ref for head in found], FAILURES.columns)
         return [
             {
                 "instance": _exported(HEAD, head._asdict() | times[head.number][0]),
@@ -62,20 +177,10 @@ def _without_instance() -> Iterator[Row]:
     for key in claims.keys_of_run_once(PAGE):
         if claim := claim_store().get(key):
             yield {"claim": _exported(CLAIMS, claim._asdict())}
-    for row in failures.without_instance(_columns(FAILURES), PAGE):
+    for row in chain.from_iterable(failures.without_instance(FAILURES.columns, PAGE)):
         yield {"failure": _exported(FAILURES, row)}
 
 
-def _columns(table: Table) -> list[str]:
-    return [field.name for field in table.fields]
-
-
 def _exported(table: Table, row: Mapping[str, Any]) -> Row:
-    return table.with_content({column: row[column] for column in _columns(table)}, _unseal)
-
-
-def _unseal(sealed: str) -> str | dict[str, str]:
-    try:
-        return snapshot_store().unseal(sealed)
-    except ValueError:
-        return {"sealed": sealed}
+    chosen = {column: row[column] for column in table.columns}
+    return table.with_content(chosen, lambda sealed: unsealed(sealed, {"sealed": sealed}))

@@ -1,23 +1,30 @@
-"""Importing an export. It adds what is missing, and changes nothing that is there."""
+"""Loading an export or a Django fixture, so that each row stays with its person or group."""
 
 import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
-from django.db import DataError, IntegrityError
+from django.conf import settings
+from django.db import DataError, IntegrityError, transaction
+from django.db.models import Model
+from django.db.models.signals import pre_save
 from pydantic import ValidationError
 
-from motive_django import natural_keys
-from motive_django.chart.definition import USER
+from motive_django import fields
+from motive_django.chart import registry
+from motive_django.chart.definition import GROUP, USER
 from motive_django.chart.errors import MotiveError
-from motive_django.services.maintenance import export_format
-from motive_django.services.maintenance.export_format import CLAIMS, FAILURES, HEAD, LINES, PARTS, VERSION, with_keys
+from motive_django.models import Instance
+from motive_django.services.maintenance import exports
+from motive_django.services.maintenance.exports import CLAIMS, FAILURES, HEAD, LINES, PARTS, VERSION, with_keys
 from motive_django.services.step import locking
-from motive_django.stores import Claim, claim_store, failures, messages, snapshot_store
+from motive_django.services.step.quarantine import unsealed
+from motive_django.stores import Claim, claim_store, failures, messages, snapshot_store, subjects
 from motive_django.stores.sql import bulk
 from motive_django.stores.sql.bulk import Row
 
@@ -26,11 +33,11 @@ ADVICE = "Export it again with this release, or pass --same-keys if users and gr
 
 
 def load(lines: Iterable[bytes], warn: Callable[[str], object], *, same_keys: bool = False) -> Counter[str]:
-    """Import all of a file or none of it, and count the records that were "added" and "kept"."""
+    """Add the records of an export that are missing, all or none. Count those that were "added" and "kept"."""
     counts: Counter[str] = Counter()
     reader = _Reader(lines)
-    unnamed, copies = _UnnamedKeys(same_keys), natural_keys.CopiedKeys()
-    resolve = lru_cache(10_000)(lambda named: copies.note(named, natural_keys.resolve(named)))
+    unnamed, copies = _UnnamedKeys(same_keys), fields.CopiedKeys()
+    resolve = lru_cache(10_000)(lambda named: copies.note(named, fields.resolve_name(named)))
     with locking.atomic():
         try:
             for record in reader:
@@ -60,7 +67,7 @@ class _UnnamedKeys:
     def __init__(self, trusted: bool) -> None:
         self.trusted = trusted
         self.seen = False
-        self.find = lru_cache(10_000)(natural_keys.find)
+        self.find = lru_cache(10_000)(fields.find_row)
 
     def checked(self, record: Row) -> Row:
         for step in () if self.trusted else record.get("diary", ()):
@@ -72,14 +79,14 @@ class _UnnamedKeys:
         return with_keys(record, self.convert)
 
     def convert(self, key: str) -> str:
-        if not key.startswith(natural_keys.NUMBERED):
+        if not key.startswith(fields.NUMBERED):
             return key
         self.seen = True
         if self.find(key):
             return key
         if not self.trusted:
             raise ValueError(f"this database has no {key}. {UNNAMED}. {ADVICE}")
-        return natural_keys.DELETED + key
+        return fields.DELETED + key
 
 
 class _Reader:
@@ -117,7 +124,7 @@ class _Reader:
 
 def _version(text: str) -> int:
     header = json.loads(text)
-    if not isinstance(header, dict) or header.get("format") != export_format.FORMAT:
+    if not isinstance(header, dict) or header.get("format") != exports.FORMAT:
         raise ValueError("this is not the header that motive_export writes.")
     if header.get("version") not in range(1, VERSION + 1):
         raise ValueError(f"this release reads versions 1 to {VERSION} of the format, not {header.get('version')!r}.")
@@ -187,4 +194,55 @@ def _difference(row: Row) -> str | None:
 def _seal(content: Any) -> str:
     if isinstance(content, str):
         return snapshot_store().seal(content)
-    return export_format.Sealed.model_validate(content).sealed
+    return exports.Sealed.model_validate(content).sealed
+
+
+@contextmanager
+def loading_fixtures(using: str) -> Iterator[None]:
+    """Resolve actors' keys at the end of the load, in its transaction: `dumpdata` often writes the users last."""
+    rows: list[Model] = []
+    renumbered: set[str] = set()  # the prefixes of the actors' keys that get new numbers
+    new_keys: set[Any] = set()  # the models whose rows the fixture gives new primary keys
+    copies = fields.CopiedKeys()
+    kinds = {settings.AUTH_USER_MODEL.lower(): USER, "auth.group": GROUP}
+
+    def note_new_key(instance: Model, raw: bool, **kwargs: Any) -> None:
+        if raw and instance.pk is None:
+            new_keys.add(instance._meta.concrete_model)
+            if kind := kinds.get(instance._meta.label_lower):
+                renumbered.add(kind)
+
+    @cache
+    def resolve(text: str) -> str:
+        if text.startswith(tuple(renumbered)) and not fields.NAMED.fullmatch(text):
+            raise ValueError(
+                f"it has {text} without a name, and gives its users or groups new numbers. "
+                "Dump it again with this release of motive_django, or without --natural-primary."
+            )
+        return copies.note(text, fields.resolve_name(text, using))
+
+    with transaction.atomic(using=using):
+        previous = fields.loaded_rows.set(rows)
+        pre_save.connect(note_new_key)
+        try:
+            yield
+        finally:
+            pre_save.disconnect(note_new_key)
+            fields.loaded_rows.reset(previous)
+        for row in sorted(rows, key=lambda row: isinstance(row, Instance)):  # instances last, when all keys are known
+            try:
+                bulk.rewrite(row, fields.converted_keys(type(row), vars(row), resolve), using)
+                if isinstance(row, Instance):
+                    _require_same_subject(row, new_keys)
+                    copies.require_none_in(unsealed(row.context, ""))
+            except (ValueError, IntegrityError) as error:
+                raise MotiveError(f"{row._meta.label} {row.pk}: {error}") from error
+
+
+def _require_same_subject(row: Instance, new_keys: set[Any]) -> None:
+    subject = getattr(registry.charts.get(row.chart), "subject", None)
+    if subject and subjects.model_of(subject)._meta.concrete_model in new_keys:
+        raise ValueError(
+            f"its id is the primary key of a {subject.model}, and the fixture gives those rows new keys. "
+            "Dump them without --natural-primary."
+        )

@@ -1,7 +1,7 @@
 """Recording whether an effect happened, and closing failure records. The ref of a `run_once` is "once:KEY"."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -64,15 +64,11 @@ def acknowledge(ref: str, *, actor: Any, reason: str, token: str | None = None) 
 def _operating_on_claim(
     action: str, ref: str, actor: Any, reason: str, token: str | None
 ) -> Iterator[tuple[LoadedInstance | None, Claim]]:
-    if ref.startswith(PREFIX):
-        with operating_on_once(action, ref, actor, reason, token) as situation:
-            yield None, _claim_of(situation)
-    else:
-        with operating(action, ref, actor, reason, token) as (instance, situation):
-            yield instance, _claim_of(situation)
-
-
-def _claim_of(situation: Situation) -> Claim:
-    if situation.claim is None:
-        raise Refused("conflict", _("There is no open claim to settle."))
-    return situation.claim
+    with ExitStack() as stack:
+        if ref.startswith(PREFIX):
+            instance, situation = None, stack.enter_context(operating_on_once(action, ref, actor, reason, token))
+        else:
+            instance, situation = stack.enter_context(operating(action, ref, actor, reason, token))
+        if situation.claim is None:
+            raise Refused("conflict", _("There is no open claim to settle."))
+        yield instance, situation.claim

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from typing import Any
 
 from motive_django import signals
 from motive_django.chart import codec
@@ -67,10 +68,15 @@ def review(machine: Machine, key: access.Key) -> None:
         set_reason(instance, *diagnose(instance))
 
 
-def stored_content(head: Head) -> str:
-    """Return a head's content as JSON, for a failure record. What cannot be unsealed is kept as it is."""
+def unsealed(sealed: str, otherwise: Any = None) -> Any:
+    """Return the text of sealed content. If the store cannot unseal it, return `otherwise`, or else it as it is."""
     try:
-        context = snapshot_store().unseal(head.context)
+        return snapshot_store().unseal(sealed)
     except ValueError:
-        context = head.context
+        return sealed if otherwise is None else otherwise
+
+
+def stored_content(head: Head) -> str:
+    """Return a head's content as JSON, for a failure record."""
+    context = unsealed(head.context)
     return json.dumps({"version": head.version, "state": head.state, "memory": head.memory, "context": context})

@@ -17,7 +17,7 @@ def use_one_snapshot() -> None:
         sql.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
 
 
-def grouped(model: type[Model], link: str, keys: Collection[Any], columns: Sequence[str]) -> dict[Any, list[Row]]:
+def grouped(model: type[Model], link: str, keys: Collection[Any], columns: Collection[str]) -> dict[Any, list[Row]]:
     """The rows whose `link` column is among the keys, by that column, each group in the order of its table."""
     groups = defaultdict(list)
     for key, *values in sql.rows(model).filter(**{f"{link}__in": keys}).order_by("pk").values_list(link, *columns):
@@ -40,9 +40,9 @@ def rewrite(row: Model, changes: Mapping[str, Any], using: str) -> None:
         rows.filter(pk=old).update(**changes)
 
 
-def paged(rows: QuerySet[Any], columns: Sequence[str], size: int) -> Iterator[Row]:
+def pages(rows: QuerySet[Any], columns: Collection[str], size: int) -> Iterator[list[Row]]:
     # Page by primary key, since PgBouncer would lose a cursor that is held open.
     ordered = rest = rows.order_by("pk").values("pk", *columns)
     while page := list(rest[:size]):
-        yield from page
+        yield page
         rest = ordered.filter(pk__gt=page[-1]["pk"])

@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 from motive_django import services
 from motive_django.chart import errors
 from motive_django.models import Instance, Scanner
-from motive_django.services.maintenance import export_format, exports, imports
+from motive_django.services.maintenance import exports, imports
 from motive_django.stores import DjangoSnapshotStore
 from tests.app.charts.release_0_1 import SampleOrder, Submit
 from tests.support import sample
@@ -78,7 +78,7 @@ def test_the_sample_of_every_release_imports_and_runs_to_the_end(release, restor
 @pytest.mark.once
 def test_there_is_a_sample_and_the_format_covers_every_table():
     assert RELEASES
-    tables = [export_format.HEAD, export_format.CLAIMS, export_format.FAILURES, *export_format.PARTS.values()]
+    tables = [exports.HEAD, exports.CLAIMS, exports.FAILURES, *exports.PARTS.values()]
     assert {table.model for table in tables} == set(MODELS) - {Scanner}
 
 

@@ -10,7 +10,7 @@ import motive_django as motive
 from motive_django import SYSTEM, Actor, after, on, services
 from motive_django.chart import registry
 from motive_django.models import Failure, Instance, Message, OutboxIntent
-from motive_django.services.maintenance import check
+from motive_django.services.maintenance import upgrade as upgrading
 from motive_django.testing import Crash, crash_at, drain, seed, travel
 from tests.support.refusals import refused
 from tests.support.sample import export
@@ -228,7 +228,7 @@ def test_an_activity_that_a_deploy_removed_is_dropped_with_a_record():
 def test_check_names_all_that_cannot_be_read_and_changes_nothing(monkeypatch):
     class Unhandled(motive.Intent): ...
 
-    monkeypatch.setattr(check, "PAGE", 2)
+    monkeypatch.setattr(upgrading, "PAGE", 2)
     start(deploy(name="removed", A=state()), "orphan")
     del registry.charts["removed"]
     old = deploy(A=state(on(Back), on(Poke).emit(lambda step: Unhandled())))
