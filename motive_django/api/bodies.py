@@ -1,19 +1,29 @@
-"""Reads and checks a request: its JSON body, the headers that can replace the body's fields, and its cursor."""
+"""The JSON bodies of the API: reading a request, and writing snapshots, history entries and RFC 9457 problems.
+
+A response never includes hidden fields, receipts or the data of trusted events.
+"""
 
 import json
+from http.client import responses as status_titles
 from typing import Any, cast
+from uuid import uuid4
 
-from django.http import UnreadablePostError
+from django.core.exceptions import BadRequest, PermissionDenied, RequestDataTooBig, SuspiciousOperation
+from django.http import Http404, UnreadablePostError
 from django.utils.http import parse_etags
 from django.utils.translation import gettext as _
+from rest_framework import exceptions
 from rest_framework.parsers import BaseParser
 from rest_framework.request import Request
 
 from motive_django.chart import codec
 from motive_django.chart.compiler import Machine
-from motive_django.chart.definition import SYSTEM, Actor, Command, Event
-from motive_django.chart.errors import Refused, suggest
+from motive_django.chart.definition import SYSTEM, Actor, Command, Event, Snapshot
+from motive_django.chart.errors import CODES, Refused, by_field, printable, suggest
 from motive_django.conf import get_settings
+from motive_django.services import reading
+from motive_django.services.step import locking
+from motive_django.services.step.reporting import log
 
 FIELD_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "id": ((str, int), "text or a whole number"),
@@ -27,6 +37,22 @@ FIELD_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
 }
 BODY_FACTOR = 8  # A body may be this many times MAX_BYTES: a context and its base, with non-ASCII text escaped.
 OVERHEAD_BYTES = 4096  # The room for the fields of a body that are not stored as content.
+PROBLEM_CONTENT_TYPE = "application/problem+json"
+EXCEPTION_CODES: dict[type[Exception], str] = {
+    exceptions.NotAuthenticated: "unauthenticated",
+    exceptions.AuthenticationFailed: "unauthenticated",
+    exceptions.PermissionDenied: "forbidden",
+    PermissionDenied: "forbidden",
+    exceptions.NotFound: "not-found",
+    Http404: "not-found",
+    exceptions.ParseError: "malformed",
+    exceptions.UnsupportedMediaType: "malformed",
+    exceptions.ValidationError: "malformed",
+    RequestDataTooBig: "too-large",
+    SuspiciousOperation: "malformed",
+    BadRequest: "malformed",
+    UnreadablePostError: "malformed",
+}
 
 
 class Parser(BaseParser):
@@ -133,3 +159,71 @@ def _require_json(media_type: str | None) -> None:
     # A form on another site can post text that is valid JSON, but not under these types.
     if (media_type or "").partition(";")[0].strip().lower() not in ("application/json", "application/merge-patch+json"):
         raise Refused("malformed", errors=_("Send the body as application/json."))
+
+
+def snapshot(machine: Machine, found: Snapshot[Any], actor: Actor | None = None) -> dict[str, Any]:
+    """A snapshot as JSON. If an actor is given, it also lists that actor's `commands`."""
+    # round_trip leaves out computed fields, which could reveal hidden ones.
+    context = found.context.model_dump(mode="json", by_alias=False, round_trip=True)
+    for name in machine.hidden:  # A context's own serializer could ignore pydantic's `exclude`.
+        context.pop(name, None)
+    body = {
+        "chart": found.chart,
+        "version": found.version,
+        "id": found.id,
+        "ref": found.ref,
+        "owner": found.owner.key,
+        "state": list(found.state),
+        "context": codec.for_browser(context) if codec.may_round(context) else context,
+        "position": found.position,
+        "token": found.token,
+        "done": found.done,
+        "replayed": found.replayed,
+    }
+    if actor:
+        body["commands"] = [
+            {**vars(option), "reason": option.reason and _(printable(option.reason))}
+            for option in locking.commands_of(machine.chart, found, actor)
+        ]
+    return body
+
+
+def history_entry(machine: Machine, step: reading.Entry, actor: Actor) -> dict[str, Any]:
+    data = {name: value for name, value in step.payload.items() if name not in machine.hidden}
+    # An action can copy a command's data into a hidden field of any name, so only its sender may read it.
+    is_private = step.trusted or (machine.hidden and step.actor != actor)
+    return {
+        "position": step.position,
+        "event": step.event,
+        "data": None if is_private else codec.for_browser(data),
+        "actor": step.actor.key,
+        "request_id": step.request_id if step.actor == actor else None,
+        "from_state": list(step.from_state),
+        "to_state": list(step.to_state),
+        "at": step.at.isoformat(),
+    }
+
+
+def problem(error: Exception, *, conditional: bool = False) -> dict[str, Any]:
+    """An exception as JSON. With `conditional`, a conflict is a failed If-Match or If-None-Match, and gets 412."""
+    code = next((code for kind, code in EXCEPTION_CODES.items() if isinstance(error, kind)), None)
+    if isinstance(error, exceptions.APIException):
+        status = CODES[code][0] if code else error.status_code
+        is_text = isinstance(error.detail, str)
+        detail, errors = (error.detail, {}) if is_text else (error.default_detail, by_field(error.detail))
+        return _problem_body(status, code or error.default_code.replace("_", "-"), str(detail), errors)
+    refusal = error if isinstance(error, Refused) else Refused(code or "internal-error")
+    status = 412 if conditional and refusal.code == "conflict" else refusal.status
+    errors = {path: [_(text) for text in texts] for path, texts in refusal.errors.items()}
+    body = _problem_body(status, printable(refusal.code), _(printable(refusal.detail)), errors)
+    if status >= 500:
+        reference = body["reference"] = uuid4().hex
+        body["detail"] += f" ({reference})"
+        fields = {"kind": refusal.code, "reference": reference}
+        log.error("%s, reference %s", refusal.code, reference, exc_info=error, extra={"motive": fields})
+    return body
+
+
+def _problem_body(status: int, code: str, detail: str, errors: dict[str, list[str]]) -> dict[str, Any]:
+    title = status_titles.get(status, "")
+    return {"type": "about:blank", "title": title, "status": status, "code": code, "detail": detail, "errors": errors}

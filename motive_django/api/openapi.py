@@ -6,6 +6,7 @@ This file is imported only in a project that uses that package.
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from math import inf
 from typing import Any, cast
 
 from drf_spectacular.openapi import AutoSchema
@@ -14,7 +15,7 @@ from drf_spectacular.settings import spectacular_settings
 from drf_spectacular.utils import OpenApiParameter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, models_json_schema
 
-from motive_django.api.responses import PROBLEM_CONTENT_TYPE
+from motive_django.api.bodies import PROBLEM_CONTENT_TYPE
 from motive_django.chart.codec import SAFE_INTEGER
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import Command
@@ -128,7 +129,7 @@ class Schemas:
 
 
 class _Generator(GenerateJsonSchema):
-    """Pydantic's schemas, corrected to match what `responses.snapshot` sends."""
+    """Pydantic's schemas, corrected to match what `bodies.snapshot` sends."""
 
     machine: Machine
 
@@ -143,9 +144,7 @@ class _Generator(GenerateJsonSchema):
 
     def int_schema(self, schema: Any) -> Schema:
         number = super().int_schema(schema)
-        low, high = (
-            schema.get(closed, schema.get(open, float("inf"))) for closed, open in (("ge", "gt"), ("le", "lt"))
-        )
+        low, high = schema.get("ge", schema.get("gt", -inf)), schema.get("le", schema.get("lt", inf))
         if self.mode == "validation" or max(abs(low), abs(high)) <= SAFE_INTEGER:
             return number
         return {"anyOf": [number, {**TEXT, "pattern": "^-?[0-9]{16,}$"}]}
@@ -159,9 +158,9 @@ class ChartSchema(AutoSchema):
     """Actions that a subclass of the viewset adds are left to drf-spectacular."""
 
     @property
-    def action(self) -> str | None:
+    def action(self) -> str:
         action = cast(Any, self.view).action
-        return action if action in SUMMARIES else None
+        return action if action in SUMMARIES else ""
 
     @cached_property
     def schemas(self) -> Schemas:
@@ -171,7 +170,7 @@ class ChartSchema(AutoSchema):
         return self.action in ("advance", "send") and not self.schemas.commands[self.action == "send"]
 
     def get_summary(self) -> str | None:
-        return SUMMARIES.get(self.action or "")
+        return SUMMARIES.get(self.action)
 
     def get_request_serializer(self) -> Any:
         return None if self.action else super().get_request_serializer()
@@ -217,7 +216,7 @@ class ChartSchema(AutoSchema):
             "advance": (JSON, {"oneOf": self.schemas.commands[False]}),
             "send": (JSON, {"oneOf": self.schemas.commands[True]}),
             "attach": ("multipart/form-data", object_of({"file": BINARY}, replace=TEXT)),
-        }.get(self.action or "")
+        }.get(self.action)
 
     def _responses(self) -> Schema:
         def response(description: str, schema: Schema, media_type: str = JSON) -> Schema:
@@ -235,7 +234,7 @@ class ChartSchema(AutoSchema):
             "file": {"200": response("The file.", BINARY, "application/octet-stream")},
         }
         refusals = {str(status): response(_codes(status), schemas.problem, PROBLEM_CONTENT_TYPE) for status in STATUSES}
-        return cast(Schema, successes.get(self.action or "", {"200": snapshot})) | refusals
+        return cast(Schema, successes.get(self.action, {"200": snapshot})) | refusals
 
 
 def _codes(status: int) -> str:

@@ -20,7 +20,7 @@ from rest_framework.utils.urls import replace_query_param
 from rest_framework.viewsets import ViewSet
 
 from motive_django import services
-from motive_django.api import bodies, responses
+from motive_django.api import bodies
 from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import Actor, Chart, Ref, Snapshot
@@ -121,7 +121,7 @@ class ChartViewSet(ChartMixin, ViewSet):
         results = [
             {"id": row.id, "ref": row.ref, "code": loaded.code}
             if isinstance(loaded, Refused)
-            else responses.snapshot(self.machine, loaded)
+            else bodies.snapshot(self.machine, loaded)
             for row, loaded in zip(page, services.snapshots(self.chart, page), strict=True)
         ]
         return Response({"results": results, "next": self._next_url(page[-1].number) if page != rows else None})
@@ -163,7 +163,7 @@ class ChartViewSet(ChartMixin, ViewSet):
         page = diary[:ENTRIES_PER_PAGE]
         return Response(
             {
-                "results": [responses.history_entry(self.machine, entry, actor) for entry in page],
+                "results": [bodies.history_entry(self.machine, entry, actor) for entry in page],
                 "next": self._next_url(page[-1].position) if len(diary) > len(page) else None,
                 "retained_from": diary.retained_from,
             }
@@ -182,11 +182,11 @@ class ChartViewSet(ChartMixin, ViewSet):
     def handle_exception(self, exc: Exception) -> Response:
         if isinstance(exc, _NotModified):
             return Response(status=304)
-        problem = responses.problem(exc, conditional=self._is_conditional())
+        problem = bodies.problem(exc, conditional=self._is_conditional())
         headers = {}
         if isinstance(exc, Refused) and exc.snapshot:
             try:
-                problem["snapshot"] = responses.snapshot(self.machine, exc.snapshot, self.actor)
+                problem["snapshot"] = bodies.snapshot(self.machine, exc.snapshot, self.actor)
             except Exception as error:  # Listing `commands` runs the chart's rules, which may query and fail.
                 return self.handle_exception(error)
             headers["ETag"] = f'"{exc.snapshot.token}"'
@@ -194,7 +194,7 @@ class ChartViewSet(ChartMixin, ViewSet):
             headers["WWW-Authenticate"] = self.get_authenticate_header(self.request) or SESSION_CHALLENGE
         if wait := getattr(exc, "wait", None):
             headers["Retry-After"] = str(wait)
-        return Response(problem, problem["status"], headers=headers, content_type=responses.PROBLEM_CONTENT_TYPE)
+        return Response(problem, problem["status"], headers=headers, content_type=bodies.PROBLEM_CONTENT_TYPE)
 
     @property
     def default_response_headers(self) -> dict[str, str]:
@@ -222,7 +222,7 @@ class ChartViewSet(ChartMixin, ViewSet):
         return self._snapshot_response(service(self.chart, id, event, actor=actor, **body))
 
     def _snapshot_response(self, snapshot: Snapshot[Any], status: int = 200) -> Response:
-        body = responses.snapshot(self.machine, snapshot, self.actor)
+        body = bodies.snapshot(self.machine, snapshot, self.actor)
         return Response(body, status, headers={"ETag": f'"{snapshot.token}"'})
 
     def _next_url(self, cursor: int) -> str:

@@ -13,14 +13,13 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, Ht
 from django.urls import reverse
 from django.utils.decorators import method_decorator
 from django.utils.text import camel_case_to_spaces, capfirst
-from django.utils.translation import gettext
 from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_protect
 from django.views.generic import TemplateView
 
 from motive_django import services
-from motive_django.api import responses
+from motive_django.api import bodies
 from motive_django.api.attachments import download
 from motive_django.api.viewsets import ChartMixin, outside_transactions
 from motive_django.chart.compiler import Node
@@ -28,7 +27,7 @@ from motive_django.chart.definition import Chart, Snapshot, Step
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.rehearsal import Option
 from motive_django.chart.fold.run import Run
-from motive_django.forms import upload_fields
+from motive_django.forms.pages import upload_fields
 from motive_django.services.step import locking
 from motive_django.services.step.locking import DatabaseHost
 from motive_django.views.page_forms import Edits, PageForm, ShownPage, pages_of, progress_states
@@ -59,8 +58,8 @@ class BaseView(ChartMixin, AccessMixin, TemplateView):
             if refusal.code == "not-found" or (refusal.code == "malformed" and "id" in refusal.errors):
                 raise Http404 from refusal
             if refusal.code == "forbidden":
-                raise PermissionDenied(gettext(refusal.detail)) from refusal
-            problem = responses.problem(refusal)
+                raise PermissionDenied(_(refusal.detail)) from refusal
+            problem = bodies.problem(refusal)
             context = {"problem": problem, "base_template": self.base_template}
             return self.response_class(request, "motive_django/problem.html", context, status=problem["status"])
 
@@ -122,7 +121,7 @@ class ChartView(BaseView):
                 raise  # `dispatch` redirects to the login page.
             # After a double click, the first click's effect is still running. Redirect to a page that waits for it.
             if refusal.code != "effect-in-progress" or unsaved:
-                problem = responses.problem(refusal)
+                problem = bodies.problem(refusal)
                 context = self._page_context(self._load(), problem, unsaved)
                 return self.render_to_response(context, status=problem["status"])
         return HttpResponseRedirect(request.get_full_path())
@@ -208,7 +207,7 @@ class ChartView(BaseView):
 
     def _script_options(self, snapshot: Snapshot[Any], labels: dict[str, str]) -> dict[str, Any]:
         """The options that step.js reads."""
-        body = responses.snapshot(self.machine, snapshot, self.actor)
+        body = bodies.snapshot(self.machine, snapshot, self.actor)
         url = reverse(self.api, kwargs=self.kwargs)
         return {"url": url, "actor": self.actor.key, "snapshot": body, "places": labels}
 

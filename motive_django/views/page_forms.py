@@ -16,7 +16,7 @@ from motive_django.chart import codec
 from motive_django.chart.compiler import Machine, Node
 from motive_django.chart.definition import Snapshot, Step, file_fields
 from motive_django.chart.errors import Refused
-from motive_django.forms import Page, as_post_data, is_multiple, upload_fields
+from motive_django.forms.pages import Page, as_post_data, is_multiple, upload_fields
 
 Edits = dict[str, dict[str, Any]]  # Values by the name of the context's field, and then of the form's input.
 

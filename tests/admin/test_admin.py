@@ -163,7 +163,7 @@ def test_the_list_of_claims_names_the_state_of_each(viewer, alice):
 def test_the_diary_shows_what_changed_and_pages_backwards(viewer, alice, monkeypatch):
     ref = orders.paid(alice, 1)
     assert "receipt: <del>null</del> <ins>&quot;ch_1&quot;</ins>" in page(viewer, ref)
-    monkeypatch.setattr("motive_django.admin.instance_page.ROWS", 1)
+    monkeypatch.setattr("motive_django.admin.instances.ROWS", 1)
     for through, step in (("", "3. Pay"), ("2", "2. Review"), ("9" * 30, "3. Pay")):
         assert re.findall(r"<strong>(\d\. \w+)", page(viewer, ref, through=through)) == [step]
 

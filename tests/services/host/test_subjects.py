@@ -330,7 +330,7 @@ def test_start_does_not_take_a_row_that_is_under_way_back_to_the_beginning():
     row = Parcel.objects.create(status="Sent")
     with refused("conflict") as caught:
         services.start(ParcelJourney, row.pk, actor=SYSTEM)
-    assert "Adopt it" in caught.value.detail
+    assert "adopt it" in caught.value.detail
     assert stored(row)[0] == "Sent"
 
 
