@@ -138,7 +138,8 @@ class RepairForm(ReasonForm):
             )
         )
         shown = {name: value for name, value in stored.items() if self.visibility.shows(name)}
-        self.kept = {name: stored[name] for name in stored.keys() - shown if machine and name in machine.hidden}
+        self.hidden = machine.hidden if machine else frozenset()
+        self.kept = {name: stored[name] for name in stored.keys() - shown if name in self.hidden}
         show_raw_text = diagnosis.fields is None and self.visibility.shows_all
         self.initial["context"] = diagnosis.text if show_raw_text else json.dumps(shown, indent=2, ensure_ascii=False)
         self.fields["context"].help_text = (
@@ -146,7 +147,6 @@ class RepairForm(ReasonForm):
             if self.visibility.shows_all
             else _("A JSON object. Fields that you leave out get their defaults; hidden ones keep their stored values.")
         )
-        self.hidden = machine.hidden if machine else frozenset()
 
     def clean_context(self) -> dict[str, Any]:
         given = fields_of(self.cleaned_data["context"])
@@ -218,16 +218,14 @@ def _eligible(request: HttpRequest, action: str, refs: Iterable[str]) -> Iterabl
     for ref in refs:
         with suppress(Refused):  # it was deleted meanwhile
             diagnosis = Diagnosis(Situation.at(ref), request.user)
-            if action in diagnosis.available_actions() and not (
-                action == "resume" and _needs_decision(diagnosis.situation)
-            ):
+            if action in diagnosis.available_actions() and not _needs_decision(action, diagnosis.situation):
                 yield Target(ref, diagnosis.situation.stamp, str(diagnosis))
 
 
-def _needs_decision(situation: Situation) -> bool:
+def _needs_decision(action: str, situation: Situation) -> bool:
     """Whether resuming would leave an effect's outcome unknown, or overwrite a subject's column."""
     head, claim = situation.head, situation.claim
-    return bool((claim and claim.receipt is None) or (head and head.parked == "subject"))
+    return action == "resume" and bool((claim and claim.receipt is None) or (head and head.parked == "subject"))
 
 
 def _in_bulk(site: ReadOnlyAdmin, request: HttpRequest, action: str, targets: list[Target]) -> HttpResponse:

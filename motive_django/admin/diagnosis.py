@@ -36,6 +36,7 @@ class Diagnosis:
                 self.state, self.text = instance.snapshot.state, codec.encode(instance.snapshot.context)[0]
             except Refused as refusal:
                 self.problem = refusal
+        self.is_unreadable = self.problem is not None and self.problem.code == "draft-unreadable"
         self.fields = fields_of(self.text)
         subject_state = instance and instance.head.parked == "subject" and state_of_subject(instance)
         self.repair_state = subject_state or self.state
@@ -43,10 +44,6 @@ class Diagnosis:
     def __str__(self) -> str:
         head = self.situation.head
         return f"{head.chart} {head.id}" if head else self.situation.ref
-
-    @property
-    def is_unreadable(self) -> bool:
-        return self.problem is not None and self.problem.code == "draft-unreadable"
 
     @cached_property
     def status(self) -> counts.Status | None:

@@ -149,10 +149,8 @@ class InstanceAdmin(BulkActionAdmin):
 
     @admin.display(description=_("status"))
     def status(self, row: Any) -> str:
-        note = Instance.Parked(row.parked).label if row.status == Status.PARKED else ""
-        if row.status == Status.QUARANTINED:
-            note = Instance.Quarantined(row.quarantined).label
-        note = note or (_("A record waits for an operator.") if row.has_record else "")
+        causes = {Status.PARKED: row.get_parked_display(), Status.QUARANTINED: row.get_quarantined_display()}
+        note = causes.get(row.status) or (_("A record waits for an operator.") if row.has_record else "")
         return format_html('<span class="motive-status {}">{}</span> {}', row.status, STATUSES[row.status], note)
 
     @admin.display(description=_("state"))

@@ -1,6 +1,6 @@
 """The base classes of the read-only lists, which cost the same however large their tables are."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlencode
 
 import django
@@ -17,11 +17,6 @@ from django.urls import reverse
 
 from motive_django.chart.errors import printable
 from motive_django.stores import counts, sql
-
-if TYPE_CHECKING:
-    ModelAdmin = admin.ModelAdmin[Any]
-else:
-    ModelAdmin = admin.ModelAdmin  # it is generic only in the type stubs
 
 
 class BoundedList(ChangeList):
@@ -49,7 +44,7 @@ class BoundedList(ChangeList):
         self.full_result_count = None if self.query or self.has_active_filters else self.result_count
 
 
-class ReadOnlyAdmin(ModelAdmin):
+class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]  # it is generic only in the type stubs
     change_list_template = "admin/motive_django/list.html"
     list_per_page = 50
     show_facets = admin.ShowFacets.NEVER

@@ -69,10 +69,9 @@ def _label(edge: Edge) -> str:
         text = f"done {edge.trigger.name}"
     else:
         text = edge.trigger.stored_name if edge.trigger else "always"
-    guards = [name_of(condition.fn).replace("<lambda>", "if") for condition in edge.conditions]
-    return (
-        text + (f" [{', '.join(guards)}]" if guards else "") + (f" / {name_of(edge.effect.fn)}" if edge.effect else "")
-    )
+    if guards := [name_of(condition.fn).replace("<lambda>", "if") for condition in edge.conditions]:
+        text += f" [{', '.join(guards)}]"
+    return f"{text} / {name_of(edge.effect.fn)}" if edge.effect else text
 
 
 def _delay(delay: object) -> str:

@@ -28,12 +28,9 @@ class Command(BaseCommand):
         if chart not in registry.charts:
             raise CommandError(f'No chart is named "{chart}".{suggest(chart, registry.charts)}')
         chart_class, owner, context = registry.charts[chart], options["owner"], options["context"]
-        if (
-            owner
-            and chart_class.subject
-            and not hasattr(subjects.model_of(chart_class.subject), owner.partition(".")[0])
-        ):
-            raise CommandError(f'{chart_class.subject.model} has no "{owner}". Give --owner one of its fields.')
+        subject = chart_class.subject
+        if owner and subject and not hasattr(subjects.model_of(subject), owner.partition(".")[0]):
+            raise CommandError(f'{subject.model} has no "{owner}". Give --owner one of its fields.')
         pairs = (pair.rpartition("=") for pair in options["state"])
         try:
             with bar(options, " rows") as progress:

@@ -30,7 +30,7 @@ class Command(BaseCommand):
             raise CommandError(f'No handler has the queue "{name}".{suggest(name, known.values())}')
         queues = {name for name, label in known.items() if not queue or label in queue}
         if once:
-            dispatcher.work_until_idle(queues, bool)
+            dispatcher.work_until_idle(queues, lambda: False)
             return
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self.stop)

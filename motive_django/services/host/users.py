@@ -47,9 +47,8 @@ def watch_deletes() -> None:
 
 
 def protect_owners(users: Sequence[Model], using: str) -> None:
-    if _in_its_own_database(users[0], using) and (
-        owned := set[Model](instances.owned(*[f"{USER}{user.pk}" for user in users]))
-    ):
+    keys = [f"{USER}{user.pk}" for user in users]
+    if _in_its_own_database(users[0], using) and (owned := set[Model](instances.owned(*keys))):
         raise ProtectedError("Erase this user's instances first, or the next user with this key would own them.", owned)
 
 

@@ -94,7 +94,7 @@ class _Reader:
 
     def __init__(self, lines: Iterable[bytes]) -> None:
         self.lines = lines
-        self.number = 0
+        self.number = 1
         self.version = VERSION
 
     def __iter__(self) -> Iterator[Row]:
@@ -113,13 +113,12 @@ class _Reader:
         raise ValueError('the file stops here, with no "end" line, so it was cut short.')
 
     def texts(self) -> Iterator[str]:
-        for line in self.lines:
-            self.number += 1
+        for number, line in enumerate(self.lines, 1):
+            self.number = number
             if re.search(rb"[\0-\x08]", line):  # UTF-16 and zip archives can begin with valid UTF-8
                 raise UnicodeError
             if text := line.decode("utf-8-sig").strip():
                 yield text
-        self.number = max(self.number, 1)
 
 
 def _version(text: str) -> int:
