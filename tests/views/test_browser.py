@@ -193,8 +193,11 @@ def test_a_conflict_keeps_both_values_until_the_person_chooses(window):
     second.get_by_label("Email").fill("unfinished@")
     shows(second, "conflict")
     wait_until(lambda: stored("applicant") == {"name": "First", "email": "unfinished@"}, 60, "the other edit")
+    first.close()  # Any open page may take over the queue of one that reloads.
     second.reload()
     expect(second.locator("[data-motive-conflicts] q")).to_have_text(["Second", "First"])
+    first = another(window, second.url)
+    shows(first, "saved")
     press(second, "Keep mine")
     shows(second, "saved")
     assert stored("applicant")["name"] == "Second"
