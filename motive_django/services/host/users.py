@@ -30,12 +30,10 @@ def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
 
 
 def _move(head: Head, owner: str) -> str:
-    id = head.id
-    try:
-        with locking.atomic():
-            instances.change_owner(head, owner, id)
-    except IntegrityError:
-        instances.change_owner(head, owner, id := str(uuid4()))
+    with suppress(IntegrityError), locking.atomic():
+        instances.change_owner(head, owner, head.id)
+        return head.id
+    instances.change_owner(head, owner, id := str(uuid4()))
     return id
 
 
@@ -49,9 +47,8 @@ def watch_deletes() -> None:
 
 
 def protect_owners(users: Sequence[Model], using: str) -> None:
-    if _in_its_own_database(users[0], using) and (
-        owned := set[Model](instances.owned(*[f"{USER}{user.pk}" for user in users]))
-    ):
+    keys = [f"{USER}{user.pk}" for user in users]
+    if _in_its_own_database(users[0], using) and (owned := set[Model](instances.owned(*keys))):
         raise ProtectedError("Erase this user's instances first, or the next user with this key would own them.", owned)
 
 
