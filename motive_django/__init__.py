@@ -2,6 +2,7 @@
 
 from motive_django.chart.definition.actors import SYSTEM, Actor, Ref
 from motive_django.chart.definition.effects import Call, effect
+from motive_django.chart.definition.family import spawn
 from motive_django.chart.definition.files import Attachment, Files, files
 from motive_django.chart.definition.handlers import Delivery, activity, handler
 from motive_django.chart.definition.snapshot import Snapshot
@@ -16,6 +17,7 @@ from motive_django.chart.definition.transitions import (
     in_transaction,
     on,
     raise_event,
+    tell,
 )
 from motive_django.chart.definition.values import Command, Context, Event, Intent
 from motive_django.chart.errors import ChartError, EffectDeclined, EffectFailed, Invalid, MotiveError, Refused
@@ -63,4 +65,6 @@ __all__ = [
     "in_transaction",
     "on",
     "raise_event",
+    "spawn",
+    "tell",
 ]  # fmt: skip

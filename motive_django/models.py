@@ -21,6 +21,7 @@ class Instance(models.Model):
         EFFECT = "effect", _("The outcome of an effect is unknown.")
         COMMIT = "commit", _("An effect ran, but its step cannot be committed.")
         SUBJECT = "subject", _("The state column of its subject was changed without the chart.")
+        CHILD = "child", _("A child that it waits for was deleted.")
 
     class Quarantined(models.TextChoices):
         SNAPSHOT = "snapshot", _("The snapshot cannot be read.")
@@ -32,6 +33,7 @@ class Instance(models.Model):
     scope = ActorField()  # the owner's key, or blank when the chart is shared
     owner = ActorField()
     ref = RefField()
+    parent = models.TextField(null=True)  # the ref of the instance that started it
     version = models.IntegerField()
     state = models.TextField()  # the active leaves, sorted, with commas between
     memory = models.TextField(default="")
@@ -44,6 +46,7 @@ class Instance(models.Model):
     kept = models.BooleanField(null=True)
     subject_value = models.TextField(null=True)  # what the chart last wrote to its subject's state column, as JSON
     mailed = models.BooleanField(default=False)  # a message may hold one of its request ids
+    deferring = models.BooleanField(null=True)  # it may have deferred messages
     parked = models.TextField(null=True, choices=Parked)
     quarantined = models.TextField(null=True, choices=Quarantined)
     created_at = models.DateTimeField()
@@ -128,7 +131,7 @@ class DiaryEntry(models.Model):
 
 
 class OutboxIntent(models.Model):
-    """An intent or an activity that is not settled yet. Settling deletes it."""
+    """An intent, an activity or a told event that is not settled yet. Settling deletes it."""
 
     number = models.BigAutoField(primary_key=True)
     instance = models.ForeignKey(Instance, models.CASCADE, related_name="intents", db_index=False)
@@ -140,6 +143,7 @@ class OutboxIntent(models.Model):
     payload = CallField()
     state = models.TextField(null=True)  # of an activity: the state that added it
     ordered = models.BooleanField(default=False)
+    receiver = models.TextField(null=True)  # of a told event: the ref to whose mailbox it goes. It is never leased.
     created_at = models.DateTimeField()
     # While leased, the end of the lease. Null while it waits behind an ordered intent, or is exhausted.
     due_at = models.DateTimeField(null=True)
@@ -161,6 +165,7 @@ class OutboxIntent(models.Model):
                 fields=["instance", "ordered", "number"], name="motive_intent_instance", condition=BY_INSTANCE
             ),
             models.Index(fields=["instance", "exhausted"], name="motive_intent_troubled", condition=Q(troubled=True)),
+            models.Index(fields=["receiver", "number"], name="motive_intent_told", condition=Q(receiver__isnull=False)),
         ]
 
 
@@ -170,7 +175,9 @@ class Message(models.Model):
     class Kind(models.TextChoices):
         EVENT = "event"
         TIMER = "timer"
-        OUTCOME = "outcome"
+        OUTCOME = "outcome"  # of an activity, or a state's `all_done`
+        NEWS = "news"  # that a child has finished; the payload is its ref
+        FAILED = "failed"  # of an effect that nobody waited for
 
     number = models.BigAutoField(primary_key=True)
     instance = models.ForeignKey(Instance, models.CASCADE, related_name="messages", db_index=False)
@@ -183,7 +190,8 @@ class Message(models.Model):
     request_id = models.TextField(null=True)
     digest = models.TextField(null=True)
     created_at = models.DateTimeField()
-    due_at = models.DateTimeField(null=True)  # null once it only keeps its request id taken
+    due_at = models.DateTimeField(null=True)  # null while it is deferred, or only keeps its request id taken
+    deferred_at = models.DateTimeField(null=True)  # if it was ever deferred, the time at which it was due
     retry_at = models.DateTimeField(null=True)
     attempts = models.IntegerField(db_default=0)
     blocked_since = models.DateTimeField(null=True)  # when an outage, a lock or a hold first kept it back
@@ -200,6 +208,32 @@ class Message(models.Model):
             models.Index(fields=["instance", "state"], name="motive_message_armed", condition=Q(state__isnull=False)),
             models.Index(fields=["instance"], name="motive_message_troubled", condition=Q(retry_at__isnull=False)),
             models.Index(fields=["created_at"], name="motive_message_settled", condition=Q(due_at__isnull=True)),
+            models.Index(
+                fields=["instance", "deferred_at", "number"],
+                name="motive_message_deferred",
+                condition=Q(deferred_at__isnull=False),
+            ),
+        ]
+
+
+class Child(models.Model):
+    """A child, as its parent knows it. It has no foreign key to the child, so writing it does not lock that."""
+
+    number = models.BigAutoField(primary_key=True)
+    instance = models.ForeignKey(Instance, models.CASCADE, related_name="+", db_index=False)
+    ref = models.TextField()
+    chart = models.TextField()
+    key = models.TextField()
+    state = models.TextField(null=True)  # the state that started it, until that is left
+    waiting = models.BooleanField()  # that state has not counted it as finished yet
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["ref"], name="motive_child_ref")]
+        indexes = [
+            models.Index(fields=["instance", "number"], name="motive_child_order", condition=BY_INSTANCE),
+            models.Index(fields=["instance", "state"], name="motive_child_live", condition=Q(state__isnull=False)),
+            models.Index(fields=["instance", "state", "chart"], name="motive_child_waiting", condition=Q(waiting=True)),
         ]
 
 

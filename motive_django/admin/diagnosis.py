@@ -12,7 +12,8 @@ from motive_django.services.ops.common import Situation
 from motive_django.services.ops.repairs import state_of_subject
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.quarantine import unsealed
-from motive_django.stores import Head, counts, outbox
+from motive_django.stores import Head, outbox
+from motive_django.stores.queries import counts
 
 
 class Advice(NamedTuple):

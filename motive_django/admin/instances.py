@@ -27,8 +27,9 @@ from motive_django.models import DiaryEntry, Instance
 from motive_django.services.ops.common import Situation
 from motive_django.services.step.quarantine import unsealed
 from motive_django.services.workers import health
-from motive_django.stores import Head, counts, diary, failures, messages, outbox, sql
-from motive_django.stores.counts import Status
+from motive_django.stores import Head, diary, failures, messages, outbox, sql
+from motive_django.stores.queries import counts
+from motive_django.stores.queries.counts import Status
 
 ATTENTION = "attention"
 COUNTED = 500  # the overview stops counting each status here, since it reads every row that it counts

@@ -16,7 +16,8 @@ from django.template.response import TemplateResponse
 from django.urls import reverse
 
 from motive_django.chart.errors import printable
-from motive_django.stores import counts, sql
+from motive_django.stores import sql
+from motive_django.stores.queries import counts
 
 
 class BoundedList(ChangeList):

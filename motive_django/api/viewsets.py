@@ -169,6 +169,14 @@ class ChartViewSet(ChartMixin, ViewSet):
             }
         )
 
+    @action(["get"], detail=True)
+    def children(self, request: Request, id: str, **kwargs: Any) -> Response:
+        actor, after = self.actor, bodies.cursor(request) or 0
+        rows = services.children(self.chart, id, actor=actor, after=after, limit=ENTRIES_PER_PAGE + 1)
+        page = rows[:ENTRIES_PER_PAGE]
+        results = [{name: getattr(row, name) for name in ("key", "chart", "ref", "state", "done")} for row in page]
+        return Response({"results": results, "next": self._next_url(page[-1].number) if page != rows else None})
+
     def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[BaseRenderer, str]:
         """With one renderer there is nothing to choose, and parsing Accept would add a tenth to a step's time."""
         first, *others = self.get_renderers()

@@ -3,8 +3,10 @@
 from typing import Any, TypeVar
 
 from motive_django.chart import codec
-from motive_django.chart.compiler import Machine, machine_of
+from motive_django.chart.compiler import Machine, Node, check_child, machine_of
 from motive_django.chart.definition import Chart, Intent
+from motive_django.chart.definition.family import Spawn
+from motive_django.chart.errors import ChartError, suggest
 
 T = TypeVar("T")
 
@@ -42,6 +44,15 @@ def use(chart: type[Chart[Any]]) -> Machine:
 
 def find(name: str) -> Machine | None:
     return use(charts[name]) if name in charts else None
+
+
+def child_of(node: Node, spawn: Spawn) -> Machine:
+    """The chart that a state spawns. Given by name, it can be the parent's own chart, or one defined later."""
+    chart = spawn.chart
+    if isinstance(chart, str) and chart not in charts:
+        raise ChartError(f'{node.path}: spawn(...) names "{chart}", which is no chart.{suggest(chart, charts)}')
+    check_child(node, spawn, machine := use(charts[chart] if isinstance(chart, str) else chart))
+    return machine
 
 
 def versions() -> dict[str, int]:

@@ -13,6 +13,7 @@ from motive_django.services.host.users import hand_over
 from motive_django.services.reading import (
     Status,
     assignees,
+    children,
     commands,
     history,
     inbox,
@@ -34,6 +35,7 @@ asend = side_by_side(send)
 aenqueue = sync_to_async(enqueue)
 adiscard = sync_to_async(discard)
 ahistory = sync_to_async(history)
+achildren = sync_to_async(children)
 acommands = sync_to_async(commands)
 ainstances = sync_to_async(instances)
 asnapshots = sync_to_async(snapshots)
@@ -49,9 +51,9 @@ arun_once = side_by_side(run_once)
 
 __all__ = [
     "Adoption", "Status", "aadopt", "aadvance", "aassignees", "aattach", "aautosave", "aawait_ready",
-    "acommands", "adetach", "adiscard", "adopt", "advance", "aenqueue", "ahand_over", "ahistory", "ainbox",
+    "achildren", "acommands", "adetach", "adiscard", "adopt", "advance", "aenqueue", "ahand_over", "ahistory", "ainbox",
     "ainstances", "aload", "aopen_attachment", "arun_once", "asend", "asnapshots",
     "assignees", "astart", "astatus", "attach",
-    "autosave", "await_ready", "commands", "detach", "discard", "enqueue", "hand_over", "history", "inbox",
+    "autosave", "await_ready", "children", "commands", "detach", "discard", "enqueue", "hand_over", "history", "inbox",
     "instances", "load", "open_attachment", "ops", "run_once", "send", "snapshots", "start", "status",
 ]  # fmt: skip

@@ -137,9 +137,10 @@ def enqueue(
         if requests.is_retry(instance, request) or _claim_has_request_id(instance, request):
             return False
         edges = [edge for edge in machine.edges if edge.trigger is type(event)]
-        if edges and all(edge.effect for edge in edges):
+        takers = [edge for edge in edges if not edge.effect or edge.effect.failed]
+        if edges and not takers:
             raise Refused("effect-bound")
-        if not any(edge.rules and not edge.effect for edge in edges):
+        if not any(edge.rules for edge in takers):
             access.require_owner(instance.head, actor, gettext_noop("Only the owner can give this command."))
         add_message(instance, request, due or instance.head.now)
     return True

@@ -9,15 +9,17 @@ from typing import Any
 from django.db.models import QuerySet
 
 from motive_django.chart import registry
-from motive_django.chart.definition import Actor, C, Chart, Snapshot
+from motive_django.chart.definition import Actor, C, Chart, Ref, Snapshot
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.rehearsal import Option
 from motive_django.models import Instance
 from motive_django.services.step import access, locking, quarantine
 from motive_django.services.step.locking import LoadedInstance, commands_of
-from motive_django.stores import DiaryRow, assignments, counts, diary, snapshot_store
-from motive_django.stores.counts import Status as Status
+from motive_django.stores import DiaryRow, assignments, diary, snapshot_store
+from motive_django.stores.children import page as children_page
 from motive_django.stores.instances import in_states, of_chart, owned
+from motive_django.stores.queries import counts
+from motive_django.stores.queries.counts import Status as Status
 
 PAGE = 1000  # heads in one query, since a statement takes only so many parameters
 
@@ -55,6 +57,18 @@ class Entry:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class Child:
+    """What those who see a parent may know of its child."""
+
+    number: int  # for paging
+    key: str
+    chart: str
+    ref: Ref
+    state: tuple[str, ...]
+    done: bool
+
+
 class Diary(list[Entry]):
     """Entries, oldest first. Retention has deleted every step before `retained_from`."""
 
@@ -81,6 +95,18 @@ def history(chart: type[Chart[Any]], id: access.Id, *, actor: Any, after: int = 
     entries = Diary(map(Entry.of, rows))
     entries.retained_from = oldest[0].position if oldest else head.position + 1
     return entries
+
+
+def children(
+    chart: type[Chart[Any]], id: access.Id, *, actor: Any, after: int = 0, limit: int | None = None
+) -> list[Child]:
+    """The instance's children, oldest first, or `limit` of them that follow the `number` given as `after`."""
+    if limit is not None and limit < 0:
+        raise ValueError("`limit` cannot be negative.")
+    rows = children_page(_read(chart, id, actor).head.number, after, limit)
+    return [
+        Child(n, key, name, Ref(ref), tuple(state.split(",")), bool(done)) for n, key, name, ref, state, done in rows
+    ]
 
 
 def commands(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> list[Option]:

@@ -91,7 +91,8 @@ def unassign(key: str) -> list[tuple[str, str, str]]:
     return waiting
 
 
-def add(instance: int, assignments: Iterable[tuple[str, str]]) -> None:
-    rows = ((instance, state, assignee, True) for state, assignee in assignments)
+def add(assignments: Iterable[tuple[int, str, str]]) -> None:
+    """Each is the number of an instance, a state and an assignee's key."""
+    rows = ((*assignment, True) for assignment in assignments)
     reopen = 'ON CONFLICT (instance_id, assignee, state) DO UPDATE SET "open" = TRUE'
     sql.insert(ASSIGNMENT, ("instance_id", "state", "assignee", "open"), rows, reopen)

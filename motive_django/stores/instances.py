@@ -15,7 +15,7 @@ from motive_django.models import Assignment, DiaryEntry, EffectClaim, Instance, 
 from motive_django.stores import sql
 from motive_django.stores.diary import steps_of
 from motive_django.stores.ports import ERASED, DiaryRow, Head, IntentRow, Lock, snapshot_store
-from motive_django.stores.sql import ASSIGNMENT, DIARY, INSTANCE, MESSAGE, OUTBOX, Statement
+from motive_django.stores.sql import ASSIGNMENT, CHILD, DIARY, INSTANCE, MESSAGE, OUTBOX, Statement
 
 # A prepared statement fails if the type of a result changes, as it would when a migration lengthens a column.
 COLUMNS = ", ".join(
@@ -123,13 +123,28 @@ def _outbox(count: int, postgres: bool) -> str:
         source = f"{sql.marks(IntentRow._fields)} FROM {{previous}}"
     else:
         # In VALUES, a column of nulls would be taken for text.
-        row = f"({sql.marks(IntentRow._fields)}{'::timestamptz' if postgres else ''})"
+        marks = ("%s::timestamptz" if postgres and name == "due_at" else "%s" for name in IntentRow._fields)
+        row = f"({', '.join(marks)})"
         source = f"intent.* FROM {{previous}}, (VALUES {', '.join([row] * count)}) AS intent"
     columns = sql.names(IntentRow._fields)
     return f"INSERT INTO {OUTBOX} (instance_id, {columns}) SELECT number, {source} RETURNING instance_id"
 
 
 Update = tuple[Head, Mapping[str, Any], DiaryRow | None, Sequence[IntentRow]]
+Creation = tuple[Mapping[str, Any], DiaryRow | None, Sequence[IntentRow]]
+
+
+def create_all(creations: Sequence[Creation]) -> list[int]:
+    """The store's `create` for each. If it gives fewer numbers, a key was taken and the caller must roll back."""
+    store = snapshot_store()
+    if len(creations) == 1 or type(store).create is not DjangoSnapshotStore.create or not sql.is_postgres():
+        return [number for creation in creations if (number := store.create(*creation))]
+    heads = [values for values, _, _ in creations]
+    by_ref = dict(sql.query(*sql.json_insert(INSTANCE, heads, "ON CONFLICT DO NOTHING RETURNING ref, number")))
+    numbers = [by_ref[head["ref"]] for head in heads if head["ref"] in by_ref]
+    if len(numbers) == len(heads):
+        _add_steps([(number, *creation[1:]) for number, creation in zip(numbers, creations, strict=True)])
+    return numbers
 
 
 def update_all(updates: Sequence[Update]) -> bool:
@@ -138,26 +153,24 @@ def update_all(updates: Sequence[Update]) -> bool:
     if len(updates) == 1 or type(store).update is not DjangoSnapshotStore.update or not sql.is_postgres():
         return all(store.update(*update) for update in updates)
     heads: dict[int, dict[str, Any]] = {}
-    entries, intents, groups = [], [], defaultdict(list)
-    for head, values, entry, emitted in updates:
+    groups = defaultdict(list)
+    for head, values, _, _ in updates:
         heads.setdefault(head.number, {"number": head.number}).update(values)
-        entries += [{"instance_id": head.number, **entry._asdict()}] if entry else []
-        intents += [{"instance_id": head.number, **intent._asdict()} for intent in emitted]
     for row in heads.values():
         groups[frozenset(row)].append(row)
-    # One parameter of JSON costs a fraction of what a parameter for each value would.
-    source = "json_populate_recordset(NULL::{}, %s) AS given"
     for columns, rows in groups.items():
         changes = ", ".join(f'"{name}" = given."{name}"' for name in sorted(columns - {"number"}))
         where, numbers = sql.among("head.number", [row["number"] for row in rows])
-        update = f"UPDATE {INSTANCE} head SET {changes} FROM {source.format(INSTANCE)} WHERE head.number = given.number"
-        sql.execute(f"{update} AND {where}", [to_json(rows).decode(), *numbers])
-    for table, rows in ((DIARY, entries), (OUTBOX, intents)):
-        if rows:
-            names = sql.names(rows[0])
-            insert = f"INSERT INTO {table} ({names}) SELECT {names} FROM {source.format(table)}"
-            sql.execute(insert, [to_json(rows).decode()])
+        update = f"UPDATE {INSTANCE} head SET {changes} FROM {sql.JSON_ROWS.format(INSTANCE)}"
+        sql.execute(f"{update} WHERE head.number = given.number AND {where}", [to_json(rows).decode(), *numbers])
+    _add_steps([(head.number, entry, intents) for head, _, entry, intents in updates])
     return True
+
+
+def _add_steps(steps: Sequence[tuple[int, DiaryRow | None, Sequence[IntentRow]]]) -> None:
+    sql.insert(DIARY, ("instance_id", *DiaryRow._fields), [(number, *entry) for number, entry, _ in steps if entry])
+    intents = [(number, *intent) for number, _, intents in steps for intent in intents]
+    sql.insert(OUTBOX, ("instance_id", *IntentRow._fields), intents)
 
 
 def update(number: int, values: Mapping[str, Any]) -> None:
@@ -175,7 +188,7 @@ def id_of(key: Mapping[str, Any]) -> str | None:
 
 def count_unfinished(chart: str, owner: str) -> int:
     """It takes no lock, so starts that race can pass a quota by a few."""
-    count = f"SELECT count(*) FROM {INSTANCE} WHERE owner = %s AND chart = %s AND done = %s"
+    count = f"SELECT count(*) FROM {INSTANCE} WHERE owner = %s AND chart = %s AND done = %s AND parent IS NULL"
     return int(sql.query(count, [owner, chart, False])[0][0])
 
 
@@ -195,10 +208,15 @@ def frozen() -> list[Frozen]:
     return [Frozen._make(row[1:]) for row in sorted(sql.query(select, clock))]
 
 
-def lock_free(numbers: Collection[int]) -> list[int]:
+def lock_free(keys: Collection[int] | Collection[str], column: str = "number") -> list[int]:
     """Lock those of these instances that nobody else has."""
-    where, params = sql.among("number", numbers)
+    where, params = sql.among(column, keys)
     return [row[0] for row in sql.query(f"SELECT number FROM {INSTANCE} WHERE {where}{sql.skip_locked()}", params)]
+
+
+def numbers_by_ref(refs: Collection[str]) -> dict[str, int]:
+    where, params = sql.among("ref", refs)
+    return dict(sql.query(f"SELECT ref, number FROM {INSTANCE} WHERE {where}", params))
 
 
 def pages(size: int, older_than: Mapping[str, int] | None = None) -> Iterator[list[int]]:
@@ -226,6 +244,7 @@ def unfinished(after: int, limit: int) -> list[int]:
         for column in ("mail_due", "claim_due", "quarantined")
     ]
     sources.append(f"SELECT DISTINCT instance_id FROM {OUTBOX} WHERE instance_id > %s ORDER BY 1 LIMIT %s")
+    sources.append(f"SELECT DISTINCT instance_id FROM {CHILD} WHERE waiting AND instance_id > %s ORDER BY 1 LIMIT %s")
     return sorted({number for source in sources for number in _numbers(source, after, limit)})[:limit]
 
 
@@ -265,7 +284,7 @@ def change_owner(head: Head, owner: str, id: str) -> None:
 
 def tokens_owned_by(person: str) -> dict[str, str]:
     """The token of each instance, by its ref."""
-    return dict(sql.rows(Instance).filter(owner=person).values_list("ref", "token"))
+    return dict(sql.rows(Instance).filter(owner=person).order_by("number").values_list("ref", "token"))
 
 
 def touched_by(person: str) -> list[int]:

@@ -5,11 +5,15 @@ from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from django.db.models import Q
+
 from motive_django.models import Instance, Message
 from motive_django.stores import sql
 from motive_django.stores.ports import ERASED
 from motive_django.stores.sql import INSTANCE, MESSAGE
 
+PENDING = "(due_at IS NOT NULL OR deferred_at IS NOT NULL)"
+IS_PENDING = Q(due_at__isnull=False) | Q(deferred_at__isnull=False)
 NOT_ON_HOLD = "claim_due IS NULL AND parked IS NULL AND quarantined IS NULL"
 
 
@@ -32,6 +36,7 @@ class MessageRow(NamedTuple):
     number: int = 0
     attempts: int = 0
     blocked_since: datetime | None = None
+    deferred_at: datetime | None = None
 
     @property
     def has_failed(self) -> bool:
@@ -47,7 +52,8 @@ def _first(column: str, instance: str, limit: int = 1) -> str:
 
 def add(queued: Iterable[tuple[int, MessageRow]]) -> None:
     """Each comes with the number of its instance."""
-    sql.insert(MESSAGE, ("instance_id", *MessageRow._fields[:-3]), ((number, *row[:-3]) for number, row in queued))
+    given = MessageRow._fields.index("number")
+    sql.insert(MESSAGE, ("instance_id", *MessageRow._fields[:given]), ((n, *row[:given]) for n, row in queued))
 
 
 def first_of_each(instances: Collection[int], limit: int) -> dict[int, list[MessageRow]]:
@@ -74,7 +80,7 @@ def first(instance: int) -> MessageRow | None:
 def pending(instances: list[int]) -> list[tuple[int, MessageRow]]:
     select = (
         f"SELECT instance_id, {sql.names(MessageRow._fields)} FROM {MESSAGE} "
-        f"WHERE instance_id IN ({sql.marks(instances)}) AND due_at IS NOT NULL ORDER BY due_at, number"
+        f"WHERE instance_id IN ({sql.marks(instances)}) AND {PENDING} ORDER BY due_at, number"
     )
     return [(row[0], MessageRow._make(row[1:])) for row in sql.query(select, instances)] if instances else []
 
@@ -95,11 +101,28 @@ def remove(*numbers: int) -> None:
 
 
 def reschedule(*instances: int) -> None:
-    """Write to each head when its first message, and its first timer, are due."""
+    """Write to each head when its first message, and the first that no call may overtake, are due."""
     own, (where, params) = f"{INSTANCE}.number", sql.among("number", instances)
-    timer = f"SELECT min(due_at) FROM {MESSAGE} WHERE instance_id = {own} AND state IS NOT NULL AND kind = 'timer'"
+    binding = "state IS NOT NULL AND kind IN ('timer', 'failed')"
+    # As an expression, the minimum is not looked for by walking through a long queue in order.
+    timer = f"SELECT min(coalesce(due_at, due_at)) FROM {MESSAGE} WHERE instance_id = {own} AND {binding}"
     ready = _first("coalesce(retry_at, due_at)", own)
     sql.execute(f"UPDATE {INSTANCE} SET mail_due = ({ready}), timer_due = ({timer}) WHERE {where}", params)
+
+
+def defer(message: MessageRow) -> None:
+    deferred_at = message.deferred_at or message.due_at
+    change(message.number, due_at=None, deferred_at=deferred_at, retry_at=None, attempts=0, blocked_since=None)
+
+
+def offer_next(instance: int, after: MessageRow | None, but: Collection[str]) -> bool:
+    """Put the oldest deferred message back in line, or the next after one. `but` names events that would wait again."""
+    where = "instance_id = %s AND deferred_at IS NOT NULL AND due_at IS NULL"
+    where += f" AND name NOT IN ({sql.marks(but)})" if but else ""
+    where += " AND (deferred_at, number) > (%s, %s)" if after else ""
+    oldest = f"SELECT number FROM {MESSAGE} WHERE {where} ORDER BY deferred_at, number LIMIT 1"
+    params = [instance, *but, *((after.deferred_at, after.number) if after else ())]
+    return bool(sql.execute(f"UPDATE {MESSAGE} SET due_at = deferred_at WHERE number = ({oldest})", params))
 
 
 def postpone(instance: int, span: timedelta) -> None:
@@ -110,7 +133,7 @@ def postpone(instance: int, span: timedelta) -> None:
 
 
 def has_events(instance: int) -> bool:
-    select = f"SELECT 1 FROM {MESSAGE} WHERE instance_id = %s AND due_at IS NOT NULL AND kind <> 'timer' LIMIT 1"
+    select = f"SELECT 1 FROM {MESSAGE} WHERE instance_id = %s AND {PENDING} AND kind <> 'timer' LIMIT 1"
     return bool(sql.query(select, [instance]))
 
 
@@ -145,19 +168,22 @@ def next_due(after: datetime) -> datetime | None:
 
 
 def delete_old_request_ids(before: datetime, limit: int) -> int:
-    chosen = f"SELECT number FROM {MESSAGE} WHERE due_at IS NULL AND created_at <= %s LIMIT %s"
+    chosen = f"SELECT number FROM {MESSAGE} WHERE due_at IS NULL AND deferred_at IS NULL AND created_at <= %s LIMIT %s"
     if not sql.query(chosen, [before, 1]):  # on SQLite, even a DELETE that matches nothing takes the write lock
         return 0
     return sql.execute(f"DELETE FROM {MESSAGE} WHERE number IN ({chosen})", [before, limit])
 
 
 def first_rows(instance: int, limit: int) -> list[Message]:
-    return list(sql.rows(Message).filter(instance=instance, due_at__isnull=False).order_by("due_at", "number")[:limit])
+    """Those that are in line, then those that are deferred."""
+    rows = sql.rows(Message).filter(instance=instance)
+    deferred = rows.filter(due_at=None, deferred_at__isnull=False).order_by("deferred_at", "number")
+    return [*rows.filter(due_at__isnull=False).order_by("due_at", "number")[:limit], *deferred[:limit]][:limit]
 
 
 def queued_events(instance: int, but: str) -> list[str]:
     """The names of the queued events and outcomes, except those that one actor sent."""
-    queued = sql.rows(Message).filter(instance=instance, due_at__isnull=False).exclude(kind="timer")
+    queued = sql.rows(Message).filter(IS_PENDING, instance=instance).exclude(kind__in=("timer", "news"))
     return list(queued.exclude(actor=but).order_by("number").values_list("name", flat=True))
 
 
@@ -165,6 +191,6 @@ def delete_sent_by(instance: int, person: str) -> list[str]:
     """Delete a person's queued commands, and give their names. A row that only keeps a request id taken stays."""
     sent = sql.rows(Message).filter(instance=instance, actor=person)
     names = list(sent.values_list("name", flat=True))
-    sent.filter(due_at__isnull=False).delete()
+    sent.filter(IS_PENDING).delete()
     sent.update(actor=ERASED)
     return names

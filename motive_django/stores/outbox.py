@@ -13,7 +13,7 @@ from django.db.models import Q, QuerySet
 from motive_django.fields import parse_call
 from motive_django.models import OutboxIntent
 from motive_django.stores import sql
-from motive_django.stores.ports import ERASED
+from motive_django.stores.ports import ERASED, IntentRow
 from motive_django.stores.sql import INSTANCE, OUTBOX, Statement
 
 
@@ -36,12 +36,32 @@ class LeasedRow(NamedTuple):
         return self.identity.partition(" ")[0]
 
 
+class ToldRow(NamedTuple):
+    number: int
+    instance_id: int
+    chart: str
+    version: int
+    key: str
+    name: str
+    payload: str
+    receiver: str
+    sender: str  # its ref
+
+
+# The names of rows that are no intents. No class can have such a name by accident.
+TOLD, NEWS, DUE_EFFECT = "tell:", "news:", "effect:"
+
 RETURNING = (
     f"{sql.names(LeasedRow._fields[:-1])}, "
     f"(SELECT ref || ' ' || id || ' ' || owner FROM {INSTANCE} head WHERE head.number = instance_id)"
 )
 # A lease that a crash of the database forgets only makes its job run again, which any crash may do.
 NO_FSYNC = " AND (SELECT set_config('synchronous_commit', 'off', true)) IS NOT NULL"
+
+
+def is_intent(name: str) -> bool:
+    """Of a row that is no activity."""
+    return not name.startswith((TOLD, NEWS, DUE_EFFECT))
 
 
 def due(names: Sequence[str], versions: Mapping[str, int]) -> list[str]:
@@ -146,6 +166,53 @@ def activities_of(instances: Collection[int]) -> list[tuple[int, str, int, str]]
 
 def rename(number: int, name: str) -> None:
     sql.execute(f"UPDATE {OUTBOX} SET name = %s WHERE number {_unlocked('number = %s')}", [name, number])
+
+
+def receivers(after: str, versions: Mapping[str, int], limit: int) -> list[str]:
+    """The refs, in order, for which the next told events are."""
+    known, charts = sql.understood(versions, "chart", "version")
+    select = (
+        f"SELECT receiver FROM {OUTBOX} WHERE receiver > %s AND {sql.mostly(known)} ORDER BY receiver LIMIT {limit}"
+    )
+    return list(dict.fromkeys(ref for (ref,) in sql.query(select, [after, *charts], prepare=True)))
+
+
+def told_to(refs: Collection[str], limit: int) -> list[ToldRow]:
+    """The first told events for these receivers. A sender's are numbered in the order of its steps."""
+    where, params = sql.among("receiver", refs)
+    sender = f"SELECT ref FROM {INSTANCE} head WHERE head.number = instance_id"
+    select = (
+        f"SELECT {sql.names(ToldRow._fields[:-1])}, ({sender}) FROM {OUTBOX} WHERE {where} AND receiver IS NOT NULL"
+    )
+    return list(map(ToldRow._make, sql.query(f"{select} ORDER BY receiver, number LIMIT {limit}", params)))
+
+
+def lock_free(numbers: Collection[int]) -> set[int]:
+    where, params = sql.among("number", numbers)
+    return {number for (number,) in sql.query(f"SELECT number FROM {OUTBOX} WHERE {where}{sql.skip_locked()}", params)}
+
+
+def remove(numbers: Collection[int]) -> None:
+    where, params = sql.among("number", numbers)
+    sql.execute(f"DELETE FROM {OUTBOX} WHERE {where}", params)
+
+
+def with_news_for(parent: str) -> set[str]:
+    """The refs of the children whose news has not been moved to their parent's mailbox yet."""
+    return set(sql.rows(OutboxIntent).filter(receiver=parent, name=NEWS).values_list("instance__ref", flat=True))
+
+
+def add(instance: int, row: IntentRow) -> None:
+    sql.insert(OUTBOX, ("instance_id", *IntentRow._fields), [(instance, *row)])
+
+
+def due_effect(instance: int) -> QuerySet[OutboxIntent]:
+    return of_instance(instance).filter(name__startswith=DUE_EFFECT, state=None)
+
+
+def postpone(number: int, fence: str, span: timedelta) -> None:
+    when, length = sql.now_plus(span)
+    _change(f"UPDATE {OUTBOX} SET fence = NULL, due_at = {when}", [number], [fence], *length)
 
 
 def has_any(instance: int) -> bool:

@@ -26,6 +26,7 @@ class Head(NamedTuple):
     scope: str
     owner: str
     ref: str
+    parent: str | None
     version: int
     state: str
     memory: str
@@ -37,6 +38,7 @@ class Head(NamedTuple):
     kept: bool | None
     subject_value: str | None
     mailed: bool
+    deferring: bool | None
     parked: str | None
     quarantined: str | None
     mail_due: datetime | None
@@ -72,6 +74,7 @@ class IntentRow(NamedTuple):
     ordered: bool
     created_at: datetime
     due_at: datetime | None
+    receiver: str | None = None
 
 
 class ClaimState(StrEnum):

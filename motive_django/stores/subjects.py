@@ -45,6 +45,11 @@ def lock(model: type[Model], ids: Collection[Any], column: str) -> list[Any]:
     return list(_rows(model, "wait").filter(pk__in=ids).values_list(column, flat=True))
 
 
+def lock_free(subject: Subject, ids: Collection[str]) -> dict[str, Any]:
+    """By id, those of these rows that exist and that nobody else has locked."""
+    return {str(row.pk): row for row in _rows(model_of(subject), "skip").filter(pk__in=ids)}
+
+
 def write_state(subject: Subject, row: Any, value: object) -> None:
     if subject.state_field and getattr(row, subject.state_field) != value:
         sql.rows(type(row)).filter(pk=row.pk).update(**{subject.state_field: value})

@@ -83,7 +83,7 @@ def seed(
 ) -> Ref:
     """Write any snapshot, legal or not, over the instance or as a new one. Text is stored as it is.
 
-    Nothing is validated, no action runs and no timer is armed.
+    Nothing is validated, no action runs, and no timer or child starts. The states' assignees are stored.
     """
     machine, owner = registry.use(chart), access.as_actor(actor)
     names = machine.initial_plan.state if state is None else [state] if isinstance(state, str) else sorted(state)

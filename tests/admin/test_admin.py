@@ -12,7 +12,8 @@ from motive_django import SYSTEM, Actor, services
 from motive_django.chart import drawing
 from motive_django.models import DiaryEntry, EffectClaim, Failure, Instance, OutboxIntent
 from motive_django.services import ops
-from motive_django.stores import counts, failures, sql
+from motive_django.stores import failures, sql
+from motive_django.stores.queries import counts
 from motive_django.testing import drain, seed, travel
 from tests.app.charts.operating import Order, Pay
 from tests.support import operating as orders

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from motive_django.chart.compiler.lint import check_chart
+from motive_django.chart.compiler.lint import check_chart, check_child
 from motive_django.chart.compiler.machine import Configuration, Machine
 from motive_django.chart.compiler.nodes import Edge, Node
 from motive_django.chart.compiler.planner import Plan
@@ -16,5 +16,8 @@ def machine_of(chart: type[Chart[Any]]) -> Machine:
         if not (isinstance(chart, type) and issubclass(chart, Chart)):
             raise TypeError(f"Expected a subclass of motive.Chart, not {chart!r}.")
         check_chart(machine := Machine(chart))
+        for node in machine.ordered:
+            for spawn in (spawn for spawn in node.spawns if not isinstance(spawn.chart, str)):
+                check_child(node, spawn, machine_of(spawn.chart))
         chart._machine = machine
     return machine

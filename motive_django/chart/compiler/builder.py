@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from motive_django.chart.compiler.nodes import Edge, Kind, Node, legal
 from motive_django.chart.definition import Chart, Command, Event
+from motive_django.chart.definition.family import Spawn
 from motive_django.chart.definition.functions import require_function, require_plain, require_takes
 from motive_django.chart.definition.handlers import FAILURE_FIELDS, Activity
 from motive_django.chart.definition.states import Final, History, Parallel, Scope, State
@@ -31,6 +32,7 @@ class Compiler:
     def __init__(self, chart: type[Chart[Any]]) -> None:
         self.nodes: dict[str, Node] = {}
         self.events: dict[str, type[Event]] = {}
+        self.actions: list[Action] = []
         root = self.declare(chart, ROOT, chart.__name__, ())
         if not root.children:
             fail(root, "it has no states. Nest a motive.State class in it.")
@@ -55,7 +57,7 @@ class Compiler:
             (node.histories if child.kind == "history" else node.children).append(child)
             node.inside |= child.bit | child.inside
         if inner and node.kind in ("final", "history"):
-            fail(node, f"a {node.kind} state has no children. Make it a motive.State.")
+            fail(node, f"a {node.kind} state has no states inside it. Make it a motive.State.")
         if not node.children and (inner or node.kind == "parallel"):
             fail(node, "it needs child states. Nest a motive.State class in it.")
         return node
@@ -77,6 +79,9 @@ class Compiler:
         node.entry = self.listed(node, "entry", Action, "assign(...), emit(...) and the like")
         node.exit = self.listed(node, "exit", Action, "assign(...), emit(...) and the like")
         node.activities = self.listed(node, "activities", Activity, "activity(...)")
+        node.spawns = self.listed(node, "children", Spawn, "spawn(...)")
+        for event in self.listed(node, "defer", object, "event classes"):
+            self.event(node, event)
         self.listed(node, "editable", str, "field names")
         node.assignees = node.declared.assignees
         node.initial = self.initial(node)
@@ -91,11 +96,15 @@ class Compiler:
             fail(node, "a final state cannot be a region, which would be done at once. Nest it in a motive.State.")
         for activity in node.activities:
             self.check_activity(node, activity)
+        for spawn in node.spawns:
+            self.check_spawn(node, spawn)
         self.check_functions(node)
 
     def check_functions(self, node: Node) -> None:
-        functions = [action.fn for action in node.entry + node.exit]
-        functions += [action.fn for edge in node.edges for action in edge.actions]
+        actions = [*node.entry, *node.exit, *(action for edge in node.edges for action in edge.actions)]
+        self.actions += actions
+        functions = [action.fn for action in actions] + [spawn.each for spawn in node.spawns]
+        functions += [action.to for action in actions if action.kind == "tell"]
         functions += [condition.fn for edge in node.edges for condition in edge.rules + edge.conditions]
         functions += [edge.delay for edge in node.timers if callable(edge.delay)]
         for fn in functions + ([node.assignees] if node.assignees else []):
@@ -149,6 +158,7 @@ class Compiler:
             conditions=tuple(c for c in transition.conditions if c.kind != "allow"),
             actions=transition.actions,
             effect=transition.effects[0] if transition.effects else None,
+            since=transition.since,
         )
         if transition.kind == "on":
             edge.trigger = self.event(node, transition.trigger)
@@ -160,9 +170,18 @@ class Compiler:
             edge.trigger, edge.delay = edge, transition.trigger
             if not (isinstance(edge.delay, timedelta) or callable(edge.delay)):
                 fail(node, f"after(...) takes a timedelta or a function, not {edge.delay!r}.")
-        if not _is_subclass(edge.trigger, Command) and (edge.effect or edge.rules):
-            what = "an effect" if edge.effect else "an allow rule"
-            fail(node, f"only on(Command) takes {what}. Derive the event from motive.Command.")
+        if edge.rules and not _is_subclass(edge.trigger, Command):
+            fail(node, "only on(Command) takes an allow rule. Derive the event from motive.Command.")
+        if edge.effect and transition.kind in ("always", "done"):
+            fail(node, f"{transition.kind}(...) takes no effect. Use after(timedelta(0), ...).effect(fn, failed=...).")
+        if edge.effect and edge.effect.failed:
+            self.check_failed(node, edge.effect.failed)
+        elif edge.effect and not _is_subclass(edge.trigger, Command):
+            fail(
+                node,
+                "nobody waits for this effect, so name the event for its failure: .effect(fn, failed=YourEvent). "
+                "If a person fires the event, derive it from motive.Command.",
+            )
         if len(transition.effects) > 1:
             fail(node, "a transition takes one effect. Emit an intent for the other.")
         return edge
@@ -178,12 +197,35 @@ class Compiler:
         return event
 
     def check_activity(self, node: Node, activity: Activity) -> None:
-        for event in (activity.done, activity.failed):
-            if event:
-                self.event(node, event)
-        for name, info in activity.failed.model_fields.items() if activity.failed else ():
-            if info.is_required() and name not in FAILURE_FIELDS:
-                fail(node, f'an activity\'s `failed` event needs a default for "{name}".')
+        if activity.done:
+            self.event(node, activity.done)
+        if activity.failed:
+            self.check_failed(node, activity.failed)
+
+    def check_failed(self, node: Node, event: Any) -> None:
+        _check_defaults(node, "failed", self.event(node, event), FAILURE_FIELDS)
+
+    def check_spawn(self, node: Node, spawn: Spawn) -> None:
+        if not isinstance(getattr(spawn.chart, "name", None) if _is_subclass(spawn.chart, Chart) else spawn.chart, str):
+            fail(node, f"spawn(...) takes a chart that has a name, or that name, not {spawn.chart!r}.")
+        if node.spawn_of(spawn.chart_name) is not spawn:
+            fail(node, f'it spawns "{spawn.chart_name}" twice. Give all the keys in one `each`.')
+        if node.kind == "final" and not node.parent.ancestors:
+            fail(node, "the instance ends here, so it would start no children. Spawn them in an earlier state.")
+        if spawn.done:
+            check_function(node, spawn.done, "key", "child", option="done")
+        if spawn.all_done:
+            _check_defaults(node, "all_done", self.event(node, spawn.all_done))
+        if spawn.cancel is not None:
+            if not _is_subclass(spawn.cancel, Event):
+                fail(node, f"`cancel` must be the class of an event for the child, or None, not {spawn.cancel!r}.")
+            _check_defaults(node, "cancel", spawn.cancel)
+
+
+def _check_defaults(node: Node, option: str, event: type[Event], given: Sequence[str] = ()) -> None:
+    for name, info in event.model_fields.items():
+        if info.is_required() and name not in given:
+            fail(node, f'the `{option}` event needs a default for "{name}".')
 
 
 def _is_subclass(value: Any, base: type) -> bool:

@@ -12,6 +12,7 @@ from motive_django.chart.compiler.machine import Configuration, Machine
 from motive_django.chart.compiler.nodes import Edge, Node, legal
 from motive_django.chart.compiler.planner import Planner
 from motive_django.chart.definition import Command, Files, Subject
+from motive_django.chart.definition.family import Spawn
 from motive_django.chart.definition.files import fields_with_attachments
 from motive_django.chart.definition.functions import has_parameter
 from motive_django.chart.errors import Refused, suggest
@@ -22,6 +23,7 @@ def check_chart(machine: Machine) -> None:
     _check_options(machine)
     _check_fields(machine)
     _check_effects(machine)
+    _check_own_events(machine)
 
 
 def _check_options(machine: Machine) -> None:
@@ -40,6 +42,9 @@ def _check_options(machine: Machine) -> None:
             fail(root, f"the upgrades stop short of version {chart.version}. Add upgrades[{version + 1}].")
     for upgrade in chart.upgrades.values():
         check_function(root, upgrade, "state", "context", option="upgrades")
+    for edge in machine.edges:
+        if type(edge.since) is not int or not 1 <= edge.since <= chart.version:
+            fail(edge.source, f"`since` must be the version that adds the timer, and the chart's is {chart.version}.")
     if chart.ttl is not None and not (isinstance(chart.ttl, timedelta) and chart.ttl > timedelta(0)):
         fail(root, "`ttl` must be None or a positive timedelta.")
     kept = chart.step_retention
@@ -104,10 +109,12 @@ def _check_effects(machine: Machine) -> None:
                 "Give each its own command.",
             )
     committed = sum(node.bit for node in machine.ordered if node.declared.committed)
+    if not any(_is_command(edge) for edge in effects):
+        committed &= machine.effect_targets  # a subscription is committed long before its first charge
     protected = committed | machine.effect_targets
     for edge in machine.edges if effects and committed else ():
         inside = any(node.bit & committed for node in (edge.source, *edge.source.ancestors))
-        if edge.effect or inside or not (isinstance(edge.trigger, type) and issubclass(edge.trigger, Command)):
+        if edge.effect or inside or not _is_command(edge):
             continue
         # A parallel state that completes only after its effect has run cannot be used to avoid the effect.
         reached = might_enter(machine, edge, protected)
@@ -117,6 +124,27 @@ def _check_effects(machine: Machine) -> None:
                 f"{edge.trigger.__name__} reaches the committed state {node.name} without an effect. "
                 "Add .effect(...), or derive the event from motive.Event.",
             )
+
+
+def _is_command(edge: Edge) -> bool:
+    return isinstance(edge.trigger, type) and issubclass(edge.trigger, Command)
+
+
+def _check_own_events(machine: Machine) -> None:
+    """An event that the chart queues for itself, or keeps for later, would be dropped if no transition took it."""
+    taken = {edge.trigger for edge in machine.edges}
+    for node in machine.ordered:
+        named = [("defer", event) for event in node.declared.defer]
+        named += [("all_done", spawn.all_done) for spawn in node.spawns]
+        named += [("failed", edge.effect.failed) for edge in node.edges if edge.effect]
+        for option, event in named:
+            if event and event not in taken:
+                fail(node, f"`{option}` names {event.__name__}, which no transition takes. Add on({event.__name__}).")
+
+
+def check_child(node: Node, spawn: Spawn, child: Machine) -> None:
+    if spawn.cancel and child.events.get(spawn.cancel.stored_name) is not spawn.cancel:
+        fail(node, f"`cancel` names {spawn.cancel.__name__}, on which {child.root.path} has no transition.")
 
 
 def _can_fire_together(one: Edge, other: Edge) -> bool:

@@ -37,6 +37,7 @@ class Machine(StateTree):
         self.hidden = frozenset(chart.hidden)
         self.editable = frozenset(name for node in self.ordered for name in node.declared.editable)
         self.has_effects = any(edge.effect for edge in self.edges)
+        self.has_family = any(node.spawns for node in self.ordered) or any(action.to for action in compiled.actions)
         self.activity_options = self._activity_options()
         self.config = lru_cache(CACHED)(partial(Configuration, self))
         self.plan = lru_cache(CACHED)(self._plan)
@@ -98,6 +99,8 @@ class Configuration:
             or all(leaf.kind == "final" for leaf in self.leaves)
         )
         self.editable = frozenset(name for node in self.nodes for name in node.declared.editable)
+        self.defers = frozenset(event for node in self.nodes for event in node.declared.defer if not self.done)
+        self.with_rows = [node for node in self.nodes if node.has_rows and not self.done]
         self.invariants = [fn for node in self.nodes for fn in node.declared.invariants]
         self.chains = {} if self.done else self._chains()
         self.commands = [t for t in self.chains if isinstance(t, type) and issubclass(t, Command)]

@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any, Literal
 
 from motive_django.chart.definition import Effect, name_of
+from motive_django.chart.definition.family import Spawn
 from motive_django.chart.definition.handlers import Activity
 from motive_django.chart.definition.transitions import Action, Condition
 
@@ -29,6 +30,7 @@ class Node:
     exit: tuple[Action, ...] = ()
     timers: list["Edge"] = field(default_factory=list)
     activities: tuple[Activity, ...] = ()
+    spawns: tuple[Spawn, ...] = ()
     assignees: Callable[[Any], Any] | None = None
 
     @property
@@ -38,16 +40,23 @@ class Node:
     @property
     def has_rows(self) -> bool:
         """Whether this state has state rows, which are added on entry and cancelled on exit."""
-        return bool(self.timers or self.activities or self.assignees)
+        return bool(self.timers or self.activities or self.assignees or self.spawns)
 
     def holds(self, other: "Node") -> bool:
         return bool((self.bit | self.inside) & other.bit)
 
     def labels(self, kind: str) -> list[str]:
-        """Names for the timers or activities here that a later version of the chart can recognise."""
+        """Names for the state rows of one kind that a later version of the chart can recognise."""
+        if kind == "timer":
+            return [str(e.delay) if isinstance(e.delay, timedelta) else name_of(e.delay) for e in self.timers]
         if kind == "activity":
             return [name_of(activity.fn) for activity in self.activities]
-        return [str(e.delay) if isinstance(e.delay, timedelta) else name_of(e.delay) for e in self.timers]
+        if kind == "children":
+            return sorted(spawn.chart_name for spawn in self.spawns)
+        return [kind] if self.assignees else []
+
+    def spawn_of(self, chart: str) -> Spawn | None:
+        return next((spawn for spawn in self.spawns if spawn.chart_name == chart), None)
 
     def __repr__(self) -> str:
         return self.path
@@ -64,6 +73,7 @@ class Edge:
     actions: tuple[Action, ...]
     effect: Effect | None
     delay: Any = None
+    since: int = 1
 
 
 class StateTree:

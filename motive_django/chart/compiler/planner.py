@@ -12,7 +12,7 @@ from motive_django.chart.definition import Effect
 from motive_django.chart.definition.snapshot import Memory
 from motive_django.chart.definition.transitions import Action
 
-# One operation: its kind, its function or state, the states that are active at that point, and the declaring state.
+# One operation: its kind, its function, action or state, the states that are active then, and the declaring state.
 Op = tuple[str, Any, int, Node]
 
 
@@ -64,7 +64,7 @@ class Planner:
         return Plan(edges, tuple(self.ops), state, tuple(sorted(self.memory.items())), effect)
 
     def perform(self, actions: Iterable[Action], node: Node) -> None:
-        self.ops += [(action.kind, action.fn, self.active, node) for action in actions]
+        self.ops += [(action.kind, action if action.to else action.fn, self.active, node) for action in actions]
 
     def exit(self, leaving: int) -> None:
         nodes = self.tree.among(leaving)
@@ -82,9 +82,9 @@ class Planner:
 
     def enter(self, node: Node) -> None:
         self.active |= node.bit
-        self.perform(node.entry, node)
         if node.has_rows:
             self.ops.append(("add_rows", node, self.active, node))
+        self.perform(node.entry, node)
         if node.kind == "final" and node.parent.ancestors:
             self.ops.append(("done", node.parent, self.active, node))
             around = node.parent.parent

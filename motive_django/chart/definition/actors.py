@@ -55,6 +55,11 @@ class Actor:
             self._user = Actor.find_user(self.key.removeprefix(USER)) if Actor.find_user else None
         return self._user
 
+    def keys_with_groups(self) -> set[str]:
+        """Its own key, and those of its user's groups."""
+        groups = self.user.groups.all() if hasattr(self.user, "groups") else ()
+        return {self.key, *filter(None, map(_group_key, groups))}
+
     def __eq__(self, other: object) -> bool:
         return self.key == other.key if isinstance(other, Actor) else NotImplemented
 
@@ -72,6 +77,21 @@ class Actor:
 
 
 SYSTEM = Actor._make("system:", None)
+
+
+def assignee_keys(given: Any) -> list[str]:
+    """The keys of one or several users, groups and actors. None stands for nobody."""
+    several = [given] if isinstance(given, Actor | str) or hasattr(given, "_meta") else given or ()
+    keys = (_group_key(one) or Actor.of(one).key for one in several)
+    return list(dict.fromkeys(filter(None, keys)))
+
+
+def _group_key(given: Any) -> str | None:
+    for kind in type(given).__mro__:
+        if (meta := vars(kind).get("_meta")) and meta.label == "auth.Group":
+            # A subclass of Group may have a primary key of its own, so read the key of its parent row.
+            return f"{GROUP}{getattr(given, meta.pk.attname)}"
+    return None
 
 
 class Ref(str):

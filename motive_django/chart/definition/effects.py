@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 
 from motive_django.chart.definition.actors import Actor, Ref
 from motive_django.chart.definition.functions import FOREVER, require_function, require_span
+from motive_django.chart.definition.values import Event
 
 C = TypeVar("C", default=Any)
 E = TypeVar("E", default=Any)
@@ -38,6 +39,7 @@ class Effect:
     lease: timedelta = EFFECT_LEASE
     reconcile: Callable[[Any], Any] | None = None
     timeout: timedelta = EFFECT_TIMEOUT
+    failed: type[Event] | None = None  # of its transition: queued when a claim that nobody waits for is released
 
     def __post_init__(self) -> None:
         require_function(self.fn)

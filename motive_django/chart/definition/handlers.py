@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from typing_extensions import TypeVar
 
 from motive_django.chart.definition.actors import Actor, Ref
-from motive_django.chart.definition.effects import Call
+from motive_django.chart.definition.effects import Call, Effect
 from motive_django.chart.definition.functions import is_async, name_of, require_function, require_span, require_takes
 from motive_django.chart.definition.values import Event, Intent
 from motive_django.chart.errors import ChartError
@@ -120,6 +120,11 @@ def activity(
     rate: str | None = None,
 ) -> Activity:
     """Work that a worker runs while a state is active. With `failed`, one error ends it by default."""
+    if isinstance(fn, Effect):
+        raise ChartError(
+            f"{name_of(fn.fn)} is an @effect, which must run once, but an activity can run again after a crash. "
+            f"Put it on a transition, as in after(timedelta(0), ...).effect({name_of(fn.fn)}, failed=YourEvent)."
+        )
     if attempts is None:
         attempts = 1 if failed else ATTEMPTS
     return Activity(fn, done, failed, _options(fn, attempts, timeout, queue, limit, rate))

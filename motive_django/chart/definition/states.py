@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
 from typing_extensions import TypeVar
 
+from motive_django.chart.definition.family import Spawn
 from motive_django.chart.definition.handlers import Activity
 from motive_django.chart.definition.transitions import Action, Transition
-from motive_django.chart.definition.values import Context
+from motive_django.chart.definition.values import Context, Event
 
 C = TypeVar("C", bound=Context, default=Context)
 
@@ -40,17 +41,19 @@ class Scope(metaclass=_Declared):
     exit: ClassVar[Sequence[Action]] = ()
     invariants: ClassVar[Sequence[Callable[[Any], object]]] = ()
     activities: ClassVar[Sequence[Activity]] = ()
+    children: ClassVar[Sequence[Spawn]] = ()
+    defer: ClassVar[Sequence[type[Event]]] = ()
     editable: ClassVar[Sequence[str]] = ()
     committed: ClassVar[bool] = False
     assignees: ClassVar[Any] = None  # fn(step); typed Any so that a plain def in the class body fits
 
 
 class State(Scope):
-    """A state. It is compound when it has children."""
+    """A state. It is compound when it has states inside it."""
 
 
 class Parallel(State):
-    """A state whose children are all active at once."""
+    """A state whose inner states are all active at once."""
 
 
 class Final(State):

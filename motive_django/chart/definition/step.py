@@ -1,11 +1,13 @@
 """`Step`, the argument of guards and actions, and what it needs from the fold."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, Generic, Protocol
 
 from typing_extensions import TypeVar
 
 from motive_django.chart.definition.actors import Actor, Ref
+from motive_django.chart.definition.family import KnownChild
 from motive_django.chart.definition.snapshot import Snapshot
 from motive_django.chart.definition.values import deep_copy
 
@@ -14,7 +16,7 @@ E = TypeVar("E", default=Any)
 
 
 class Host:
-    """Gives a fold the time, the subject and the assignees. The services use a subclass that reads the database."""
+    """Gives a fold what its snapshot does not hold. The services use a subclass that reads the database."""
 
     outages: tuple[type[Exception], ...] = ()  # errors of the infrastructure, which are not the chart's fault
 
@@ -24,8 +26,20 @@ class Host:
     def subject(self) -> Any:
         return None
 
-    def is_assignee(self, actor: Actor, states: tuple[str, ...]) -> bool:
-        return False
+    def is_assignee(self, actor: Actor, states: tuple[str, ...]) -> bool | None:
+        """None means that no assignments are stored, so the states' own `assignees` must be asked."""
+        return None
+
+    def parent(self) -> Ref | None:
+        return None
+
+    def children(self, state: str) -> list[KnownChild]:
+        """Those that an active state has started."""
+        return []
+
+    def earlier_children(self, chart: str) -> Mapping[str, Ref]:
+        """By key, those of a chart with a subject, which entering their state again adopts."""
+        return {}
 
 
 class Fold(Protocol):
@@ -40,6 +54,7 @@ class Fold(Protocol):
 
     def copy_context(self, context: Any) -> Any: ...
     def read_receipt(self) -> Any: ...
+    def read_children(self, active: int) -> dict[str, Ref]: ...
     def is_active(self, state: str, active: int) -> bool: ...
     def is_assigned(self, source: Any, active: int) -> bool: ...
 
@@ -99,6 +114,14 @@ class Step(Generic[C, E]):
     @property
     def subject(self) -> Any:
         return self._run.host.subject()
+
+    @property
+    def parent(self) -> Ref | None:
+        return self._run.host.parent()
+
+    @property
+    def children(self) -> dict[str, Ref]:
+        return self._run.read_children(self._active)
 
     def is_in(self, state: str) -> bool:
         return self._run.is_active(state, self._active)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
+from motive_django.chart.definition.actors import Ref
 from motive_django.chart.definition.effects import Effect
 from motive_django.chart.definition.step import Step
 from motive_django.chart.definition.values import Event, Intent, Timeout
@@ -13,12 +14,14 @@ E = TypeVar("E")
 Fired = TypeVar("Fired", bound=Event)
 Fields = Mapping[str, Any] | None
 Intents = Intent | Iterable[Intent] | None
+Receivers = Ref | Iterable[Ref] | Mapping[str, Ref] | None
 Delay = timedelta | Callable[[Step], timedelta | datetime]
 
 
 class Action(NamedTuple):
-    kind: Literal["assign", "emit", "raise_event", "in_transaction"]
+    kind: Literal["assign", "emit", "raise_event", "in_transaction", "tell"]
     fn: Callable[[Step], Any]
+    to: Callable[[Step], Receivers] | None = None
 
 
 class Condition(NamedTuple):
@@ -43,6 +46,10 @@ def in_transaction(fn: Callable[[Step], object]) -> Action:
     return Action("in_transaction", fn)
 
 
+def tell(to: Callable[[Step], Receivers], event: Callable[[Step], Event | None]) -> Action:
+    return Action("tell", event, to)
+
+
 @dataclass(frozen=True)
 class Transition(Generic[E]):
     """Each method gives a new transition, so a half-built one can be shared."""
@@ -54,6 +61,7 @@ class Transition(Generic[E]):
     conditions: tuple[Condition, ...] = ()
     actions: tuple[Action, ...] = ()
     effects: tuple[Effect, ...] = ()
+    since: int = 1  # the version of the chart in which a timer is new
 
     def when(self, guard: Callable[[Step[Any, E]], object], because: object = None) -> Self:
         return replace(self, conditions=(*self.conditions, Condition("when", guard, because)))
@@ -64,8 +72,9 @@ class Transition(Generic[E]):
     def validate(self, fn: Callable[[Step[Any, E]], Fields]) -> Self:
         return replace(self, conditions=(*self.conditions, Condition("validate", fn)))
 
-    def effect(self, fn: Callable[[Any], Any]) -> Self:
-        return replace(self, effects=(*self.effects, fn if isinstance(fn, Effect) else Effect(fn)))
+    def effect(self, fn: Callable[[Any], Any], *, failed: type[Event] | None = None) -> Self:
+        effect = replace(fn if isinstance(fn, Effect) else Effect(fn), failed=failed)
+        return replace(self, effects=(*self.effects, effect))
 
     def assign(self, fn: Callable[[Step[Any, E]], Fields]) -> Self:
         return replace(self, actions=(*self.actions, assign(fn)))
@@ -78,6 +87,9 @@ class Transition(Generic[E]):
 
     def in_transaction(self, fn: Callable[[Step[Any, E]], object]) -> Self:
         return replace(self, actions=(*self.actions, in_transaction(fn)))
+
+    def tell(self, to: Callable[[Step[Any, E]], Receivers], event: Callable[[Step[Any, E]], Event | None]) -> Self:
+        return replace(self, actions=(*self.actions, tell(to, event)))
 
 
 def on(event: type[Fired], *targets: str, internal: bool = False) -> Transition[Fired]:
@@ -92,5 +104,5 @@ def done(state: str, *targets: str, internal: bool = False) -> Transition[Any]:
     return Transition("done", state, targets, internal)
 
 
-def after(delay: Delay, *targets: str, internal: bool = False) -> Transition[Timeout]:
-    return Transition("after", delay, targets, internal)
+def after(delay: Delay, *targets: str, internal: bool = False, since: int = 1) -> Transition[Timeout]:
+    return Transition("after", delay, targets, internal, since=since)

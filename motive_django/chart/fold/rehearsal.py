@@ -39,6 +39,18 @@ class Rehearsal(Run):
             raise _Undecided
 
 
+class WithoutReceipt(Rehearsal):
+    """Goes on past the actions that read the receipt, by leaving them out."""
+
+    def act(self, fn: Callable[[Any], Any], argument: object) -> Any:
+        with suppress(_Undecided):
+            return self.call(fn, argument)
+        return None
+
+    def conclude(self) -> None:
+        """The invariants may need what was left out."""
+
+
 @dataclass(frozen=True)
 class Option:
     """A command of the present state, and whether this actor could fire it now."""

@@ -5,16 +5,19 @@ This is the part of the W3C SCXML algorithm (Appendix D) that needs data. `compi
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NoReturn
 
 from pydantic import BaseModel
 
 from motive_django.chart import codec
 from motive_django.chart.compiler import Configuration, Edge, Machine, Node, Plan
-from motive_django.chart.definition import SYSTEM, Actor, Command, Event, Intent, Snapshot, Step, deep_copy
+from motive_django.chart.definition import SYSTEM, Actor, Command, Event, Intent, Ref, Snapshot, Step, deep_copy
+from motive_django.chart.definition.actors import assignee_keys
 from motive_django.chart.definition.step import Host
 from motive_django.chart.definition.values import deep_copy_model
 from motive_django.chart.errors import CODES, BadField, Invalid, Refused, gettext_noop
+from motive_django.chart.fold.family import Family
 from motive_django.chart.validation import with_own_integers
 
 MICROSTEPS = range(1000)  # far more than any real chart needs, and a millisecond or two when one loops
@@ -56,6 +59,10 @@ class Run:
         self.event: Any = None
         self.queue: tuple[tuple[Any, Any], ...] = ()
         self.intents: list[Intent] = []
+
+    @cached_property
+    def family(self) -> Family:
+        return Family(self)
 
     def select(self, event: Event, trigger: object = None) -> Plan:
         """Choose the transitions for an outside event, and assign the fields that their `.validate` returned."""
@@ -139,6 +146,8 @@ class Run:
         except Exception as error:
             raise chart_mistake(error) from error
 
+    act = call  # for the actions alone, which a rehearsal may leave out
+
     def encode(self, limit: int | None) -> str:
         """The context as it is to be stored. The run goes on with the value that will be read back."""
         try:
@@ -168,13 +177,32 @@ class Run:
         self.receipt_was_read = True
         return deep_copy(self.receipt)
 
+    def read_children(self, active: int) -> dict[str, Ref]:
+        return self.family.refs(active)
+
     def is_active(self, state: str, active: int) -> bool:
         return bool(active & self.machine.node(state).bit)
 
     def is_assigned(self, source: Node, active: int) -> bool:
         nearest = next((node for node in (source, *source.ancestors) if node.assignees), None)
         inner = (node for node in self.machine.among(source.inside & active) if node.assignees)
-        return self.host.is_assignee(self.actor, (nearest.name,) if nearest else tuple(node.name for node in inner))
+        nodes = [nearest] if nearest else list(inner)
+        stored = self.host.is_assignee(self.actor, tuple(node.name for node in nodes))
+        if stored is not None:
+            return stored
+        keys = {key for node in nodes for key in self.assignees_of(node)}
+        return not keys.isdisjoint(self.actor.keys_with_groups())
+
+    def assignees_of(self, node: Node) -> list[str]:
+        keys: list[str] = self.call(assignee_keys, self.call(node.assignees, self.step(node))) if node.assignees else []
+        return keys
+
+    def leave(self, node: Node) -> None:
+        """Note that a state with state rows is left."""
+        if node.spawns:
+            self.family.leave(node)
+        self.entered = {other: event for other, event in self.entered.items() if other is not node}
+        self.left |= {node}
 
     def step(self, node: Node) -> Step:
         return Step(self, self.config.active, node)
@@ -257,13 +285,13 @@ class Run:
             if kind == "assign":
                 if self.machine.converts:
                     self._copy_integers()
-                if fields := self.call(what, Step(self, active, node)):
+                if fields := self.act(what, Step(self, active, node)):
                     self.assigned += (fields,)
                     self.assign(fields, from_chart=True)
             elif kind == "emit":
-                self.intents += self.call(_as_intents, self.call(what, Step(self, active, node)))
+                self.intents += self.call(_as_intents, self.act(what, Step(self, active, node)))
             elif kind == "raise_event":
-                if event := self.call(_as_event, self.call(what, Step(self, active, node))):
+                if event := self.call(_as_event, self.act(what, Step(self, active, node))):
                     self.queue += ((type(event), event),)
             elif kind == "done":
                 self.queue += ((what, None),)
@@ -271,9 +299,10 @@ class Run:
                 self.writes += ((what, Step(self, active, node)),)
             elif kind == "add_rows":
                 self.entered = {**self.entered, what: self.event}
+            elif kind == "tell":
+                self.family.tell(what.to, what.fn, Step(self, active, node))
             else:
-                self.entered = {node: event for node, event in self.entered.items() if node is not what}
-                self.left |= {what}
+                self.leave(what)
         reached = self.machine.config(plan.state, plan.memory)
         if reached.initial and not self.config.initial:
             self.reset = True

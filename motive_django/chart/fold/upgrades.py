@@ -10,7 +10,7 @@ from motive_django.chart.compiler import Configuration, Machine, Node
 from motive_django.chart.definition.snapshot import Memory
 from motive_django.chart.errors import ChartError
 
-# The labels in a state's stored rows, by kind: "timer", "activity" or "assignees".
+# The labels in a state's stored rows, by kind: "timer", "activity", "children" or "assignees".
 Labels = dict[str, list[str]]
 
 
@@ -56,17 +56,17 @@ def successors(
     config: Configuration, version: int, leaves: Sequence[str], context: str, stored: Mapping[str, Labels]
 ) -> dict[str, str | None]:
     """For each state whose rows no longer fit after an upgrade, the state that inherits them, if any."""
-    active = {node.name: node for node in config.nodes if node.has_rows and not config.done}
+    active = {node.name: node for node in config.with_rows}
     result: dict[str, str | None] = {name: None for name in stored if name not in active}
     free = [node for name, node in active.items() if name not in stored and name not in leaves]
     pairs = []
     for name in result:
         named = _new_names(config.machine, version, [name], context)
-        candidates = [node for node in free if any(_labels(node, kind) for kind in stored[name])]
+        candidates = [node for node in free if any(node.labels(kind) for kind in stored[name])]
         # Upgrades are written for leaves, so a renamed parent is known only by its state rows, or by its place.
         placed = [node for node in candidates if bool(node.children) != (name in leaves)]
         for node in candidates:
-            alike = all(labels == _labels(node, kind) for kind, labels in stored[name].items())
+            alike = all(labels == [*_labels(node, kind, version).values()] for kind, labels in stored[name].items())
             pairs.append(((alike, node.name in named, placed == [node]), name, node.name))
     for evidence, name, successor in sorted(pairs, key=lambda pair: pair[0], reverse=True):
         if any(evidence) and result[name] is None and successor not in result.values():
@@ -74,8 +74,9 @@ def successors(
     return result
 
 
-def _labels(node: Node, kind: str) -> list[str]:
-    return ([kind] if node.assignees else []) if kind == "assignees" else node.labels(kind)
+def _labels(node: Node, kind: str, version: int) -> dict[int, str]:
+    """By index, the labels that a row of this version can stand for. A later timer has a row of its own."""
+    return {i: label for i, label in enumerate(node.labels(kind)) if kind != "timer" or node.timers[i].since <= version}
 
 
 def slot(node: Node, kind: str, index: int) -> dict[str, Any]:
@@ -83,15 +84,15 @@ def slot(node: Node, kind: str, index: int) -> dict[str, Any]:
     return {"labels": node.labels(kind), "index": index}
 
 
-def find_slot(node: Node, kind: str, stored: dict[str, Any]) -> int | None:
+def find_slot(node: Node, kind: str, stored: dict[str, Any], version: int) -> int | None:
     """The timer or activity that a row stands for, even if a deploy added, removed or changed some."""
     before: list[str] = stored["labels"]
-    labels, index = node.labels(kind), int(stored["index"])
-    same_label = [place for place, label in enumerate(labels) if label == before[index]]
+    labels, index = _labels(node, kind, version), int(stored["index"])
+    same_label = [place for place, label in labels.items() if label == before[index]]
     rank = before[:index].count(before[index])
     if rank < len(same_label):
         return same_label[rank]
     # Its delay or name changed: pair the removed labels with the added ones.
-    gone = [place for place, label in enumerate(before) if label not in labels]
-    new = [place for place, label in enumerate(labels) if label not in before]
+    gone = [place for place, label in enumerate(before) if label not in labels.values()]
+    new = [place for place, label in labels.items() if label not in before]
     return new[gone.index(index)] if index in gone and len(gone) == len(new) else None

@@ -5,16 +5,19 @@ from typing import Any, NamedTuple
 
 from django.db import IntegrityError, transaction
 
-from motive_django.chart import codec
-from motive_django.chart.compiler import Edge, Machine, Plan
-from motive_django.chart.definition import Actor, Call, Effect, Snapshot, deep_copy, name_of
+from motive_django.chart import codec, registry
+from motive_django.chart.compiler import Configuration, Edge, Machine, Plan
+from motive_django.chart.definition import SYSTEM, Actor, Call, Effect, Snapshot, deep_copy, name_of
+from motive_django.chart.definition.values import Timeout
 from motive_django.chart.errors import EffectFailed, Refused
 from motive_django.chart.fold.run import Run
+from motive_django.fields import parse_call
 from motive_django.services.effects import attempts
-from motive_django.services.step import locking, reporting
+from motive_django.services.step import locking, mailbox, reporting, requests
 from motive_django.services.step.commit import commit
-from motive_django.services.step.locking import OUTAGES, LoadedInstance
+from motive_django.services.step.locking import OUTAGES, LoadedInstance, RowIsLocked
 from motive_django.services.step.requests import RESERVED_PREFIX, Request
+from motive_django.services.step.state_rows import TIMER
 from motive_django.stores import Claim, claim_store, diary, snapshot_store, sql
 from motive_django.stores.ports import ClaimState
 
@@ -30,6 +33,7 @@ class StoredCall(NamedTuple):
     state: str
     chosen: list[tuple[int, list[str]]]  # each transition's place among the candidates, and the states that it joins
     context: str | None  # sealed; None if the sender changed nothing in it
+    failed: str | None = None  # if nobody waits for it: the event that its release queues
 
     @classmethod
     def of(cls, claim: Claim) -> "StoredCall":
@@ -52,16 +56,19 @@ class Job(NamedTuple):
     first: bool = False  # this is the send that made the claim
 
 
-def create(instance: LoadedInstance, request: Request, plan: Plan, context: Any, text: str | None) -> Job:
+def create(
+    instance: LoadedInstance, request: Request, plan: Plan, context: Any, text: str | None, *, unattended: bool
+) -> Job:
     """Claim the effect of a plan. `text` is the context, unless that is still the stored one."""
     snapshot, head = instance.snapshot, instance.head
     assert plan.effect
-    candidates = instance.machine.config(snapshot.state, snapshot.memory).candidates(type(request.event))
+    candidates = _candidates(instance.config, type(request.event))
+    failed = plan.effect.failed.stored_name if unattended and plan.effect.failed else None
     # Rules and guards are not asked again: after the effect, nothing may choose differently.
     chosen = [(candidates.index(edge), _route(edge)) for edge in plan.edges]
     call = StoredCall(
         request.name, request.payload, request.actor.key, snapshot.version, head.position + 1,
-        ",".join(snapshot.state), chosen, text and snapshot_store().seal(text),
+        ",".join(snapshot.state), chosen, text and snapshot_store().seal(text), failed,
     )._asdict()  # fmt: skip
     attempt = attempts.first_attempt(
         plan.effect, head.now, instance_id=head.number, request_id=request.id, digest=request.fingerprint(),
@@ -176,7 +183,11 @@ def _finish(machine: Machine, claim: Claim, park: bool) -> Snapshot[Any]:
             except Exception as error:
                 if isinstance(error, Refused) and error.code == "version-mismatch":
                     raise
-                refusal = _not_committed(instance, claim, error, park)
+                if isinstance(error, RowIsLocked):  # a worker tries again
+                    instance.mark(claim_due=instance.head.now)
+                    refusal = Refused("effect-in-progress")
+                else:
+                    refusal = _not_committed(instance, claim, error, park)
     raise refusal
 
 
@@ -197,12 +208,20 @@ def release(instance: LoadedInstance, claim: Claim) -> bool:
     """Delete an unspent claim and unfreeze its instance, unless someone else has written the claim since."""
     if not claim_store().delete(claim):
         return False
-    _unfreeze(instance, claim)
+    _unfreeze(instance, claim, EffectFailed("An operator released its claim."))
     return True
 
 
-def _unfreeze(instance: LoadedInstance, claim: Claim) -> None:
+def _unfreeze(instance: LoadedInstance, claim: Claim, error: Exception) -> None:
+    """Follow the release of a claim. If nobody waits for its effect, the chart must be told."""
     instance.mark(claim_due=None, parked=_still_parked(instance))
+    call = parse_call(claim.call)
+    if name := call.get("failed"):
+        machine = registry.find(instance.head.chart)
+        event = requests.failed_event(machine.events.get(name) if machine else None, error)
+        recorded = {"id": claim.request_id, "digest": claim.request_id and claim.digest}
+        payload = codec.encode(event)[0] if event else "{}"
+        mailbox.add_failure(instance, call["state"], Request(name, SYSTEM, event, payload, {}, **recorded))
     _after_unfreezing(instance, claim)
 
 
@@ -221,9 +240,10 @@ def _fail(machine: Machine, attempt: attempts.Attempt, error: Exception) -> Effe
     with locking.atomic():
         claim = attempt.claim
         instance = locking.lock(machine, {"number": claim.instance_id})
+        was_open = claim_store().get(claim.key)  # otherwise someone else has released it, and has seen to the rest
         finding = attempts.fail(attempt, error, machine.name, instance.head.ref)
-        if finding == "released" and not claim_store().unspent(instance.head.number):
-            _unfreeze(instance, claim)
+        if finding == "released" and was_open:
+            _unfreeze(instance, claim, error)
         elif finding not in ("released", "taken-over") and instance.head.claim_due:
             instance.mark(claim_due=instance.head.now)
         if finding == "unanswered":
@@ -270,15 +290,22 @@ def _claimed_step(instance: LoadedInstance, claim: Claim) -> ClaimedStep:
     context = instance.snapshot.context
     if call.context:
         _, context = locking.restore(machine, call.version, call.state, "", call.context)
-    event = codec.restore(machine.events[call.event], call.payload)
-    config = machine.config(instance.snapshot.state, instance.snapshot.memory)
-    candidates = config.candidates(type(event))
-    plan = machine.plan(config, tuple(_find(candidates, *choice) for choice in call.chosen))
+    is_timer = call.event.startswith(TIMER)
+    event = Timeout(state="") if is_timer else codec.restore(machine.events[call.event], call.payload)
+    candidates = _candidates(instance.config, type(event))
+    plan = machine.plan(instance.config, tuple(_find(candidates, *choice) for choice in call.chosen))
+    if is_timer:
+        event = Timeout(state=plan.edges[0].source.name)
     if plan.effect is None or name_of(plan.effect.fn) != claim.effect:
         raise LookupError(f"{call.event} no longer has the effect {claim.effect} in this state.")
-    recorded = (claim.request_id, claim.digest) if claim.request_id else (RESERVED_PREFIX + instance.head.id, None)
+    without_id = None if call.failed else RESERVED_PREFIX + instance.head.id
+    recorded = (claim.request_id, claim.digest) if claim.request_id else (without_id, None)
     request = Request(call.event, Actor.from_key(call.actor), event, call.payload, {}, *recorded)
     return ClaimedStep(request, plan, plan.effect, context)
+
+
+def _candidates(config: Configuration, event: type) -> list[Edge]:
+    return [timer for node in config.nodes for timer in node.timers] if event is Timeout else config.candidates(event)
 
 
 def _route(edge: Edge) -> list[str]:

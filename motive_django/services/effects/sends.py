@@ -3,13 +3,14 @@
 from typing import Any, TypeVar
 
 from motive_django.chart import registry
+from motive_django.chart.compiler import Edge, Plan
 from motive_django.chart.definition import Chart, Context, Event, Snapshot
 from motive_django.chart.errors import EffectFailed, Refused
-from motive_django.chart.fold.rehearsal import Rehearsal
+from motive_django.chart.fold.rehearsal import Rehearsal, WithoutReceipt
 from motive_django.chart.fold.run import reserved_fields
 from motive_django.services.effects import attempts, claims
 from motive_django.services.step import access, locking, requests, state_rows
-from motive_django.services.step.commit import payload_of, require_subject, size_limit
+from motive_django.services.step.commit import payload_of, prepare_descendants, require_subject, size_limit
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.mailbox import add_message, lock_for_write
 from motive_django.services.step.requests import Fields, Request, RequestId
@@ -62,28 +63,50 @@ def send(
 
 
 def _claim(instance: LoadedInstance, request: Request, token: str | None) -> claims.Job:
-    """Check everything that can refuse the step, then claim its effect."""
     instance.require_writable()
     instance.require_token(token)
+    return rehearse_and_claim(instance, request, None, unattended=False)
+
+
+def rehearse_and_claim(
+    instance: LoadedInstance, request: Request, timer: Edge | None, *, unattended: bool
+) -> claims.Job:
+    """Check everything that can refuse the step, then claim its effect."""
     require_subject(instance)
     run = Rehearsal(instance.machine, instance.snapshot, request.actor, instance.head.now, instance)
     limit = size_limit(instance, run, request)
     requests.apply_fields(run, request)
-    plan = run.select(request.event)
+    plan = run.select(request.event, timer)
     if plan.effect is None:
         raise Refused("no-effect")
     if run.deferred:
         raise Refused("draft-committed") if run.edited_read_only else reserved_fields(run.deferred)
     text = None if run.context is instance.snapshot.context else run.encode(limit)
-    prepared = run.context
+    prepared, is_rehearsed = run.context, False
     with run.until_the_receipt_is_read():
         run.take(plan)
-        for intent in run.intents:
-            payload_of(intent, limit)
+        for value in (*run.intents, *(told.event for told in run.family.told)):
+            payload_of(value, limit)
         if run.context is not prepared:
             run.encode(limit)
-        state_rows.plan(run, instance.head.now)
-    return claims.create(instance, request, plan, prepared, text)
+        prepare_descendants(instance, run, state_rows.plan(run, instance.head.now))
+        is_rehearsed = True
+    if instance.machine.has_family and not is_rehearsed:
+        _require_room_for_children(instance, request, plan, prepared)
+    return claims.create(instance, request, plan, prepared, text, unattended=unattended)
+
+
+def _require_room_for_children(instance: LoadedInstance, request: Request, plan: Plan, context: Any) -> None:
+    """The rehearsal stopped at the receipt. Which children the step starts can usually be told without that."""
+    run = WithoutReceipt(instance.machine, instance.snapshot, request.actor, instance.head.now, instance)
+    run.event, run.context = request.event, context
+    try:
+        with run.until_the_receipt_is_read():
+            run.take(plan)
+            prepare_descendants(instance, run, state_rows.plan_children(run, instance.head.now))
+    except Refused as refusal:
+        if refusal.code in ("conflict", "too-large"):  # any other may come from an action that was left out
+            raise
 
 
 def _repeats(instance: LoadedInstance, request: Request) -> bool:

@@ -12,8 +12,8 @@ from motive_django.chart.compiler import Configuration, Machine, columns
 from motive_django.chart.definition import SYSTEM, Chart
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold.run import Run
-from motive_django.services.step import access, locking, requests, state_rows
-from motive_django.services.step.commit import commit
+from motive_django.services.step import access, locking, requests
+from motive_django.services.step.commit import commit, prepare
 from motive_django.services.step.locking import new_instance
 from motive_django.services.step.requests import Fields, Request
 from motive_django.stores import instances, sql, subjects
@@ -95,8 +95,8 @@ def _start_in(
     run = Run(machine, initial.origin._replace(state=config.state), SYSTEM, instance.head.now, instance)
     run.assign(requests.fields_of(fields))
     run.conclude()
-    run.entered = {node: None for node in config.nodes if node.has_rows and not config.done}
+    run.entered = dict.fromkeys(config.with_rows)
     if dry_run:
-        state_rows.plan(run, instance.head.now)
+        prepare(instance, run, None, None, {})
     else:
         commit(instance, run, Request("adopt", SYSTEM))

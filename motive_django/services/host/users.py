@@ -20,12 +20,14 @@ from motive_django.stores import Head, assignments, instances
 def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
     """Give an owner's instances to `to`, and return their ids by ref. One whose id is taken there gets a UUID."""
     old, new = access.as_actor(owner), access.as_actor(to)
-    moved = {}
-    for ref in instances.refs_owned_by(old.key):
-        with suppress(Refused), locking.atomic():  # it may have been deleted meanwhile
-            head = locking.lock_any({"ref": ref}).head
-            if head.owner == old.key:
-                moved[ref] = _move(head, new.key)
+    moved, seen = {}, set[str]()
+    while refs := [ref for ref in instances.refs_owned_by(old.key) if ref not in seen]:  # a parent may start more
+        seen.update(refs)
+        for ref in refs:
+            with suppress(Refused), locking.atomic():  # it may have been deleted meanwhile
+                head = locking.lock_any({"ref": ref}).head
+                if head.owner == old.key:
+                    moved[ref] = _move(head, new.key)
     return moved
 
 

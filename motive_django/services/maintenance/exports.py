@@ -5,6 +5,7 @@ Its records have the columns of the tables, so they cannot drift apart.
 
 import json
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from datetime import UTC
 from functools import lru_cache
 from itertools import chain
@@ -13,9 +14,11 @@ from typing import Annotated, Any, Literal, NamedTuple
 from django.db import models, transaction
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, create_model
 
+from motive_django.chart import registry
 from motive_django.fields import Convert, add_name, converted_keys, parse_call
 from motive_django.models import (
     Assignment,
+    Child,
     DiaryEntry,
     EffectClaim,
     Failure,
@@ -110,10 +113,12 @@ PARTS = {
     "messages": Table(Message),
     "assignments": Table(Assignment),
     "files": Table(StoredFile),
+    "children": Table(Child),
 }
 LISTS = PARTS | {"claims": CLAIMS, "failures": FAILURES}
 SINGLES = {"instance": HEAD, "claim": CLAIMS, "failure": FAILURES}
 _LISTS: dict[str, Any] = {name: (list[table.schema()], ...) for name, table in LISTS.items()}  # type: ignore[misc]
+_LISTS["children"] = (_LISTS["children"][0], [])  # version 1 has none
 
 # Each kind of line, by the key that marks it.
 LINES: dict[str, type[Record]] = {
@@ -139,18 +144,28 @@ def lines() -> Iterator[str]:
     yield json.dumps({"format": FORMAT, "version": VERSION})
     count, named = 0, lru_cache(10_000)(add_name)
     # Claims come after the instances: an intent that was delivered meanwhile finds its `run_once` done.
-    for record in chain(chain.from_iterable(map(_instances, instances.pages(PAGE))), _without_instance()):
-        count += 1
-        yield json.dumps(with_keys(record, named), default=lambda at: at.astimezone(UTC).isoformat())
+    records = chain(chain.from_iterable(map(_instances, instances.pages(PAGE))), _without_instance())
+    # A told event moves from one instance to another. Read at two moments, it would be lost or doubled.
+    may_tell = any(registry.use(chart).has_family for chart in list(registry.charts.values()))
+    with _one_moment() if may_tell else nullcontext():
+        for record in records:
+            count += 1
+            yield json.dumps(with_keys(record, named), default=lambda at: at.astimezone(UTC).isoformat())
     yield json.dumps({"end": count})
+
+
+@contextmanager
+def _one_moment() -> Iterator[None]:
+    outermost = not sql.connection().in_atomic_block
+    with transaction.atomic(using=sql.alias(), savepoint=False):
+        if outermost:
+            bulk.use_one_snapshot()
+        yield
 
 
 def _instances(numbers: list[int]) -> list[Row]:
     """Read a page as of one moment, so that each instance agrees with its own rows. No step waits for it."""
-    outermost = not sql.connection().in_atomic_block
-    with transaction.atomic(using=sql.alias()):
-        if outermost:
-            bulk.use_one_snapshot()
+    with _one_moment():
         found = snapshot_store().read_many(numbers)
         times = bulk.grouped(HEAD.model, "number", numbers, ("created_at", "updated_at", "idle_since"))
         parts = {

@@ -5,11 +5,12 @@ from secrets import token_hex
 
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import SYSTEM, Actor
-from motive_django.chart.errors import ChartError
+from motive_django.chart.errors import ChartError, Refused
 from motive_django.services.step import access, locking
 from motive_django.services.step.commit import columns_of, subject_columns, update_subject
-from motive_django.services.step.locking import new_instance
-from motive_django.stores import snapshot_store
+from motive_django.services.step.locking import LoadedInstance, new_instance
+from motive_django.stores import assignments, snapshot_store, sql
+from motive_django.stores.queries import live_rows
 
 
 def overwrite(
@@ -28,6 +29,17 @@ def overwrite(
         else:
             instance, _ = new_instance(machine, key, owner, SYSTEM)
             store.create(columns_of(instance.head) | values | flags | {"position": 1, "updated_at": instance.head.now})
+        if config and version == machine.version:
+            _assign(locking.lock(machine, key))
         if config:
             update_subject(instance, config)
     return instance.head.ref
+
+
+def _assign(instance: LoadedInstance) -> None:
+    """Store the assignees of the seeded states, so that `assigned` and the inbox work from there."""
+    number = instance.head.number
+    live_rows.cancel(sql.ASSIGNMENT, [number], live_rows.states(number))
+    with suppress(Refused):  # the snapshot may be unreadable on purpose
+        run = instance.run(SYSTEM)
+        assignments.add([(number, node.name, key) for node in run.config.with_rows for key in run.assignees_of(node)])

@@ -12,7 +12,7 @@ from motive_django.services.step import locking, quarantine, state_rows
 from motive_django.services.step.commit import store_upgrade
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.reporting import without_values
-from motive_django.stores import Head, instances, messages, snapshot_store
+from motive_django.stores import Head, instances, messages, outbox, snapshot_store
 from motive_django.stores.ports import Lock
 from motive_django.stores.sql import bulk
 from motive_django.stores.sql.bulk import Row
@@ -97,7 +97,7 @@ def _check(head: Head, queued: Sequence[messages.MessageRow], intents: Sequence[
             quarantine.read_message(machine, message)
         except Exception as error:
             yield Finding(head, f"the message {message.name} cannot be read. {without_values(error)}")
-    for intent in (intent for intent in intents if intent["state"] is None):
+    for intent in (intent for intent in intents if intent["state"] is None and outbox.is_intent(intent["name"])):
         if intent["name"] not in handlers.registered:
             yield Finding(head, f"the intent {intent['name']} has no handler.")
             continue
@@ -108,4 +108,4 @@ def _check(head: Head, queued: Sequence[messages.MessageRow], intents: Sequence[
     if head.version != machine.version:
         for state, new in state_rows.successors(instance, machine.config(snapshot.state, snapshot.memory)).items():
             if new is None:
-                yield Finding(head, f"its upgrade cancels the timers, activities and assignments of {state}.", False)
+                yield Finding(head, f"its upgrade {state_rows.WITHOUT_SUCCESSOR % state}", False)

@@ -13,7 +13,8 @@ from motive_django.services.effects.once import PREFIX
 from motive_django.services.step import access, locking, reporting
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.workers.queues import queue_of_each
-from motive_django.stores import Claim, Head, claim_store, counts, failures, instances, messages, outbox, snapshot_store
+from motive_django.stores import Claim, Head, claim_store, failures, instances, messages, outbox, snapshot_store
+from motive_django.stores.queries import counts
 
 
 class Situation(NamedTuple):

@@ -1,6 +1,7 @@
 """Deleting instances, and erasing a person's data."""
 
 import json
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -14,23 +15,39 @@ from motive_django.services.effects.once import PREFIX
 from motive_django.services.host import users
 from motive_django.services.ops import common
 from motive_django.services.ops.common import Situation, operating, require
-from motive_django.services.step import deletion, locking, reporting
-from motive_django.stores import Claim, claim_store, diary, failures, instances, messages, outbox
+from motive_django.services.step import deletion, family, locking, reporting
+from motive_django.services.step.commit import offer_deferred
+from motive_django.services.step.locking import LoadedInstance
+from motive_django.stores import Claim, children, claim_store, diary, failures, instances, messages, outbox
 from motive_django.stores.ports import ERASED, ERASED_RECEIPT
 
 
 def purge(ref: str, *, actor: Any, reason: str, token: str | None = None) -> None:
-    """Delete a finished instance that has no work left, and nothing that waits for an operator."""
+    """Delete a finished instance that has no work left, and nothing that waits for an operator, with its children."""
     with operating("purge", ref, actor, reason, token) as (instance, situation):
-        head = instance.head
-        if not head.done or situation.claim or situation.waiting[0] or outbox.has_any(head.number):
-            raise Refused("discard-refused", _("Only a finished instance with no work left can be purged."))
-        _delete(instance, situation)
+        if children.spawning_states([ref]):
+            raise Refused("discard-refused", _("Its parent is still in the state that started it."))
+        for member, own in _family(instance, situation):
+            if not member.head.done or own.claim or own.waiting[0] or outbox.has_any(member.head.number):
+                problem = _("Only a finished instance with no work left can be purged, and so must its children be.")
+                raise Refused("discard-refused", problem)
+            _delete(member, own, ())
+
+
+def _family(instance: LoadedInstance, situation: Situation) -> list[tuple[LoadedInstance, Situation]]:
+    """An instance and its descendants, locked from the top down. No step locks a child and then its parent."""
+    members = [(instance, situation)]
+    for ref in children.descendants(instance.head.number):
+        with suppress(Refused):  # deleted meanwhile
+            member = locking.lock_any({"ref": ref})
+            members.append((member, Situation.of(member.head)))
+    return members
 
 
 def erase(ref: Any, *, actor: Any, reason: str, token: str | None = None) -> None:
-    """Delete an instance in any state. Given a user or an Actor, delete all that they own, and their data elsewhere.
+    """Delete an instance in any state, with its children.
 
+    Given a user or an Actor, delete all that they own, and their data elsewhere.
     Given "once:KEY", delete the result of that `run_once`.
     """
     if isinstance(ref, str) and ref.startswith(PREFIX):
@@ -38,18 +55,28 @@ def erase(ref: Any, *, actor: Any, reason: str, token: str | None = None) -> Non
             _erase_result(situation)
     elif isinstance(ref, str):
         with operating("erase", ref, actor, reason, token) as (instance, situation):
-            _delete(instance, situation)
+            members = _family(instance, situation)
+            refs = {member.head.ref for member, _ in members}
+            for member, own in members:
+                _delete(member, own, refs)
+        if instance.head.parent:
+            family.park_parents_of_vanished(instances.numbers_by_ref([instance.head.parent]).values())
     else:
         _erase_person(common.authorise("erase", actor, reason), Actor.of(ref), reason, token)
 
 
-def _delete(instance: locking.LoadedInstance, situation: Situation) -> None:
+def _delete(instance: LoadedInstance, situation: Situation, relatives: Collection[str]) -> None:
     """Each piece of unfinished work leaves a record that waits for an operator, with its name and key but no data."""
     head, claim = instance.head, situation.claim
-    dropped = [
-        (key, f"The intent {name} was not delivered." if state is None else f"An activity of {state} had not ended.")
-        for key, name, state in outbox.of_instance(head.number).order_by("number").values_list("key", "name", "state")
-    ]
+    dropped = []
+    work = outbox.of_instance(head.number).order_by("number")
+    for key, name, state, to in work.values_list("key", "name", "state", "receiver"):
+        if state is not None:
+            dropped.append((key, f"An activity of {state} had not ended."))
+        elif outbox.is_intent(name):
+            dropped.append((key, f"The intent {name} was not delivered."))
+        elif name.startswith(outbox.TOLD) and to not in relatives:
+            dropped.append((key, f"The event {name.removeprefix(outbox.TOLD)} was not told to {to}."))
     # The owner's own commands go with their instance.
     for name in messages.queued_events(head.number, but="" if head.owner == SYSTEM.key else head.owner):
         dropped.append((name, f"The queued event {name} was not applied."))
@@ -103,12 +130,14 @@ def _commit_step_with_receipt(number: int, person: str) -> None:
             claims.finish(machine, claim, park=True)
 
 
-def _remove_from(instance: locking.LoadedInstance, person: str) -> None:
+def _remove_from(instance: LoadedInstance, person: str) -> None:
     """Remove a person's data from another's instance. Claims and request ids stay, so no effect can run again."""
     number, store = instance.head.number, claim_store()
     receipts = diary.anonymise_steps(number, person)
     keys = outbox.anonymise_activities(number, person)
     names = messages.delete_sent_by(number, person)
+    if instance.head.deferring:
+        offer_deferred(instance.head, None)  # the one that was on offer may have been theirs
     messages.reschedule(number)
     others = []
     for claim in list(store.spent(number)):
@@ -123,7 +152,7 @@ def _remove_from(instance: locking.LoadedInstance, person: str) -> None:
     failures.blank_records(instance.head.ref, person, [*keys, *names], others)
 
 
-def _erase_unspent(instance: locking.LoadedInstance, person: str) -> bool:
+def _erase_unspent(instance: LoadedInstance, person: str) -> bool:
     """Without its command the effect cannot be tried again, so the instance parks and an operator decides."""
     # A receipt is stored without the head's lock, so the claim can change between these two calls.
     while (claim := claim_store().unspent(instance.head.number)) and _sender(claim) in (person, ERASED):

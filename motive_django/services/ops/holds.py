@@ -7,12 +7,13 @@ from django.utils.translation import gettext as _
 from motive_django.chart.definition import SYSTEM
 from motive_django.chart.errors import printable
 from motive_django.services.ops.common import operating, require
-from motive_django.services.step import quarantine
-from motive_django.services.step.commit import subject_columns, update_subject
+from motive_django.services.step import family, quarantine
+from motive_django.services.step.commit import offer_deferred, store_upgrade, subject_columns, update_subject
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.mailbox import add_message
 from motive_django.services.step.requests import Request, is_retry
-from motive_django.stores import failures, messages, outbox, snapshot_store
+from motive_django.stores import children, failures, messages, outbox, snapshot_store
+from motive_django.stores.children import Awaited
 
 
 def pause(ref: str, *, actor: Any, reason: str, token: str | None = None) -> None:
@@ -31,6 +32,8 @@ def resume(ref: str, *, actor: Any, reason: str, token: str | None = None) -> No
         claim = situation.claim
         if instance.head.parked == "subject":
             _restore_subject(instance)
+        elif instance.head.parked == "child":
+            _count(instance, children.vanished([instance.head.number]).get(instance.head.number, []))
         elif claim and claim.receipt is None and instance.head.claim_due:
             instance.mark(claim_due=None)
             instance.record(
@@ -58,15 +61,21 @@ def skip(ref: str, *, actor: Any, reason: str, token: str | None = None, intent:
             _skip_message(instance, situation.stuck)
             return
         chosen = outbox.exhausted(number) if key is None else outbox.of_instance(number, key)
-        rows = outbox.delete_idle(chosen, instance.head.now)
+        rows = outbox.delete_idle(chosen.exclude(name=outbox.NEWS), instance.head.now)  # its parent would wait for ever
         require(rows, _("There is nothing to skip, or a worker is delivering it now."))
         for row in rows:
             instance.record("skipped", f"{row.name} was skipped.", target=row.key, content=row.payload)
         outbox.promote(number)
 
 
+def _count(parent: LoadedInstance, finished: list[Awaited]) -> None:
+    store_upgrade(parent)
+    family.count(parent.machine, parent.head, children.awaited([child.ref for child in finished]).values())
+    messages.reschedule(parent.head.number)
+
+
 def _restore_subject(instance: LoadedInstance) -> None:
-    config = instance.machine.config(instance.snapshot.state, instance.snapshot.memory)
+    config = instance.config
     update_subject(instance, config)
     if columns := subject_columns(instance.machine, config):
         instance.mark(**columns)
@@ -99,9 +108,13 @@ def _skip_message(instance: LoadedInstance, message: messages.MessageRow) -> Non
     stuck = message.has_failed or quarantine.diagnose(instance)[0] == "message"
     require(stuck, _("The first message can be read now, so it does not need to be skipped."))
     if message.request_id:  # the id stays taken, so that a redelivery does not undo the operator's decision
-        messages.change(message.number, due_at=None, retry_at=None, payload="", created_at=head.now)
+        messages.change(message.number, due_at=None, deferred_at=None, retry_at=None, payload="", created_at=head.now)
     else:
         messages.remove(message.number)
+    if child := family.News([message]).take(message):
+        _count(instance, [child])
+    if message.deferred_at:
+        offer_deferred(head, None, message)
     messages.reschedule(head.number)
     sender = "" if message.actor == SYSTEM.key else message.actor  # so that erasing them finds the record
     instance.record("skipped", "A message was skipped.", target=message.name, content=message.payload, actor=sender)

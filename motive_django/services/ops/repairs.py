@@ -5,16 +5,17 @@ from contextlib import suppress
 from typing import Any
 
 from motive_django.chart import codec
-from motive_django.chart.compiler import Configuration, Node, columns
+from motive_django.chart.compiler import Node, columns
 from motive_django.chart.definition import Actor, Context, Ref, Snapshot
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold.run import Run
 from motive_django.services.ops.common import operating
 from motive_django.services.step import access, state_rows
-from motive_django.services.step.commit import commit
+from motive_django.services.step.commit import commit, store_upgrade
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.quarantine import stored_content
-from motive_django.stores import Claim, live_rows
+from motive_django.stores import Claim
+from motive_django.stores.queries import live_rows
 
 
 def repair(
@@ -39,6 +40,8 @@ def repair(
             old = instance.snapshot
         if old and head.claim_due and not head.parked:
             raise Refused("effect-in-progress")
+        if old:
+            store_upgrade(instance)
         state = state_of_subject(instance) if state is None else state
         if state is None or (context is None and old is None):
             raise Refused("malformed", errors={"state" if state is None else "context": "This is required."})
@@ -59,7 +62,7 @@ def repair(
         )  # fmt: skip
         run = Run(machine, origin, access.as_actor(actor), head.now, instance)
         run.conclude()
-        run.entered = dict.fromkeys(_replace_state_rows(instance, config))
+        run.entered = dict.fromkeys(_replace_state_rows(instance, run))
         instance.content = None  # so that every column is written
         quarantined = None if head.quarantined == "snapshot" else head.quarantined
         parked = None if head.parked == "subject" else head.parked
@@ -80,12 +83,15 @@ def state_of_subject(instance: LoadedInstance) -> tuple[str, ...] | None:
     return config.state if config else None
 
 
-def _replace_state_rows(instance: LoadedInstance, config: Configuration) -> list[Node]:
+def _replace_state_rows(instance: LoadedInstance, run: Run) -> list[Node]:
     """Cancel the rows of the states that the repair leaves, and return the states whose rows must be added."""
     head, nodes = instance.head, instance.machine.nodes
     with_rows = live_rows.states(head.number)
-    active = {node.name: node for node in config.nodes if node.has_rows and not config.done}
-    state_rows.cancel_all(head.number, [name for name in with_rows if name not in active])
+    active = {node.name: node for node in run.config.with_rows}
+    left = [name for name in with_rows if name not in active]
+    for node in (nodes[name] for name in left if name in nodes):
+        run.family.leave(node)
+    state_rows.cancel_all(head.number, left)
     before = [nodes[name] for name in head.state.split(",") if name in nodes]
     return [node for name, node in active.items() if name not in with_rows and not any(map(node.holds, before))]
 

@@ -1,6 +1,7 @@
 """The one way to write a head. Start, advance, send, autosave, messages, timers and repairs all end here."""
 
 import json
+from collections import deque
 from collections.abc import Sequence
 from datetime import datetime
 from secrets import token_hex
@@ -11,17 +12,21 @@ from django.db import transaction
 from motive_django.chart import codec
 from motive_django.chart.compiler import Configuration, Machine, Node
 from motive_django.chart.definition import SYSTEM, Command, Snapshot, handlers
+from motive_django.chart.definition.family import MAX_CHILDREN
 from motive_django.chart.errors import Refused, gettext_noop
+from motive_django.chart.fold.family import too_many_children
 from motive_django.chart.fold.run import Run
 from motive_django.conf import get_settings
-from motive_django.services.step import reporting, state_rows
+from motive_django.services.step import family, reporting, state_rows
 from motive_django.services.step.locking import LoadedInstance, column_text
 from motive_django.services.step.requests import Request, RequestIdTaken
+from motive_django.services.step.state_rows import NOTHING
 from motive_django.stores import (
     DiaryRow,
     Head,
     IntentRow,
     assignments,
+    children,
     claim_store,
     failures,
     instances,
@@ -45,6 +50,7 @@ class Write(NamedTuple):
     intents: list[IntentRow]
     state_rows: state_rows.StateRows
     snapshot: Snapshot[Any]
+    descendants: Sequence["Write"] = ()  # the starts of its children, and of theirs
 
 
 def commit(
@@ -69,12 +75,43 @@ def commit(
 def prepare(
     instance: LoadedInstance, run: Run, request: Request | None, receipt: str | None, marks: dict[str, Any]
 ) -> Write:
+    write = _prepare_one(instance, run, request, receipt, marks)
+    if write.state_rows.children:
+        return write._replace(descendants=prepare_descendants(instance, run, write.state_rows))
+    return write
+
+
+def prepare_descendants(instance: LoadedInstance, run: Run, planned: state_rows.StateRows) -> list[Write]:
+    """One generation after the other, so that a family that is too large is refused before it is worked out."""
+    writes: list[Write] = []
+    parents, count = deque([(instance, run, planned)]), len(planned.children)
+    while parents and count <= MAX_CHILDREN:
+        parent = parents.popleft()
+        for place in family.places(*parent):
+            child, start = family.begin(parent[0].head, place)
+            writes.append(_prepare_one(child, start, Request("start", SYSTEM), None, {}))
+            if own := writes[-1].state_rows.children:
+                parents.append((child, start, writes[-1].state_rows))
+                if (count := count + len(own)) > MAX_CHILDREN:
+                    break
+    if count > MAX_CHILDREN:
+        raise too_many_children()
+    if len({(write.head.chart, write.head.id) for write in writes}) < len(writes):
+        raise Refused("conflict", family.TAKEN)
+    return writes
+
+
+def _prepare_one(
+    instance: LoadedInstance, run: Run, request: Request | None, receipt: str | None, marks: dict[str, Any]
+) -> Write:
     head, now, token = instance.head, run.now or instance.head.now, token_hex(12)
     # Once an effect has run, nothing that the receipt added may be turned away for its size.
     limit = None if receipt else size_limit(instance, run, request)
     values = _changed_columns(instance, run, limit) | {"token": token, "updated_at": head.now} | marks
-    planned = state_rows.plan(run, now) if run.entered else state_rows.NOTHING
+    planned = state_rows.plan(run, now) if run.entered else NOTHING
     entry, intents = None, _outbox_rows(instance, run, planned, token, limit)
+    if planned.children and not head.kept:
+        values["kept"] = True
     if request:
         values |= _step_columns(instance.machine, head, request)
         entry = _diary_row(instance, run, request, receipt, now)
@@ -86,31 +123,51 @@ def prepare(
 def save(writes: Sequence[Write]) -> list[int]:
     """Store one write, or the steps of many messages. Gives the instances that the caller must `reschedule`."""
     reporting.crash_point("before_write")
-    numbers = [_insert(writes[0])] if writes[0].instance.is_new else _update(writes)
+    numbers = _insert(writes) if writes[0].instance.is_new else _update(writes)
+    if started := [child for write in writes for child in write.descendants]:
+        numbers, writes = numbers + _insert(started), [*writes, *started]
     reporting.crash_point("after_write")
     with_rows = [(n, write) for n, write in zip(numbers, writes, strict=True) if write.run.entered or write.run.left]
     if with_rows:
-        messages.add((number, timer) for number, write in with_rows for timer in write.state_rows.timers)
-        for number, write in with_rows:
-            assignments.add(number, write.state_rows.assignments)
+        planned = [(number, write.state_rows) for number, write in with_rows]
+        messages.add((number, message) for number, rows in planned for message in rows.messages)
+        children.add((number, node.name, child) for number, rows in planned for node, child in rows.children)
+        assignments.add((number, *assignment) for number, rows in planned for assignment in rows.assignments)
+    with_new_times = [
+        number
+        for number, write in with_rows
+        if write.state_rows.messages or any(map(state_rows.has_messages, write.run.left))
+    ]
     for write in writes:
+        if write.head.deferring and (write.run.left or write.values.keys() & {"state", "version"}):
+            with_new_times += [write.head.number] * offer_deferred(write.head, write.run.config)
         update_subject(write.instance, write.run.config)
         for fn, step in write.run.writes:
             write.run.call(fn, step)
     _after_commit(writes)
     reporting.crash_point("before_commit")
-    return [
-        number
-        for number, write in with_rows
-        if write.state_rows.timers or any(node.timers or node.activities for node in write.run.left)
-    ]
+    return with_new_times
 
 
-def _insert(write: Write) -> int:
-    number = snapshot_store().create(columns_of(write.head) | write.values, write.entry, write.intents)
-    if not number:
+def offer_deferred(head: Head, config: Configuration | None, after: messages.MessageRow | None = None) -> bool:
+    """Offer the oldest deferred message again, or the next after one. After True the caller must reschedule.
+
+    They go one at a time, so that a long queue is not gone through anew at each change of state.
+    """
+    pointless = [event.stored_name for event in config.defers if event not in config.chains] if config else []
+    offered = messages.offer_next(head.number, after, pointless)
+    if offered:
+        reporting.wake_workers(reporting.MESSAGES)
+    return offered
+
+
+def _insert(writes: Sequence[Write]) -> list[int]:
+    numbers = instances.create_all(
+        [(columns_of(write.head) | write.values, write.entry, write.intents) for write in writes]
+    )
+    if len(numbers) < len(writes):
         raise Refused("conflict", gettext_noop("An instance with this id exists already. Load it, or use another id."))
-    return number
+    return numbers
 
 
 def _update(writes: Sequence[Write]) -> list[int]:
@@ -142,7 +199,9 @@ def store_upgrade(instance: LoadedInstance) -> None:
         if changed:
             values.pop("subject_value", None)  # an operator decides which of the two is right
         state_rows.follow_upgrade(instance, run.config)
-        snapshot_store().update(instance.head, values)
+        snapshot_store().update(instance.head, values, None, _outbox_rows(instance, run, NOTHING, token_hex(12), None))
+        if instance.head.deferring and offer_deferred(instance.head, run.config):
+            messages.reschedule(instance.head.number)
         if not changed:
             update_subject(instance, run.config)
         instance.head = instance.head._replace(**values)
@@ -229,12 +288,12 @@ def _outbox_rows(
     head, rows = instance.head, list[IntentRow]()
     queued: bool | None = None  # whether an ordered intent of this instance is ahead
 
-    def add(name: str, payload: str, state: str | None, ordered: bool, due: datetime | None) -> None:
+    def add(
+        name: str, payload: str, state: str | None, ordered: bool, due: datetime | None, to: str | None = None
+    ) -> None:
         # The key comes from the token, not the position, which a restore from backup would use twice.
-        key, version = f"{token}-{len(rows)}", run.machine.version
-        rows.append(
-            IntentRow(head.chart, version, head.position + 1, key, name, payload, state, ordered, head.now, due)
-        )
+        key, version, position = f"{token}-{len(rows)}", run.machine.version, head.position + 1
+        rows.append(IntentRow(head.chart, version, position, key, name, payload, state, ordered, head.now, due, to))
 
     for intent in run.intents:
         handler = handlers.registered.get(intent.stored_name)
@@ -244,6 +303,10 @@ def _outbox_rows(
         add(intent.stored_name, payload_of(intent, limit), None, ordered, None if ordered and queued else head.now)
     for state, activity, payload in planned.activities:
         add(activity.outbox_name(head.chart), payload, state, False, head.now)
+    for to, event in run.family.told if run.machine.has_family else ():
+        add(outbox.TOLD + event.stored_name, payload_of(event, limit), None, False, None, to)
+    if head.parent and run.config.done and not head.done:
+        add(outbox.NEWS, "{}", None, False, None, head.parent)
     return rows
 
 
@@ -274,8 +337,8 @@ def _after_commit(writes: Sequence[Write]) -> None:
         for row in write.intents:
             handler = handlers.registered.get(row.name)
             options = handler.options if handler else write.run.machine.activity_options.get(row.name)
-            work[row.name] = options and options.queue
-        if any(timer.due_at and timer.due_at <= write.head.now for timer in write.state_rows.timers):
+            work |= reporting.MESSAGES if row.receiver else {row.name: options and options.queue}
+        if any(message.due_at and message.due_at <= write.head.now for message in write.state_rows.messages):
             work |= reporting.MESSAGES
     if work:
         reporting.wake_workers(work)

@@ -6,13 +6,13 @@ from motive_django.chart.errors import Refused
 from motive_django.models import StoredFile
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.reporting import log
-from motive_django.stores import Head, claim_store, diary, failures, files, messages, outbox, snapshot_store
+from motive_django.stores import Head, children, claim_store, diary, failures, files, messages, outbox, snapshot_store
 
 
 def must_be_kept(instance: LoadedInstance) -> bool:
     """Whether only an operator may delete it, because its history must be kept or it has unfinished work."""
     head = instance.head
-    if must_keep_history(instance) or (head.mail_due and messages.has_events(head.number)):
+    if must_keep_history(instance) or ((head.mail_due or head.deferring) and messages.has_events(head.number)):
         return True
     return outbox.has_any(head.number) or failures.dropped_events(head.ref).exists()
 
@@ -82,5 +82,6 @@ def delete_instance(head: Head) -> None:
     while (unspent := claims.unspent(head.number)) and not claims.delete(unspent):
         pass
     files.release(head.number, head.now)  # a worker deletes them, once this has committed
+    children.delete(head.number, head.ref)
     snapshot_store().delete(head)
     failures.scrub(head.ref)

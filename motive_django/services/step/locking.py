@@ -11,21 +11,29 @@ from django.db import InterfaceError, OperationalError, transaction
 
 from motive_django import signals
 from motive_django.chart import registry
-from motive_django.chart.compiler import Machine, columns
+from motive_django.chart.compiler import Configuration, Machine, columns
 from motive_django.chart.definition import SYSTEM, Actor, Chart, Ref, Snapshot
+from motive_django.chart.definition.family import KnownChild
 from motive_django.chart.definition.step import Host
-from motive_django.chart.errors import Refused
+from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.pure import initial_snapshot
 from motive_django.chart.fold.rehearsal import Option, OptionsRun
 from motive_django.chart.fold.run import Run
 from motive_django.conf import get_settings
 from motive_django.services.step import access, reporting
-from motive_django.stores import Head, assignments, instances, snapshot_store, sql, subjects
+from motive_django.stores import Head, assignments, children, instances, outbox, snapshot_store, sql, subjects
 from motive_django.stores.ports import Lock
 
 OUTAGES = (OperationalError, InterfaceError)
 UNREAD: Any = object()
+
+
+class RowIsLocked(Refused):
+    """Another transaction holds a row for which a step must not wait. Like an outage, it costs no attempt."""
+
+    def __init__(self) -> None:
+        super().__init__("conflict", gettext_noop("Something that this needs is being changed. Try again shortly."))
 
 
 class DatabaseHost(Host):
@@ -57,6 +65,17 @@ class DatabaseHost(Host):
     def is_assignee(self, actor: Actor, states: tuple[str, ...]) -> bool:
         return assignments.of_actor(actor).filter(instance__ref=self._ref, state__in=states, open=True).exists()
 
+    def parent(self) -> Ref | None:
+        head = snapshot_store().read({"ref": self._ref})
+        return Ref(head.parent) if head and head.parent else None
+
+    def children(self, state: str) -> list[KnownChild]:
+        return children.of_state(self._ref, state)
+
+    def earlier_children(self, chart: str) -> Mapping[str, Ref]:
+        has_subject = chart in registry.charts and registry.charts[chart].subject
+        return children.of_chart(self._ref, chart) if has_subject else {}
+
 
 class LoadedInstance(DatabaseHost):
     def __init__(self, machine: Machine | None, head: Head, row: Any = UNREAD, *, is_new: bool = False) -> None:
@@ -84,6 +103,18 @@ class LoadedInstance(DatabaseHost):
             )  # fmt: skip
         return self.content
 
+    @property
+    def config(self) -> Configuration:
+        return self.machine.config(self.snapshot.state, self.snapshot.memory)
+
+    @property
+    def version(self) -> int:
+        """Of the chart in this process, if it has that."""
+        return self._machine.version if self._machine else self.head.version
+
+    def parent(self) -> Ref | None:
+        return Ref(self.head.parent) if self.head.parent else None
+
     def run(self, actor: Actor) -> Run:
         return Run(self.machine, self.snapshot, actor, self.head.now, self)
 
@@ -92,6 +123,8 @@ class LoadedInstance(DatabaseHost):
         if snapshot.hold:
             raise Refused(snapshot.hold)
         if head.timer_due and head.timer_due <= head.now:
+            if outbox.due_effect(head.number).exists():
+                raise Refused("effect-in-progress")
             # A due timer comes first even when it cannot be applied, or a failing one would let the click by.
             raise Refused("internal-error") from RuntimeError(f"A due timer of {head.ref} could not be applied.")
 
@@ -123,7 +156,7 @@ class LoadedInstance(DatabaseHost):
         if column_text(value) == written:
             return False
         try:
-            config = self.machine.config(self.snapshot.state, self.snapshot.memory)
+            config = self.config
         except Refused:
             return written is not None and self.head.version <= self.machine.version
         if written is None:
@@ -205,15 +238,28 @@ def new_instance(machine: Machine, key: Mapping[str, Any], owner: Actor, actor: 
     full = actor is not SYSTEM and instances.count_unfinished(machine.name, owner.key) >= get_settings().MAX_DRAFTS
     if full and not instances.id_of(key):  # a taken id is refused as that, by the commit
         raise Refused("too-many-drafts")
-    origin = initial_snapshot(machine, id=key["id"], ref=Ref(token_hex(16)), owner=owner)
+    return blank_instance(machine, key, Ref(token_hex(16)), owner, actor, sql.now(), row)
+
+
+def blank_instance(
+    machine: Machine,
+    key: Mapping[str, Any],
+    ref: Ref,
+    owner: Actor,
+    actor: Actor,
+    now: datetime,
+    row: Any,
+    parent: Head | None = None,
+) -> tuple[LoadedInstance, Run]:
+    origin = initial_snapshot(machine, id=key["id"], ref=ref, owner=owner)
     head = Head(
-        number=0, chart=machine.name, id=origin.id, scope=key["scope"], owner=owner.key, ref=origin.ref,
-        version=machine.version, state="", memory="", context="", position=0, token="", done=False,
-        committed=False, kept=False, subject_value=None, mailed=False, parked=None, quarantined=None, mail_due=None,
-        timer_due=None, claim_due=None, prune_due=None, now=sql.now(),
+        number=0, chart=machine.name, id=origin.id, scope=key["scope"], owner=owner.key, ref=ref,
+        parent=parent and parent.ref, version=machine.version, state="", memory="", context="", position=0, token="",
+        done=False, committed=False, kept=bool(parent), subject_value=None, mailed=False, deferring=None, parked=None,
+        quarantined=None, mail_due=None, timer_due=None, claim_due=None, prune_due=None, now=now,
     )  # fmt: skip
     instance = LoadedInstance(machine, head, row, is_new=True)
-    return instance, Run(machine, origin, actor, head.now, instance)
+    return instance, Run(machine, origin, actor, now, instance)
 
 
 def commands_of(chart: type[Chart[Any]], snapshot: Snapshot[Any], actor: Any) -> list[Option]:

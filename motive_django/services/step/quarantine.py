@@ -17,11 +17,13 @@ from motive_django.stores import Head, messages, snapshot_store
 from motive_django.stores.ports import Lock
 
 
-def read_message(machine: Machine, message: messages.MessageRow) -> tuple[Event, Edge | None]:
+def read_message(machine: Machine, message: messages.MessageRow) -> tuple[Event | None, Edge | None]:
     """Return a message's event and, for a timer, its transition. Any exception means that it is unreadable."""
+    if message.kind == "news":
+        return None, None  # the parent's `done` gives the event
     if message.kind == "timer":
         slot, node = json.loads(message.payload), machine.nodes.get(message.state or "")
-        index = upgrades.find_slot(node, "timer", slot) if node else None
+        index = upgrades.find_slot(node, "timer", slot, message.version) if node else None
         # A timer that the chart no longer has selects nothing, and is dropped like any refused message.
         return Timeout(state=message.state or ""), node.timers[index] if node and index is not None else None
     if message.name not in machine.events:

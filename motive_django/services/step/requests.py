@@ -1,12 +1,14 @@
 """A caller's request, which is checked and hashed before any lock is taken, and how a retry of it is recognised."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from motive_django.chart import codec, validation
 from motive_django.chart.compiler import Machine
-from motive_django.chart.definition import SYSTEM, Actor, Command, Context, Event, Snapshot
+from motive_django.chart.definition import SYSTEM, Actor, Command, Context, Event, Snapshot, name_of
+from motive_django.chart.definition.handlers import FAILURE_FIELDS
 from motive_django.chart.errors import Refused, printable
 from motive_django.chart.fold import editing
 from motive_django.chart.fold.run import Run, wrong_event
@@ -20,6 +22,7 @@ Fields = Mapping[str, Any] | Context | None
 
 RESERVED_PREFIX = "send:"
 MAX_REQUEST_ID = 200
+MAX_REASON = 1000  # characters of an exception's text in a `failed` event
 
 
 class RequestIdTaken(Refused):
@@ -63,6 +66,16 @@ def of_event(machine: Machine, event: Event, actor: Actor, context: Fields = Non
     # Only the fields that the caller set are hashed, because a default factory gives a retry other values.
     stored.model_fields_set.intersection_update(event.model_fields_set)
     return Request(kind.stored_name, actor, stored, payload, fields_of(context))
+
+
+def failed_event(kind: type[Event] | None, error: BaseException) -> Event | None:
+    """A `failed` event. It gets the exception's text or, if its field cannot hold that, as much as it can."""
+    if kind:
+        names = kind.model_fields.keys() & set(FAILURE_FIELDS)
+        for text in (printable(str(error)[:MAX_REASON]), name_of(type(error)), ""):
+            with suppress(Refused):
+                return codec.build(kind, dict.fromkeys(names, text))
+    return None
 
 
 def fields_of(context: Fields) -> Mapping[str, Any]:

@@ -1,59 +1,85 @@
-"""State rows: the timers, activities and assignments that entering a state adds, and leaving it cancels."""
+"""State rows: the timers, activities, children and assignments that entering a state adds, and leaving it cancels."""
 
 import json
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
-
-from django.apps import apps
-from django.db.models import Model
+from typing import NamedTuple
 
 from motive_django.chart import codec
-from motive_django.chart.compiler import Configuration, Node
-from motive_django.chart.definition import GROUP, SYSTEM, Actor
+from motive_django.chart.compiler import Configuration, Machine, Node
+from motive_django.chart.definition import SYSTEM
+from motive_django.chart.definition.family import NewChild
 from motive_django.chart.definition.handlers import Activity
 from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.run import Run
 from motive_django.services.step.locking import LoadedInstance
-from motive_django.stores import live_rows, messages, snapshot_store
-from motive_django.stores.sql import ASSIGNMENT, MESSAGE, OUTBOX
+from motive_django.stores import messages, snapshot_store
+from motive_django.stores.messages import MessageRow
+from motive_django.stores.queries import live_rows
+from motive_django.stores.sql import ASSIGNMENT, CHILD, MESSAGE, OUTBOX
 
 
 class StateRows(NamedTuple):
-    timers: list[messages.MessageRow]
+    messages: list[MessageRow]  # the timers, and what a state with children can be told at once
     activities: list[tuple[str, Activity, str]]  # each with its state and its payload
     assignments: list[tuple[str, str]]  # the state and the assignee
+    children: list[tuple[Node, NewChild]]
 
 
-NOTHING = StateRows([], [], [])
+NOTHING = StateRows([], [], [], [])
+TIMER = "after:"  # with its state, the name of a timer
+WITHOUT_SUCCESSOR = "cancels the timers, activities and assignments of %s, and lets any children go on alone."
 EARLIEST, LATEST = datetime(1, 1, 3, tzinfo=UTC), datetime(9999, 12, 29, tzinfo=UTC)
 
 
 def plan(run: Run, now: datetime) -> StateRows:
     """Return the rows to add for the states that the step entered and did not leave again."""
-    planned = StateRows([], [], [])
+    planned = plan_children(run, now)
     for node, event in run.entered.items():
         run.event = event
-        for index, timer in enumerate(node.timers):
-            delay = run.call(timer.delay, run.step(node)) if callable(timer.delay) else timer.delay
-            due = run.call(lambda delay: _due_time(delay, now), delay)
-            payload = json.dumps(upgrades.slot(node, "timer", index))
-            name, version = f"after:{node.name}", run.machine.version
-            planned.timers.append(
-                messages.MessageRow("timer", version, name, payload, node.name, SYSTEM.key, None, None, now, due)
-            )
+        planned.messages.extend(_timer(run, node, index, now) for index in range(len(node.timers)))
         for index, activity in enumerate(node.activities):
             planned.activities.append((node.name, activity, _activity_payload(run, node, index)))
-        if node.assignees:
-            keys = run.call(_assignee_keys, run.call(node.assignees, run.step(node)))
-            planned.assignments.extend((node.name, key) for key in keys)
+        planned.assignments.extend((node.name, key) for key in run.assignees_of(node))
     return planned
 
 
+def plan_children(run: Run, now: datetime) -> StateRows:
+    planned = StateRows([], [], [], [])
+    for node in (node for node in run.entered if node.spawns):
+        started = run.family.new_children(node, run.config.active)
+        planned.children.extend((node, child) for child in started)
+        for chart in sorted({*node.labels("children")} - {child.chart for child in started}):
+            planned.messages.extend(all_done(run.machine, node, chart, now))
+    return planned
+
+
+def _timer(run: Run, node: Node, index: int, now: datetime) -> MessageRow:
+    delay = node.timers[index].delay
+    delay = run.call(delay, run.step(node)) if callable(delay) else delay
+    due, slot = run.call(lambda delay: _due_time(delay, now), delay), json.dumps(upgrades.slot(node, "timer", index))
+    return MessageRow(
+        "timer", run.machine.version, TIMER + node.name, slot, node.name, SYSTEM.key, None, None, now, due
+    )
+
+
+def all_done(machine: Machine, node: Node, chart: str, now: datetime) -> list[MessageRow]:
+    """The message, if the state asks for one, that all its children of this chart have finished."""
+    if not ((spawn := node.spawn_of(chart)) and spawn.all_done):
+        return []
+    name, payload = spawn.all_done.stored_name, codec.encode(spawn.all_done())[0]
+    return [MessageRow("outcome", machine.version, name, payload, node.name, SYSTEM.key, None, None, now, now)]
+
+
 def cancel(instances: Collection[int], nodes: Collection[Node]) -> None:
-    live_rows.cancel(MESSAGE, instances, [node.name for node in nodes if node.timers or node.activities])
+    live_rows.cancel(MESSAGE, instances, [node.name for node in nodes if has_messages(node)])
+    live_rows.cancel(CHILD, instances, [node.name for node in nodes if node.spawns])
     live_rows.cancel(OUTBOX, instances, [node.name for node in nodes if node.activities])
     live_rows.cancel(ASSIGNMENT, instances, [node.name for node in nodes if node.assignees])
+
+
+def has_messages(node: Node) -> bool:
+    return bool(node.timers or node.activities or node.spawns)
 
 
 def cancel_all(instance: int, states: list[str] | None = None) -> None:
@@ -81,9 +107,14 @@ def follow_upgrade(instance: LoadedInstance, config: Configuration) -> None:
             live_rows.rename(number, old, new)
     if gone:
         cancel_all(number, gone)
-        instance.record("stale", f"Cancelled the timers, activities and assignments of {', '.join(gone)}.")
+        instance.record("stale", f"The upgrade {WITHOUT_SUCCESSOR % ', '.join(gone)}")
     if config.machine.activity_options:
         live_rows.raise_version(number, config.machine.version)
+    head = instance.head
+    if added := [(n, i) for n in config.with_rows for i, timer in enumerate(n.timers) if timer.since > head.version]:
+        run = instance.run(SYSTEM)
+        messages.add((number, _timer(run, node, index, head.now)) for node, index in added)
+        messages.reschedule(number)
 
 
 def in_utc(moment: object) -> datetime:
@@ -113,15 +144,3 @@ def _activity_payload(run: Run, node: Node, index: int) -> str:
         "payload": run.event and codec.encode(run.event)[0],
     }
     return json.dumps(task)
-
-
-def _assignee_keys(given: Any) -> list[str]:
-    assignees = [given] if isinstance(given, Model | Actor | str) else given or ()
-    return list(dict.fromkeys(key for one in assignees if one is not None and (key := _assignee_key(one))))
-
-
-def _assignee_key(assignee: Any) -> str:
-    if apps.is_installed("django.contrib.auth") and isinstance(assignee, group := apps.get_model("auth.Group")):
-        # A subclass of Group may have a primary key of its own, so read the key of its parent row.
-        return f"{GROUP}{getattr(assignee, group._meta.pk.attname)}"
-    return Actor.of(assignee).key

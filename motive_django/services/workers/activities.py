@@ -8,9 +8,9 @@ from typing import Any
 
 from motive_django.chart import codec
 from motive_django.chart.compiler import Machine
-from motive_django.chart.definition import SYSTEM, Actor, Call, Event, Ref, Snapshot, deep_copy, handlers, name_of
+from motive_django.chart.definition import SYSTEM, Actor, Call, Event, Ref, Snapshot, deep_copy, handlers
 from motive_django.chart.definition.handlers import Activity
-from motive_django.chart.errors import BadField, Refused, printable
+from motive_django.chart.errors import BadField, Refused
 from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.run import Run
 from motive_django.services.step import locking, mailbox, reporting, requests
@@ -19,8 +19,6 @@ from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.workers.runners import Job, Result
 from motive_django.stores import outbox
 from motive_django.stores.outbox import LeasedRow
-
-MAX_REASON = 1000  # characters of an exception's text in a `failed` event
 
 
 class ActivityJob(Job):
@@ -38,7 +36,7 @@ class ActivityJob(Job):
                 store_upgrade(locking.lock(machine, {"number": row.instance_id}))
                 state = outbox.held([row.number], [self.fence]).get(row.number)
         node = machine.nodes.get(state) if state is not None else None
-        index = upgrades.find_slot(node, "activity", task) if node else None
+        index = upgrades.find_slot(node, "activity", task, task["version"]) if node else None
         if node is None or index is None:
             return self._nothing
         activity = node.activities[index]
@@ -90,7 +88,8 @@ class ActivityJob(Job):
             return
         if error:
             attempts = activity.options.attempts if activity else handlers.ATTEMPTS
-            failed = _failed_event(activity, error) if activity and self.attempt(row) >= attempts else None
+            is_over = activity is not None and self.attempt(row) >= attempts
+            failed = requests.failed_event(activity.failed, error) if activity and is_over else None
             if failed is None:
                 self.fail(row, error, attempts)
                 return
@@ -101,7 +100,9 @@ class ActivityJob(Job):
             reporting.record(row.chart, row.ref, "stale", why, target=row.key)
         outbox.delete([row.number], [self.fence])
         if outcome and instance:
-            mailbox.add_message(LoadedInstance(self.kind.source, instance.head), outcome, instance.head.now, state)
+            mailbox.add_message(
+                LoadedInstance(self.kind.source, instance.head), outcome, instance.head.now, state, "outcome"
+            )
 
     def store_too_late(self, result: Result) -> None:
         if self.outcome and not result.error:
@@ -122,16 +123,6 @@ def _done_event(activity: Activity, result: Any) -> Event | None:
     if result is None or not fields:
         return activity.done()
     return codec.build(activity.done, result if isinstance(result, Mapping) else {fields[0]: result})
-
-
-def _failed_event(activity: Activity, error: BaseException) -> Event | None:
-    """It gets the exception's text or, if its field cannot hold that, as much as it can."""
-    if activity.failed:
-        names = activity.failed.model_fields.keys() & set(handlers.FAILURE_FIELDS)
-        for text in (printable(str(error)[:MAX_REASON]), name_of(type(error)), ""):
-            with suppress(Refused):
-                return codec.build(activity.failed, dict.fromkeys(names, text))
-    return None
 
 
 def _storage_error(begin: Callable[[], Run], event: Event) -> BaseException | None:

@@ -212,7 +212,10 @@ class Dispatcher:
     def _look_for_other_work(self) -> None:
         now = time.monotonic()
         is_resting = now < self.messenger.rest_until
-        if not (self.messenger.has_messages or is_resting) and messages.charts_due(registry.versions()):
+        versions = registry.versions()
+        if not (self.messenger.has_messages or is_resting) and (
+            messages.charts_due(versions) or outbox.receivers("", versions, 1)
+        ):
             self._offer_messages()
         is_time = now >= self.next_slow_look
         if self.messenger.may_apply and (is_time or (self.scanner.is_unfinished and self.threads.capacity)):

@@ -1,13 +1,33 @@
-"""The job that carries on an unfinished send, and how a worker finds such sends."""
+"""The jobs that run effects: one that is due with nobody waiting, and one that carries on an unfinished send."""
 
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from motive_django.chart.definition.effects import EFFECT_TIMEOUT
 from motive_django.chart.definition.handlers import Options
-from motive_django.services.effects import recovery
+from motive_django.chart.errors import Refused
+from motive_django.services.effects import recovery, unattended
+from motive_django.services.step.locking import OUTAGES, LoadedInstance
+from motive_django.services.step.reporting import log
 from motive_django.services.workers.runners import Job, JobKind, Result
+from motive_django.stores import outbox
+from motive_django.stores.outbox import LeasedRow
+
+
+class DueEffectJob(Job):
+    """Its row only says that the instance's first message has an effect."""
+
+    def prepare(self, row: LeasedRow) -> Callable[[], Any]:
+        self.deadline = time.monotonic() + EFFECT_TIMEOUT.total_seconds()
+        return partial(unattended.run_first, self.kind.source, row.instance_id)
+
+    def store(self, result: Result, instance: LoadedInstance | None, state: str | None) -> None:
+        """The row is still there, so no effect has run. The message counts the attempts, and this is no failure."""
+        if not isinstance(result.error, (Refused, *OUTAGES)):
+            log.error("The effect of %s could not be claimed.", self.rows[0].ref, exc_info=result.error)
+        outbox.postpone(self.rows[0].number, self.fence, recovery.SHORTEST_WAIT)
 
 
 class EffectJob(Job):

@@ -16,7 +16,8 @@ from motive_django.conf import get_settings, resolve
 from motive_django.models import Instance
 from motive_django.services.reading import Status
 from motive_django.services.step.reporting import log
-from motive_django.stores import counts, messages, scanners, sql
+from motive_django.stores import messages, scanners, sql
+from motive_django.stores.queries import counts
 
 LIMIT = 100_000  # rows that a monitor counts before it says "at least"
 SILENCE = timedelta(minutes=1)  # a worker is seen about once a second, or on SQLite at each `scans.HEARTBEAT`

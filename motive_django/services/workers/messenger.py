@@ -11,11 +11,11 @@ from django.db import IntegrityError
 from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
 from motive_django.chart.errors import Refused
-from motive_django.services.step import locking, mailbox
+from motive_django.services.step import locking, mailbox, telling
 from motive_django.services.step.reporting import log
 from motive_django.services.workers import threads
 from motive_django.services.workers.runners import Job, Result
-from motive_django.stores import messages, sql
+from motive_django.stores import messages, outbox, sql
 
 PAGE = 100  # instances of one chart in one turn
 TURN_SECONDS = 0.1  # then the next chart, or the results of jobs, come first
@@ -30,12 +30,22 @@ class Sweeps:
         self.lock_timeout = lock_timeout
         # For each sweep under way: the time up to which it goes, and the last instance that it has looked at.
         self.places: dict[str, tuple[datetime, messages.Due | None]] = {}
+        self.last_receiver = ""  # likewise, for the sweep that moves told events
 
     def take_turns(self) -> int:
         """Give each chart a turn. Gives how many messages were dealt with."""
-        charts = messages.charts_due(registry.versions())
+        moved, charts = self._move_told(), messages.charts_due(registry.versions())
         self.places = {chart: place for chart, place in self.places.items() if chart in charts}
-        return sum(self._take_turn(registry.use(registry.charts[chart])) for chart in charts)
+        return moved + sum(self._take_turn(registry.use(registry.charts[chart])) for chart in charts)
+
+    @property
+    def is_under_way(self) -> bool:
+        return bool(self.places or self.last_receiver)
+
+    def _move_told(self) -> int:
+        refs = outbox.receivers(self.last_receiver, registry.versions(), telling.RECEIVERS)
+        self.last_receiver = refs[-1] if refs else ""
+        return telling.move(refs) if refs else 0
 
     def _take_turn(self, machine: Machine) -> int:
         until, last = self.places.pop(machine.name) if machine.name in self.places else (sql.now(), None)
@@ -138,7 +148,7 @@ class Messenger:
         if not (self.has_messages and self.may_apply):
             return False
         began, self.has_messages = time.monotonic(), False
-        if self.sweeps.take_turns() or self.sweeps.places:
+        if self.sweeps.take_turns() or self.sweeps.is_under_way:
             self.has_messages = True
             return True
         # If some are due all the same, they are locked, and looking at them again and again would take a whole core.

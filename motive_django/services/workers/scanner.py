@@ -12,7 +12,7 @@ from motive_django.chart.definition import handlers
 from motive_django.chart.errors import Refused
 from motive_django.conf import get_settings
 from motive_django.models import Scanner
-from motive_django.services.step import quarantine
+from motive_django.services.step import family, quarantine
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.reporting import log
 from motive_django.services.workers import retention, threads
@@ -110,6 +110,7 @@ def _survey_page(scanner: Scanner) -> bool:
                 if not _inspect(head):
                     scanner.degraded, scanner.ready = True, False
         _unsort_renamed_activities(numbers)
+        family.park_parents_of_vanished(numbers)
     except Exception:
         scanners.save(scanner, ready=False)
         raise

@@ -15,6 +15,7 @@ from django.db import DatabaseError, connections, router
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
 from django.db.models import Model, QuerySet
+from pydantic_core import to_json
 
 from motive_django import models
 from motive_django.stores.sql import prepared
@@ -27,11 +28,15 @@ INSTANCE = models.Instance._meta.db_table
 DIARY = models.DiaryEntry._meta.db_table
 OUTBOX = models.OutboxIntent._meta.db_table
 MESSAGE = models.Message._meta.db_table
+CHILD = models.Child._meta.db_table
 CLAIM = models.EffectClaim._meta.db_table
 ASSIGNMENT = models.Assignment._meta.db_table
 UNDEFINED_TABLE = "42P01"
 TIMESTAMPTZ = 1184  # the OID of that type
 ROWS_PER_INSERT = 200  # keeps a statement under both databases' limits on parameters
+# Beyond a few rows, one parameter of JSON costs a fraction of what a parameter for each value would.
+FEW_ROWS, ROWS_PER_JSON = 4, 1000
+JSON_ROWS = "json_populate_recordset(NULL::{}, %s) AS given"
 SQLITE_BUSY_TIMEOUT_MS = 60_000  # SQLite's lock is not fair: busy writers can starve one past the usual 5 s
 
 clock_offset = timedelta(0)  # moved only by testing.travel
@@ -141,10 +146,21 @@ def _fused(texts: tuple[str, ...]) -> str:
 def insert(table: str, columns: Sequence[str], values: Iterable[Sequence[Any]], tail: str = "") -> int:
     pending, count = iter(values), 0
     while batch := list(islice(pending, ROWS_PER_INSERT)):
-        tuples = ", ".join([f"({marks(columns)})"] * len(batch))
-        text = f"INSERT INTO {table} ({names(columns)}) VALUES {tuples} {tail}"
-        count += execute(text, [value for row in batch for value in row])
+        if len(batch) > FEW_ROWS and is_postgres():
+            batch += islice(pending, ROWS_PER_JSON - len(batch))
+            count += execute(*json_insert(table, [dict(zip(columns, row, strict=True)) for row in batch], tail))
+        else:
+            tuples = ", ".join([f"({marks(columns)})"] * len(batch))
+            text = f"INSERT INTO {table} ({names(columns)}) VALUES {tuples} {tail}"
+            count += execute(text, [value for row in batch for value in row])
     return count
+
+
+def json_insert(table: str, rows: Sequence[Mapping[str, Any]], tail: str) -> Statement:
+    """For PostgreSQL. A column that a row lacks is null."""
+    columns = names(dict.fromkeys(column for row in rows for column in row))
+    text = f"INSERT INTO {table} ({columns}) SELECT {columns} FROM {JSON_ROWS.format(table)} {tail}"
+    return text, [to_json(rows).decode()]
 
 
 def marks(values: Collection[Any]) -> str:
@@ -160,7 +176,7 @@ def equal(columns: Iterable[str], joiner: str = ", ") -> str:
 
 
 def among(column: str, values: Collection[int] | Collection[str]) -> Statement:
-    """A condition that a column has one of these numbers or hex strings. On PostgreSQL its text is always the same."""
+    """A condition that a column has one of these numbers, refs or fences. On PostgreSQL its text is always the same."""
     if is_postgres():
         return f"{column} = ANY(%s)", [f"{{{','.join(map(str, values))}}}"]
     return f"{column} IN (SELECT value FROM json_each(%s))", [json.dumps(list(values))]

@@ -14,7 +14,8 @@ from motive_django.models import Instance, Message, OutboxIntent
 from motive_django.prometheus import MotiveCollector
 from motive_django.services import ops
 from motive_django.services.workers import health
-from motive_django.stores import counts, sql
+from motive_django.stores import sql
+from motive_django.stores.queries import counts
 from motive_django.testing import drain, travel
 from tests.app.charts.operating import Order, Packed
 from tests.support import operating as orders

@@ -1,4 +1,4 @@
-"""State rows, which belong to an active state: timers, activities, their outcomes, and assignments."""
+"""State rows, which belong to an active state: timers, activities, their outcomes, children and assignments."""
 
 import json
 from collections.abc import Collection
@@ -6,14 +6,20 @@ from contextlib import suppress
 
 from motive_django.chart.fold.upgrades import Labels
 from motive_django.stores import sql
-from motive_django.stores.sql import ASSIGNMENT, MESSAGE, OUTBOX
+from motive_django.stores.sql import ASSIGNMENT, CHILD, MESSAGE, OUTBOX
 
-LIVE = {MESSAGE: "state IS NOT NULL", OUTBOX: "NOT ordered AND state IS NOT NULL", ASSIGNMENT: '"open"'}
+LIVE = {
+    MESSAGE: "state IS NOT NULL AND kind <> 'failed'",
+    OUTBOX: "NOT ordered AND state IS NOT NULL",
+    CHILD: "state IS NOT NULL",
+    ASSIGNMENT: '"open"',
+}
+KEPT = {CHILD: "state = NULL, waiting = FALSE", ASSIGNMENT: '"open" = FALSE'}  # the other tables' rows are deleted
 
 
 def cancel(table: str, instances: Collection[int], states: Collection[str]) -> None:
     if states:
-        verb = f'UPDATE {table} SET "open" = FALSE' if table == ASSIGNMENT else f"DELETE FROM {table}"
+        verb = f"UPDATE {table} SET {KEPT[table]}" if table in KEPT else f"DELETE FROM {table}"
         where, params = sql.among("instance_id", instances)
         sql.execute(f"{verb} WHERE {where} AND {LIVE[table]} AND state IN ({sql.marks(states)})", [*params, *states])
 
@@ -29,13 +35,17 @@ def labels(instance: int) -> dict[str, Labels]:
     columns = {
         MESSAGE: "state, kind, payload, number",
         OUTBOX: "state, 'activity', payload, number",
+        CHILD: "state, 'children', chart, 0",
         ASSIGNMENT: "state, 'assignees', '', 0",
     }
     selects = (f"SELECT {columns[table]} FROM {table} WHERE instance_id = %s AND {LIVE[table]}" for table in LIVE)
     found: dict[str, Labels] = {}
-    for state, kind, payload, _ in sql.query(f"{' UNION ALL '.join(selects)} ORDER BY 4, 1", [instance] * len(LIVE)):
+    for state, kind, payload, _ in sql.query(f"{' UNION '.join(selects)} ORDER BY 4, 1, 3", [instance] * len(LIVE)):
         own = found.setdefault(state, {})
-        own.setdefault("activity" if kind == "outcome" else kind, [kind])
+        if kind == "children":
+            own.setdefault(kind, []).append(payload)
+        elif kind != "outcome" or "children" not in own:  # of a state with children, an outcome may be `all_done`
+            own.setdefault("activity" if kind == "outcome" else kind, [kind])
         if kind in ("timer", "activity"):
             with suppress(ValueError, LookupError, TypeError):  # a worker reports it when it processes the row
                 own[kind] = json.loads(payload)["labels"]

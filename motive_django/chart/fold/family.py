@@ -1,0 +1,109 @@
+"""The part of a fold that concerns other instances: the children that it starts, and the events that it tells."""
+
+import re
+from collections.abc import Callable, Mapping
+from secrets import token_hex
+from typing import Any, Protocol
+
+from motive_django.chart.compiler import Machine, Node
+from motive_django.chart.definition import Context, Event, Ref, Step
+from motive_django.chart.definition.family import MAX_CHILDREN, NewChild, Spawn, Told
+from motive_django.chart.definition.step import Host
+from motive_django.chart.errors import ChartError, Refused, gettext_noop, printable
+from motive_django.chart.validation import fields_of
+
+MAX_KEY = 200
+REF = re.compile(r"[A-Za-z0-9_-]{1,200}")
+
+
+class Fold(Protocol):
+    machine: Machine
+    host: Host
+    entered: Mapping[Node, Any]
+    left: frozenset[Node]
+    event: Any
+
+    def call(self, fn: Callable[[Any], Any], argument: object) -> Any: ...
+    def act(self, fn: Callable[[Any], Any], argument: object) -> Any: ...
+
+
+class Family:
+    def __init__(self, run: Any) -> None:
+        self.run: Fold = run
+        self.told: list[Told] = []
+        self.started: dict[Node, list[NewChild]] = {}
+        self.adopted: set[Ref] = set()
+
+    def new_children(self, node: Node, active: int) -> list[NewChild]:
+        """The children of a state that this step has entered. `each` is asked once, when they are first needed."""
+        if node not in self.started:
+            run, self.started[node] = self.run, []  # so that `each` itself sees only the children of other states
+            event, run.event = run.event, run.entered[node]
+            step, run.event = Step(run, active, node), event  # type: ignore[arg-type]
+            self.started[node] = [child for spawn in node.spawns for child in self._children_of(spawn, step)]
+        return self.started[node]
+
+    def _children_of(self, spawn: Spawn, step: Step) -> list[NewChild]:
+        contexts = self.run.call(_as_contexts, self.run.call(spawn.each, step))
+        chart = spawn.chart_name
+        earlier = self.run.host.earlier_children(chart) if contexts else {}
+        self.adopted.update(earlier.values())
+        return [NewChild(chart, key, earlier.get(key) or Ref(token_hex(16)), each) for key, each in contexts.items()]
+
+    def refs(self, active: int) -> dict[str, Ref]:
+        run, found = self.run, dict[str, Ref]()
+        for node in (node for node in run.machine.among(active) if node.spawns):
+            for child in self.new_children(node, active) if node in run.entered else run.host.children(node.name):
+                if found.setdefault(child.key, child.ref) != child.ref:
+                    raise ChartError(f'Two children have the key "{child.key}". step.children needs them to differ.')
+        return found
+
+    def tell(self, to: Callable[[Step], Any], event_of: Callable[[Step], Any], step: Step) -> None:
+        call, act = self.run.call, self.run.act
+        if (refs := call(_as_refs, act(to, step))) and (event := call(_as_event, act(event_of, step))):
+            self.told += [Told(ref, event) for ref in refs]
+
+    def leave(self, node: Node) -> None:
+        """Tell the unfinished children of a state that it is left. If this step entered it, they never start."""
+        if node in self.run.entered:
+            never_started = {child.ref for child in self.started.pop(node, ())} - self.adopted
+            self.told = [told for told in self.told if told.to not in never_started]
+        elif cancels := {spawn.chart_name: spawn.cancel() for spawn in node.spawns if spawn.cancel}:
+            unfinished = (child for child in self.run.host.children(node.name) if not child.done)
+            self.told += [Told(child.ref, cancels[child.chart]) for child in unfinished if child.chart in cancels]
+
+
+def too_many_children() -> Refused:
+    refusal = Refused("too-large", gettext_noop("This would start too many things at once. Split it into parts."))
+    refusal.add_note(f"One step can start at most {MAX_CHILDREN} children, counting their own children.")
+    return refusal
+
+
+def _as_contexts(given: Any) -> dict[str, Mapping[str, Any]]:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"`each` must give a dict from each child's key to its context, not {type(given).__name__}.")
+    if len(given) > MAX_CHILDREN:
+        raise too_many_children()
+    contexts: dict[str, Mapping[str, Any]] = {}
+    for key, context in given.items():
+        text = str(key)
+        if text in contexts or not 0 < len(text) <= MAX_KEY or printable(text) != text:
+            raise ValueError(f"As text, the keys of `each` must differ, and have 1 to {MAX_KEY} characters.")
+        if not isinstance(context, Context | Mapping | None):
+            raise TypeError(f"A child's context must be a dict or a Context, not {type(context).__name__}.")
+        contexts[text] = fields_of(context) if isinstance(context, Context) else dict(context or {})
+    return contexts
+
+
+def _as_refs(given: Any) -> list[Ref]:
+    several = given.values() if isinstance(given, Mapping) else given or ()
+    refs: list[Any] = [given] if isinstance(given, str) else list(several)
+    if not all(ref is None or (isinstance(ref, Ref) and REF.fullmatch(ref)) for ref in refs):
+        raise TypeError("tell(...) goes to a motive.Ref, several, or None. Store a ref in a field of that type.")
+    return list(dict.fromkeys(filter(None, refs)))
+
+
+def _as_event(given: Any) -> Any:
+    if not (given is None or isinstance(given, Event)):
+        raise TypeError(f"tell(...) must give an Event(...), not {given!r}.")
+    return given

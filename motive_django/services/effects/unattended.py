@@ -1,0 +1,31 @@
+"""Effects that nobody waits for: those of timers, and of queued and told events."""
+
+from contextlib import suppress
+
+from motive_django.chart.compiler import Edge, Machine
+from motive_django.chart.errors import Refused
+from motive_django.services.effects import claims, sends
+from motive_django.services.step import locking, mailbox
+from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.requests import Request
+from motive_django.stores import messages, outbox
+
+
+def run_first(machine: Machine, number: int) -> None:
+    """Take an instance's first message, claim its effect, and run that. Refuses if the instance is locked.
+
+    The job's row goes in the same transaction as the message, so from then on only the claim says what is to be done.
+    """
+    claimed: list[claims.Job] = []
+
+    def claim(instance: LoadedInstance, request: Request, timer: Edge | None) -> None:
+        claimed.append(sends.rehearse_and_claim(instance, request, timer, unattended=True))
+
+    with locking.atomic():
+        locking.lock(machine, {"number": number}, mode="skip")
+        outbox.due_effect(number).delete()
+        messages.reschedule(number)  # its time was put off, for the sweeps
+        mailbox.apply_next(locking.lock(machine, {"number": number}), claim=claim)
+    for job in claimed:
+        with suppress(Refused):  # the claim stays, and is recovered like that of a send
+            claims.carry_out(machine, job)

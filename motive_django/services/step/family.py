@@ -1,0 +1,153 @@
+"""A parent's side of its children: starting them in its own step, and counting them as they finish."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+from motive_django.chart import registry
+from motive_django.chart.compiler import Machine, Node, columns
+from motive_django.chart.definition import SYSTEM, Actor, Event
+from motive_django.chart.definition.family import NewChild
+from motive_django.chart.errors import ChartError, Refused, gettext_noop
+from motive_django.chart.fold.run import Run, chart_mistake
+from motive_django.services.step import access, locking, state_rows
+from motive_django.services.step.locking import LoadedInstance, RowIsLocked
+from motive_django.stores import Head, children, messages, outbox, snapshot_store, subjects
+from motive_django.stores.children import Awaited
+from motive_django.stores.messages import MessageRow
+
+TAKEN = gettext_noop("Something that this would start has been started elsewhere already.")
+NO_ROW = gettext_noop("Something that this would start does not exist.")
+
+
+class Place(NamedTuple):
+    """Where a child is to be stored."""
+
+    child: NewChild
+    machine: Machine
+    id: str
+    row: Any  # its subject
+
+
+def places(parent: LoadedInstance, run: Run, planned: state_rows.StateRows) -> list[Place]:
+    """Find a place for each child that must be started. One that an earlier entry started is adopted as it is."""
+    found: list[Place] = []
+    for (node, chart), group in groupby(planned.children, lambda pair: (pair[0], pair[1].chart)):
+        machine, group_of_children = _child_machine(run, node, chart), [child for _, child in group]
+        if machine.chart.subject:
+            found += _places_on_subjects(parent, run, planned, machine, group_of_children)
+        else:
+            found += [Place(child, machine, str(uuid4()), None) for child in group_of_children]
+    if len({child.ref for _, child in planned.children}) < len(planned.children):
+        raise Refused("conflict", TAKEN)
+    return found
+
+
+def _child_machine(run: Run, node: Node, chart: str) -> Machine:
+    machine: Machine = run.call(lambda spawn: registry.child_of(node, spawn), node.spawn_of(chart))
+    return machine
+
+
+def _places_on_subjects(
+    parent: LoadedInstance, run: Run, planned: state_rows.StateRows, machine: Machine, group: list[NewChild]
+) -> Iterator[Place]:
+    subject = machine.chart.subject
+    assert subject
+    try:
+        by_id = {access.key_of(machine, child.key, SYSTEM)["id"]: child for child in group}
+    except Refused as refusal:
+        mistake = ChartError(f"The keys of `each` must be primary keys of {subject.model}.")
+        raise chart_mistake(mistake) from refusal
+    # A child's own step locks this row first and may then need its parent, so waiting for it could deadlock.
+    rows = subjects.lock_free(subject, by_id)
+    if missing := by_id.keys() - rows.keys():
+        raise RowIsLocked if subjects.read(subject, min(missing), lock=None) else Refused("conflict", NO_ROW)
+    existing = {row[0]: row[1:] for row in subjects.instances([machine.name], by_id).values_list("id", "ref", "done")}
+    adopted = {ref: done for id, (ref, done) in existing.items() if by_id[id].ref == ref}
+    in_use = children.spawning_states(adopted) - {node.name for node in run.left} if adopted else ()
+    if len(by_id) < len(group) or len(adopted) < len(existing) or in_use:
+        raise Refused("conflict", TAKEN)
+    if finished := [ref for ref, done in adopted.items() if done]:
+        on_its_way = outbox.with_news_for(parent.head.ref)
+        planned.messages.extend(news(parent.head, ref) for ref in finished if ref not in on_its_way)
+    for id, child in by_id.items():
+        if id not in existing:
+            columns.require_unstarted(machine, rows[id])
+            yield Place(child, machine, id, rows[id])
+
+
+def begin(parent: Head, place: Place) -> tuple[LoadedInstance, Run]:
+    """A child that has entered its initial state, and has no row yet."""
+    child, machine, id, row = place
+    owner, key = Actor.from_key(parent.owner), {"id": id, "scope": "" if machine.shared else parent.owner}
+    instance, run = locking.blank_instance(machine, key, child.ref, owner, SYSTEM, parent.now, row, parent)
+    try:
+        run.assigned += (child.context,)
+        run.assign(child.context)
+        run.take(machine.initial_plan)
+    except Refused as refusal:
+        if refusal.code == "internal-error":
+            raise
+        raise chart_mistake(refusal) from refusal  # its fields are not those of the instance that the caller knows
+    return instance, run
+
+
+def news(parent: Head, child: str) -> MessageRow:
+    """It has no state, since it is judged when it is applied: by whether the parent still awaits that child."""
+    return MessageRow("news", parent.version, outbox.NEWS, child, None, SYSTEM.key, None, None, parent.now, parent.now)
+
+
+class News:
+    """What some messages say about finished children."""
+
+    def __init__(self, queued: Sequence[MessageRow]) -> None:
+        refs = [message.payload for message in queued if message.kind == "news"]
+        self.awaited = children.awaited(refs) if refs else {}
+        numbers = [child.head_number for child in self.awaited.values() if child.head_number]
+        self.heads = {head.ref: head for head in snapshot_store().read_many(numbers)}
+
+    def take(self, message: MessageRow) -> Awaited | None:
+        """The child that a message is about, unless it is stale: its state was left, or a repair has reopened it."""
+        child = self.awaited.pop(message.payload, None) if message.kind == "news" else None
+        return child if child and (child.ref not in self.heads or self.heads[child.ref].done) else None
+
+    def is_gone(self, child: Awaited) -> bool:
+        return child.ref not in self.heads
+
+    def event(self, run: Run, child: Awaited) -> Event | None:
+        """What the parent's `done` makes of it."""
+        node = run.machine.nodes.get(child.state)
+        spawn = node.spawn_of(child.chart) if node else None
+        if not (node and spawn and (done := spawn.done)):
+            return None
+        snapshot = LoadedInstance(_child_machine(run, node, child.chart), self.heads[child.ref]).snapshot
+        event = run.call(lambda key: done(key, snapshot), child.key)
+        if not (event is None or isinstance(event, Event)):
+            mistake = TypeError(f"`done` must give an Event(...) or None, not {event!r}.")
+            raise chart_mistake(mistake) from mistake
+        return event
+
+
+def count(machine: Machine | None, parent: Head, finished: Collection[Awaited]) -> None:
+    """Stop waiting for some children, and queue `all_done` after the last. The caller must reschedule."""
+    children.stop_waiting([child.ref for child in finished])
+    for state, chart in sorted({(child.state, child.chart) for child in finished}):
+        if machine and state in machine.nodes and not children.is_waiting(parent.number, state, chart):
+            last = state_rows.all_done(machine, machine.nodes[state], chart, parent.now)
+            messages.add((parent.number, message) for message in last)
+
+
+def park_for(parent: LoadedInstance, gone: Collection[Awaited]) -> None:
+    names = ", ".join(f"{child.chart} {child.key}" for child in list(gone)[:10])
+    parent.park("child", f"It waits for children that were deleted: {names}. Resume it to go on without them.")
+
+
+def park_parents_of_vanished(numbers: Collection[int]) -> None:
+    """Those that are locked now are left to the scanner's next pass."""
+    for number in children.vanished(numbers):
+        with suppress(Refused), locking.atomic():
+            parent = locking.lock(None, {"number": number}, mode="skip")
+            if not parent.hold and (gone := children.vanished([number]).get(number)):
+                park_for(parent, gone)

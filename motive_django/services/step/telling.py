@@ -1,0 +1,66 @@
+"""Moving told events from the outboxes of their senders to the mailboxes of their receivers."""
+
+from collections.abc import Collection
+
+from motive_django.chart import registry
+from motive_django.chart.definition import SYSTEM
+from motive_django.services.step import family, locking, reporting
+from motive_django.stores import Head, instances, messages, outbox, snapshot_store
+from motive_django.stores.messages import MessageRow
+from motive_django.stores.outbox import NEWS, TOLD, ToldRow
+
+RECEIVERS = 100  # whose heads are read at once; each may hold a megabyte
+ROWS = 1000  # in one transaction
+
+
+def move(refs: Collection[str]) -> int:
+    """Move what was told to those of these instances that nobody has locked. Gives how many events that was.
+
+    No sender is locked, so two instances can tell each other at the same moment.
+    """
+    with locking.atomic():
+        heads = {head.ref: head for head in snapshot_store().read_many(instances.lock_free(refs, "ref"))}
+        reporting.crash_point("after_lock")
+        locked = instances.numbers_by_ref(refs).keys() - heads.keys() if len(heads) < len(refs) else set()
+        rows = _movable(outbox.told_to([ref for ref in refs if ref not in locked], ROWS))
+        if not rows:
+            return 0
+        queued = [(heads[row.receiver].number, m) for row in rows if (m := _message(row, heads.get(row.receiver)))]
+        reporting.crash_point("before_write")
+        messages.add(queued)
+        outbox.remove([row.number for row in rows])
+        messages.reschedule(*{number for number, _ in queued})
+        reporting.crash_point("before_commit")
+    reporting.crash_point("after_commit")
+    return len(rows)
+
+
+def _movable(rows: list[ToldRow]) -> list[ToldRow]:
+    """A row that is locked, or too new for this process, holds back the later ones of the same two instances."""
+    free, versions = outbox.lock_free([row.number for row in rows]), registry.versions()
+    movable, held_back = [], set()
+    for row in rows:
+        if row.number not in free or row.version > versions.get(row.chart, 0):
+            held_back.add((row.sender, row.receiver))
+        elif (row.sender, row.receiver) not in held_back:
+            movable.append(row)
+    return movable
+
+
+def _message(row: ToldRow, receiver: Head | None) -> MessageRow | None:
+    """None if it cannot be delivered. An event then leaves a record that waits for an operator."""
+    if row.name == NEWS:
+        return family.news(receiver, row.sender) if receiver else None
+    name = row.name.removeprefix(TOLD)
+    if receiver is None:
+        why = f"{name} was told to {row.receiver}, and there is no such instance."
+        reporting.record(row.chart, row.sender, "undelivered", why, target=name, content=row.payload, open=True)
+        return None
+    machine = registry.find(receiver.chart)
+    if machine and machine.version >= receiver.version and name not in machine.events:
+        # In the mailbox it would quarantine the receiver, for what is the sender's mistake.
+        why = f"{row.chart} {row.sender} told it {name}, on which it has no transition."
+        reporting.record(receiver.chart, receiver.ref, "dropped", why, target=name, content=row.payload, open=True)
+        return None
+    version, now = max(receiver.version, machine.version if machine else 0), receiver.now
+    return MessageRow("event", version, name, row.payload, None, SYSTEM.key, None, None, now, now)

@@ -1,0 +1,1 @@
+"""Statements that span several tables."""
