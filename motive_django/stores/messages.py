@@ -120,12 +120,12 @@ def charts_due(charts: Collection[str]) -> dict[str, datetime]:
         return {}
     now, clock = sql.now_plus()
     oldest = (
-        f"SELECT number FROM {INSTANCE} WHERE chart = wanted.column1 AND mail_due <= {now} AND {NOT_ON_HOLD} "
+        f"SELECT mail_due FROM {INSTANCE} WHERE chart = wanted.column1 AND mail_due <= {now} AND {NOT_ON_HOLD} "
         "ORDER BY mail_due, number LIMIT 1"
     )
     wanted = f"(VALUES {', '.join(['(%s)'] * len(charts))}) AS wanted"
-    select = f"SELECT chart, mail_due FROM {wanted} JOIN {INSTANCE} ON number = ({oldest})"
-    return dict(sql.query(select, [*charts, *clock], prepare=True))
+    found = sql.query(f"SELECT column1, ({oldest}) FROM {wanted}", [*clock, *charts], prepare=True)
+    return {chart: since for chart, since in found if since}
 
 
 def due(chart: str, version: int, until: datetime, after: Due | None, limit: int) -> list[Due]:
