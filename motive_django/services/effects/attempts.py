@@ -1,6 +1,8 @@
 """The rules of running something once, which `send` and `run_once` share."""
 
+import asyncio
 import json
+from collections.abc import Callable
 from contextlib import nullcontext
 from datetime import datetime, timedelta
 from secrets import token_hex
@@ -104,12 +106,17 @@ def call_effect(attempt: Attempt, effect: Effect, call: object) -> str | Excepti
     fn = effect.reconcile if attempt.move == "ask" and effect.reconcile else effect.fn
     reporting.crash_point("after_claim")
     try:
-        result = async_to_sync(fn)(call) if is_async(fn) else fn(call)
+        result = async_to_sync(_await_in_time)(fn, call, effect.longest_run) if is_async(fn) else fn(call)
         reporting.crash_point("after_effect")
         # The function of `run_once` may give None. From any other, that is a forgotten `return`.
         return receipt_text(result, allow_none=attempt.claim.instance_id is None and attempt.move == "run")
     except Exception as error:
         return error
+
+
+async def _await_in_time(fn: Callable[[Any], Any], call: object, span: timedelta) -> Any:
+    async with asyncio.timeout(span.total_seconds()):
+        return await fn(call)
 
 
 def receipt_text(receipt: object, *, allow_none: bool = False) -> str:
