@@ -50,8 +50,8 @@ def _dispatcher(queue: str | None, threads: int) -> Dispatcher:
         key = os.getpid(), queue
         if key not in _dispatchers:
             # Only the prefork and solo pools run their tasks on the main thread, and so one at a time.
-            single = threads == 1 and threading.current_thread() is threading.main_thread()
-            _dispatchers[key] = Dispatcher({queue}, single=single)
+            grows = threading.current_thread() is not threading.main_thread()
+            _dispatchers[key] = Dispatcher({queue}, single=threads == 1 and not grows, grows=grows)
         return _dispatchers[key]
 
 

@@ -12,7 +12,7 @@ from django.db.models import Q, QuerySet
 
 from motive_django.fields import parse_call
 from motive_django.models import OutboxIntent
-from motive_django.stores import sql
+from motive_django.stores import permits, sql
 from motive_django.stores.ports import ERASED
 from motive_django.stores.sql import INSTANCE, OUTBOX, Statement
 
@@ -42,6 +42,7 @@ RETURNING = (
 )
 # A lease that a crash of the database forgets only makes its job run again, which any crash may do.
 NO_FSYNC = " AND (SELECT set_config('synchronous_commit', 'off', true)) IS NOT NULL"
+KEPT = "lease"  # the name of the permits that stand in for a renewal, while another transaction has locked a row
 
 
 def due(names: Sequence[str], versions: Mapping[str, int]) -> list[str]:
@@ -51,14 +52,11 @@ def due(names: Sequence[str], versions: Mapping[str, int]) -> list[str]:
     now, clock = sql.now_plus()
     known, charts = sql.understood(versions, "chart", "version")
     oldest = (
-        f"SELECT number FROM {OUTBOX} WHERE name = wanted.column1 AND due_at <= {now} AND {sql.mostly(known)} "
+        f"SELECT due_at FROM {OUTBOX} WHERE name = wanted.column1 AND due_at <= {now} AND {sql.mostly(known)} "
         "ORDER BY due_at, number LIMIT 1"
     )
-    select = (
-        f"SELECT name FROM (VALUES {', '.join(['(%s)'] * len(names))}) AS wanted "
-        f"JOIN {OUTBOX} ON number = ({oldest}) ORDER BY due_at, number"
-    )
-    return [name for (name,) in sql.query(select, [*names, *clock, *charts], prepare=True)]
+    select = f"SELECT column1, ({oldest}) FROM (VALUES {', '.join(['(%s)'] * len(names))}) AS wanted"
+    return [name for name, since in sql.query(f"{select} ORDER BY 2", [*clock, *charts, *names], prepare=True) if since]
 
 
 def next_due(after: datetime) -> datetime | None:
@@ -72,18 +70,20 @@ def lease(
     fence = token_hex(12)
     (now, clock), (end, length) = sql.now_plus(), sql.now_plus(span)
     known, charts = sql.understood(versions, "chart", "version")
+    kept, keys = permits.holders(KEPT)
+    able = f"{known} AND (fence IS NULL OR fence NOT IN ({kept}))"
     # In a plain subquery, LIMIT with SKIP LOCKED can take more than its limit.
     # A limit that the planner cannot see makes it prefer the plan with the quickest first row.
     update = (
         f"WITH picked AS MATERIALIZED (SELECT number FROM {OUTBOX} WHERE name = %s AND due_at <= {now} "
-        f"AND {sql.mostly(known)} ORDER BY due_at, number LIMIT (SELECT CAST(%s AS integer)){sql.skip_locked()}) "
+        f"AND {sql.mostly(able)} ORDER BY due_at, number LIMIT (SELECT CAST(%s AS integer)){sql.skip_locked()}) "
         f"UPDATE {OUTBOX} SET fence = %s, due_at = {end}, troubled = (troubled OR fence IS NOT NULL), "
         "lapses = CASE WHEN fence IS NULL THEN lapses ELSE coalesce(lapses, 0) + 1 END, "
         f"attempts = attempts + CASE (SELECT count(*) FROM picked) WHEN 1 THEN {int(alone)} ELSE 0 END "
         f"WHERE number {_among('SELECT number FROM picked')}{NO_FSYNC if sql.is_postgres() and not durable else ''} "
         f"RETURNING {RETURNING}"
     )
-    rows = sql.query(update, [name, *clock, *charts, limit, fence, *length], prepare=True)
+    rows = sql.query(update, [name, *clock, *charts, *keys, limit, fence, *length], prepare=True)
     return fence, sorted(map(LeasedRow._make, rows))
 
 
@@ -102,6 +102,13 @@ def lease_followers(first: LeasedRow, name: str, fence: str, limit: int, version
     return [rows[number] for number in takewhile(rows.__contains__, numbers)]
 
 
+def release_followers(first: LeasedRow) -> None:
+    """Their lease lapsed with that of the first. They are never due meanwhile, so nothing else would end it."""
+    followers = _unlocked("instance_id = %s AND ordered = %s AND number > %s AND fence IS NOT NULL")
+    update = f"UPDATE {OUTBOX} SET fence = NULL, lapses = coalesce(lapses, 0) + 1 WHERE number {followers}"
+    sql.execute(update, [first.instance_id, True, first.number])
+
+
 def held(numbers: Collection[int], fences: Collection[str], *, lock: bool = False) -> dict[int, str | None]:
     """The `state` of each row that is still under its fence. With `lock`, only of those that could be locked."""
     where, params = _under_fence(numbers, fences)
@@ -110,12 +117,20 @@ def held(numbers: Collection[int], fences: Collection[str], *, lock: bool = Fals
 
 
 def extend(numbers: Collection[int], fences: Collection[str], span: timedelta) -> None:
-    end, length = sql.now_plus(span)
-    _change(f"UPDATE {OUTBOX} SET due_at = CASE WHEN due_at IS NOT NULL THEN {end} END", numbers, fences, *length)
+    """Renew leases. That of a locked row is renewed beside it, or any worker would take the row once it was free."""
+    if not numbers:
+        return
+    (end, length), (where, keys) = sql.now_plus(span), _under_fence(numbers, fences)
+    update = f"UPDATE {OUTBOX} SET due_at = CASE WHEN due_at IS NOT NULL THEN {end} END WHERE number {_unlocked(where)}"
+    renewed = {number for (number,) in sql.query(f"{update} RETURNING number", [*length, *keys])}
+    if missed := set(numbers) - renewed:
+        where, keys = _under_fence(missed, fences)
+        for (fence,) in sql.query(f"SELECT DISTINCT fence FROM {OUTBOX} WHERE {where}", keys):
+            permits.hold(KEPT, fence, 1, span)
 
 
-def count_attempt(number: int, fence: str) -> bool:
-    return bool(_change(f"UPDATE {OUTBOX} SET attempts = attempts + 1", [number], [fence]))
+def count_attempt(number: int, fence: str, change: int = 1) -> bool:
+    return bool(_change(f"UPDATE {OUTBOX} SET attempts = attempts + %s", [number], [fence], change))
 
 
 def hand_back(numbers: Collection[int], fences: Collection[str], refund: bool = False, name: str | None = None) -> None:

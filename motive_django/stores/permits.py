@@ -1,4 +1,4 @@
-"""What the workers together have used of each `limit` and `rate`."""
+"""What the workers together have used of each `limit` and `rate`, and the leases that they keep on locked rows."""
 
 from datetime import datetime, timedelta
 from hashlib import sha256
@@ -21,6 +21,12 @@ def used(name: str, except_by: str = "") -> int:
     now, clock = sql.now_plus()
     select = f'SELECT coalesce(sum("count"), 0) FROM {PERMIT} WHERE name = %s AND holder <> %s AND "until" > {now}'
     return int(sql.query(select, [name, except_by, *clock])[0][0])
+
+
+def holders(name: str) -> sql.Statement:
+    """A subquery for those whose permit of this name has not run out."""
+    now, clock = sql.now_plus()
+    return f'SELECT holder FROM {PERMIT} WHERE name = %s AND "until" > {now}', [name, *clock]
 
 
 def hold(name: str, holder: str, count: int, span: timedelta) -> None:

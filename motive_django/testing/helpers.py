@@ -30,11 +30,14 @@ def drain() -> int:
 @contextmanager
 def fast_forward(span: timedelta) -> Iterator[None]:
     """Move the clock from one due time to the next, draining at each. The block runs when `span` has passed."""
-    before, end = sql.clock_offset, sql.now() + span
+    before, drained_at = sql.clock_offset, sql.now()
+    end = drained_at + span
     try:
         drain()
-        while (due := inline.next_due()) and due < end:
+        # The clock runs on during a drain, so what fell due meanwhile may have been left.
+        while (due := inline.next_due(drained_at)) and due < end:
             sql.clock_offset += max(due - sql.now(), timedelta(0))
+            drained_at = sql.now()
             drain()
         sql.clock_offset = before + span
         drain()

@@ -46,6 +46,9 @@ class Command(BaseCommand):
         for number in () if once else (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, stop)
         sql.connection().close()  # the check for migrations opened it
+        if not once and options["verbosity"]:
+            names = ", ".join(sorted(known[name] for name in queues))
+            self.stdout.write(f"The worker is ready. Concurrency: {threads}. Queues: {names}.")
         while not shift.over.wait(0.1):
             if once and dispatcher.failures > 1:
                 raise CommandError("The database cannot be reached or read. Is it up, and has migrate run?")

@@ -1,5 +1,6 @@
 """Carrying on a send whose sender died, or whose effect raised."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
@@ -16,13 +17,16 @@ LONGEST_WAIT = timedelta(seconds=5)  # between a worker's looks at a claim, whic
 SHORTEST_WAIT = timedelta(seconds=1)
 
 
-def recover(number: int) -> timedelta:
-    """Take the next attempt at an instance's claim, if it is time. Gives how long to wait before looking again."""
+def recover(number: int, start_clock: Callable[[timedelta], None] | None = None) -> timedelta:
+    """Take the next attempt at an instance's claim, if it is time. Gives how long to wait before looking again.
+
+    `start_clock` is told how long the attempt may take, as it begins.
+    """
     try:
         if wait := time_to_wait(number):
             return wait
         with suppress(Refused):  # someone else has it, it is too new for this process, or it failed again
-            _attempt(number)
+            _attempt(number, start_clock)
     except Exception:
         log.exception("The claim of instance number %s could not be recovered.", number)
     return SHORTEST_WAIT
@@ -37,7 +41,7 @@ def time_to_wait(number: int) -> timedelta:
     return max(head.claim_due + min(backoff, LONGEST_BACKOFF) - head.now, timedelta(0))
 
 
-def _attempt(number: int) -> None:
+def _attempt(number: int, start_clock: Callable[[timedelta], None] | None) -> None:
     head = snapshot_store().read({"number": number})
     if not (head and (machine := registry.find(head.chart))):
         return
@@ -47,4 +51,6 @@ def _attempt(number: int) -> None:
         claim = claim_store().unspent(number)
         job = claims.take_over(instance, claim) if claim and instance.hold == "effect-in-progress" else None
     if job:
+        if start_clock:
+            start_clock(job.effect.longest_run)
         claims.carry_out(machine, job)

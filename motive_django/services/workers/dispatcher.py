@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from math import inf
+from math import ceil, inf
 from secrets import token_hex
 
 from motive_django.chart import registry
@@ -21,7 +21,7 @@ from motive_django.services.workers.effect_jobs import EffectKind
 from motive_django.services.workers.messenger import Messenger
 from motive_django.services.workers.pools import ASYNC_CAPACITY, AsyncPool, Pool, ThreadPool
 from motive_django.services.workers.queues import Queues, job_kinds
-from motive_django.services.workers.runners import Job, JobKind
+from motive_django.services.workers.runners import Job, JobKind, Result
 from motive_django.stores import instances, messages, outbox
 
 POLL_SECONDS = 0.1  # between looks for due jobs and messages
@@ -29,6 +29,7 @@ SLOW_POLL_SECONDS = 0.9  # between looks for unfinished effects, and tries for t
 BUSY_TICK_SECONDS = 0.02  # how long a finished job may wait to be settled
 RETRY_SECONDS = 0.5  # after the database has failed twice running
 RENEWALS = 3  # in each lease, so that one can be missed
+SUSPECTS_TURN_SECONDS = 0.5
 MAX_UNSETTLED = 2000  # results that wait to be stored, beyond which nothing more is leased
 
 
@@ -47,9 +48,12 @@ class Shift:
 
 
 class Dispatcher:
-    def __init__(self, queues: Queues, *, single: bool = False, listen: bool = False) -> None:
-        """`single` promises that there is never more than one thread. With `listen`, PostgreSQL's NOTIFY wakes it."""
-        self.queues, self.single, self.name = queues, single, token_hex(12)
+    def __init__(self, queues: Queues, *, single: bool = False, grows: bool = False, listen: bool = False) -> None:
+        """`single` promises that there is never more than one thread, and `grows` that asking for help can add some.
+
+        With `listen`, PostgreSQL's NOTIFY wakes it.
+        """
+        self.queues, self.single, self.grows, self.name = queues, single, grows, token_hex(12)
         self.alarm, self.starter = threading.Event(), threads.Starter()
         self.threads, self.loop = ThreadPool(self.alarm, self.starter), AsyncPool(self.alarm, self.starter)
         self.pools: tuple[Pool, ...] = (self.threads, self.loop)
@@ -79,9 +83,12 @@ class Dispatcher:
         return shift
 
     def end(self) -> None:
-        """End the worker's own threads, once every shift is over and every result is stored."""
-        while self.held:
+        """End the worker's threads, once every shift is over. It waits up to a lease for results to be stored."""
+        deadline = time.monotonic() + get_settings().LEASE.total_seconds()
+        while self.held and time.monotonic() < deadline:
             time.sleep(BUSY_TICK_SECONDS)
+        for pool in self.pools:
+            pool.end()
         self.ended = self.messenger.ended = True
         self.alarm.set()
         self.messenger.alarm.set()
@@ -109,6 +116,8 @@ class Dispatcher:
             if time.monotonic() >= self.next_tick:
                 self._use_the_database()
             self._close_shifts()
+        if not self.failures:
+            self._use_the_database()  # the others may have what it has last reported of each `limit`
 
     def _use_the_database(self) -> None:
         try:
@@ -139,15 +148,20 @@ class Dispatcher:
     def _set_capacity(self) -> None:
         self.threads.capacity = sum(shift.threads for shift in self.shifts if shift.is_open)
         self.loop.capacity = ASYNC_CAPACITY if self.threads.capacity else 0
-        self.messenger.may_apply = bool(self.threads.capacity or self.threads.running or self.loop.running)
+        is_working = self.threads.running or self.loop.running or self.scanner.turn
+        self.messenger.may_apply = bool(self.threads.capacity or is_working)
 
     def _close_shifts(self) -> None:
         now = time.monotonic()
-        has_backlog = any(kind.has_due_rows or kind.ready for kind in self.kinds.values())
+        has_backlog = any(
+            kind.ready or (kind.has_due_rows and (self.grows or pool.most_for(kind) > 0))
+            for pool in self.pools
+            for kind in pool.kinds
+        )
         has_backlog |= self.messenger.has_messages or bool(self.suspects.waiting) or self.scanner.is_unfinished
         is_quiet = len(self.held) == len(self.messenger.blocked) and self.messenger.is_idle and not self.scanner.turn
         is_quiet &= not (self.threads.running or self.loop.running)
-        worked_at = max(self.worked_at, self.messenger.worked_at)
+        worked_at = max(self.worked_at, self.messenger.worked_at, self.scanner.ended_at)
         for shift in list(self.shifts):
             has_looked = self.looked_at > shift.began
             if has_backlog and shift.ask_for_help and shift.is_open and self.looked_at > shift.began - POLL_SECONDS:
@@ -176,7 +190,7 @@ class Dispatcher:
             pool.give_up_overdue(now)
             while pool.finished:
                 job, result = pool.finished.popleft()
-                self.worked_at = now
+                self.worked_at, job.is_waiting = now, False
                 if not (result.done or result.error):
                     self.unstarted.append(job)
                 elif job.needs_only_deleting(result):
@@ -215,7 +229,8 @@ class Dispatcher:
         if not (self.messenger.has_messages or is_resting) and messages.charts_due(registry.versions()):
             self._offer_messages()
         is_time = now >= self.next_slow_look
-        if self.messenger.may_apply and (is_time or (self.scanner.is_unfinished and self.threads.capacity)):
+        is_working = self.threads.capacity or self.threads.running or self.loop.running
+        if (is_time and is_working) or (self.scanner.is_unfinished and self.threads.capacity):
             self.scanner.begin_if_due()
         if is_time:
             self.next_slow_look = now + SLOW_POLL_SECONDS
@@ -236,11 +251,10 @@ class Dispatcher:
         # A job that has run, but is not settled, would also lapse in a crash.
         is_idle = len(self.held) == len(self.suspects.waiting) + len(self.messenger.blocked)
         if self.threads.capacity and (job := self.suspects.next_to_run(is_idle)):
+            self.unstarted.append(job)  # unless its attempt can be counted
             if job.count_attempt():
-                job.kind.ready.append(job)
+                job.kind.ready.append(self.unstarted.pop())
                 is_idle = False
-            else:
-                self.held.discard(job)
         may_lease = not self.suspects.holds_others_back(is_idle)
         may_lease &= len(self.messenger.results) + len(self.messenger.blocked) < MAX_UNSETTLED
         for pool in self.pools:
@@ -250,10 +264,12 @@ class Dispatcher:
 
     def _fill(self, pool: Pool, alone: bool) -> None:
         """Share the pool among the kinds that have work, and lease for each what its share can start soon."""
-        waiting = sorted((kind for kind in pool.kinds if kind.has_due_rows), key=lambda kind: kind.next_turn)
+        able = (kind for kind in pool.kinds if kind.has_due_rows and pool.most_for(kind) > 0)
+        waiting, unshared = sorted(able, key=lambda kind: kind.next_turn), pool.capacity
         taken = pool.running + sum(1 for kind in pool.kinds if kind.ready and not kind.running)
         for place, kind in enumerate(waiting):
-            share = pool.capacity // len(waiting) + (place < pool.capacity % len(waiting))
+            share = min(ceil(unshared / (len(waiting) - place)), pool.most_for(kind))
+            unshared -= share
             if not share or kind.running > share:
                 continue
             starts = min(share - kind.running, pool.room_for(kind, taken))
@@ -284,11 +300,15 @@ class Dispatcher:
         if self.delivered:
             numbers, fences = _leases(self.delivered)
             locked = outbox.held(numbers, fences) if outbox.delete(numbers, fences) < len(numbers) else {}
-            self.held.difference_update(self.delivered)
+            for job in self.delivered:
+                if job.rows and job.rows[0].number in locked:
+                    self.messenger.results.append((job, Result(1)))  # it tries again until the row is free
+                    self.alarm.set()
+                else:
+                    self.held.discard(job)
+            self.delivered = []
             if self.suspects.running:
                 self.alarm.set()
-            self.delivered = [job for job in self.delivered if job.rows and job.rows[0].number in locked]
-            self.held.update(self.delivered)
         while self.unstarted:
             counted = self.unstarted[0].counted
             jobs = [job for job in self.unstarted if job.counted == counted]
@@ -296,8 +316,11 @@ class Dispatcher:
             self.unstarted = [job for job in self.unstarted if job.counted != counted]
             self.held.difference_update(jobs)
             for job in jobs:
+                job.is_waiting = False
                 job.kind.note_handed_back(job)
         for kind in self.kinds.values():
+            if kind.unconfirmed:
+                kind.confirm_starts()
             if kind.reported != (holding := self._holding(kind)):
                 kind.report(self.name, holding)
 
@@ -321,9 +344,20 @@ class Suspects:
         self.running: Job | None = None
         self.pause = 1.0  # how long other jobs are held back, for those that are running to end
         self.paused_at = 0.0
+        self.turn_began = inf  # since when suspects have had the worker
+        self.rest_until = 0.0
 
     def next_to_run(self, is_idle: bool) -> Job | None:
-        return self.note_running(self.waiting.popleft()) if self.waiting and is_idle else None
+        """After a turn, other jobs have the worker for as long again. A crash can leave a thousand suspects."""
+        now = time.monotonic()
+        if is_idle and now - self.turn_began > SUSPECTS_TURN_SECONDS:
+            self.turn_began, self.rest_until = inf, 2 * now - self.turn_began
+        if not self.waiting:
+            self.turn_began = inf
+        elif is_idle and now >= self.rest_until:
+            self.turn_began = min(self.turn_began, now)
+            return self.note_running(self.waiting.popleft())
+        return None
 
     def note_running(self, job: Job) -> Job:
         """A job whose attempt is counted in advance has the worker to itself until it is settled."""
@@ -335,14 +369,15 @@ class Suspects:
         now = time.monotonic()
         if self.running and not is_idle and now - self.paused_at < get_settings().LEASE.total_seconds():
             return True
-        if self.running or not self.waiting:
+        if self.running or not self.waiting or now < self.rest_until:
             self.running, self.paused_at = None, now
+            return False
         if now - self.paused_at > 5 * self.pause:
             self.pause, self.paused_at = 2 * self.pause, now
-        return bool(self.waiting) and now - self.paused_at < self.pause
+        return now - self.paused_at < self.pause
 
     def take_all(self) -> list[Job]:
-        jobs, self.waiting = list(self.waiting), deque()
+        jobs, self.waiting, self.turn_began = list(self.waiting), deque(), inf
         return jobs
 
 

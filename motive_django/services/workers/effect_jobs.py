@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Mapping
+from contextvars import Context
+from datetime import timedelta
 from typing import Any
 
 from motive_django.chart.definition.effects import EFFECT_TIMEOUT
@@ -18,10 +20,14 @@ class EffectJob(Job):
         self.instance, self.next_looks = instance, kind.next_looks
 
     def run(self, wrap: Callable[[Callable[[], Any]], Any] | None = None) -> Result:
-        self.deadline = time.monotonic() + EFFECT_TIMEOUT.total_seconds()
-        wait = recovery.recover(self.instance)
+        self._allow(EFFECT_TIMEOUT)
+        wait = Context().run(recovery.recover, self.instance, self._allow)
         self.next_looks[self.instance] = time.monotonic() + min(wait, recovery.LONGEST_WAIT).total_seconds()
         return Result(1)
+
+    def _allow(self, span: timedelta) -> None:
+        """After that it is given up. The next attempt then records that this one has lapsed."""
+        self.deadline = self.next_looks[self.instance] = time.monotonic() + span.total_seconds()
 
     def needs_only_deleting(self, result: Result) -> bool:
         return True

@@ -16,7 +16,7 @@ from motive_django.services.effects import recovery
 from motive_django.services.workers import scanner
 from motive_django.services.workers.messenger import Sweeps
 from motive_django.services.workers.queues import Queues, job_kinds
-from motive_django.services.workers.runners import Job
+from motive_django.services.workers.runners import TOO_LONG, Job
 from motive_django.stores import instances, messages, outbox, permits, sql
 
 BATCH = 100
@@ -52,22 +52,24 @@ def run_jobs(queues: Queues) -> int:
             if job.must_run_alone:
                 job.count_attempt()
             job.leased_at = time.monotonic()
-            result = Context().run(sql.schema_keeper()(job.run), partial(_call, job))
+            result = sql.schema_keeper()(job.run)(partial(_call, job))
+            job.is_waiting = False
             if job.needs_only_deleting(result):
                 outbox.delete([job.rows[0].number], [job.fence])
             else:
                 job.settle(result)  # if its rows are locked, it runs again when its lease has lapsed
         if jobs:
             kind.report(NAME, 0)
+            kind.confirm_starts()
         done += len(jobs)
     return done
 
 
-def next_due() -> datetime | None:
-    """When, after now, the next job, message or unfinished effect falls due."""
+def next_due(after: datetime) -> datetime | None:
+    """When the next job, message or unfinished effect falls due."""
     now = sql.now()
     effects = (now + wait for frozen in instances.frozen() if (wait := recovery.time_to_wait(frozen.number)))
-    moments = (outbox.next_due(now), messages.next_due(now), permits.next_free(now), *effects)
+    moments = (outbox.next_due(after), messages.next_due(after), permits.next_free(after), *effects)
     return min(filter(None, moments), default=None)
 
 
@@ -93,4 +95,10 @@ def _call(job: Job, call: Callable[[], Any]) -> Any:
 
 
 async def _await_in_time(job: Job, call: Callable[[], Any]) -> Any:
-    return await asyncio.wait_for(call(), job.deadline - time.monotonic())
+    try:
+        async with asyncio.timeout(job.deadline - time.monotonic()) as clock:
+            return await call()
+    except TimeoutError as error:
+        if clock.expired():
+            raise TimeoutError(TOO_LONG) from error
+        raise

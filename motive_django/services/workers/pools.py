@@ -15,7 +15,8 @@ from asgiref.sync import sync_to_async
 from motive_django.services.step import reporting
 from motive_django.services.workers import threads
 from motive_django.services.workers.activities import ActivityJob
-from motive_django.services.workers.runners import LATE_SECONDS, Job, JobKind, Result
+from motive_django.services.workers.runners import LATE_SECONDS, TOO_LONG, Job, JobKind, Result
+from motive_django.stores.outbox import LeasedRow
 
 TURN_SECONDS = 0.02  # how long a thread stays with one kind of job before it chooses again
 KEEP_THREAD_SECONDS = 30.0
@@ -37,21 +38,29 @@ class Pool:
     def room_for(self, kind: JobKind, running: int) -> int:
         """How many more of a kind may start. The last place is kept for a kind that has none."""
         busy, free = kind.running + kind.given_up, self.capacity - running
-        return max(min(free - 1, self.capacity - 1 - busy), int(free > 0 and not busy))
+        return max(min(free - bool(busy or free > 1), self.most_for(kind) - kind.running), 0)
+
+    def most_for(self, kind: JobKind) -> int:
+        """The places that a kind could have if it had the pool to itself."""
+        return max(self.capacity - 1, 1) - kind.given_up
 
     def start_ready(self) -> None:
         raise NotImplementedError
 
+    def end(self) -> None:
+        """End the pool's idle threads, and so close their connections."""
+        raise NotImplementedError
+
     def give_up_overdue(self, now: float) -> None:
-        for job in self.in_progress.copy():
-            if job.deadline <= now and self._end(job, Result(job.done, TimeoutError("It ran past its timeout."))):
+        for job in [job for job in self.in_progress.copy() if job.deadline <= now]:
+            job.given_up = True  # first, so that no later one of its ordered intents starts
+            if self._end(job, Result(job.done, TimeoutError(TOO_LONG))):
                 with self.lock:
                     self.running -= 1
                     job.kind.running -= 1
                     job.kind.given_up += 1
-                job.given_up = True
-                if job.cancel:
-                    job.cancel()
+                if cancel := job.cancel:
+                    cancel()
 
     def _end(self, job: Job, result: Result) -> bool:
         """Only one of a job's runner and the dispatcher, which may be giving it up, gets to give its result."""
@@ -79,6 +88,7 @@ class ThreadPool(Pool):
         super().__init__(wake_dispatcher, starter)
         self.sleepers: list[threading.Lock] = []  # the newest wakes first, so that spare threads get to end
         self.waking = 0
+        self.ended = False
 
     def start_ready(self) -> None:
         with self.lock:
@@ -91,12 +101,20 @@ class ThreadPool(Pool):
         for _ in range(count - len(woken)):
             self.starter.start("runner", self._serve)
 
+    def end(self) -> None:
+        with self.lock:
+            self.ended, sleepers, self.sleepers = True, self.sleepers, []
+        for alarm in sleepers:
+            alarm.release()
+
     def _serve(self) -> None:
         alarm, woken = threading.Lock(), True
         alarm.acquire()
         keeper = threads.ConnectionKeeper()
         while True:
             with self.lock:
+                if self.ended:
+                    return
                 self.waking -= woken
                 able = (kind for kind in self.kinds if kind.ready and self.room_for(kind, self.running))
                 kind = min(able, key=lambda kind: (not kind.is_throttled, kind.running, kind.next_turn), default=None)
@@ -136,8 +154,7 @@ class ThreadPool(Pool):
                 continue
             self.in_progress.add(job)
             try:
-                # A new context has Django's default language and time zone.
-                result = Context().run(self.starter.in_schema(job.run))
+                result = self.starter.in_schema(job.run)()
             except BaseException as error:  # such as SystemExit
                 result = Result(job.done, error)
             in_time, done, now = self._end(job, result), done + (result.done or 1), time.monotonic()
@@ -169,9 +186,19 @@ class AsyncPool(Pool):
         if self.loop is None:
             self.loop, self.tasks = asyncio.new_event_loop(), set[asyncio.Task[None]]()
             self.helpers = ThreadPoolExecutor(2, "motive-helper", self.starter.set_up)
-            self.starter.start("loop", self.loop.run_forever)
+            self.thread = self.starter.start("loop", partial(self._run_loop, self.loop))
             self.closer = asyncio.run_coroutine_threadsafe(self._close_connections(), self.loop)
         return self.loop
+
+    def _run_loop(self, loop: asyncio.AbstractEventLoop) -> None:
+        with asyncio.Runner(loop_factory=lambda: loop):  # which cancels what is left, and closes the loop
+            loop.run_forever()
+
+    def end(self) -> None:
+        if self.loop:
+            self.loop.call_soon_threadsafe(self.loop.stop)
+            self.thread.join(threads.IDLE_SECONDS)  # no longer, since a handler may ignore its cancellation
+            self.helpers.shutdown(wait=False)
 
     def _create_tasks(self, jobs: list[Job]) -> None:
         loop = asyncio.get_running_loop()
@@ -182,29 +209,43 @@ class AsyncPool(Pool):
             task.add_done_callback(self.tasks.discard)
 
     async def _run(self, job: Job) -> None:
-        began, is_activity = time.monotonic(), isinstance(job, ActivityJob)
+        began, error = time.monotonic(), None
         try:
             for row in job.rows:
-                call = await self._off_the_loop(job.prepare, row) if is_activity else job.prepare(row)
-                reporting.crash_point("before_handler")
-                value = await call()
-                reporting.crash_point("after_handler")
-                await self._off_the_loop(job.accept, value) if is_activity else job.accept(value)
-                if not job.go_on():
+                attempt = self._run_row(job, row)
+                # A task of its own gives a later row a new context too.
+                error = await (asyncio.create_task(attempt, context=Context()) if job.done else attempt)
+                if error or not job.go_on():
                     break
-            result = Result(job.done)
-        except BaseException as error:
-            result = Result(job.done, error)
+        except asyncio.CancelledError as cancelled:
+            error = cancelled
         job.cancel = None
-        self._leave(job.kind, time.monotonic() - began, result.done, in_time=self._end(job, result))
+        self._leave(job.kind, time.monotonic() - began, job.done, in_time=self._end(job, Result(job.done, error)))
+
+    async def _run_row(self, job: Job, row: LeasedRow) -> BaseException | None:
+        """It gives an exception instead of raising it, since a SystemExit that left a task would end the loop."""
+        is_activity = isinstance(job, ActivityJob)
+        try:
+            call = await self._off_the_loop(job.prepare, row) if is_activity else job.prepare(row)
+            reporting.crash_point("before_handler")
+            value = await call()
+            reporting.crash_point("after_handler")
+            await self._off_the_loop(job.accept, value) if is_activity else job.accept(value)
+        except BaseException as error:
+            return error
+        return None
 
     async def _off_the_loop(self, fn: Callable[[Any], Any], argument: Any) -> Any:
         """An activity's input and result pass through the chart's own code, which may read the database."""
-        return await asyncio.get_running_loop().run_in_executor(self.helpers, threads.then_close, fn, argument)
+        return await asyncio.get_running_loop().run_in_executor(
+            self.helpers, threads.then_close, Context().run, fn, argument
+        )
 
     async def _close_connections(self) -> None:
         """Django's async ORM calls all share one thread. No request ends there, so its connection is closed here."""
         await sync_to_async(self.starter.set_up)()
         while True:
-            await asyncio.sleep(threads.IDLE_SECONDS)
-            await sync_to_async(threads.close_connections)()
+            try:
+                await asyncio.sleep(threads.IDLE_SECONDS)
+            finally:
+                await sync_to_async(threads.close_connections)()

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from contextvars import Context
 from datetime import timedelta
 from functools import partial
 from inspect import iscoroutine
@@ -17,14 +18,14 @@ from motive_django.chart.errors import Refused
 from motive_django.conf import get_settings
 from motive_django.services.step import locking, reporting
 from motive_django.services.step.locking import LoadedInstance
-from motive_django.stores import outbox, permits
+from motive_django.stores import outbox, permits, sql
 from motive_django.stores.outbox import LeasedRow
 
 BATCH_SECONDS = 0.05  # how much work is leased ahead for each thread, and so what a crash can make a worker repeat
 MAX_BATCH = 1000
 LATE_SECONDS = 0.25  # a row that has not started this long after its lease goes back, for any worker to take
 MAX_LAPSES = 2  # a job whose lease has lapsed this often may be what kills its process, so it runs alone
-RATE_MARGIN = timedelta(milliseconds=50)  # for the time between a job's lease and its start
+TOO_LONG = "It ran past its timeout."
 
 
 class Result(NamedTuple):
@@ -39,6 +40,7 @@ class Job:
 
     done = 0
     deadline = inf  # when the present row has had its `timeout`
+    is_waiting = True  # it has not started, ended or been handed back
     given_up = False
     cancel: Callable[[], object] | None = None
 
@@ -58,18 +60,22 @@ class Job:
             raise TypeError("The function gave a coroutine, which nothing awaits. Declare it with `async def`.")
 
     def run(self, wrap: Callable[[Callable[[], Any]], Any] | None = None) -> Result:
+        run_row = sql.schema_keeper()(self._run_row) if len(self.rows) > 1 else self._run_row
         try:
             for row in self.rows:
-                call = self.prepare(row)
-                reporting.crash_point("before_handler")
-                result = wrap(call) if wrap else call()
-                reporting.crash_point("after_handler")
-                self.accept(result)
+                Context().run(run_row, row, wrap)  # a new context has Django's default language and time zone
                 if not self.go_on():
                     break
         except Exception as error:
             return Result(self.done, error)
         return Result(self.done)
+
+    def _run_row(self, row: LeasedRow, wrap: Callable[[Callable[[], Any]], Any] | None) -> None:
+        call = self.prepare(row)
+        reporting.crash_point("before_handler")
+        result = wrap(call) if wrap else call()
+        reporting.crash_point("after_handler")
+        self.accept(result)
 
     def go_on(self) -> bool:
         """Count a row that succeeded. A run of ordered intents ends early if it is slower than was expected."""
@@ -83,10 +89,11 @@ class Job:
     def must_run_alone(self) -> bool:
         return bool(self.rows) and (self.rows[0].lapses or 0) >= MAX_LAPSES
 
-    def count_attempt(self) -> bool:
-        """Count the attempt before it starts, since a crash can now only be this job's fault."""
-        if not self.counted and outbox.count_attempt(self.rows[0].number, self.fence):
-            self.counted, self.rows[0] = True, self.rows[0]._replace(attempts=self.rows[0].attempts + 1)
+    def count_attempt(self, counted: bool = True) -> bool:
+        """Count the attempt before it starts, since a crash can now only be this job's fault. Or take that back."""
+        first, change = self.rows[0], counted - self.counted
+        if change and outbox.count_attempt(first.number, self.fence, change):
+            self.counted, self.rows[0] = counted, first._replace(attempts=first.attempts + change)
         self.leased_at = time.monotonic()
         return self.counted
 
@@ -134,7 +141,7 @@ class Job:
     def start_clock(self, row: LeasedRow, timeout: timedelta, attempts: int) -> None:
         if self.attempt(row) > attempts:
             raise RuntimeError("Its worker died during its last attempt.")
-        self.deadline = time.monotonic() + timeout.total_seconds()
+        self.deadline, self.is_waiting = time.monotonic() + timeout.total_seconds(), False
 
 
 class IntentJob(Job):
@@ -160,6 +167,7 @@ class JobKind:
         self.seconds = inf  # what one job has taken lately
         self.next_turn = 0.0  # after it has held a thread, other kinds come first for as long again
         self.reported = 0  # how many the other workers have been told that this one runs
+        self.unconfirmed: list[list[Job]] = []  # leases under the `rate` whose period has yet to begin
 
     @property
     def batch(self) -> int:
@@ -197,8 +205,18 @@ class JobKind:
             if jobs:
                 self.report(worker, holding + len(jobs))
             if jobs and rate:
-                permits.hold(f"rate:{self.name}", jobs[0].fence, len(jobs), rate.period + RATE_MARGIN)
+                permits.hold(f"rate:{self.name}", jobs[0].fence, len(jobs), rate.period + timedelta(seconds=1))
+        if jobs and rate:
+            self.unconfirmed.append(jobs)
         return jobs
+
+    def confirm_starts(self) -> None:
+        """The period of a `rate` runs from the start, which comes a moment after the lease, or not at all."""
+        for jobs in list(self.unconfirmed):
+            if self.options.rate and not any(job.is_waiting for job in jobs):
+                started = sum(job.deadline < inf for job in jobs)
+                permits.hold(f"rate:{self.name}", jobs[0].fence, started, self.options.rate.period)
+                self.unconfirmed.remove(jobs)
 
     def report(self, worker: str, holding: int) -> None:
         """Tell the other workers how much of the `limit` this one uses. That lapses with the leases."""
@@ -210,8 +228,12 @@ class JobKind:
         versions = registry.versions()
         fence, rows = outbox.lease(self.name, count, get_settings().LEASE, versions, alone=alone, durable=durable)
         jobs = [self.job(self, [row], fence, alone and len(rows) == 1) for row in rows]
-        if (room := self.batch // max(len(rows), 1) - 1) > 0:
-            for job in jobs:
-                if job.rows[0].ordered and not job.rows[0].lapses:
-                    job.rows += outbox.lease_followers(job.rows[0], self.name, fence, room, versions[job.rows[0].chart])
+        room = self.batch // max(len(rows), 1) - 1
+        for job, first in zip(jobs, rows, strict=True):
+            if first.ordered and first.lapses:
+                outbox.release_followers(first)
+            elif first.ordered and room > 0:
+                job.rows += outbox.lease_followers(first, self.name, fence, room, versions[first.chart])
+                if job.counted and len(job.rows) > 1:  # the first does not run alone after all
+                    job.count_attempt(False)
         return jobs

@@ -33,7 +33,7 @@ class Turns:
         self.wake_dispatcher, self.starter = wake_dispatcher, starter
         self.turn: Scanner | None = None
         self.is_unfinished = False
-        self.began = 0.0
+        self.began = self.ended_at = 0.0
 
     def begin_if_due(self) -> None:
         if self.turn is None:
@@ -52,7 +52,7 @@ class Turns:
         except Exception as error:
             log.warning("The scanner's turn failed: %r", error)
         finally:
-            self.turn = None
+            self.ended_at, self.turn = time.monotonic(), None
             self.wake_dispatcher.set()
 
 
