@@ -17,7 +17,7 @@ hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 hypothesis_settings.load_profile("seeded")
-pytest.register_assert_rewrite("tests.support.refusals")
+pytest.register_assert_rewrite("tests.support.refusals", "tests.support.depot")
 
 
 def need(present, what):
@@ -29,13 +29,14 @@ def need(present, what):
 def pytest_configure(config):
     config.addinivalue_line("markers", "postgres: only means something on PostgreSQL")
     config.addinivalue_line("markers", "once: does not depend on the test database, so runs in the SQLite pass only")
+    config.addinivalue_line("markers", "heavy: takes long, so runs in the plain PostgreSQL pass only")
 
 
 def pytest_collection_modifyitems(config, items):
-    elsewhere = "postgres" if django_settings.TEST_DATABASE == "sqlite" else "once"
-    others = [item for item in items if item.get_closest_marker(elsewhere)]
-    config.hook.pytest_deselected(items=others)
-    items[:] = [item for item in items if not item.get_closest_marker(elsewhere)]
+    left_out = {"sqlite": ("postgres", "heavy"), "postgres": ("once",)}
+    markers = left_out.get(django_settings.TEST_DATABASE, ("once", "heavy"))
+    config.hook.pytest_deselected(items=[item for item in items if any(map(item.get_closest_marker, markers))])
+    items[:] = [item for item in items if not any(map(item.get_closest_marker, markers))]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -18,6 +18,7 @@ if TEST_DATABASE == "pgbouncer":
 DATABASES["default"]["ATOMIC_REQUESTS"] = bool(os.environ.get("TEST_ATOMIC_REQUESTS"))
 SILENCED_SYSTEM_CHECKS = ["motive.W003"]  # the suite runs on SQLite's default transactions, the harder case
 CELERY_BROKER_URL = os.environ.get("TEST_REDIS_URL")
+CELERY_BROKER_TRANSPORT_OPTIONS = json.loads(os.environ.get("TEST_BROKER_OPTIONS", "{}"))
 
 DEBUG = False
 INSTALLED_APPS = [*INSTALLED_APPS, "tests.app"]

@@ -3,21 +3,23 @@
 import asyncio
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta, timezone
-from threading import Barrier
+from threading import Barrier, current_thread
 from zoneinfo import ZoneInfo
 
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
-from django.db import InternalError, OperationalError, connection, transaction
+from django.db import OperationalError, connection, transaction
+from django.db.backends.signals import connection_created
 
 import motive_django as motive
-from motive_django import SYSTEM, on, services, tasks
-from motive_django.models import Instance, Message
+from motive_django import SYSTEM, on, services
+from motive_django.models import Instance, Message, OutboxIntent
 from motive_django.services import reading
-from motive_django.services.workers import dispatcher
 from motive_django.stores import sql
 from motive_django.testing import drain, travel
+from tests.support.depot import worker_in_this_process
 from tests.support.locks import threads
+from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.django_db(transaction=True)
 DAY = timedelta(days=1)
@@ -188,30 +190,21 @@ def test_two_transactions_that_start_for_the_same_people_in_opposite_orders_both
     assert Instance.objects.count() == 4
 
 
-def run_as_a_worker():
-    tasks.drain.push_request(called_directly=False)
+@pytest.mark.heavy  # PgBouncer would lend the spoiled connection to others
+def test_a_worker_reconnects_after_any_error_such_as_that_of_a_demoted_server(alarm):
+    def spoil(connection, **kwargs):
+        """The first connection of each of the worker's own threads."""
+        if (name := current_thread().name) in ("motive-dispatcher", "motive-messenger") and name not in spoiled:
+            spoiled.add(name)
+            connection.connection.execute("SET default_transaction_read_only = on")
+
+    spoiled, delivered = set(), []
+    motive.handler(Rung)(lambda intent, delivery: delivered.append(delivery.attempt))
+    services.advance(Alarm, 1, Ring(), actor=SYSTEM), services.enqueue(Alarm, 1, Count(), actor=SYSTEM)
+    connection_created.connect(spoil)
     try:
-        tasks.drain.run()
+        with worker_in_this_process(2):
+            wait_until(lambda: not OutboxIntent.objects.exists() and not Message.objects.exists())
     finally:
-        tasks.drain.pop_request()
-
-
-def test_a_task_on_a_thread_keeps_no_connection_of_its_own(monkeypatch):
-    used = []
-    monkeypatch.setattr(dispatcher, "work_until_idle", lambda *args: used.append(sql.connection()) or True)
-    elsewhere(lambda: (run_as_a_worker(), used.append(sql.connection())))
-    assert used[0] is used[1]
-
-
-def test_a_worker_reconnects_after_any_error_such_as_that_of_a_demoted_server(monkeypatch):
-    used = []
-
-    def write(*args):
-        used.append(sql.connection())
-        used[0].ensure_connection()
-        raise InternalError("cannot execute UPDATE in a read-only transaction")
-
-    monkeypatch.setattr(dispatcher, "work_until_idle", write)
-    with pytest.raises(InternalError):
-        run_as_a_worker()
-    assert used[0].connection is None
+        connection_created.disconnect(spoil)
+    assert (len(spoiled), delivered, services.load(Alarm, 1, actor=SYSTEM).context.count) == (2, [1], 1)

@@ -1,22 +1,28 @@
 """How many statements each hot call makes, and that they are made as the project's own are."""
 
+import time
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import pairwise
 from threading import Event
 
 import pytest
 from django.conf import settings
+from django.core.management import call_command
 from django.db import OperationalError, connection, transaction
+from django.db.backends.signals import connection_created
 from django.db.backends.utils import CursorWrapper
 from django.test.utils import CaptureQueriesContext
 
 import motive_django as motive
 from motive_django import on, services
 from motive_django.models import DiaryEntry, OutboxIntent
-from motive_django.services.workers import inline
+from motive_django.services.workers import wakeups
+from motive_django.stores import sql
 from motive_django.stores.sql import prepared
 from tests.support.locks import threads
 from tests.support.refusals import refused
+from tests.support.servers import wait_until
 
 pytestmark = [pytest.mark.postgres, pytest.mark.django_db(transaction=True)]
 OWNER = motive.Actor("owner")
@@ -78,6 +84,7 @@ def statements(count):
     with CaptureQueriesContext(connection) as captured:
         yield
     texts = [query["sql"] for query in captured if query["sql"] not in ("BEGIN", "COMMIT", "ROLLBACK")]
+    texts = [text for text in texts if "pg_notify" not in text]  # which depends on when the last was sent
     assert len(texts) == count, "\n".join(texts)
 
 
@@ -133,13 +140,33 @@ def test_other_calls_make_a_fixed_number_of_statements(draft, count, call):
         call()
 
 
-def test_a_batch_is_one_claim_and_one_settle(draft):
+def test_a_batch_is_one_lease_and_one_settle(draft):
+    def note(execute, text, *more):
+        seen.append(text)
+        return execute(text, *more)
+
+    def watch(connection, **kwargs):
+        connection.execute_wrappers.append(note)
+
     motive.handler(Tapped)(lambda intent, delivery: None)
-    for _ in range(10):
-        services.advance(Tally, 1, Tap(), actor=OWNER)
-    assert inline.run_jobs({None}) == 1  # alone, until the handler has been timed
-    with statements(4):  # with the looks for due intents and due messages
-        assert inline.run_jobs({None}) > 1
+    tap(100)
+    seen = []
+    connection_created.connect(watch)
+    try:
+        call_command("motive_worker", "--once")
+    finally:
+        connection_created.disconnect(watch)
+    assert not OutboxIntent.objects.exists()
+    assert 2 <= sum(f"{sql.OUTBOX} SET fence" in text or f"DELETE FROM {sql.OUTBOX}" in text for text in seen) < 40
+
+
+def test_commits_that_follow_closely_share_a_notification_which_is_outside_their_transactions(draft):
+    began = time.monotonic()
+    with CaptureQueriesContext(connection) as captured:
+        wait_until(lambda: tap(30) or time.monotonic() - began > 2 * wakeups.NOTIFY_GAP)
+    texts = [query["sql"] for query in captured]
+    before = [one for one, other in pairwise(texts) if "pg_notify" in other]
+    assert set(before) == {"COMMIT"} and len(before) <= 1 + (time.monotonic() - began) / wakeups.NOTIFY_GAP
 
 
 def test_a_tracer_that_wraps_the_cursor_sees_a_step(busy, monkeypatch):

@@ -2,8 +2,9 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from threading import Event
 
-from django.db import connection, connections
+from django.db import connection, connections, transaction
 
 from tests.support.servers import wait_until
 
@@ -20,6 +21,27 @@ def threads():
 
     with ThreadPoolExecutor(8) as pool:
         yield lambda fn: pool.submit(run, fn)
+
+
+@contextmanager
+def held_by_the_host(lock):
+    """Call `lock()` in another connection's transaction, which stays open for the length of the block."""
+    locked, released = Event(), Event()
+
+    def hold():
+        with transaction.atomic():
+            lock()
+            locked.set()
+            released.wait()
+
+    with threads() as spawn:
+        holder = spawn(hold)
+        try:
+            wait_until(lambda: locked.is_set() or holder.done())
+            yield
+        finally:
+            released.set()
+            holder.result()
 
 
 def wait_for_waiters(count=1):

@@ -42,6 +42,17 @@ class Process:
         assert text in self.output, self.output
         return self
 
+    def usage(self):
+        """The seconds of CPU of the process and its children, and the most MiB that one of them has resident."""
+        seconds, pages = 0, 0
+        for path in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError):  # it has just ended
+                fields = path.read_text().rpartition(") ")[2].split()
+                if int(fields[2]) == self.popen.pid:
+                    seconds += (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+                    pages = max(pages, int(fields[21]))
+        return seconds, pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
     def signal(self, number):
         with suppress(ProcessLookupError):
             os.killpg(self.popen.pid, number)
@@ -81,6 +92,11 @@ class Processes:
 
     def manage(self, *arguments, **env):
         return self.python("-m", "testproject", *arguments, **env)
+
+    def motive_workers(self, count, *arguments, **env):
+        """Start them side by side, and give them once all are ready."""
+        workers = [self.manage("motive_worker", *arguments, **env) for _ in range(count)]
+        return [worker.wait_for("is ready") for worker in workers]
 
     def celery(self, *arguments, concurrency=2, **env):
         """A prefork worker, once it is ready."""

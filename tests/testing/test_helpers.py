@@ -9,7 +9,8 @@ from django.test import TestCase
 import motive_django as motive
 from motive_django import SYSTEM, after, on, services
 from motive_django.models import Failure
-from motive_django.testing import Crash, crash_at, drain, seed, travel
+from motive_django.stores import sql
+from motive_django.testing import Crash, crash_at, drain, fast_forward, seed, travel
 from tests.support.refusals import refused
 
 
@@ -33,6 +34,16 @@ class Bell(motive.Chart[Volume]):
         transitions = [after(timedelta(hours=1), "Quiet")]
 
 
+class Clock(motive.Chart):
+    name = "bell-clock"
+
+    class Ticking(motive.State):
+        transitions = [after(timedelta(hours=1), "Striking")]
+
+    class Striking(motive.State):
+        transitions = [after(timedelta(milliseconds=10), "Ticking").emit(lambda step: Rung())]
+
+
 class HelpersInATestCase(TestCase):
     def setUp(self):
         services.start(Bell, 1, actor=SYSTEM)
@@ -51,6 +62,37 @@ class HelpersInATestCase(TestCase):
             assert drain() == 0
             with travel(timedelta(minutes=40)):
                 assert (drain(), self.state()) == (1, ("Quiet",))
+
+    def test_fast_forward_stops_at_each_timer_and_puts_the_clock_back(self):
+        rung, began = [], sql.now()
+        motive.handler(Rung)(lambda intent, delivery: rung.append((sql.now() - began) // timedelta(minutes=1)))
+        services.start(Clock, 1, actor=SYSTEM)
+        with fast_forward(timedelta(hours=5.5)):
+            assert rung == [60, 120, 180, 240, 300] and (sql.now() - began) // timedelta(minutes=1) == 330
+            with fast_forward(timedelta(hours=1)):
+                assert rung[5:] == [360]
+        assert sql.now() - began < timedelta(minutes=1)
+
+    def test_fast_forward_waits_out_each_back_off(self):
+        motive.handler(Rung, attempts=6)(lambda intent, delivery: 1 / 0)
+        self.ring()
+        with fast_forward(timedelta(minutes=5)):
+            assert Failure.objects.count() == 12 and services.status(Bell, 1, actor=SYSTEM) == "faulted"
+
+    def test_fast_forward_waits_out_a_rate(self):
+        rung, began = [], sql.now()
+        motive.handler(Rung, rate="1/h")(lambda intent, delivery: rung.append((sql.now() - began).seconds // 60))
+        self.ring()
+        with fast_forward(timedelta(days=1)):
+            assert rung == [0, 60]
+
+    def test_drain_awaits_an_async_handler_in_the_tests_transaction(self):
+        @motive.handler(Rung)
+        async def ring(intent, delivery):
+            await Group.objects.acreate(name=delivery.key)
+
+        self.ring()
+        assert (drain(), Group.objects.count()) == (2, 2)
 
     def test_a_handlers_database_error_does_not_spoil_the_test(self):
         motive.handler(Rung)(lambda intent, delivery: Group.objects.create(name="one name"))

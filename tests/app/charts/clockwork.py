@@ -1,6 +1,7 @@
 """Charts for real workers that keep time and recover. They report through files in the folder CLOCKWORK names."""
 
 import os
+import threading
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -21,9 +22,11 @@ def wait_while(name):
 
 
 class Watched(DjangoSnapshotStore):
-    """In a worker, only the scanner's survey reads many heads."""
+    """Reports each read of the scanner's survey."""
 
     def read_many(self, numbers):
+        if threading.current_thread().name != "motive-scanner":
+            return super().read_many(numbers)
         report("surveys", "in", os.getpid())
         wait_while("hold-survey")
         report("surveys", "out", os.getpid())

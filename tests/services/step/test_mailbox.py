@@ -12,6 +12,7 @@ from motive_django import SYSTEM, Ref, on, services
 from motive_django.chart import registry
 from motive_django.models import Failure, Instance, Message
 from motive_django.services.step import mailbox
+from motive_django.services.workers import messenger
 from motive_django.stores import DjangoSnapshotStore, sql
 from motive_django.testing import Crash, crash_at, drain, seed, travel
 from tests.support.refusals import refused
@@ -183,7 +184,7 @@ def test_instances_that_the_store_cannot_open_hold_up_no_other(settings, monkeyp
             return sealed
 
     chart = ledger()
-    monkeypatch.setattr(mailbox, "PAGE", 1)
+    monkeypatch.setattr(messenger, "PAGE", 1)
     seed(chart, 1, actor=SYSTEM, context={"numbers": [13]})
     services.enqueue(chart, 1, Add(number=14), actor=SYSTEM)
     filled(chart, 2, 1)
@@ -192,7 +193,7 @@ def test_instances_that_the_store_cannot_open_hold_up_no_other(settings, monkeyp
     assert (numbers(chart, 2), Message.objects.get().attempts) == ([1], 0)
 
     settings.MOTIVE = {}
-    with travel(mailbox.RETRY_UNOPENED):
+    with travel(messenger.RETRY_UNOPENED):
         drain()
     assert (numbers(chart), kinds()) == ([13, 14], ["message-failed"])
 

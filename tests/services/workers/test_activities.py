@@ -1,15 +1,16 @@
 """Activities: run by a worker while a state is active, with an outcome that returns as a message."""
 
+import asyncio
 from datetime import timedelta
 
 import pytest
+from django.core.management import call_command
 from django.db import connection
 
 import motive_django as motive
 from motive_django import SYSTEM, on, services
-from motive_django.chart import registry
 from motive_django.models import Failure, Message, OutboxIntent
-from motive_django.services.workers import activities
+from motive_django.services.workers import inline
 from motive_django.testing import Crash, crash_at, drain, travel
 
 pytestmark = pytest.mark.django_db
@@ -67,10 +68,6 @@ def drain_in(**span):
         drain()
 
 
-def perform(chart):
-    assert activities.perform(registry.use(chart), lambda: None) == 1
-
-
 @pytest.mark.parametrize("result", [7, {"score": 7}, Scored(score=7)])
 def test_an_outcome_is_applied_once(result):
     chart = scoring(lambda call: result)
@@ -117,7 +114,7 @@ def test_an_outcome_is_stale_if_the_state_was_entered_again_while_it_ran():
 def test_an_outcome_that_waits_in_the_mailbox_goes_with_its_state():
     results = iter([1, 2])
     chart = scoring(lambda call: next(results))
-    perform(chart)
+    assert inline.run_jobs({None}) == 1 and Message.objects.get().kind == "outcome"
     services.advance(chart, 1, Again(), actor=SYSTEM)
     drain()
     assert context(chart).scores == [2]
@@ -175,4 +172,28 @@ def test_a_coroutine_is_no_result():
 
     scoring(lambda call: score(call), attempts=1)
     drain()
-    assert "async_to_sync" in Failure.objects.get().detail
+    assert "async def" in Failure.objects.get().detail
+
+
+async def score_async(call):
+    return await asyncio.sleep(0, 7)
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("name", ["activity:activities-scoring", "activity:activities-scoring:renamed"])
+@pytest.mark.parametrize(("fn", "queue"), [(lambda call: 7, None), (score_async, "scores")])
+def test_a_row_of_the_first_release_or_of_a_renamed_function_still_runs(name, fn, queue):
+    chart = scoring(fn, queue=queue, attempts=1)
+    OutboxIntent.objects.update(name=name)
+    call_command("motive_worker", "--once", "--concurrency=1")
+    assert context(chart).scores == [7] and not Failure.objects.exists()
+
+
+def test_an_async_activity_is_cancelled_at_its_timeout():
+    async def score(call):
+        await asyncio.Event().wait()
+
+    chart = scoring(score, failed=Broke, timeout=timedelta(seconds=0.05))
+    drain()
+    assert services.load(chart, 1, actor=SYSTEM).state == ("Idle",)
+    assert "TimeoutError" in Failure.objects.get().detail and "timeout" in context(chart).reason

@@ -11,9 +11,12 @@ from django.db import connection, connections, transaction
 
 import motive_django as motive
 from motive_django import Actor, on, services
+from motive_django.chart import registry
 from motive_django.chart.definition import handlers
 from motive_django.models import Failure, OutboxIntent
 from motive_django.services.workers import inline, runners, wakeups
+from motive_django.services.workers.queues import job_kinds
+from motive_django.stores import outbox
 from motive_django.testing import Crash, crash_at, drain, travel
 from testproject import celery_app
 from tests.support.servers import wait_until
@@ -46,6 +49,14 @@ def write(*texts, id=1):
 
 def status():
     return services.status(Desk, 1, actor=CLERK)
+
+
+def memos(seconds=None):
+    """The handler's kind of job, as a worker has it that has seen each take so long."""
+    kind = next(kind for kind in job_kinds({None}) if kind.name == "Memo")
+    if seconds:
+        kind.note_time(seconds, 1)
+    return kind
 
 
 class Inbox(list):
@@ -138,28 +149,27 @@ def test_a_worker_whose_lease_lapsed_cannot_overwrite_its_successor(first_fails)
     assert Failure.objects.get().detail == "OSError: attempt 2"
 
 
-def test_a_lapsed_batch_costs_no_attempt_and_is_then_claimed_singly():
+def test_a_lapsed_batch_costs_no_attempt_until_it_has_lapsed_twice_and_runs_alone():
     inbox = Inbox(attempts=1)
     write("a", "b", "c")
-    runners._seconds["Memo"] = 1e-4
-    with crash_at("after_handler"), pytest.raises(Crash):
+    for days, attempts in enumerate([[0, 0, 0], [0, 0, 0], [1, 0, 0]]):
+        with travel(days * DAY):
+            with crash_at("after_handler"), pytest.raises(Crash):
+                drain()
+            assert drain() == 0
+        assert list(OutboxIntent.objects.order_by("number").values_list("attempts", flat=True)) == attempts
+    with travel(3 * DAY):
         drain()
-    assert drain() == 0 and OutboxIntent.objects.filter(attempts=0, fence__isnull=False).count() == 3
-    with travel(DAY):
-        assert [inline.run_jobs({None}) for _ in range(4)] == [1, 1, 1, 0]
-    assert inbox == ["a", "a", "b", "c"]
+    assert inbox == ["a", "a", "a", "b", "c"] and "died" in Failure.objects.get().detail
 
 
-def test_batches_follow_the_measured_time_of_the_handler(monkeypatch):
-    clock = [0.0]
-    monkeypatch.setattr(runners, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
-    motive.handler(Memo)(lambda intent, delivery: clock.insert(0, clock[0] + float(intent.text)))
-    write(*["0.0049"] * 11, *["1"] * 20)
-    left = []
-    for _ in range(4):
-        inline.run_jobs({None})
-        left.append(OutboxIntent.objects.filter(fence=None).count())
-    assert left == [30, 20, 19, 18]
+def test_batches_follow_the_measured_time_of_the_handler():
+    Inbox()
+    kind, batches = memos(), []
+    for seconds, jobs in [(0, 0), (0.005, 1), (0.05, 10), (1, 1), (0.001, 1000)]:
+        kind.note_time(seconds, jobs)
+        batches.append(kind.batch)
+    assert batches == [0, 10, 10, 0, 0]  # it slows down at once, and speeds up by degrees
 
 
 @pytest.mark.postgres
@@ -172,16 +182,14 @@ def test_a_batch_reads_no_more_of_a_sudden_backlog_than_it_needs():
 
     Inbox()
     write(*["queued"] * 20_000)
-    runners._seconds["Memo"] = runners.BATCH_SECONDS / 20
     connection.cursor().execute("DISCARD PLANS")  # those from an empty table last only a short while
     before = rows_read()
-    assert inline.run_jobs({None})
+    assert outbox.due(["Memo"], registry.versions()) and len(memos().lease(20, "worker", alone=False)) == 20
     assert rows_read() - before < 500
 
 
 @pytest.mark.django_db(transaction=True)
-def test_a_handler_that_hangs_frees_the_rest_of_its_batch(settings):
-    settings.MOTIVE = {"LEASE": timedelta(seconds=0.6)}
+def test_a_handler_that_hangs_frees_the_rest_of_its_batch():
     seen = []
 
     @motive.handler(Memo)
@@ -191,10 +199,66 @@ def test_a_handler_that_hangs_frees_the_rest_of_its_batch(settings):
         if intent.text == "slow":
             wait_until(lambda: OutboxIntent.objects.filter(fence=None).count() == 2)
 
-    write("slow", "b", "c")
-    runners._seconds["Memo"] = 1e-4
-    drain()
-    assert seen == ["slow", "b", "c"] and not Failure.objects.exists()
+    write(*["quick"] * 50, "slow", "b", "c")
+    call_command("motive_worker", "--once", "--concurrency=1")
+    assert seen[50:] == ["slow", "b", "c"] and not Failure.objects.exists()
+
+
+def test_a_chain_that_fails_midway_keeps_its_order_and_costs_one_attempt():
+    inbox = Inbox({"c"}, ordered=True)
+    write(*"abcde")
+    (chain,) = memos(1e-4).lease(1, "worker", alone=True)
+    assert len(chain.rows) == 5 and chain.settle(chain.run())
+    assert list(OutboxIntent.objects.order_by("number").values_list("attempts", "fence")) == [
+        (attempts, None) for attempts in (1, 0, 0)
+    ]
+    inbox.failing.clear()
+    assert drain() == 0
+    with travel(DAY):
+        drain()
+    assert inbox == list("abccde") and [each.attempt for each in inbox.deliveries] == [1, 1, 1, 2, 1, 1]
+
+
+def test_a_chain_that_lapses_costs_no_attempt_and_leaves_no_lease_behind():
+    inbox = Inbox({"b"}, ordered=True, attempts=1)
+    ref = write(*"abcd").ref
+    (chain,) = memos(1e-4).lease(1, "worker", alone=True)
+    with travel(DAY):
+        drain()
+        assert inbox == ["a", "b"]
+        for row in reversed(chain.rows[1:3]):
+            services.ops.skip(ref, actor=motive.SYSTEM, reason="Nobody needs it.", intent=row.key)
+        assert chain.settle(runners.Result(4))  # too late, so it changes nothing
+        drain()
+    assert inbox == ["a", "b", "d"] and not OutboxIntent.objects.exists()
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("option", "values"),
+    [
+        ("limit", [0, -1, 1.5, "3", True]),
+        ("rate", [100, "", "100", "0/s", "-1/s", "1.5/s", "10/week", "/m", "10/m/s"]),
+    ],
+)
+def test_a_bad_limit_or_rate_is_refused_where_it_is_declared(option, values):
+    for value in values:
+        with pytest.raises(motive.ChartError, match=f"{option} must be"):
+            Inbox(**{option: value})
+        with pytest.raises(motive.ChartError, match=f"{option} must be"):
+            motive.activity(lambda call: None, **{option: value})
+
+
+def test_a_rate_is_not_used_up_by_work_that_was_handed_back():
+    Inbox(rate="2/d")
+    write(*"abc")
+    kind = memos()
+    started, unstarted = kind.lease(9, "worker", alone=False)
+    assert kind.lease(9, "worker", alone=False) == []
+    started.run()
+    unstarted.is_waiting = False
+    kind.confirm_starts()
+    assert len(kind.lease(9, "worker", alone=False)) == 1
 
 
 def test_a_coroutine_that_nothing_awaits_is_no_delivery():

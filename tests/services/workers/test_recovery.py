@@ -1,6 +1,6 @@
 """Time and recovery under real workers, with no beat."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from statistics import median
 
 import pytest
@@ -13,6 +13,7 @@ from tests.app.charts.clockwork import Clockwork, Grind, Tick, Wind
 from tests.support.servers import wait_until
 
 PATIENCE = 120
+NEVER = datetime(3000, 1, 1, tzinfo=UTC)
 
 
 @pytest.fixture
@@ -28,7 +29,8 @@ def begin(id, *events):
 
 
 def settle():
-    wait_until(lambda: not OutboxIntent.objects.exists() and not Message.objects.exists(), PATIENCE, "the work")
+    messages = Message.objects.filter(due_at__lt=NEVER)
+    wait_until(lambda: not OutboxIntent.objects.exists() and not messages.exists(), PATIENCE, "the work")
 
 
 def load(id):
@@ -53,6 +55,7 @@ def test_of_three_workers_one_scans_and_the_two_that_survive_it_apply_messages_o
 ):
     processes.configure(LEASE=4, SNAPSHOT_STORE="tests.app.charts.clockwork.Watched")
     (hold := tmp_path / "hold-survey").touch()
+    services.enqueue(Clockwork, services.start(Clockwork, actor=SYSTEM).id, Tick(number=0), actor=SYSTEM, at=NEVER)
     workers = {worker.popen.pid: worker for worker in [processes.manage("motive_worker") for _ in range(3)]}
     (entered,) = wait_until(lambda: reports("surveys"), PATIENCE)
     renewed = Scanner.objects.get().due_at + timedelta(seconds=1)

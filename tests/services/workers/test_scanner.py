@@ -181,15 +181,17 @@ def test_a_lease_shuts_others_out_until_it_lapses_and_then_its_holder():
     assert not scanners.save(first, ready=True)
 
 
-def test_slow_effects_are_recovered_oldest_first_over_several_turns(monkeypatch):
-    monkeypatch.setattr(scanner, "TURN_SECONDS", -1)
+@pytest.mark.django_db(transaction=True)
+def test_effects_are_recovered_oldest_first():
     abandon_a_send("later")
     with travel(timedelta(minutes=-1)):
         abandon_a_send("sooner")
     with travel(timedelta(minutes=5)):
-        for expected in ({"sooner"}, {"sooner", "later"}):
-            assert scanner.scan()
-            assert set(Instance.objects.filter(done=True).values_list("id", flat=True)) == expected
+        call_command("motive_worker", "--once", "--concurrency=1")
+    assert list(Instance.objects.filter(done=True).order_by("updated_at").values_list("id", flat=True)) == [
+        "sooner",
+        "later",
+    ]
 
 
 def test_a_chore_that_fails_stops_no_other(monkeypatch):

@@ -203,29 +203,28 @@ def test_a_handler_that_kills_its_worker_exhausts_only_its_own_attempts(processe
 
 def test_a_lease_is_renewed_until_the_timeout_and_a_stop_lets_the_handler_finish(processes, carried, tmp_path):
     processes.configure(LEASE=1.5)
-    post("held-long", kind="Freight"), post("held-late", kind="Hasty")
-    patient = processes.manage("motive_worker", "--queue", "freight")
-    hasty = processes.manage("motive_worker", "--queue", "default")
+    post("held-long", "unstarted", kind="Freight"), post("held-late", kind="Hasty")
+    patient = processes.manage("motive_worker", "--queue", "freight", "--concurrency", "1")
+    hasty = processes.manage("motive_worker", "--queue", "default", "--concurrency", "1")
     wait_until(lambda: len(carried()) == 2, 90)
     assert carried("held-long")[0].pid == str(patient.popen.pid)
 
-    lease = OutboxIntent.objects.filter(name="Freight").values_list("due_at", flat=True)
+    lease = OutboxIntent.objects.filter(name="Freight", fence__isnull=False).values_list("due_at", flat=True)
     first = lease.get()
     wait_until(lambda: timezone.now() > first and lease.get() > timezone.now())
-    (tmp_path / "held-late-2").write_text("fail")
-    wait_until(lambda: OutboxIntent.objects.get(name="Hasty").due_at < timezone.now())
+    assert "timeout" in wait_until(Failure.objects.first).detail
     assert services.status(Courier, 1, actor=SYSTEM) == "recovering"
 
     patient.signal(signal.SIGTERM), hasty.signal(signal.SIGTERM)
+    hasty.wait()  # but not for the handler that it has given up
+    assert patient.popen.poll() is None
     (tmp_path / "held-long-1").write_text("pass")
     patient.wait()
-    assert len(carried("held-long")) == 1 and not lease.exists()
-
-    wait_until(drain)  # takes over, and fails
-    (tmp_path / "held-late-1").write_text("pass")
-    hasty.wait()
-    assert OutboxIntent.objects.get().attempts == 2
-    assert len({row.key for row in carried("held-late")}) == 1
+    assert len(carried()) == 2
+    assert sorted(OutboxIntent.objects.values_list("name", "attempts", "fence")) == [
+        ("Freight", 0, None),
+        ("Hasty", 1, None),
+    ]
 
 
 @pytest.mark.postgres

@@ -1,0 +1,209 @@
+"""How one worker shares its threads and its event loop, and what it does about work that takes too long."""
+
+import time
+from datetime import timedelta
+
+import pytest
+from django.core.management import call_command
+
+from motive_django import SYSTEM, Refused, services
+from motive_django.models import Failure, OutboxIntent
+from motive_django.services.workers import dispatcher, pools, threads
+from motive_django.stores import permits, sql
+from tests.app import depot
+from tests.app.depot import AsyncChore, HastyAsyncChore, HastyChore, QuickChore, SlowChore, Till
+from tests.support.depot import (
+    assign,
+    connections_of,
+    failures,
+    leave_a_claim,
+    most_at_once,
+    motive_threads,
+    start,
+    state_of,
+    wait_until_settled,
+    worker_in_this_process,
+)  # fmt: skip
+from tests.support.servers import wait_until
+
+
+def test_plain_work_runs_on_all_threads_but_one_which_is_left_for_other_work(journal):
+    journal.close("held")
+    assign(SlowChore, *["held"] * 9)
+    with worker_in_this_process(4):
+        journal.wait_for_starts("held", 3)
+        assign(QuickChore, "quick"), journal.wait_for_successes("quick")
+        shift = start(depot.PlainShift)
+        wait_until(lambda: state_of(depot.PlainShift, shift) == "Done")
+        journal.open(), wait_until_settled()
+    assert most_at_once(journal.calls("held")) == 3 and len(journal.calls("held")) == 9
+
+
+def test_async_work_runs_on_the_loop_up_to_its_capacity_and_takes_no_thread(journal):
+    journal.close("held")
+    assign(AsyncChore, *["held"] * 1100)
+    with worker_in_this_process(1):
+        journal.wait_for_starts("held", pools.ASYNC_CAPACITY - 1)
+        shift = start(depot.AsyncShift, label="query")
+        assign(QuickChore, "quick"), journal.wait_for_successes("quick")
+        wait_until(lambda: state_of(depot.AsyncShift, shift) == "Done")
+        assert len(journal.calls("held")) == pools.ASYNC_CAPACITY - 1
+        journal.open(), wait_until_settled()
+    assert len(journal.calls("held")) == 1100 and not failures()
+
+
+def test_async_work_is_cancelled_at_its_timeout_which_is_a_failed_attempt(journal):
+    journal.close("hung")
+    assign(HastyAsyncChore, "hung")
+    shift = start(depot.HastyAsyncShift, label="hung")
+    with worker_in_this_process(1):
+        wait_until(lambda: state_of(depot.HastyAsyncShift, shift) == "Broken" and len(failures()) == 2)
+        wait_until(lambda: not journal.running())
+    for call in journal.calls()[:2]:
+        assert call.error == "CancelledError" and call.ended - call.at > 0.9 * depot.SHORT.total_seconds()
+    row, record = OutboxIntent.objects.get(), Failure.objects.get(kind="intent-failed")
+    assert (row.attempts, row.fence) == (1, None) and row.due_at > record.at + timedelta(seconds=1)
+    assert "timeout" in record.detail
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_thread_that_is_given_up_is_replaced_but_counts_against_its_handler(journal, size):
+    most = max(size - 1, 1)
+    journal.close("hung", "held")
+    assign(HastyChore, *["hung"] * most, "next")
+    with worker_in_this_process(size):
+        wait_until(lambda: failures() == ["intent-failed"] * most)
+        assign(SlowChore, *["held"] * most)
+        journal.wait_for_starts("held", most)
+        journal.open("held"), journal.wait_for_successes("held", most)
+        assert len(journal.running("hung")) == most and not journal.calls("next")
+        journal.open(), journal.wait_for_successes("next")
+    first_attempts = [call.key for call in journal.succeeded("hung") if call.attempt == 1]
+    retried = [call.key for call in journal.calls("hung") if call.attempt == 2]
+    assert sorted([*OutboxIntent.objects.values_list("key", flat=True), *retried]) == sorted(first_attempts)
+
+
+def test_a_worker_that_is_to_exit_when_idle_does_not_wait_for_what_it_has_given_up(journal):
+    journal.close("hung")
+    assign(HastyChore, "hung", "next")
+    shift = start(depot.HastyShift, label="hung")
+    call_command("motive_worker", "--once", "--concurrency=1")
+    assert len(journal.running()) == 2 and state_of(depot.HastyShift, shift) == "Broken"
+
+
+def test_a_handler_that_calls_exit_only_fails(journal):
+    for chore in (QuickChore, AsyncChore):
+        assign(chore, "exit", "next")
+    assign(depot.OrderedAsyncChore, *["first"] * 9, "exit")
+    call_command("motive_worker", "--once", "--concurrency=1")
+    assert [call.error for call in journal.calls("exit")] == ["SystemExit"] * 3
+    assert len(journal.succeeded("next")) == 2 and failures() == ["intent-failed"] * 3
+
+
+def test_an_async_effect_is_cancelled_at_its_timeout_and_a_worker_takes_it_up_again(journal):
+    journal.close("hung")
+    till = start(Till, label="hung")
+    with pytest.raises(Refused, match="delivery-failed"):
+        services.send(Till, till.id, depot.PayAsyncHastily(), actor=SYSTEM)
+    journal.open()
+    call_command("motive_worker", "--once")
+    assert [call.error for call in journal.calls()] == ["CancelledError", None]
+    assert state_of(Till, till) == "Paid" and failures() == ["effect-unknown"]
+
+
+def test_an_effect_that_hangs_is_given_up_at_its_timeout_and_its_late_receipt_still_counts(journal):
+    journal.close("gateway", "hung")
+    till = leave_a_claim(depot.PayHastily, label="hung")
+    journal.open("gateway")
+    with worker_in_this_process(1):
+        journal.wait_for_starts("charge")
+        assign(QuickChore, "quick"), journal.wait_for_successes("quick")
+        assert len(journal.running("charge")) == 1
+        journal.open(), wait_until(lambda: state_of(Till, till) == "Paid")
+
+
+def test_unfinished_effects_run_side_by_side_be_they_plain_or_async(journal):
+    journal.close("gateway", "held")
+    tills = [leave_a_claim(command, label="held") for command in (depot.Pay, depot.PayAsync) * 2]
+    journal.open("gateway")
+    with worker_in_this_process(5):
+        wait_until(lambda: len(journal.running()) == 4)
+        journal.open(), wait_until(lambda: {state_of(Till, till) for till in tills} == {"Paid"})
+    assert len(journal.calls()) == 4
+
+
+def test_jobs_that_have_lapsed_twice_run_alone_but_leave_other_work_its_turn(journal):
+    assign(AsyncChore, *["suspect"] * 8, seconds=0.15)
+    OutboxIntent.objects.update(fence="of a dead worker", lapses=1)
+    with worker_in_this_process(4):
+        journal.wait_for_starts("suspect")
+        assign(QuickChore, *["quick"] * 9)
+        wait_until_settled()
+    suspects, others = journal.calls("suspect"), journal.calls("quick")
+    assert most_at_once(suspects) == 1 and others[0].at < suspects[-1].at
+    assert not any(call.at < other.ended and other.at < call.ended for call in suspects for other in others)
+    assert [call.attempt for call in journal.calls()] == [1] * 17
+
+
+def test_a_stop_lets_running_work_finish_and_hands_back_what_was_leased_ahead(journal):
+    journal.close("held")
+    for chore in (QuickChore, depot.OrderedChore):
+        assign(chore, *["quick"] * 50, "held", *["rest"] * 50)
+    assign(AsyncChore, "held"), assign(depot.LimitedChore, "held")
+    with worker_in_this_process(8) as worker:
+        journal.wait_for_starts("held", 4)
+        worker.shifts[0].until = 0
+        wait_until(lambda: not worker.threads.capacity)
+    assert len(journal.succeeded("held")) == 4 and not journal.running()
+    left = OutboxIntent.objects.values_list("fence", "attempts", "lapses", "troubled")
+    assert list(left) == [(None, 0, None, False)] * (100 - len(journal.calls("rest")))
+    assert not permits.used("limit:LimitedChore")
+    call_command("motive_worker", "--once")
+    assert len(journal.calls("rest")) == 100 and not failures()
+    journal.check_nothing_ran_again()
+
+
+def test_a_worker_that_has_ended_leaves_no_thread_behind(journal):
+    before = set(motive_threads())
+    assign(QuickChore, *["query"] * 9), start(depot.AsyncShift, label="query")
+    call_command("motive_worker", "--once", "--concurrency=4")
+    assert len(journal.succeeded()) == 10
+    wait_until(lambda: set(motive_threads()) <= before, 10)
+
+
+@pytest.mark.heavy  # the other passes have a pool between the threads and the server
+def test_threads_hold_a_connection_only_while_their_work_needs_one(journal, monkeypatch):
+    monkeypatch.setenv("PGAPPNAME", "counted")
+    monkeypatch.setattr(threads, "MAX_AGE_SECONDS", 1)
+    journal.close("held", "query")
+    with worker_in_this_process(20, listen=True):
+        assign(SlowChore, *["held"] * 10), journal.wait_for_starts("held", 10)
+        wait_until(lambda: connections_of("counted") == 2)  # of the dispatcher and the listener
+        assign(QuickChore, *["query"] * 5), assign(AsyncChore, *["query"] * 50)
+        journal.wait_for_starts("query", 55)
+        wait_until(lambda: connections_of("counted") == 2 + 5)
+        journal.open(), wait_until_settled()
+        wait_until(lambda: connections_of("counted") == 2, 10)
+        assert len(motive_threads("runner")) >= 15
+    wait_until(lambda: connections_of("counted") == 0)
+
+
+@pytest.mark.postgres
+def test_a_notification_wakes_a_worker_and_behind_a_pooler_it_polls(journal, settings, monkeypatch):
+    is_direct = settings.TEST_DATABASE != "pgbouncer"
+    if is_direct:
+        monkeypatch.setattr(dispatcher, "POLL_SECONDS", 600)
+    listening = "SELECT pid FROM pg_stat_activity WHERE query LIKE 'LISTEN%%' AND state = 'idle' AND pid <> %s"
+    with worker_in_this_process(2, listen=True) as worker:
+        listener = 0
+        for label in ("first", "second"):
+            if is_direct:
+                sql.query("SELECT pg_terminate_backend(%s)", [listener]) if listener else None
+                ((listener,),) = wait_until(lambda old=listener: sql.query(listening, [old]))
+            else:
+                wait_until(lambda: not motive_threads("listener"))
+            # Until then, a look that follows the start or the last notification would find the work.
+            wait_until(lambda: not is_direct or worker.next_look > time.monotonic() + 60)
+            assign(QuickChore, label), journal.wait_for_successes(label)
+        worker.shifts[0].until = 0
+        worker.alarm.set()
