@@ -1,6 +1,8 @@
 """Effects that nobody waits for: those of timers, and of queued and told events."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from datetime import timedelta
 
 from motive_django.chart.compiler import Edge, Machine
 from motive_django.chart.errors import Refused
@@ -11,7 +13,7 @@ from motive_django.services.step.requests import Request
 from motive_django.stores import messages, outbox
 
 
-def run_first(machine: Machine, number: int) -> None:
+def run_first(machine: Machine, number: int, start_clock: Callable[[timedelta], None]) -> None:
     """Take an instance's first message, claim its effect, and run that. Refuses if the instance is locked.
 
     The job's row goes in the same transaction as the message, so from then on only the claim says what is to be done.
@@ -27,5 +29,6 @@ def run_first(machine: Machine, number: int) -> None:
         messages.reschedule(number)  # its time was put off, for the sweeps
         mailbox.apply_next(locking.lock(machine, {"number": number}), claim=claim)
     for job in claimed:
+        start_clock(job.effect.longest_run)
         with suppress(Refused):  # the claim stays, and is recovered like that of a send
             claims.carry_out(machine, job)

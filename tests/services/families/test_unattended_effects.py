@@ -99,8 +99,8 @@ def test_an_operators_release_queues_the_failure_ahead_of_everything():
     chart, calls = plan(TimeoutError())
     for _ in range(2):
         services.enqueue(chart, 1, TopUp(), actor=SYSTEM)
-    drain()
-    assert services.status(chart, 1, actor=SYSTEM) == "parked"
+    with fast_forward(DAY):
+        assert services.status(chart, 1, actor=SYSTEM) == "parked"
     ops.release_claim(Instance.objects.get().ref, **OPERATOR)
     with pytest.raises(Refused, match="no-transition"):
         services.advance(chart, 1, Quit(), actor=SYSTEM)
