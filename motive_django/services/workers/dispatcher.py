@@ -212,7 +212,10 @@ class Dispatcher:
     def _add_kinds(self) -> None:
         effects = [EffectKind(name) for name in registry.versions()] if None in self.queues else []
         for kind in (*job_kinds(self.queues), *effects):
-            if self.kinds.setdefault(kind.name, kind) is kind:
+            if kind.options.is_async and threads.are_green():
+                # Django would take every green thread to be inside the event loop, and refuse their queries.
+                log.warning("%s is async, so it is left for a worker without gevent or eventlet.", kind.name)
+            elif self.kinds.setdefault(kind.name, kind) is kind:
                 (self.loop if kind.options.is_async else self.threads).kinds.append(kind)
         self.outbox_names = [name for name, kind in self.kinds.items() if not isinstance(kind, EffectKind)]
         self.known = len(registry.charts)
@@ -351,7 +354,8 @@ class Suspects:
         """After a turn, other jobs have the worker for as long again. A crash can leave a thousand suspects."""
         now = time.monotonic()
         if is_idle and now - self.turn_began > SUSPECTS_TURN_SECONDS:
-            self.turn_began, self.rest_until = inf, 2 * now - self.turn_began
+            self.rest_until = now + min(now - self.turn_began, get_settings().LEASE.total_seconds())
+            self.turn_began = inf
         if not self.waiting:
             self.turn_began = inf
         elif is_idle and now >= self.rest_until:

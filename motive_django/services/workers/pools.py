@@ -162,7 +162,7 @@ class ThreadPool(Pool):
                 keeper.close()
             if len(ready) == kind.refill_at and ready:
                 self.wake_dispatcher.set()
-        keeper.after_work()
+        keeper.after_work(now - began)
         self._leave(kind, now - began, done, in_time=in_time)
         return in_time
 
@@ -237,9 +237,8 @@ class AsyncPool(Pool):
 
     async def _off_the_loop(self, fn: Callable[[Any], Any], argument: Any) -> Any:
         """An activity's input and result pass through the chart's own code, which may read the database."""
-        return await asyncio.get_running_loop().run_in_executor(
-            self.helpers, threads.then_close, Context().run, fn, argument
-        )
+        call = partial(Context().run, fn, argument)
+        return await asyncio.get_running_loop().run_in_executor(self.helpers, threads.then_close, call)
 
     async def _close_connections(self) -> None:
         """Django's async ORM calls all share one thread. No request ends there, so its connection is closed here."""

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from asgiref.sync import sync_to_async
 from celery import current_app
-from django.db import Error, connections
+from django.db import connections
 
 from motive_django.stores import sql
 
@@ -60,8 +60,9 @@ class ConnectionKeeper:
         self.is_pooled = any(connections[alias].settings_dict["OPTIONS"].get("pool") for alias in connections)
         self.closed_at = time.monotonic()
 
-    def after_work(self) -> None:
-        if self.is_pooled or time.monotonic() - self.closed_at > MAX_AGE_SECONDS:
+    def after_work(self, seconds: float) -> None:
+        """During a long job they may have lain idle, and a proxy may have cut them."""
+        if self.is_pooled or seconds > IDLE_SECONDS or time.monotonic() - self.closed_at > MAX_AGE_SECONDS:
             self.close()
 
     def close(self) -> None:
@@ -69,8 +70,15 @@ class ConnectionKeeper:
         self.closed_at = time.monotonic()
 
 
+@cache
+def are_green() -> bool:
+    """Whether gevent or eventlet runs every thread on one real thread."""
+    with ThreadPoolExecutor(1) as other:
+        return other.submit(threading.get_native_id).result() == threading.get_native_id()
+
+
 def close_connections() -> None:
-    with suppress(Error):  # the connection was broken already
+    with suppress(Exception):  # this is how a thread recovers from an error, so it must not raise another
         connections.close_all()
 
 

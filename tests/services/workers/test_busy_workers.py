@@ -227,14 +227,18 @@ def test_large_idle_drafts_cost_the_scanner_little_time_and_memory(site):
 def test_a_burst_of_timers_holds_up_no_other_chart(site):
     timers = 50_000 if FULL_SIZE else 5000
     start_many(Alarm, timers, seconds=86400)
-    waiting = Message.objects.filter(instance__chart=Alarm.name)
-    make_timers_due(Alarm), site.wake()
-    began, first = time.monotonic(), start(depot.Probe, seconds=0)
-    assert lateness(depot.Probe, first, 0) <= MOST_LATE and waiting.count() > timers / 4
+    with transaction.atomic():
+        make_timers_due(Alarm)
+        first = start(depot.Probe, seconds=0)
+    began = time.monotonic()
+    site.wake()
+    assert lateness(depot.Probe, first, 0) <= MOST_LATE
     check_timers_are_prompt(over=8 if FULL_SIZE else 1)
     wait_until(lambda: not Instance.objects.filter(chart=Alarm.name, mail_due__isnull=False).exists(), 150)
     print(f"{timers} timers took {time.monotonic() - began:.1f} s.")
-    assert Instance.objects.filter(chart=Alarm.name, state="Rung", position=2).count() == timers and not failures()
+    rung = Instance.objects.filter(chart=Alarm.name, state="Rung", position=2)
+    assert rung.count() == timers and not failures()
+    assert rung.filter(updated_at__lt=Instance.objects.get(ref=first.ref).updated_at).count() < timers / 4
 
 
 def test_a_click_behind_many_messages_and_a_due_timer_is_taken_after_them():

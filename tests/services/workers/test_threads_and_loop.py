@@ -188,6 +188,15 @@ def test_threads_hold_a_connection_only_while_their_work_needs_one(journal, monk
     wait_until(lambda: connections_of("counted") == 0)
 
 
+@pytest.mark.heavy
+def test_a_connection_that_is_cut_for_being_idle_fails_neither_its_job_nor_the_next(journal, monkeypatch):
+    assign(depot.OrderedChore, "query", "query", seconds=1.3)
+    monkeypatch.setenv("PGOPTIONS", "-c idle_session_timeout=1100")
+    with worker_in_this_process(1):
+        wait_until_settled()
+    assert [call.error for call in journal.calls()] == [None, None] and not failures()
+
+
 @pytest.mark.postgres
 def test_a_notification_wakes_a_worker_and_behind_a_pooler_it_polls(journal, settings, monkeypatch):
     is_direct = settings.TEST_DATABASE != "pgbouncer"
