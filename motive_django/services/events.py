@@ -148,5 +148,8 @@ def enqueue(
 
 def _claim_has_request_id(instance: LoadedInstance, request: Request) -> bool:
     """A message with the request id of an open claim would keep that claim's step from ever being committed."""
-    claim = claim_store().unspent(instance.head.number) if request.id and instance.head.claim_due else None
+    head = instance.head
+    # After `resume`, the claim of a queued event holds the instance no longer, but its event can still come again.
+    may_be_open = head.claim_due or (head.mailed and instance.machine.has_effects)
+    claim = claim_store().unspent(head.number) if request.id and may_be_open else None
     return claim is not None and claim.request_id == request.id

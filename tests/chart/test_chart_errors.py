@@ -26,6 +26,9 @@ class Told(motive.Event):
     number: int
 
 
+class Ended(motive.Event): ...
+
+
 class Note(motive.Intent): ...
 
 
@@ -61,6 +64,17 @@ def model(**fields):
     return type("Odd", (motive.Context,), body)
 
 
+class Kid(motive.Chart):
+    name = "kid"
+
+    class Playing(State):
+        transitions = [on(Go), on(Told)]
+
+
+def kids(chart=Kid, **options):
+    return [motive.spawn(chart, **{"each": lambda step: {}, "cancel": None} | options)]
+
+
 PAID = state(committed=True)
 PAYING = on(Pay, "Paid").effect(charge)
 OTHER_GO = type("Other", (motive.Command,), {"name": "Go", "__module__": __name__})
@@ -91,9 +105,9 @@ MISTAKES = {
     "Shop: give each field of Odd a valid default: {'b'": dict(A=state(), context=model(b=(int, Field(0, gt=0)))),
     "Shop: give each field of Odd a valid default: {'c'": dict(A=state(), context=model(c=(Decimal, None))),
     "Shop: derive dict from motive.Context": dict(A=state(), context=dict),
-    "Shop.A: only on(Command) takes an effect": dict(A=state(on(Told).effect(charge))),
-    "Shop.B: only on(Command) takes an effect": dict(B=state(always().effect(charge))),
-    "Shop.C: only on(Command) takes an effect": dict(C=state(after(timedelta(1)).effect(charge))),
+    "Shop.A: nobody waits for this effect, so name the event": dict(A=state(on(Told).effect(charge))),
+    "Shop.B: always(...) takes no effect. Use after(timedelta(0), ...)": dict(B=state(always().effect(charge))),
+    "Shop.C: nobody waits for this effect": dict(C=state(after(timedelta(1)).effect(charge))),
     "Shop.A: only on(Command) takes an allow rule": dict(A=state(on(Told).allow(bool))),
     "Shop.A: a transition takes one effect": dict(A=state(on(Pay).effect(charge).effect(charge))),
     "Shop.P.L: Pay would run an effect here and in Shop.P.R at once": dict(
@@ -137,12 +151,31 @@ MISTAKES = {
     "Shop.P: only a compound or a history state takes `initial`": dict(P=state(base=Parallel, X=state(), initial="X")),
     "Shop.P: it needs child states": dict(P=state(base=Parallel)),
     "Shop.P.F: a final state cannot be a region": dict(P=state(base=Parallel, X=state(), F=state(base=Final))),
-    "Shop.F: a final state has no children": dict(F=state(base=Final, X=state())),
+    "Shop.F: a final state has no states inside it": dict(F=state(base=Final, X=state())),
     "Shop.F: a final state has no transitions": dict(F=state(on(Go, "F"), base=Final)),
     "Shop.H: a history state is never active": dict(A=state(), H=state(on(Go, "A"), base=History)),
     'Shop.A: "A" never completes': dict(A=state(done("A"))),
     "Shop.A: after(...) takes a timedelta or a function, not 30": dict(A=state(after(30))),
     'needs a default for "number"': dict(A=state(activities=[motive.activity(charge, failed=Told)])),
+    'Shop.A: the `failed` event needs a default for "number"': dict(A=state(on(Go).effect(charge, failed=Told))),
+    "Shop.A: `failed` names Ended, which no transition takes": dict(A=state(on(Go).effect(charge, failed=Ended))),
+    "Shop.A: `defer` names Ended, which no transition takes. Add on(Ended)": dict(A=state(defer=[Ended])),
+    "Shop.A: `defer` must be a list": dict(A=state(defer=Ended)),
+    "Shop.B: expected a subclass of motive.Event": dict(B=state(defer=["Ended"])),
+    "Shop.A: `all_done` names Ended, which no transition takes": dict(A=state(children=kids(all_done=Ended))),
+    'Shop.A: the `all_done` event needs a default for "reason"': dict(A=state(children=kids(all_done=Told))),
+    'Shop.A: the `cancel` event needs a default for "reason"': dict(A=state(children=kids(cancel=Told))),
+    "Shop.A: `cancel` must be the class of an event for the child, or None": dict(A=state(children=kids(cancel=Go()))),
+    "Shop.A: `cancel` names Pay, on which Kid has no transition": dict(A=state(children=kids(cancel=Pay))),
+    "Shop.A: `done`: charge must take (key, child)": dict(A=state(children=kids(done=charge))),
+    "Shop.B: steps must take (step)": dict(B=state(children=kids(each=steps))),
+    "Shop.C: steps must take (step)": dict(C=state(on(Go).tell(steps, charge))),
+    "Shop.D: Expected a function, not None": dict(D=state(on(Go).tell(None, charge))),
+    "Shop.A: `children` must be a list of spawn(...)": dict(A=state(children=[Kid])),
+    "Shop.A: spawn(...) takes a chart that has a name, or that name": dict(A=state(children=kids(Basket))),
+    'Shop.A: it spawns "kid" twice': dict(A=state(children=kids() + kids("kid"))),
+    "Shop.F: the instance ends here, so it would start no children": dict(F=state(base=Final, children=kids())),
+    "Shop.A: `since` must be the version that adds the timer": dict(A=state(after(timedelta(1), since=2))),
 }
 
 
@@ -151,6 +184,11 @@ def test_a_mistake_is_named(message):
     with pytest.raises(motive.ChartError) as caught:
         motive.begin(chart(**MISTAKES[message]))
     assert message in str(caught.value)
+
+
+def test_spawn_needs_cancel_to_be_written():
+    with pytest.raises(TypeError, match="cancel"):
+        motive.spawn(Kid, each=charge)
 
 
 def test_a_state_written_twice_is_not_silently_replaced():
@@ -182,6 +220,11 @@ def test_a_state_that_hides_an_event_is_named():
     [
         dict(A=state(on(Go, "Paid")), Paid=PAID),
         dict(A=state(PAYING, on(Told, "Paid")), Paid=PAID),
+        dict(
+            A=state(on(Go, "Up")),
+            Up=state(after(timedelta(1), "Paid").effect(charge, failed=Ended), on(Ended), committed=True),
+            Paid=PAID,
+        ),
         dict(A=state(PAYING), Paid=state(on(Go, "Sent"), committed=True), Sent=state(committed=True)),
         dict(A=state(PAYING, on(Go, "B")), B=state(PAYING), Paid=PAID),
         dict(A=state(base=Parallel, L=state(on(Pay).effect(charge)), R=state(on(Go).effect(charge)))),
@@ -196,7 +239,7 @@ def test_what_bypasses_no_effect_is_no_mistake(body):
     [
         (lambda: motive.handler(charge), "@handler takes a subclass of motive.Intent"),
         (lambda: motive.handler(Note)(charge), r"charge must take \(intent, delivery\)"),
-        (lambda: motive.handler(Note)(later), "later is async"),
+        (lambda: motive.handler(Note)(later), r"later must take \(intent, delivery\)"),
         (lambda: motive.handler(Note)(steps), "steps is a generator"),
         (lambda: motive.handler(Note, attempts=0)(charge), "attempts must be a whole number from 1"),
         (lambda: motive.handler(Note, timeout=30)(charge), "timeout must be a positive timedelta"),

@@ -53,6 +53,8 @@ class Node:
             return [name_of(activity.fn) for activity in self.activities]
         if kind == "children":
             return sorted(spawn.chart_name for spawn in self.spawns)
+        if kind == "outcome":
+            return self.labels("activity") + self.labels("children")
         return [kind] if self.assignees else []
 
     def spawn_of(self, chart: str) -> Spawn | None:

@@ -10,7 +10,7 @@ from motive_django.chart.compiler import Configuration, Machine, Node
 from motive_django.chart.definition.snapshot import Memory
 from motive_django.chart.errors import ChartError
 
-# The labels in a state's stored rows, by kind: "timer", "activity", "children" or "assignees".
+# The labels in a state's stored rows, by kind: "timer", "activity", "children", "outcome" or "assignees".
 Labels = dict[str, list[str]]
 
 

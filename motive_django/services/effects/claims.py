@@ -133,6 +133,8 @@ def try_receipt(instance: LoadedInstance, claim: Claim, receipt: str) -> None:
             transaction.set_rollback(True, using=sql.alias())
     except OUTAGES:
         raise
+    except RowIsLocked:
+        pass  # the receipt is not at fault, and a worker commits its step later
     except Exception as error:
         # What fails before it reads the receipt would fail with any, and the payment should be on record.
         if run and run.receipt_was_read:
@@ -305,7 +307,9 @@ def _claimed_step(instance: LoadedInstance, claim: Claim) -> ClaimedStep:
 
 
 def _candidates(config: Configuration, event: type) -> list[Edge]:
-    return [timer for node in config.nodes for timer in node.timers] if event is Timeout else config.candidates(event)
+    if event is Timeout:
+        return [timer for node in config.nodes for timer in node.timers if timer.effect]
+    return config.candidates(event)
 
 
 def _route(edge: Edge) -> list[str]:

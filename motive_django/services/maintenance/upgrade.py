@@ -106,6 +106,6 @@ def _check(head: Head, queued: Sequence[messages.MessageRow], intents: Sequence[
         except Exception as error:
             yield Finding(head, f"the intent {intent['name']} cannot be read. {without_values(error)}")
     if head.version != machine.version:
-        for state, new in state_rows.successors(instance, machine.config(snapshot.state, snapshot.memory)).items():
+        for state, new in instance.successors(machine.config(snapshot.state, snapshot.memory)).items():
             if new is None:
                 yield Finding(head, f"its upgrade {state_rows.WITHOUT_SUCCESSOR % state}", False)

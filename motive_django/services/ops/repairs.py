@@ -63,6 +63,8 @@ def repair(
         run = Run(machine, origin, access.as_actor(actor), head.now, instance)
         run.conclude()
         run.entered = dict.fromkeys(_replace_state_rows(instance, run))
+        if old is None:  # so no upgrade was stored
+            state_rows.add_new_timers(head, run, [node for node in config.with_rows if node not in run.entered])
         instance.content = None  # so that every column is written
         quarantined = None if head.quarantined == "snapshot" else head.quarantined
         parked = None if head.parked == "subject" else head.parked

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from secrets import token_hex
 from typing import Any
@@ -24,6 +24,7 @@ from motive_django.conf import get_settings
 from motive_django.services.step import access, reporting
 from motive_django.stores import Head, assignments, children, instances, outbox, snapshot_store, sql, subjects
 from motive_django.stores.ports import Lock
+from motive_django.stores.queries import live_rows
 
 OUTAGES = (OperationalError, InterfaceError)
 UNREAD: Any = object()
@@ -63,6 +64,7 @@ class DatabaseHost(Host):
         return self._row
 
     def is_assignee(self, actor: Actor, states: tuple[str, ...]) -> bool:
+        states = self.stored_names(states)
         return assignments.of_actor(actor).filter(instance__ref=self._ref, state__in=states, open=True).exists()
 
     def parent(self) -> Ref | None:
@@ -70,7 +72,12 @@ class DatabaseHost(Host):
         return Ref(head.parent) if head and head.parent else None
 
     def children(self, state: str) -> list[KnownChild]:
-        return children.of_state(self._ref, state)
+        return children.of_state(self._ref, *self.stored_names((state,)))
+
+    def stored_names(self, states: tuple[str, ...]) -> tuple[str, ...]:
+        """The names that the rows of these states have. They keep the old ones until an upgrade is stored."""
+        head = snapshot_store().read({"ref": self._ref}) if self.machine.version > 1 else None
+        return LoadedInstance(self.machine, head).stored_names(states) if head else states
 
     def earlier_children(self, chart: str) -> Mapping[str, Ref]:
         has_subject = chart in registry.charts and registry.charts[chart].subject
@@ -114,6 +121,18 @@ class LoadedInstance(DatabaseHost):
 
     def parent(self) -> Ref | None:
         return Ref(self.head.parent) if self.head.parent else None
+
+    def stored_names(self, states: tuple[str, ...]) -> tuple[str, ...]:
+        if self.head.version < self.machine.version:
+            with suppress(Refused):  # a repair may be replacing a snapshot that cannot be read
+                before = {new: old for old, new in self.successors(self.config).items()}
+                return tuple(before.get(state, state) for state in states)
+        return states
+
+    def successors(self, config: Configuration) -> dict[str, str | None]:
+        """Map each state that has rows, but is not active after an upgrade, to the one that takes them over, if any."""
+        head, stored = self.head, live_rows.labels(self.head.number)
+        return upgrades.successors(config, head.version, head.state.split(","), snapshot_store().unseal(head.context), stored)
 
     def run(self, actor: Actor) -> Run:
         return Run(self.machine, self.snapshot, actor, self.head.now, self)

@@ -13,7 +13,7 @@ from motive_django.chart.definition.handlers import Activity
 from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.run import Run
 from motive_django.services.step.locking import LoadedInstance
-from motive_django.stores import messages, snapshot_store
+from motive_django.stores import Head, messages, snapshot_store
 from motive_django.stores.messages import MessageRow
 from motive_django.stores.queries import live_rows
 from motive_django.stores.sql import ASSIGNMENT, CHILD, MESSAGE, OUTBOX
@@ -90,17 +90,10 @@ def cancel_all(instance: int, states: list[str] | None = None) -> None:
     messages.reschedule(instance)
 
 
-def successors(instance: LoadedInstance, config: Configuration) -> dict[str, str | None]:
-    """Map each state that has rows, but is not active after an upgrade, to the state that takes them over, if any."""
-    head = instance.head
-    context = snapshot_store().unseal(head.context)
-    return upgrades.successors(config, head.version, head.state.split(","), context, live_rows.labels(head.number))
-
-
 def follow_upgrade(instance: LoadedInstance, config: Configuration) -> None:
     """Move or cancel the state rows of an older version, so that they fit the state after the upgrade."""
     number, gone = instance.head.number, []
-    for old, new in successors(instance, config).items():
+    for old, new in instance.successors(config).items():
         if new is None:
             gone.append(old)
         else:
@@ -108,13 +101,17 @@ def follow_upgrade(instance: LoadedInstance, config: Configuration) -> None:
     if gone:
         cancel_all(number, gone)
         instance.record("stale", f"The upgrade {WITHOUT_SUCCESSOR % ', '.join(gone)}")
+    live_rows.cancel(CHILD, [number], [node.name for node in config.with_rows if not node.spawns])
     if config.machine.activity_options:
         live_rows.raise_version(number, config.machine.version)
-    head = instance.head
-    if added := [(n, i) for n in config.with_rows for i, timer in enumerate(n.timers) if timer.since > head.version]:
-        run = instance.run(SYSTEM)
-        messages.add((number, _timer(run, node, index, head.now)) for node, index in added)
-        messages.reschedule(number)
+    add_new_timers(instance.head, instance.run(SYSTEM), config.with_rows)
+
+
+def add_new_timers(head: Head, run: Run, nodes: Collection[Node]) -> None:
+    """Set the timers that these states have gained since the version that stored the head."""
+    if added := [(node, i) for node in nodes for i, timer in enumerate(node.timers) if timer.since > head.version]:
+        messages.add((head.number, _timer(run, node, index, head.now)) for node, index in added)
+        messages.reschedule(head.number)
 
 
 def in_utc(moment: object) -> datetime:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from motive_django.chart import registry
 from motive_django.chart.definition import SYSTEM
-from motive_django.services.step import family, locking, reporting
+from motive_django.services.step import family, locking, quarantine, reporting
 from motive_django.stores import Head, instances, messages, outbox, snapshot_store
 from motive_django.stores.messages import MessageRow
 from motive_django.stores.outbox import NEWS, TOLD, ToldRow
@@ -22,7 +22,9 @@ def move(refs: Collection[str]) -> int:
         heads = {head.ref: head for head in snapshot_store().read_many(instances.lock_free(refs, "ref"))}
         reporting.crash_point("after_lock")
         locked = instances.numbers_by_ref(refs).keys() - heads.keys() if len(heads) < len(refs) else set()
-        rows = _movable(outbox.told_to([ref for ref in refs if ref not in locked], ROWS))
+        versions = registry.versions()
+        newer = {ref for ref, head in heads.items() if head.version > versions.get(head.chart, head.version)}
+        rows = _movable(outbox.told_to({*refs} - locked - newer, ROWS))
         if not rows:
             return 0
         queued = [(heads[row.receiver].number, m) for row in rows if (m := _message(row, heads.get(row.receiver)))]
@@ -57,10 +59,14 @@ def _message(row: ToldRow, receiver: Head | None) -> MessageRow | None:
         reporting.record(row.chart, row.sender, "undelivered", why, target=name, content=row.payload, open=True)
         return None
     machine = registry.find(receiver.chart)
-    if machine and machine.version >= receiver.version and name not in machine.events:
+    version, now = machine.version if machine else receiver.version, receiver.now
+    message = MessageRow("event", version, name, row.payload, None, SYSTEM.key, None, None, now, now)
+    try:
+        if machine:
+            quarantine.read_message(machine, message)
+    except Exception as error:
         # In the mailbox it would quarantine the receiver, for what is the sender's mistake.
-        why = f"{row.chart} {row.sender} told it {name}, on which it has no transition."
+        why = f"{row.chart} {row.sender} told it {name}, which it cannot read. {reporting.without_values(error)}"
         reporting.record(receiver.chart, receiver.ref, "dropped", why, target=name, content=row.payload, open=True)
         return None
-    version, now = max(receiver.version, machine.version if machine else 0), receiver.now
-    return MessageRow("event", version, name, row.payload, None, SYSTEM.key, None, None, now, now)
+    return message

@@ -44,11 +44,14 @@ def labels(instance: int) -> dict[str, Labels]:
         own = found.setdefault(state, {})
         if kind == "children":
             own.setdefault(kind, []).append(payload)
-        elif kind != "outcome" or "children" not in own:  # of a state with children, an outcome may be `all_done`
-            own.setdefault("activity" if kind == "outcome" else kind, [kind])
+        else:
+            own.setdefault(kind, [kind])
         if kind in ("timer", "activity"):
             with suppress(ValueError, LookupError, TypeError):  # a worker reports it when it processes the row
                 own[kind] = json.loads(payload)["labels"]
+    for own in found.values():
+        if own.keys() & {"activity", "children"}:  # which say more than an outcome, of an activity or as `all_done`
+            own.pop("outcome", None)
     return found
 
 

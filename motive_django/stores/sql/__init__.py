@@ -178,7 +178,8 @@ def equal(columns: Iterable[str], joiner: str = ", ") -> str:
 def among(column: str, values: Collection[int] | Collection[str]) -> Statement:
     """A condition that a column has one of these numbers, refs or fences. On PostgreSQL its text is always the same."""
     if is_postgres():
-        return f"{column} = ANY(%s)", [f"{{{','.join(map(str, values))}}}"]
+        # The quotes of JSON keep a ref that is spelled "null" from being read as no value.
+        return f"{column} = ANY(%s)", [f"{{{to_json(list(values)).decode()[1:-1]}}}"]
     return f"{column} IN (SELECT value FROM json_each(%s))", [json.dumps(list(values))]
 
 

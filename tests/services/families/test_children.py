@@ -159,12 +159,3 @@ def test_a_family_past_the_limit_is_refused_and_nothing_is_written(widths):
     with pytest.raises(Refused, match="too-large"):
         services.start(tree(*widths), 1, actor=BOSS)
     assert not Instance.objects.exists()
-
-
-def test_a_pure_fold_shows_the_children_and_the_told_events():
-    away = motive.fold(Convoy, motive.begin(Convoy, {"plates": ["a"]}).snapshot, Depart())
-    assert [(child.chart, child.key, child.context) for child in away.children] == [("truck", "a", {"tons": 1})]
-    ref = away.children[0].ref
-    for command in (Recall(), Disband()):
-        told = motive.fold(Convoy, away.snapshot, command, children={"a": ref}).told
-        assert [(to, type(event).__name__) for to, event in told] == [(ref, "TurnBack")]

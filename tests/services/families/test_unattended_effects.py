@@ -3,16 +3,16 @@
 from datetime import timedelta
 
 import pytest
+from django.db import transaction
 
 import motive_django as motive
-from motive_django import SYSTEM, Refused, after, on, services
+from motive_django import SYSTEM, Actor, Refused, after, on, services
 from motive_django.models import EffectClaim, Instance, Message, OutboxIntent
 from motive_django.services import ops
 from motive_django.testing import Crash, crash_at, drain, fast_forward, travel
+from tests.services.families.kit import DAY, OPERATOR, deploy, lines, logs, queue, records, start, state
 
 pytestmark = pytest.mark.django_db
-DAY = timedelta(days=1)
-OPERATOR = {"actor": SYSTEM, "reason": "A test."}
 
 
 class Quit(motive.Command): ...
@@ -126,3 +126,151 @@ def test_an_effect_is_no_activity():
         def charge(call): ...
 
         motive.activity(charge)
+
+
+def never_made(call):
+    raise motive.EffectFailed("It was never made.")
+
+
+def operator_releases(ref):
+    ops.release_claim(ref, **OPERATOR)
+
+
+def operator_resumes_and_releases(ref):
+    ops.resume(ref, **OPERATOR), ops.release_claim(ref, **OPERATOR)
+
+
+RELEASES = {
+    "declined": ([motive.EffectDeclined()], {}, None),
+    "failed": ([motive.EffectFailed()], {}, None),
+    "declined at the second attempt": ([TimeoutError(), motive.EffectDeclined()], {"idempotent_for": DAY}, None),
+    "reconcile": ([TimeoutError()], {"reconcile": never_made}, None),
+    "operator": ([TimeoutError()], {}, operator_releases),
+    "operator, after resume": ([TimeoutError()], {}, operator_resumes_and_releases),
+}
+
+
+def events(chart):
+    return [entry.event for entry in services.history(chart, 1, actor=SYSTEM)][1:]
+
+
+@pytest.mark.parametrize("trigger", ["timer", "event"])
+@pytest.mark.parametrize("way", RELEASES)
+def test_every_release_queues_exactly_one_failure(way, trigger):
+    answers, options, operate = RELEASES[way]
+    chart, calls = plan(*answers, **options)
+    if trigger == "event":
+        services.enqueue(chart, 1, TopUp(), actor=SYSTEM, request_id="evt")
+    with fast_forward(DAY * (31 if trigger == "timer" else 1)):
+        if operate:
+            assert events(chart) == []
+            operate(load(chart).ref), drain()
+    assert events(chart) == ["Declined"] and len(calls) == len(answers)
+    assert not (Message.objects.exists() or EffectClaim.objects.exists() or records(open=True) or records(kind="dropped"))
+
+
+def test_a_decline_that_comes_after_an_operators_release_queues_no_second_failure():
+    def slow(call):
+        with travel(DAY):
+            operator_releases(call.ref)
+        raise motive.EffectDeclined
+
+    ref = start(deploy(A=state(on(TopUp).effect(slow, failed=Declined), logs(on(Declined), "failed"))))
+    queue(ref, TopUp())
+    with fast_forward(2 * DAY):
+        assert lines(ref) == ["failed"]
+
+
+def test_releasing_a_claim_that_has_its_receipt_queues_the_failure():
+    chart, _ = plan()
+    services.enqueue(chart, 1, TopUp(), actor=SYSTEM)
+    with crash_at("after_receipt"), pytest.raises(Crash):
+        drain()
+    operator_releases(load(chart).ref), drain()
+    assert events(chart) == ["Declined"]
+
+
+def test_a_release_that_is_rolled_back_queues_nothing():
+    chart, _ = plan(TimeoutError())
+    services.enqueue(chart, 1, TopUp(), actor=SYSTEM)
+    with fast_forward(DAY), transaction.atomic():
+        operator_releases(load(chart).ref)
+        assert Message.objects.filter(kind="failed").exists()
+        transaction.set_rollback(True)
+    assert EffectClaim.objects.exists() and not Message.objects.filter(kind="failed").exists()
+
+
+@pytest.mark.parametrize("by", ["reconcile", "operator"])
+def test_a_receipt_that_is_found_later_commits_the_step_and_queues_no_failure(by):
+    chart, calls = plan(TimeoutError(), **{"reconcile": lambda call: "found"} if by == "reconcile" else {})
+    with fast_forward(31 * DAY):
+        if by == "operator":
+            ops.record_receipt(load(chart).ref, "found", **OPERATOR), drain()
+    assert load(chart).context.receipts == ["found"] and events(chart) == ["after:Active"] and len(calls) == 1
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+@pytest.mark.parametrize("event", ["Declined", "TopUp"])
+def test_an_event_that_is_delivered_again_while_its_claim_is_open_is_a_retry(event, resumed):
+    chart, calls = plan(TimeoutError())
+    queue(ref := load(chart).ref, TopUp(), request_id="evt")
+    with fast_forward(DAY):
+        if resumed:
+            ops.resume(ref, **OPERATOR)
+        assert not queue(ref, TopUp(), request_id="evt")
+        operator_releases(ref) if event == "Declined" else ops.record_receipt(ref, "found", **OPERATOR)
+        drain()
+    assert events(chart) == [event] and len(calls) == 1
+
+
+def paying_command(*answers, **options):
+    answers = list(answers)
+
+    @motive.effect(**options)
+    def charge(call):
+        if answers:
+            raise answers.pop(0)
+        return "paid"
+
+    paying = logs(on(Quit).effect(charge, failed=Declined).allow(lambda step: True), "paid")
+    return deploy(A=state(paying, logs(on(Declined), "failed")), shared=True, can_view=lambda actor: True)
+
+
+def test_a_send_whose_caller_waits_is_refused_and_queues_no_failure():
+    ref = start(chart := paying_command(motive.EffectDeclined()))
+    with pytest.raises(Refused, match="effect-failed"):
+        services.send(chart, ref, Quit(), actor=SYSTEM)
+    assert lines(ref) == []
+
+
+def test_a_send_that_releases_an_earlier_claim_applies_its_failure_first():
+    ref = start(chart := paying_command(TimeoutError(), reconcile=never_made))
+    queue(ref, Quit(), Actor("ann")), drain()
+    with travel(DAY):
+        assert services.send(chart, ref, Quit(), actor=SYSTEM).context.lines == ["failed", "paid"]
+
+
+def test_the_claim_of_a_person_who_is_erased_still_queues_its_failure():
+    ref = start(paying_command(TimeoutError()))
+    queue(ref, Quit(), Actor("ann"), request_id="click"), drain()
+    ops.erase(Actor("ann"), **OPERATOR)
+    with travel(DAY):
+        operator_releases(ref)
+        assert lines(ref) == ["failed"]
+
+
+def test_a_guard_that_turns_the_timer_down_runs_no_effect():
+    calls = []
+    charging = after(DAY).when(lambda step: False).effect(calls.append, failed=Declined)
+    start(deploy(A=state(charging, on(Declined))))
+    with fast_forward(2 * DAY):
+        assert calls == [] and not (Message.objects.exists() or OutboxIntent.objects.exists())
+
+
+def test_a_job_whose_timer_a_repair_has_cancelled_runs_no_effect():
+    chart, calls = plan()
+    with travel(31 * DAY):
+        with pytest.raises(Refused, match="effect-in-progress"):
+            services.advance(chart, 1, Quit(), actor=SYSTEM)
+        ops.repair(load(chart).ref, state="Overdue", **OPERATOR), drain()
+    assert calls == [] and not OutboxIntent.objects.exists()
