@@ -70,6 +70,10 @@ class Client:
         """Pay or decline, as the payer would at the URL. Only the first call decides, but each sends the webhook."""
         return self._call("POST", f"/payments/{payment_id}/{'paid' if paid else 'declined'}")
 
+    def refund(self, payment_id, amount, *, key):
+        """Give some of a payment back, once for each key. The payment lists its `refunds` by key."""
+        return self._call("POST", f"/payments/{payment_id}/refunds", {"amount": str(amount), "key": key})
+
     def _call(self, method, path, data=None):
         status, body = exchange(method, self.url + path, data and json.dumps(data), timeout=self.timeout)
         if status != 200:
@@ -114,6 +118,11 @@ class Server(ThreadingHTTPServer):
                 payment["url"] = f"http://{HOST}:{self.server_port}/payments/{payment['id']}"
             return self.record(payment), not known
 
+    def refund(self, payment_id, key, amount):
+        with self.lock:
+            payment = self.payments[payment_id]
+            return self.record({**payment, "refunds": {key: amount, **payment.get("refunds", {})}})
+
     def settle(self, payment_id, status):
         with self.lock:
             payment = self.payments[payment_id]
@@ -155,6 +164,8 @@ class Handler(BaseHTTPRequestHandler):
                     self.answer(200, payment)
             case ["payments", id, "paid" | "declined" as status] if id in self.server.payments:
                 self.answer(200, self.server.settle(id, status))
+            case ["payments", id, "refunds"] if id in self.server.payments:
+                self.answer(200, self.server.refund(id, **json.loads(body)))
             case _:
                 self.answer(404, None)
 

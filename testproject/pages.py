@@ -17,7 +17,7 @@ def load_or_404(request, chart, id):
         raise
 
 
-def fire(request, chart, id, commands):
+def fire(request, chart, id, commands, service=services.advance):
     """Fire the command that a form's button names. The page's request id makes a double click a replay."""
     posted = request.POST
     command = next((command for command in commands if command.__name__ == posted.get("command")), None)
@@ -25,7 +25,7 @@ def fire(request, chart, id, commands):
         raise BadRequest("There is no such command.")
     try:
         event = command(**{name: posted.get(name, "").strip() for name in command.model_fields})
-        services.advance(chart, id, event, actor=request.user, request_id=posted.get("request_id"))
+        service(chart, id, event, actor=request.user, request_id=posted.get("request_id"))
     except ValidationError as invalid:
         for error in invalid.errors():
             messages.error(request, f"{error['loc'][0]}: {error['msg']}")

@@ -64,6 +64,7 @@ def main():
             DATABASE_URL=str(folder / "db.sqlite3"),
             MEDIA_ROOT=str(folder / "media"),
             GATEWAY_URL=f"http://{HOST}:{gateway}",
+            SUBSCRIPTIONS_WEBHOOK=f"http://{HOST}:{server.server_port}/subscriptions/webhook/",
         )
         log = str(folder / "charges.jsonl")
         launch(stack, "testproject.gateway", "--port", str(gateway), "--log", log, stderr=subprocess.DEVNULL)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import motive_django as motive
 from motive_django import always, on
-from testproject import gateway
+from testproject.payments import charge_card, find_charge
 
 PRICES = {"tea": Decimal("4.10"), "cup": Decimal("7.25"), "pot": Decimal("19.90")}
 
@@ -38,19 +38,9 @@ class Basket(motive.Context):
     payment: str | None = None
 
 
-def find_charge(call):
-    if payment := gateway.Client().find(call.key):
-        return payment
-    raise motive.EffectFailed("The payment never reached the gateway.")
-
-
 @motive.effect(idempotent_for=timedelta(hours=24), reconcile=find_charge)
 def charge(call):
-    order = {"card": call.event.card, "reference": call.ref, "webhook": os.environ.get("GATEWAY_WEBHOOK", "")}
-    try:
-        return gateway.Client().charge(call.context.total, key=call.key, **order)
-    except gateway.Declined as declined:
-        raise motive.EffectDeclined(declined) from declined
+    return charge_card(call, call.context.total, call.event.card, os.environ.get("GATEWAY_WEBHOOK", ""))
 
 
 def price(step):

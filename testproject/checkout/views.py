@@ -1,11 +1,5 @@
 """The webhook and the browser's return both report a redirected payment. The first to arrive settles it."""
 
-import json
-
-from django.http import HttpResponse, HttpResponseForbidden
-from django.utils.crypto import constant_time_compare
-from django.views.decorators.csrf import csrf_exempt
-from django.views.decorators.http import require_POST
 from rest_framework.decorators import action
 
 import motive_django as motive
@@ -13,6 +7,7 @@ from motive_django import services
 from motive_django.api import ChartViewSet
 from testproject import gateway
 from testproject.checkout.charts import Checkout, Settled
+from testproject.payments import gateway_webhook
 
 
 def settle(service, payment):
@@ -22,14 +17,10 @@ def settle(service, payment):
     service(Checkout, ref, event, actor=motive.SYSTEM, request_id=f"settled:{payment['id']}")
 
 
-@csrf_exempt
-@require_POST
-def webhook(request):
-    if not constant_time_compare(request.headers.get("Gateway-Signature", ""), gateway.sign(request.body)):
-        return HttpResponseForbidden()
+@gateway_webhook
+def webhook(payment):
     # The send that made the payment may not have committed yet, and until then only `enqueue` is accepted.
-    settle(services.enqueue, json.loads(request.body))
-    return HttpResponse(status=204)
+    settle(services.enqueue, payment)
 
 
 class CheckoutViewSet(ChartViewSet):

@@ -1,4 +1,8 @@
-"""A chart for an existing model, whose status column follows the state."""
+"""A chart for an existing model, whose status column follows the state. Each line has a shipment of its own."""
+
+from datetime import timedelta
+from decimal import Decimal
+from typing import Literal
 
 from django.contrib.auth.models import Group
 from pydantic import Field
@@ -6,9 +10,11 @@ from pydantic import Field
 import motive_django as motive
 from motive_django import assigned, done, on
 from testproject.orders.models import Order
+from testproject.payments import RefundRequested, charge_card, find_charge
 
 
-class Confirm(motive.Command): ...
+class Pay(motive.Command):
+    card: Literal["ok", "declined"] = "ok"
 
 
 class Cancel(motive.Command): ...
@@ -24,8 +30,32 @@ class Ship(motive.Command):
     tracking: str = Field(min_length=1, max_length=50)
 
 
+class Stop(motive.Event): ...
+
+
+class LineStopped(motive.Event):
+    price: Decimal
+
+
+class AllEnded(motive.Event): ...
+
+
+class Parcel(motive.Context):
+    price: Decimal = Decimal(0)
+
+
+class Bill(motive.Context):
+    total: Decimal = Decimal(0)
+    payment: str | None = None  # an order that was adopted has none
+    refund: Decimal = Decimal(0)
+
+
 def shop(step):
     return Group.objects.filter(name="Shop")
+
+
+def works_in_the_shop(actor):
+    return actor.user is not None and actor.user.groups.filter(name="Shop").exists()
 
 
 def note_tracking(step):
@@ -33,7 +63,31 @@ def note_tracking(step):
     step.subject.save()
 
 
-class Fulfilment(motive.Chart):
+@motive.effect(idempotent_for=timedelta(hours=24), reconcile=find_charge)
+def charge(call):
+    return charge_card(call, call.context.total, call.event.card)
+
+
+def request_refund(step):
+    bill = step.context
+    return RefundRequested(payment=bill.payment, amount=bill.refund) if bill.payment else None
+
+
+class Shipment(motive.Chart[Parcel]):
+    name = "shipment"
+    subject = motive.Subject("orders.OrderLine")
+    can_view = works_in_the_shop
+
+    class UnderWay(motive.State):
+        transitions = [on(Ship, "Sent").allow(assigned).in_transaction(note_tracking), on(Stop, "Stopped")]
+        assignees = shop
+
+    class Sent(motive.Final): ...
+
+    class Stopped(motive.Final): ...
+
+
+class Fulfilment(motive.Chart[Bill]):
     name = "order"
     subject = motive.Subject(
         "orders.Order",
@@ -42,26 +96,28 @@ class Fulfilment(motive.Chart):
             "New": Order.Status.NEW,
             "Processing": Order.Status.PROCESSING,
             ("Packed", "Invoicing"): Order.Status.PACKED,
-            "Ready": Order.Status.READY,
+            "Shipping": Order.Status.READY,
             "Shipped": Order.Status.SHIPPED,
             "Cancelled": Order.Status.CANCELLED,
         },
     )
-
-    def can_view(actor):
-        return actor.user is not None and actor.user.groups.filter(name="Shop").exists()
+    can_view = works_in_the_shop
 
     class New(motive.State):
         transitions = [
-            on(Confirm, "Processing").when(lambda step: step.subject.address, because="Give an address first."),
+            on(Pay, "Processing")
+            .when(lambda step: step.subject.address, because="Give an address first.")
+            .validate(lambda step: {"total": sum(line.price for line in step.subject.lines.all())})
+            .effect(charge)
+            .assign(lambda step: {"payment": step.receipt["id"]}),
             on(Cancel, "Cancelled"),
         ]
 
     class Processing(motive.Parallel):
         committed = True
         transitions = [
-            done("Processing", "Ready"),
-            on(Cancel, "Cancelled").when(lambda step: step.is_in("Packing"), because="It is packed."),
+            done("Processing", "Shipping"),
+            on(Cancel, "Cancelled").assign(lambda step: {"refund": step.context.total}),
         ]
         assignees = shop
 
@@ -77,11 +133,30 @@ class Fulfilment(motive.Chart):
 
             class Invoiced(motive.Final): ...
 
-    class Ready(motive.State):
+    class Shipping(motive.State):
         committed = True
-        transitions = [on(Ship, "Shipped").allow(assigned).in_transaction(note_tracking)]
-        assignees = shop
+        children = [
+            motive.spawn(
+                Shipment,
+                each=lambda step: {line.pk: {"price": line.price} for line in step.subject.lines.all()},
+                done=lambda key, child: LineStopped(price=child.context.price) if "Stopped" in child.state else None,
+                all_done=AllEnded,
+                cancel=Stop,
+            )
+        ]
+        transitions = [
+            on(LineStopped).assign(lambda step: {"refund": step.context.refund + step.event.price}),
+            on(AllEnded, "Cancelled").when(lambda step: step.context.refund),
+            on(AllEnded, "Shipped"),
+        ]
+
+        class Ready(motive.State):
+            transitions = [on(Cancel, "Cancelling")]
+
+        class Cancelling(motive.State):  # a line may leave before it is stopped, so the order waits to hear of each
+            entry = [motive.tell(lambda step: step.children, lambda step: Stop())]
 
     class Shipped(motive.Final): ...
 
-    class Cancelled(motive.Final): ...
+    class Cancelled(motive.Final):
+        entry = [motive.emit(request_refund)]

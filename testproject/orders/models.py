@@ -1,5 +1,9 @@
+from decimal import Decimal
+
 from django.conf import settings
 from django.db import models
+
+PRICES = {"Kettle": Decimal("24.90"), "Lamp": Decimal("39.00"), "Chair": Decimal("85.00")}
 
 
 class Order(models.Model):
@@ -14,10 +18,18 @@ class Order(models.Model):
         CANCELLED = "cancelled"
 
     customer = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT)
-    item = models.CharField(max_length=100)
     address = models.CharField(max_length=200, blank=True)
-    tracking = models.CharField(max_length=50, blank=True)
     status = models.CharField(max_length=20, choices=Status, default=Status.NEW, db_index=True)
 
     def __str__(self) -> str:
         return f"Order {self.pk}"
+
+
+class OrderLine(models.Model):
+    order = models.ForeignKey(Order, models.CASCADE, related_name="lines")
+    item = models.CharField(max_length=100)
+    price = models.DecimalField(max_digits=8, decimal_places=2)
+    tracking = models.CharField(max_length=50, blank=True)
+
+    def __str__(self) -> str:
+        return self.item

@@ -23,8 +23,6 @@ from motive_django.testing import drain, seed, travel
 from testproject.expenses.charts import ApproveAsFinance, ApproveAsManager, Expense, Reassign, Reject, Submit
 from testproject.expenses.demo import ROLES
 from testproject.expenses.models import Payout
-from testproject.orders import demo as shop
-from testproject.orders.models import Order
 from tests.app.models import TextParcel
 from tests.support.locks import threads
 from tests.support.refusals import refused
@@ -298,19 +296,3 @@ def test_the_expense_pages_take_a_claim_from_form_to_rejection(staff, client):
     text = client.post(page, {"command": "Reject", "reason": "No receipt."}, follow=True).text
     assert "Rejected" in text
     assert "No receipt." in text
-
-
-def test_the_order_pages_take_an_order_from_form_to_shipping(db, client):
-    shop.populate()
-    assert sorted(Order.objects.values_list("status", flat=True)) == sorted(Order.Status.values)
-    client.force_login(User.objects.get(username="customer"))
-    page = client.post("/orders/", {"item": "Desk"}).url
-    assert "Give an address first." in client.get(page).text
-    client.post(page, {"address": "2 Example Street"})
-    client.post(page, {"command": "Confirm"})
-    assert "You do not have permission to do this." in client.post(page, {"command": "Pack"}, follow=True).text
-    client.force_login(User.objects.get(username="shopkeeper"))
-    for command, status in [("Pack", "packed"), ("Invoice", "ready"), ("Ship", "shipped")]:
-        client.post(page, {"command": command, "tracking": "T1"})
-        assert "Desk" in client.get(f"/orders/?status={status}").text
-    assert Order.objects.get(item="Desk").tracking == "T1"

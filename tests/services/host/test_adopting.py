@@ -156,7 +156,7 @@ def test_the_command_reports_unknown_statuses_and_takes_their_meaning(alice):
     ],
 )
 def test_the_command_names_a_bad_argument(arguments, problem, alice):
-    Order.objects.create(customer=alice, item="Lamp")
+    Order.objects.create(customer=alice)
     assert command(*arguments, fails=problem) == ""
 
 

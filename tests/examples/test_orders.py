@@ -1,0 +1,105 @@
+"""The orders example, through its pages."""
+
+import pytest
+from django.contrib.auth.models import User
+from django.test import Client
+
+from motive_django import SYSTEM, services
+from motive_django.models import Failure
+from motive_django.testing import drain
+from testproject.orders import demo
+from testproject.orders.charts import Fulfilment
+from testproject.orders.models import Order
+
+
+class Shop:
+    """An order for a kettle at 24.90 and a lamp at 39.00."""
+
+    def __init__(self, gateway):
+        demo.populate()
+        self.gateway, self.customer, self.keeper = gateway, Client(), Client()
+        self.customer.force_login(User.objects.get(username="customer"))
+        self.keeper.force_login(User.objects.get(username="shopkeeper"))
+        self.page = self.customer.post("/orders/", {"items": ["Kettle", "Lamp"]}).url
+        self.order = Order.objects.latest("pk")
+
+    def click(self, client, command, **fields):
+        return client.post(self.page, {"command": command, **fields}, follow=True).text
+
+    def pay(self, card="ok"):
+        self.customer.post(self.page, {"address": "2 Example Street"})
+        return self.click(self.customer, "Pay", card=card)
+
+    def get_ready(self):
+        self.pay(), self.click(self.keeper, "Pack"), self.click(self.keeper, "Invoice")
+
+    def ship(self, item, client=None):
+        url = f"/orders/lines/{self.order.lines.get(item=item).pk}/"
+        return (client or self.keeper).post(url, {"command": "Ship", "tracking": f"T-{item}"}, follow=True).text
+
+    def status(self):
+        return Order.objects.get(pk=self.order.pk).status
+
+    def shipments(self):
+        return [child.state[0] for child in services.children(Fulfilment, self.order.pk, actor=SYSTEM)]
+
+    def money(self):
+        """Each charge, with its refunds."""
+        charges = self.gateway.charges(services.load(Fulfilment, self.order.pk, actor=SYSTEM).ref)
+        return [(charge["amount"], *charge.get("refunds", {}).values()) for charge in charges]
+
+
+@pytest.fixture
+def shop(db, gateway):
+    yield Shop(gateway)
+    assert not Failure.objects.filter(open=True).exists()
+
+
+def test_the_demo_has_an_order_in_each_status_and_a_worker_moves_none(db):
+    demo.populate()
+    drain()
+    assert sorted(Order.objects.values_list("status", flat=True)) == sorted(Order.Status.values)
+
+
+def test_the_pages_take_an_order_from_its_form_to_the_last_shipment(shop):
+    assert "Give an address first." in shop.customer.get(shop.page).text
+    assert "The card was declined." in shop.pay("declined") and shop.status() == "new"
+    shop.pay()
+    assert "You do not have permission to do this." in shop.click(shop.customer, "Pack")
+    for command, status in [("Pack", "packed"), ("Invoice", "ready")]:
+        shop.click(shop.keeper, command)
+        assert f'"{shop.page}"' in shop.keeper.get(f"/orders/?status={status}").text
+    assert "You do not have permission to do this." in shop.ship("Kettle", shop.customer)
+    assert "T-Kettle" in shop.ship("Kettle")
+    drain()
+    assert (shop.status(), shop.shipments()) == ("ready", ["Sent", "UnderWay"])
+    shop.ship("Lamp"), drain()
+    assert (shop.status(), shop.money()) == ("shipped", [("63.90",)])
+
+
+def test_an_order_that_is_cancelled_before_it_is_paid_refunds_nothing(shop):
+    shop.click(shop.customer, "Cancel")
+    assert (drain(), shop.status(), shop.money()) == (0, "cancelled", [])
+
+
+def test_an_order_that_is_cancelled_before_its_shipments_start_refunds_everything(shop):
+    shop.pay(), shop.click(shop.customer, "Cancel"), drain()
+    assert (shop.status(), shop.shipments(), shop.money()) == ("cancelled", [], [("63.90", "63.90")])
+
+
+@pytest.mark.parametrize(
+    ("sent", "status", "shipments", "money"),
+    [
+        ([], "cancelled", ["Stopped", "Stopped"], ("63.90", "63.90")),
+        (["Kettle"], "cancelled", ["Sent", "Stopped"], ("63.90", "39.00")),
+        (["Kettle", "Lamp"], "shipped", ["Sent", "Sent"], ("63.90",)),
+    ],
+)
+def test_cancelling_waits_for_the_shipments_and_refunds_those_that_it_stopped(shop, sent, status, shipments, money):
+    shop.get_ready()
+    assert "Cancelling" in shop.click(shop.customer, "Cancel")
+    for item in sent:  # no worker has told them yet
+        shop.ship(item)
+    assert (shop.status(), shop.money()) == ("ready", [("63.90",)])
+    drain()
+    assert (shop.status(), shop.shipments(), shop.money()) == (status, shipments, [money])
