@@ -53,6 +53,9 @@ def _charts() -> Iterator[CheckMessage]:
     for chart in registry.discovered:
         try:
             machine = machine_of(chart)
+            for node in machine.ordered:
+                for spawn in node.spawns:  # a chart that is given by name cannot be looked up while compiling
+                    registry.child_of(node, spawn)
         except ChartError as error:
             yield Error(str(error), id="motive.E001")
             continue

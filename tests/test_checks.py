@@ -64,6 +64,12 @@ class Old(Abstract):
     name = "versioned"
 class New(Old):
     version = 2
+class Parent(Abstract):
+    name = "parent"
+    children = [motive.spawn("iland", each=lambda step: {}, cancel=None)]
+class Tree(Abstract):
+    name = "tree"
+    children = [motive.spawn("tree", each=lambda step: {}, cancel=None)]
 
 class Base(motive.Intent): ...
 class Forgotten(Base): ...
@@ -81,6 +87,7 @@ def two(intent, delivery): ...
     output = processes.python("-m", "django", "check", "--settings=shop_settings", PYTHONPATH=str(tmp_path)).wait(1)
     expected = [
         '(motive.E001) Typo: no state named "Frist". Did you mean "First"?',
+        '(motive.E001) Parent: spawn(...) names "iland", which is no chart. Did you mean "island"?',
         "(motive.E001) Nameless: it needs a stable name",
         '(motive.E002) shop.charts.Original and shop.charts.Copy are both named "twice".',
         '(motive.E003) shop.charts.one and shop.charts.two both handle "Doubled".',

@@ -67,11 +67,19 @@ ACTIONS = {
         _("Repair"),
         _("The snapshot is checked against the chart, then replaced. No actions run. A record keeps the old one."),
     ),
-    "purge": Action(ops.purge, _("Purge"), _("It is deleted, with its diary, claims and failures."), final=True),
+    "purge": Action(
+        ops.purge,
+        _("Purge"),
+        _("It is deleted, with its diary, claims and failures, and so are all its descendants."),
+        final=True,
+    ),
     "erase": Action(
         ops.erase,
         _("Erase"),
-        _("Everything named here is deleted, in whatever state, with its diary, claims, failures and unfinished work."),
+        _(
+            "Everything named here is deleted, in whatever state, with its diary, claims, failures and unfinished "
+            "work, and so are all its descendants."
+        ),
         final=True,
     ),
 }

@@ -12,7 +12,7 @@ from motive_django.services.ops.common import Situation
 from motive_django.services.ops.repairs import state_of_subject
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.quarantine import unsealed
-from motive_django.stores import Head, outbox
+from motive_django.stores import Head, children, failures, outbox
 from motive_django.stores.queries import counts
 
 
@@ -62,10 +62,13 @@ class Diagnosis:
             "resume": head and head.parked,
             "pause": head and not head.parked and not head.done,
             "repair": head and self.machine and head.version <= self.machine.version,
-            "purge": head and head.done and not (claim or waiting or outbox.has_any(head.number)),
+            "purge": head and head.done and not (claim or waiting or self._is_still_needed(head)),
             "erase": head,
         }
         return [action for action, does in applies.items() if does]
+
+    def _is_still_needed(self, head: Head) -> bool:
+        return outbox.has_any(head.number) or bool(head.parent and children.spawning_states([head.ref]))
 
     def advice(self) -> Advice:
         """The advice for the most serious problem."""
@@ -107,11 +110,20 @@ class Diagnosis:
                 ),
                 ("repair", "resume"),
             )
-        if parked == "message" and stuck:
+        if parked == "child":
             return Advice(
-                _("The message %s keeps failing: fix the error below and retry it, or skip it.") % stuck.name,
-                ("retry", "skip"),
+                _(
+                    "A child that it waits for was deleted, and the record below names it: resume it to go on without "
+                    "that child. It then counts the child as finished, but gets no event about it."
+                ),
+                ("resume",),
             )
+        if parked == "message" and stuck:
+            if stuck.kind == "news":
+                problem = _("The news that a child has finished keeps failing")
+            else:
+                problem = _("The message %s keeps failing") % stuck.name
+            return Advice(_("%s: fix the error below and retry it, or skip it.") % problem, ("retry", "skip"))
         # Workers recover a claim only while it freezes its instance. After that, an operator must settle it.
         if claim and (parked or (not head.claim_due if head else self.situation.waiting[0])):
             return self._for_claim(claim.effect, claim.receipt is not None, bool(head and head.claim_due))
@@ -152,10 +164,29 @@ class Diagnosis:
                 _("An intent ran out of attempts: fix the error below and retry it, or skip it."),
                 ("retry",) if self.situation.stuck else ("retry", "skip"),
             )
+        if self.situation.dropped and self.machine:
+            unknown = failures.dropped_events(self.situation.ref).exclude(target__in=self.machine.events)
+            if name := unknown.values_list("target", flat=True).first():
+                return Advice(
+                    _(
+                        "It was sent %s, on which its chart has no transition: acknowledge the record, "
+                        "or deploy a chart that takes the event and then retry it."
+                    )
+                    % name,
+                    ("acknowledge",),
+                )
         if self.situation.dropped:
             return Advice(
                 _("An event came when no state would take it: retry it once one will, or acknowledge its record."),
                 ("retry", "acknowledge"),
+            )
+        if self.situation.waiting[0] and failures.waiting(self.situation.ref).filter(kind="undelivered").exists():
+            return Advice(
+                _(
+                    "It told an event to an instance that does not exist, so nothing received it: the record below "
+                    "has the event. Pass it on yourself if it is still needed, then acknowledge the record."
+                ),
+                ("acknowledge",),
             )
         if self.situation.waiting[0]:
             return Advice(

@@ -20,6 +20,7 @@ from motive_django.admin.actions import BULK, BulkActionAdmin, act, bulk, button
 from motive_django.admin.diagnosis import Diagnosis
 from motive_django.admin.lists import ReadOnlyAdmin
 from motive_django.admin.privacy import Visibility, fields_of
+from motive_django.admin.work_lists import purpose
 from motive_django.chart import codec, drawing, registry
 from motive_django.chart.definition import SYSTEM
 from motive_django.chart.errors import MotiveError, Refused, printable
@@ -27,7 +28,7 @@ from motive_django.models import DiaryEntry, Instance
 from motive_django.services.ops.common import Situation
 from motive_django.services.step.quarantine import unsealed
 from motive_django.services.workers import health
-from motive_django.stores import Head, diary, failures, messages, outbox, sql
+from motive_django.stores import Head, children, diary, failures, messages, outbox, snapshot_store, sql
 from motive_django.stores.queries import counts
 from motive_django.stores.queries.counts import Status
 
@@ -214,9 +215,8 @@ def _instance_page(site: ReadOnlyAdmin, request: HttpRequest, ref: str) -> HttpR
         "rows": ROWS,
     }
     if head:
-        context |= (
-            _snapshot(diagnosis) | _work(site, request, visibility, head, target) | _diary(request, visibility, head)
-        )
+        context |= _snapshot(diagnosis) | _family(request, head)
+        context |= _work(site, request, visibility, head, target) | _diary(request, visibility, head)
         if head.owner != SYSTEM.key:
             context["erase_owner"] = button(site, request, "erase", person=head.owner, key="1")["url"]
     entries = context["records"] + context.get("steps", [])
@@ -240,23 +240,48 @@ def _snapshot(diagnosis: Diagnosis) -> dict[str, Any]:
         return found | {"no_drawing": error}
 
 
+def _family(request: HttpRequest, head: Head) -> dict[str, Any]:
+    after = _number(request, "children_after", 0)
+    rows = children.page(head.number, after, ROWS + 1)
+    listed = [
+        {"key": key, "chart": chart, "ref": ref, "state": state.replace(",", ", "), "done": done}
+        for _place, key, chart, ref, state, done in rows[:ROWS]
+    ]
+    return {
+        "parent": head.parent and snapshot_store().read({"ref": head.parent}),
+        "children": listed,
+        "children_after": after,
+        "later_children": rows[ROWS - 1][0] if len(rows) > ROWS else None,
+    }
+
+
 def _work(
     site: ReadOnlyAdmin, request: HttpRequest, visibility: Visibility, head: Head, target: dict[str, str]
 ) -> dict[str, Any]:
-    intents = []
+    intents, errands = [], []
     for row in outbox.first_rows(head.number, ROWS):
         offered = ("retry", "skip") if row.troubled and not row.fence else ("skip",)
         buttons = [button(site, request, action, intent=row.key, **target) for action in offered]
         # An activity's payload is a copy of the context.
-        intents.append({"row": row, "payload": "" if row.state else visibility.text(row.payload), "buttons": buttons})
-    rows = messages.first_rows(head.number, ROWS)
-    queued = [{"row": row, "payload": "" if row.kind == "timer" else visibility.text(row.payload)} for row in rows]
-    return {"intents": intents, "queued": queued}
+        shown = {"row": row, "payload": "" if row.state else visibility.text(row.payload), "buttons": buttons}
+        if outbox.is_intent(row.name):
+            intents.append(shown)
+        else:  # news must arrive, and an effect is skipped as a message
+            errands.append(shown | {"purpose": purpose(row), "may_skip": row.name.startswith(outbox.TOLD)})
+    queued = [
+        {"row": row, "payload": "" if row.kind in ("timer", "news") else visibility.text(row.payload)}
+        for row in messages.first_rows(head.number, ROWS)
+    ]
+    return {"intents": intents, "errands": errands, "has_more": len(intents + errands) >= ROWS, "queued": queued}
+
+
+def _number(request: HttpRequest, name: str, default: int) -> int:
+    wanted = request.GET.get(name, "")
+    return int(wanted) if wanted.isdecimal() and len(wanted) < 19 else default
 
 
 def _diary(request: HttpRequest, visibility: Visibility, head: Head) -> dict[str, Any]:
-    wanted = request.GET.get("through", "")
-    through = min(int(wanted), head.position) if wanted.isdecimal() and len(wanted) < 19 else head.position
+    through = min(_number(request, "through", head.position), head.position)
     rows = diary.last_steps(head.number, through, ROWS + 1)
     copies = [row.context and fields_of(unsealed(row.context)) for row in rows]
     steps = [

@@ -14,7 +14,7 @@ from motive_django.admin.lists import ReadOnlyAdmin
 from motive_django.admin.privacy import Visibility
 from motive_django.models import EffectClaim, Failure, Instance, OutboxIntent
 from motive_django.services.effects.once import PREFIX
-from motive_django.stores import sql
+from motive_django.stores import outbox, sql
 from motive_django.stores.ports import Claim, ClaimState
 
 EXHAUSTED = Q(troubled=True, exhausted=True)
@@ -46,8 +46,19 @@ def instances(term: str) -> QuerySet[Instance]:
     return sql.rows(Instance).filter(Q(id=term) | Q(ref=term))
 
 
+def purpose(row: OutboxIntent) -> str:
+    """The outbox also holds rows that are no intents, under names that only a worker needs to know."""
+    if row.name == outbox.NEWS:
+        return str(_("Tell its parent that it has finished"))
+    if row.name.startswith(outbox.TOLD):
+        return _("Tell %s to another instance") % row.name.removeprefix(outbox.TOLD)
+    if row.name.startswith(outbox.DUE_EFFECT):
+        return str(_("Run the effect of its first timer or message"))
+    return row.name
+
+
 class IntentAdmin(BulkActionAdmin):
-    list_display = ["name", "instance", "status", "attempts", "created_at", "due_at"]
+    list_display = ["work", "instance", "status", "attempts", "created_at", "due_at"]
     list_filter = [
         status_filter(
             exhausted=(_("exhausted"), EXHAUSTED), retrying=(_("retrying"), Q(troubled=True, exhausted=False))
@@ -69,11 +80,15 @@ class IntentAdmin(BulkActionAdmin):
     def show(self, request: HttpRequest, row: OutboxIntent) -> HttpResponse:
         return HttpResponseRedirect(self.url("instance_change", row.instance_id))
 
+    @admin.display(description=_("name"))
+    def work(self, row: OutboxIntent) -> str:
+        return purpose(row)
+
     @admin.display(description=_("status"))
     def status(self, row: OutboxIntent) -> Any:
         if row.exhausted or row.fence:
             return _("exhausted") if row.exhausted else _("leased")
-        return _("retrying") if row.troubled else _("due") if row.due_at else _("held back")
+        return _("retrying") if row.troubled else _("due") if row.due_at or row.receiver else _("held back")
 
 
 class ClaimAdmin(ReadOnlyAdmin):

@@ -44,6 +44,7 @@ SUMMARIES = {
     "advance": "Fire a command.",
     "send": "Fire a command that has an effect.",
     "history": "The diary, oldest first.",
+    "children": "The instances that it has started, oldest first.",
     "attach": "Add a file.",
     "file": "Download a file.",
     "detach": "Remove a file.",
@@ -109,6 +110,10 @@ class Schemas:
             "at": {**TEXT, "format": "date-time"},
         }  # fmt: skip
         return object_of({"results": array_of(object_of(entry)), "next": nullable(TEXT), "retained_from": INTEGER})
+
+    def children(self) -> Schema:
+        child = object_of({"key": TEXT, "chart": TEXT, "ref": TEXT, "state": array_of(TEXT), "done": BOOLEAN})
+        return object_of({"results": array_of(child), "next": nullable(TEXT)})
 
     def _snapshot(self, context: Schema) -> Schema:
         option = {"name": TEXT, "enabled": BOOLEAN, "code": nullable(TEXT), "reason": nullable(TEXT), "effect": BOOLEAN}
@@ -200,7 +205,7 @@ class ChartSchema(AutoSchema):
         if self.action == "list":
             yield "state", self.schemas.state, "query"
             yield "waiting", BOOLEAN, "query"
-        if self.action in ("list", "history"):
+        if self.action in ("list", "history", "children"):
             yield "cursor", {**INTEGER, "minimum": 0}, "query"
         if self.action in ("partial_update", "destroy", "advance", "send"):
             yield "If-Match", TEXT, "header"
@@ -231,6 +236,7 @@ class ChartSchema(AutoSchema):
             "create": {"201": snapshot, "200": snapshot | {"description": "This request id had already started it."}},
             "destroy": {"204": {"description": "Discarded."}},
             "history": {"200": response("A page of steps.", schemas.history())},
+            "children": {"200": response("A page of children.", schemas.children())},
             "file": {"200": response("The file.", BINARY, "application/octet-stream")},
         }
         refusals = {str(status): response(_codes(status), schemas.problem, PROBLEM_CONTENT_TYPE) for status in STATUSES}

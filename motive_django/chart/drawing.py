@@ -1,13 +1,14 @@
 """A chart as Mermaid, DOT or SVG. Only the chart's own names are drawn, never an instance's data."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import timedelta
 from functools import lru_cache
 from threading import Lock
 
 from motive_django.chart.compiler import Edge, Machine, Node
 from motive_django.chart.definition import name_of
+from motive_django.chart.definition.transitions import Action
 from motive_django.chart.errors import MotiveError
 
 ANYWHERE = "any state"  # the source of the chart's own transitions
@@ -19,8 +20,9 @@ _graphviz = Lock()  # Graphviz keeps global state
 
 def mermaid(machine: Machine) -> str:
     lines = ["stateDiagram-v2", *_mermaid_inside(machine.root, "    ")]
-    if machine.root.edges:
+    if machine.root.edges or _duties(machine.root):
         lines.append(f'    state "{ANYWHERE}" as {_mermaid_id(machine.root)}')
+        lines += _mermaid_note(machine.root, "    ")
     for edge in machine.edges:
         for target in edge.targets or (edge.source,):
             lines.append(f"    {_mermaid_id(edge.source)} --> {_mermaid_id(target)}: {_mermaid_text(_label(edge))}")
@@ -38,8 +40,9 @@ def dot(machine: Machine, active: Collection[str] = ()) -> str:
         f"  edge [arrowsize=0.7, fontsize=10, {FONT}]",
         *_dot_inside(machine.root, highlighted, "  "),
     ]
-    if machine.root.edges:
-        lines.append(f'  anywhere [style="rounded,dashed", label={_quoted(ANYWHERE, *_loop_labels(machine.root))}]')
+    if machine.root.edges or _duties(machine.root):
+        label = _quoted(ANYWHERE, *_duties(machine.root), *_loop_labels(machine.root))
+        lines.append(f'  anywhere [style="rounded,dashed", label={label}]')
     for edge in machine.edges:
         if not _is_loop(edge):
             lines += [f"  {_arrow(edge.source, target, _label(edge))}" for target in edge.targets]
@@ -71,7 +74,26 @@ def _label(edge: Edge) -> str:
         text = edge.trigger.stored_name if edge.trigger else "always"
     if guards := [name_of(condition.fn).replace("<lambda>", "if") for condition in edge.conditions]:
         text += f" [{', '.join(guards)}]"
-    return f"{text} / {name_of(edge.effect.fn)}" if edge.effect else text
+    work = _tells(edge.actions)
+    if effect := edge.effect:
+        work.insert(0, name_of(effect.fn) + (f" (or {effect.failed.stored_name})" if effect.failed else ""))
+    return f"{text} / {', '.join(work)}" if work else text
+
+
+def _tells(actions: Iterable[Action]) -> list[str]:
+    """Only running the function would show its event, so a tell is drawn with the function's name."""
+    return [f"tell {name_of(action.fn)}".removesuffix(" <lambda>") for action in actions if action.kind == "tell"]
+
+
+def _duties(node: Node) -> list[str]:
+    """What a state does beside its transitions."""
+    return [
+        *(f"entry / {tell}" for tell in _tells(node.entry)),
+        *(f"do / {name}" for name in node.labels("activity")),
+        *(f"spawn / {chart}" for chart in node.labels("children")),
+        *(f"defer / {event.stored_name}" for event in node.declared.defer),
+        *(f"exit / {tell}" for tell in _tells(node.exit)),
+    ]
 
 
 def _delay(delay: object) -> str:
@@ -96,10 +118,16 @@ def _mermaid_inside(node: Node, pad: str) -> Iterator[str]:
             yield from (f"{declaration} {{", *_mermaid_inside(child, pad + "    "), f"{pad}}}")
         else:
             yield declaration
+        yield from _mermaid_note(child, pad)
         if child.kind == "final":
             yield f"{pad}{id} --> [*]"
     if node.kind == "compound":
         yield from (f"{pad}[*] --> {_mermaid_id(first)}" for first in node.initial)
+
+
+def _mermaid_note(node: Node, pad: str) -> Iterator[str]:
+    if duties := _duties(node):
+        yield f"{pad}note right of {_mermaid_id(node)}: {'<br>'.join(map(_mermaid_text, duties))}"
 
 
 def _mermaid_id(node: Node) -> str:
@@ -116,7 +144,7 @@ def _dot_inside(node: Node, highlighted: set[Node], pad: str) -> Iterator[str]:
     point = "style=invis" if node.kind == "parallel" else "fillcolor=black"
     yield f"{pad}{_id(node)} [shape=point, width=0.1, {point}]"
     for child in [*node.children, *node.histories]:
-        label = _quoted(_title(child), *(f"do / {name}" for name in child.labels("activity")), *_loop_labels(child))
+        label = _quoted(_title(child), *_duties(child), *_loop_labels(child))
         looks = f'label={label}, class="{child.kind}{" active" if child in highlighted else ""}"'
         if child.children:
             style = "rounded,dashed" if node.kind == "parallel" else "rounded"

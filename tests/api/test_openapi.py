@@ -1,5 +1,6 @@
 import json
 
+import jsonschema
 import pytest
 import schemathesis
 from django.core.wsgi import get_wsgi_application
@@ -13,10 +14,13 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from rest_framework.decorators import action
 from rest_framework.routers import SimpleRouter
+from rest_framework.test import APIRequestFactory, force_authenticate
 from schemathesis import GenerationMode, checks
 
-from motive_django import Actor, services
+from motive_django import SYSTEM, Actor, services
+from motive_django.api import ChartViewSet
 from motive_django.api.attachments import FilesViewSet
+from tests.app.charts.families import Convoy, Depart
 from tests.app.charts.http import SECRET, Booking, Proceed
 from tests.app.http_urls import Bookings
 
@@ -71,6 +75,19 @@ def test_a_subclass_keeps_its_own_annotations():
     assert "multipart/form-data" in paths["/more/{id}/files/{field}/"]["post"]["requestBody"]["content"]
 
 
+def test_a_page_of_children_fits_its_schema(alice):
+    viewset, router = ChartViewSet.for_chart(Convoy), SimpleRouter()
+    router.register("convoys", viewset, basename="convoys")
+    operation = generate("3.1.0", router.urls)["paths"]["/convoys/{id}/children/"]["get"]
+    services.start(Convoy, 1, actor=SYSTEM, owner=alice, context={"plates": [f"t{n}" for n in range(101)]})
+    services.advance(Convoy, 1, Depart(), actor=alice)
+    force_authenticate(request := APIRequestFactory().get("/convoys/1/children/"), alice)
+    page = json.loads(viewset.as_view({"get": "children"})(request, id="1").render().content)
+    jsonschema.validate(page, operation["responses"]["200"]["content"]["application/json"]["schema"])
+    assert len(page["results"]) == 100 and "cursor=" in page["next"]
+    assert {parameter["name"] for parameter in operation["parameters"]} == {"id", "cursor"}
+
+
 def test_generated_requests_meet_no_server_error_and_no_answer_outside_the_schema(transactional_db, settings):
     visitor = Actor("visitor")
     settings.MOTIVE = {"PRINCIPAL": lambda request: visitor}
@@ -99,4 +116,4 @@ def test_generated_requests_meet_no_server_error_and_no_answer_outside_the_schem
         cases = st.one_of([operation.as_strategy(generation_mode=mode) for mode in GenerationMode])
         briefly = hypothesis_settings(max_examples=20, phases=[Phase.generate])
         briefly(given(cases, st.sampled_from([True, False]))(exercise))()
-    assert succeeded == {operation.label for operation in operations} and len(succeeded) == 8
+    assert succeeded == {operation.label for operation in operations} and len(succeeded) == 9

@@ -1,3 +1,4 @@
+from datetime import timedelta
 from io import StringIO
 from xml.etree import ElementTree
 
@@ -7,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import motive_django as motive
-from motive_django import always, on
+from motive_django import after, always, on
 from motive_django.chart import drawing
 from motive_django.chart.compiler import machine_of
 from tests.app.charts.operating import Order, Packed, Pay, Review
@@ -64,6 +65,36 @@ def test_every_kind_of_transition_is_drawn():
     drawn = {text.strip() for text in texts(ElementTree.fromstring(drawing.svg(machine_of(Everything))))}
     assert {"any state", "Pay", "on Review", "Packed", "on Packed", "always [if]", "Back (H*)"} < drawn
     assert drawing.mermaid(machine_of(Everything)).count(": ") == 6
+
+
+def test_children_tells_deferred_events_and_the_effects_of_timers_are_drawn():
+    def goodbye(step): ...
+
+    def charge(call): ...
+
+    class Everything(motive.Chart):
+        name = "everything"
+        defer = [Review]
+
+        class Outer(motive.State):
+            children = [motive.spawn("truck", each=lambda step: {}, cancel=None)]
+            defer = [Pay]
+
+            class First(motive.State):
+                entry = [motive.tell(lambda step: step.children, lambda step: Packed())]
+                exit = [motive.tell(lambda step: step.parent, goodbye)]
+                transitions = [after(timedelta(days=30), "Second").effect(charge, failed=Packed), on(Packed)]
+
+        class Second(motive.State):
+            transitions = [on(Pay, "Outer").tell(lambda step: step.parent, goodbye), on(Review)]
+
+    duties = {"defer / Review", "spawn / truck", "defer / Pay", "entry / tell", "exit / tell goodbye"}
+    arrows = {"after 30 d / charge (or Packed)", "Pay / tell goodbye"}
+    drawn = {text.strip() for text in texts(ElementTree.fromstring(drawing.svg(machine_of(Everything))))}
+    assert duties | arrows < drawn
+    source = drawing.mermaid(machine_of(Everything))
+    assert [text for text in duties | arrows if text not in source] == []
+    assert "\n    note right of Outer: spawn / truck<br>defer / Pay\n" in source
 
 
 @settings(max_examples=25)
