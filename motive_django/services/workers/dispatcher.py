@@ -149,7 +149,9 @@ class Dispatcher:
         self.threads.capacity = sum(shift.threads for shift in self.shifts if shift.is_open)
         self.loop.capacity = ASYNC_CAPACITY if self.threads.capacity else 0
         is_working = self.threads.running or self.loop.running or self.scanner.turn
-        self.messenger.may_apply = bool(self.threads.capacity or is_working)
+        was_allowed, self.messenger.may_apply = self.messenger.may_apply, bool(self.threads.capacity or is_working)
+        if self.messenger.may_apply and not was_allowed:
+            self.messenger.alarm.set()  # the last shift may have left it messages
 
     def _close_shifts(self) -> None:
         now = time.monotonic()

@@ -45,6 +45,7 @@ class EffectKind(JobKind):
         return 0
 
     def note_handed_back(self, job: Any) -> None:
+        super().note_handed_back(job)
         self.next_looks[job.instance] = 0
 
     def note_frozen(self, overdue: Mapping[int, bool]) -> None:

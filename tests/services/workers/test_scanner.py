@@ -13,7 +13,8 @@ from motive_django import SYSTEM, after, on, services
 from motive_django.chart import registry
 from motive_django.models import DiaryEntry, Instance, OutboxIntent, Scanner
 from motive_django.services.workers import health, inline, retention, scanner
-from motive_django.stores import DjangoClaimStore, DjangoSnapshotStore, scanners, sql
+from motive_django.services.workers.effect_jobs import EffectKind
+from motive_django.stores import DjangoClaimStore, DjangoSnapshotStore, instances, scanners, sql
 from motive_django.testing import Crash, crash_at, drain, seed, travel
 
 pytestmark = pytest.mark.django_db
@@ -181,17 +182,17 @@ def test_a_lease_shuts_others_out_until_it_lapses_and_then_its_holder():
     assert not scanners.save(first, ready=True)
 
 
-@pytest.mark.django_db(transaction=True)
 def test_effects_are_recovered_oldest_first():
     abandon_a_send("later")
     with travel(timedelta(minutes=-1)):
         abandon_a_send("sooner")
     with travel(timedelta(minutes=5)):
-        call_command("motive_worker", "--once", "--concurrency=1")
-    assert list(Instance.objects.filter(done=True).order_by("updated_at").values_list("id", flat=True)) == [
-        "sooner",
-        "later",
-    ]
+        kind = EffectKind(Scanned.name)
+        kind.note_frozen({row.number: row.is_overdue for row in instances.frozen()})
+        for expected in ({"sooner"}, {"sooner", "later"}):
+            (job,) = kind.lease(1, "worker", alone=False)
+            job.run()
+            assert set(Instance.objects.filter(done=True).values_list("id", flat=True)) == expected
 
 
 def test_a_chore_that_fails_stops_no_other(monkeypatch):

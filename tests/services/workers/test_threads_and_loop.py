@@ -7,8 +7,9 @@ import pytest
 from django.core.management import call_command
 
 from motive_django import SYSTEM, Refused, services
-from motive_django.models import Failure, OutboxIntent
+from motive_django.models import Failure, Message, OutboxIntent
 from motive_django.services.workers import dispatcher, pools, threads
+from motive_django.services.workers.dispatcher import Dispatcher, Shift
 from motive_django.stores import permits, sql
 from tests.app import depot
 from tests.app.depot import AsyncChore, HastyAsyncChore, HastyChore, QuickChore, SlowChore, Till
@@ -161,6 +162,22 @@ def test_a_stop_lets_running_work_finish_and_hands_back_what_was_leased_ahead(jo
     call_command("motive_worker", "--once")
     assert len(journal.calls("rest")) == 100 and not failures()
     journal.check_nothing_ran_again()
+
+
+@pytest.mark.postgres
+def test_the_next_slice_takes_up_the_messages_that_one_has_left(journal, monkeypatch):
+    def run_a_slice():
+        assert worker.begin(Shift(1, time.monotonic() + 0.05, until_idle=True)).over.wait(30)
+        return not Message.objects.exists()
+
+    monkeypatch.setattr(threads, "MAX_AGE_SECONDS", 600)  # after which an idle thread would look anyway
+    services.enqueue(depot.Depot, start(depot.Depot).id, depot.Count(), actor=SYSTEM)
+    copy_row(Message.objects.get(), "generate_series(1, 2000)")
+    worker = Dispatcher({None})
+    try:
+        wait_until(run_a_slice, 20)
+    finally:
+        worker.end()
 
 
 def test_a_worker_that_has_ended_leaves_no_thread_behind(journal):
