@@ -160,7 +160,8 @@ class Dispatcher:
             for pool in self.pools
             for kind in pool.kinds
         )
-        has_backlog |= self.messenger.has_messages or bool(self.suspects.waiting) or self.scanner.is_unfinished
+        has_backlog |= self.messenger.has_messages or self.messenger.is_behind
+        has_backlog |= bool(self.suspects.waiting) or self.scanner.is_unfinished
         is_quiet = len(self.held) == len(self.messenger.blocked) and self.messenger.is_idle and not self.scanner.turn
         is_quiet &= not (self.threads.running or self.loop.running)
         worked_at = max(self.worked_at, self.messenger.worked_at, self.scanner.ended_at)

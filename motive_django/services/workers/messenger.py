@@ -77,6 +77,7 @@ class Messenger:
         self.settled: deque[Job] = deque()
         self.may_apply = False  # the dispatcher decides this
         self.has_messages = False
+        self.is_behind = False  # its last turn found messages, so the one under way is likely to leave some
         self.is_busy = False
         self.worked_at = 0.0
         self.rest_until = 0.0
@@ -101,7 +102,8 @@ class Messenger:
             except Exception:
                 log.exception("The worker could not apply messages. It will try again.")
                 threads.close_connections()  # after a failover, it may still answer as a read-only server
-                self.has_messages, self.rest_until = False, time.monotonic() + 0.5
+                self.has_messages = self.is_behind = False
+                self.rest_until = time.monotonic() + 0.5
             self.is_busy = False
             self.wake_dispatcher.set()
 
@@ -138,7 +140,8 @@ class Messenger:
         if not (self.has_messages and self.may_apply):
             return False
         began, self.has_messages = time.monotonic(), False
-        if self.sweeps.take_turns() or self.sweeps.places:
+        self.is_behind = bool(self.sweeps.take_turns() or self.sweeps.places)
+        if self.is_behind:
             self.has_messages = True
             return True
         # If some are due all the same, they are locked, and looking at them again and again would take a whole core.

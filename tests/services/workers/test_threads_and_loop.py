@@ -16,6 +16,7 @@ from tests.app.depot import AsyncChore, HastyAsyncChore, HastyChore, QuickChore,
 from tests.support.depot import (
     assign,
     connections_of,
+    copy_row,
     failures,
     leave_a_claim,
     most_at_once,
@@ -167,8 +168,11 @@ def test_a_stop_lets_running_work_finish_and_hands_back_what_was_leased_ahead(jo
 @pytest.mark.postgres
 def test_the_next_slice_takes_up_the_messages_that_one_has_left(journal, monkeypatch):
     def run_a_slice():
-        assert worker.begin(Shift(1, time.monotonic() + 0.05, until_idle=True)).over.wait(30)
-        return not Message.objects.exists()
+        shift = worker.begin(Shift(1, time.monotonic() + 0.05, until_idle=True))
+        assert shift.over.wait(30)
+        left = Message.objects.count()
+        assert shift.left_work or not 0 < left < 1500  # so that the task asks for the next at once
+        return not left
 
     monkeypatch.setattr(threads, "MAX_AGE_SECONDS", 600)  # after which an idle thread would look anyway
     services.enqueue(depot.Depot, start(depot.Depot).id, depot.Count(), actor=SYSTEM)
