@@ -48,6 +48,7 @@ class Entry:
 
     def __init__(self, work: Work, contender: Contender, database: str, broker: str, stack: ExitStack):
         self.work, self.contender, self.database = work, contender, database
+        self.options = work.options | contender.options
         self.seconds: list[float] = []
         self.calls = 0
         self.error: str | None = None
@@ -57,6 +58,7 @@ class Entry:
         foreign = ("DJANGO_", "CELERY_", "DBOS")
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
         self.environment.update(BENCH_DATABASE=database, BENCH_BROKER=broker, BENCH_MARKS=str(directory / "marks"))
+        self.environment["BENCH_HANDLER"] = self.options.get("handler", "mark")
         if contender.apps is not None:
             self.environment.update(DJANGO_SETTINGS_MODULE="benchmarks.settings", BENCH_APPS=contender.apps)
         self.clients = [self._spawn(number) for number in range(work.clients)]
@@ -108,11 +110,11 @@ class Entry:
 
     def _spawn(self, number: int) -> subprocess.Popen:
         key = 0 if self.work.one_instance else number
-        options = {"client": number, "key": key, "kilobytes": self.work.kilobytes}
+        arguments = {"client": number, "key": key, "kilobytes": self.work.kilobytes, "options": self.options}
         python = sys.executable if self.contender.ours else PEERS_PYTHON
         with self.log.open("a") as log:
             return subprocess.Popen(
-                [python, "-m", "benchmarks.client", self.contender.job, json.dumps(options)],
+                [python, "-m", "benchmarks.client", self.contender.job, json.dumps(arguments)],
                 cwd=ROOT,
                 env=self.environment,
                 stdin=subprocess.PIPE,

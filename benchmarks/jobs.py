@@ -1,19 +1,11 @@
 """The jobs, defined once: what is timed and what must be true afterwards. A contender fills in the calls."""
 
-import os
 import random
-import struct
 import subprocess
 import sys
 import time
 import uuid
 from contextlib import ExitStack
-from pathlib import Path
-
-from tests.support.servers import wait_until
-
-# Every library's worker gets this many processes, or tasks at once.
-CONCURRENCY = 2
 
 
 def form(kilobytes: int) -> dict[str, str]:
@@ -30,9 +22,10 @@ def expect(found: object, wanted: object) -> None:
 class Job:
     """One client of one contender. The harness calls `start`, then `round` many times, then `check`."""
 
-    def __init__(self, *, client: int, key: int, kilobytes: int) -> None:
+    def __init__(self, *, client: int, key: int, kilobytes: int, options: dict) -> None:
         self.client = client
         self.key = key
+        self.options = options
         self.context = {"count": 0, "form": form(kilobytes)}
         self.cleanup = ExitStack()
 
@@ -51,6 +44,11 @@ class Job:
 
     def create(self) -> None:
         """Make the instance `self.key`. Of the clients that share it, only one does."""
+
+    def spawn(self, *arguments: str) -> None:
+        """Run `python -m` with these arguments until the job ends."""
+        process = self.cleanup.enter_context(subprocess.Popen([sys.executable, "-m", *arguments]))
+        self.cleanup.callback(process.terminate)
 
     def prepare(self, count: int) -> list:
         """Give the argument of each call of a round. This is not timed."""
@@ -136,81 +134,3 @@ class Fold(Job):
 
     def count(self) -> int:
         raise NotImplementedError
-
-
-MARK = struct.Struct("qd")
-_marks: int | None = None
-
-
-def mark(number: int) -> None:
-    """All that a handler does: append its number and the time to a file, in about two microseconds."""
-    global _marks
-    if _marks is None:
-        _marks = os.open(os.environ["BENCH_MARKS"], os.O_WRONLY | os.O_APPEND)
-    os.write(_marks, MARK.pack(number, time.monotonic()))
-
-
-class Delivery(Job):
-    """Commit outbox rows, and see when a worker's handler gets them."""
-
-    # The seconds for which an idle worker sleeps, if nothing wakes it.
-    poll_interval = 0.0
-
-    def start(self):
-        self.sent = 0
-        self.marks = Path(os.environ["BENCH_MARKS"])
-        self.marks.touch()
-        super().start()
-
-    def spawn(self, *arguments: str) -> None:
-        """Run `python -m` with these arguments until the job ends."""
-        process = self.cleanup.enter_context(subprocess.Popen([sys.executable, "-m", *arguments]))
-        self.cleanup.callback(process.terminate)
-
-    def spawn_celery(self, app: str) -> None:
-        self.spawn("celery", "--app", app, "worker", "--pool=prefork", f"--concurrency={CONCURRENCY}")
-
-    def transaction(self):
-        from django.db import transaction
-
-        return transaction.atomic()
-
-    def enqueue(self, number: int) -> None:
-        """Write, inside `transaction()`, a row whose handler calls `mark(number)`."""
-        raise NotImplementedError
-
-    def unfinished(self) -> int:
-        """The rows that the worker has yet to settle, if it lags enough to disturb the next contender."""
-        return 0
-
-    def deliver(self, count: int) -> tuple[float, list[float]]:
-        """Commit `count` rows at once. Give the time at which the commit began, and each handler's."""
-        first, self.sent = self.sent, self.sent + count
-        with self.transaction():
-            for number in range(first, self.sent):
-                self.enqueue(number)
-            committing = time.monotonic()
-        wait_until(lambda: self.marks.stat().st_size >= self.sent * MARK.size, 120, "the handlers")
-        wait_until(lambda: not self.unfinished(), what="the worker to settle")
-        return committing, [moment for _, moment in self.handled()[first:]]
-
-    def handled(self) -> list[tuple[int, float]]:
-        return list(MARK.iter_unpack(self.marks.read_bytes()))
-
-    def drain(self, count: int) -> dict:
-        _, moments = self.deliver(count)
-        # The producer's commit and a poller's sleep are no part of draining, so the clock starts at the first handler.
-        return {"began": min(moments), "ended": max(moments)}
-
-    def idle(self, count: int) -> dict:
-        latencies = []
-        for _ in range(count):
-            # The worker goes idle, and a poller is met at a random point of its sleep.
-            time.sleep(0.05 + random.uniform(0, self.poll_interval or 0.05))
-            committing, (moment,) = self.deliver(1)
-            latencies.append(moment - committing)
-        return {"latencies": latencies}
-
-    def check(self, total):
-        numbers = [number for number, _ in self.handled()]
-        expect((len(numbers), len(set(numbers))), (total, total))

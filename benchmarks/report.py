@@ -21,6 +21,8 @@ def summarize(work: Work, entries: list[Entry]) -> dict:
             row["ratio"] = row["median"] / ours
     if work.parts and ours and all(others):
         summary["overhead"] = ours - sum(others)
+    if work.limit:
+        summary["limit"] = work.limit
     return summary
 
 
@@ -55,6 +57,10 @@ def table(summary: dict) -> str:
                 f"{row['ratio']:.2f}x" if "ratio" in row else "",
             ]
         lines.append(f"| {' | '.join([row['label'], *cells])} |")
+    if limit := summary.get("limit"):
+        timed = (row for row in summary["contenders"] if "median" in row)
+        shares = "; ".join(f"{row['label']} {1 / row['median'] / limit:.2f}" for row in timed)
+        lines.append(f"\nOf the limit, {limit:,.0f} a second: {shares}.")
     if "overhead" in summary:
         lines.append(f"\nOurs takes {_ms(summary['overhead'])} ms more than the other rows together.")
     return "\n".join(lines) + "\n"

@@ -25,6 +25,3 @@ REST_FRAMEWORK = {"DEFAULT_AUTHENTICATION_CLASSES": ["benchmarks.contenders.site
 # django-celery-outbox
 CELERY_OUTBOX_APP = "benchmarks.contenders.fsm_stack.celery.app"
 MONITORING_METRICS_ENABLED = False
-
-# procrastinate
-PROCRASTINATE_IMPORT_PATHS = ["benchmarks.contenders.procrastinate_tasks"]

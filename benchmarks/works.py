@@ -1,6 +1,8 @@
 """What is measured, and who takes part. Ours comes first in each work."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from benchmarks.handlers import WAIT
 
 
 @dataclass(frozen=True)
@@ -12,6 +14,8 @@ class Contender:
     apps: str | None = None
     # The part of a round's calls that it makes, so that a slow one does not take up the run.
     share: float = 1
+    # Settings of its job, on top of the work's.
+    options: dict = field(default_factory=dict)
 
     @property
     def ours(self) -> bool:
@@ -34,6 +38,9 @@ class Work:
     delay: float = 0
     # The others are the parts of ours, not its rivals: the report gives what ours adds to their sum.
     parts: bool = False
+    options: dict = field(default_factory=dict)
+    # The most calls a second that anybody could make.
+    limit: float | None = None
 
 
 def ours(job: str, label: str = "motive_django") -> Contender:
@@ -64,13 +71,50 @@ HTTP = [
 ]
 
 
-def delivery(pollers_share: float) -> list[Contender]:
-    return [
-        ours("Delivery"),
-        Contender("procrastinate", "procrastinate_tasks:Delivery", "procrastinate.contrib.django"),
-        Contender("django-celery-outbox", "fsm_stack.jobs:Delivery", FSM, pollers_share),
-        Contender("DBOS queue", "dbos_workflows:Delivery", share=pollers_share),
-    ]
+def worker(job: str, label: str, share: float = 1, **options: object) -> Contender:
+    return Contender(
+        label, f"motive.workers:{job}", f"motive_django benchmarks.contenders.motive {ORM}", share, options
+    )
+
+
+def motive_worker(**options: object) -> Contender:
+    return worker("Delivery", "motive_django, motive_worker", **options)
+
+
+def celery(**options: object) -> Contender:
+    pool = "threads" if "threads" in options else "prefork"
+    return worker("CeleryDelivery", f"motive_django, Celery {pool}", **options)
+
+
+def procrastinate(share: float, **options: object) -> Contender:
+    return Contender(
+        "procrastinate", "procrastinate_tasks:Delivery", f"procrastinate.contrib.django {ORM}", share, options
+    )
+
+
+def dbos(share: float, **options: object) -> Contender:
+    return Contender("DBOS queue", "dbos_queue:Delivery", ORM, share, options)
+
+
+def celery_outbox(share: float, **options: object) -> Contender:
+    return Contender("django-celery-outbox", "fsm_stack.jobs:Delivery", f"{FSM} {ORM}", share, options)
+
+
+def backlog(
+    name: str, title: str, contenders: list[Contender], calls: int, limit: float | None = None, **options: object
+) -> Work:
+    return Work(name, title, contenders, calls, rounds=5, method="drain", options=options, limit=limit)
+
+
+# Each peer's options are the fastest of those that were tried for that work.
+THREADS = 100
+WAITING = [motive_worker(), celery(threads=THREADS), procrastinate(0.25, tasks=THREADS), dbos(0.5)]
+AWAITING = [motive_worker(), celery(), procrastinate(0.05, tasks=100), dbos(0.1)]
+WRITING = [motive_worker(), celery(), procrastinate(0.25, tasks=8), dbos(0.25), celery_outbox(0.25, relay=[])]
+DRAINING = [motive_worker(), celery(), procrastinate(0.05, tasks=8), dbos(0.1), celery_outbox(0.05, relay=[])]
+ORDERED = [motive_worker(), celery(), procrastinate(0.05, tasks=1)]
+IDLE = [motive_worker(), celery(), procrastinate(1, tasks=2, handler="mark_async")]
+DIRECT = worker("DirectSteps", "direct steps")
 
 
 def fold(shape: str) -> list[Contender]:
@@ -91,8 +135,22 @@ WORKS = [
     Work("autosave-64k", "Autosave, 64 KB", AUTOSAVE, 120, kilobytes=64),
     Work("send-1k", "Send, 1 KB", SEND, 160),
     Work("send-64k", "Send, 64 KB", SEND, 60, kilobytes=64),
-    Work("drain", "Draining a backlog", delivery(1), 3000, rounds=5, method="drain"),
-    Work("latency", "Commit to handler, idle", delivery(0.1), 60, rounds=5, method="idle"),
+    backlog(
+        "wait",
+        "50 ms handlers, one process, 100 threads",
+        WAITING,
+        4000,
+        THREADS / WAIT,
+        handler="wait",
+        threads=THREADS,
+    ),
+    backlog("wait-async", "50 ms async handlers, one process", AWAITING, 20_000, handler="wait_async"),
+    backlog("write", "Handlers that make one ORM write, two processes", WRITING, 4000, handler="write", processes=2),
+    backlog("drain", "Handlers that do nothing, two processes", DRAINING, 20_000, processes=2),
+    backlog("ordered", "Ordered intents of one instance, one process", ORDERED, 4000, ordered=True),
+    Work("timers", "Due timers, one process", [worker("Timers", "due timers"), DIRECT], 1500, rounds=5),
+    Work("messages", "Queued messages, one process", [worker("Messages", "queued messages"), DIRECT], 1500, rounds=5),
+    Work("latency", "Commit to handler, idle", IDLE, 30, rounds=5, method="idle"),
     Work("fold-flat", "Pure fold, flat", fold("Flat"), 20_000),
     Work("fold-nested", "Pure fold, nested and parallel", fold("Nested"), 20_000),
     Work("http", "A step over HTTP", HTTP, 400, parts=True),

@@ -5,8 +5,7 @@ That transaction is idempotent, so a plain step will do, which is faster than a 
 
 import os
 
-import sqlalchemy
-from dbos import DBOS, DBOSClient, SetWorkflowID
+from dbos import DBOS, SetWorkflowID
 
 from benchmarks import jobs
 from benchmarks.contenders import bare
@@ -36,11 +35,6 @@ def instance(key: int) -> None:
         DBOS.set_event(request_id, True)
 
 
-@DBOS.workflow(name="handle")
-def handle(number: int) -> None:
-    jobs.mark(number)
-
-
 class Launched(bare.Step):
     def connect(self):
         DBOS.launch()
@@ -65,25 +59,3 @@ class SendRecv(Launched):
     def call(self, request_id):
         DBOS.send(f"instance-{self.key}", request_id, idempotency_key=request_id)
         jobs.expect(DBOS.get_event(f"instance-{self.key}", request_id), True)
-
-
-class Delivery(jobs.Delivery):
-    """DBOS has no worker process: its queue runs in threads of the application."""
-
-    poll_interval = 1.0
-
-    def connect(self):
-        DBOS.launch()
-        DBOS.register_queue("outbox")
-        self.producer = DBOSClient(system_database_url=URL)
-        self.connection = sqlalchemy.create_engine(URL.replace("://", "+psycopg://")).connect()
-
-    def transaction(self):
-        return self.connection.begin()
-
-    def enqueue(self, number):
-        options = {"queue_name": "outbox", "workflow_name": "handle"}
-        self.producer.enqueue_in_transaction(self.connection, options, number)
-
-    def unfinished(self):
-        return len(DBOS.list_workflows(status=["ENQUEUED", "PENDING"], limit=1))

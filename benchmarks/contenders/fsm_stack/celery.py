@@ -1,7 +1,7 @@
 from django_celery_outbox import OutboxCelery
 
-from benchmarks.jobs import mark
+from benchmarks import handlers
 
 app = OutboxCelery("benchmarks")
 app.config_from_object("django.conf:settings", namespace="CELERY")
-handle = app.task(mark, name="handle", ignore_result=True)
+handle = app.task(handlers.handle, name="handle", ignore_result=True)

@@ -4,7 +4,7 @@ from django.db import connection, transaction
 from django_celery_outbox.models import CeleryOutbox
 from django_fsm_log.models import StateLog
 
-from benchmarks import jobs
+from benchmarks import deliveries, jobs
 from benchmarks.contenders.fsm_stack.celery import handle
 from benchmarks.contenders.fsm_stack.models import Order
 from benchmarks.contenders.site import Migrated
@@ -36,15 +36,14 @@ class Step(Migrated, jobs.Step):
         }
 
 
-class Delivery(Migrated, jobs.Delivery):
-    poll_interval = 1.0
-
+class Delivery(deliveries.Delivery):
     def connect(self):
-        self.spawn("django", "celery_outbox_relay")
+        self.spawn("django", "celery_outbox_relay", *self.options["relay"])
         self.spawn_celery("benchmarks.contenders.fsm_stack.celery")
 
-    def enqueue(self, number):
-        handle.delay(number)
+    def enqueue(self, numbers):
+        for number in numbers:
+            handle.delay(number)
 
-    def unfinished(self):
-        return CeleryOutbox.objects.count()
+    def is_settled(self):
+        return not CeleryOutbox.objects.exists()

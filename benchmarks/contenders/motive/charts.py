@@ -1,6 +1,9 @@
+from datetime import timedelta
+from inspect import iscoroutinefunction
+
 import motive_django as motive
-from benchmarks.jobs import mark
-from motive_django import on
+from benchmarks import handlers
+from motive_django import after, on
 
 
 class Flip(motive.Command): ...
@@ -11,6 +14,17 @@ class Pay(motive.Command): ...
 
 class Flipped(motive.Intent):
     number: int
+
+
+class Ordered(Flipped): ...
+
+
+class Arm(motive.Command): ...
+
+
+class Emit(motive.Command):
+    numbers: list[int]
+    ordered: bool
 
 
 class Count(motive.Context):
@@ -42,9 +56,47 @@ def charge(call):
     return f"receipt-{call.key}"
 
 
-@motive.handler(Flipped)
 def handle(intent, delivery):
-    mark(intent.number)
+    handlers.handle(intent.number)
+
+
+async def handle_async(intent, delivery):
+    await handlers.handle(intent.number)
+
+
+handler = handle_async if iscoroutinefunction(handlers.handle) else handle
+motive.handler(Flipped)(handler)
+motive.handler(Ordered, ordered=True)(handler)
+
+
+def emitted(step):
+    return [(Ordered if step.event.ordered else Flipped)(number=number) for number in step.event.numbers]
+
+
+class Emitter(motive.Chart[Form]):
+    name = "emitter"
+    version = 1
+
+    class Open(motive.State):
+        editable = ["count", "form"]
+        transitions = [on(Emit).emit(emitted)]
+
+
+class Alarm(motive.Chart[Form]):
+    """A call, a message and a timer can each take the same step: change the state, and count."""
+
+    name = "alarm"
+    version = 1
+
+    class Even(motive.State):
+        editable = ["count", "form"]
+        transitions = [flip("Odd"), on(Arm, "Armed")]
+
+    class Odd(motive.State):
+        transitions = [flip("Even")]
+
+    class Armed(motive.State):
+        transitions = [after(timedelta(0), "Even").assign(count)]
 
 
 class Counter(motive.Chart[Form]):

@@ -63,17 +63,3 @@ class Send(Migrated, jobs.Send):
 
     def written(self):
         return written(Checkout, range(1, self.key + 1)) | {"claims": EffectClaim.objects.count()}
-
-
-class Delivery(Migrated, jobs.Delivery):
-    """The backlog is spread over many instances. Each counts in a range of its own, so no number recurs."""
-
-    instances = 100
-
-    def connect(self):
-        for key in range(self.instances):
-            services.start(Counter, key, actor=user(), context=self.context | {"count": key * 10**6})
-        self.spawn_celery("benchmarks.contenders.motive")
-
-    def enqueue(self, number):
-        services.advance(Counter, number % self.instances, Flip(), actor=user())

@@ -28,3 +28,7 @@ class Claim(models.Model):
     fingerprint = models.CharField(max_length=64)
     lease_ends = models.DateTimeField()
     receipt = models.JSONField(null=True)
+
+
+class Receipt(models.Model):
+    number = models.BigIntegerField()
