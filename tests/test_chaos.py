@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.chaos import checker, faults, journal, soak
+from tests.chaos.apps import IN_HANDLER
 from tests.chaos.run import Plan, Run
 from tests.chaos.site import Site, migrated_postgres
 from tests.conftest import need
@@ -16,6 +17,7 @@ from tests.support.servers import Postgres, Redis, wait_until
 pytestmark = pytest.mark.once
 
 KILL_AFTER_COMMIT = {"kill": (1, partial(faults.trap, ["after_commit"], signal.SIGKILL))}
+STALL_IN_HANDLER = {"stall": (1, partial(faults.trap, [IN_HANDLER], signal.SIGSTOP))}
 
 
 @pytest.fixture(scope="module")
@@ -30,23 +32,31 @@ def server(tmp_path_factory):
     [
         # The token still keeps the second writer out, so it is refused where it should have waited its turn.
         ("no_row_lock", {}, "refused for no reason"),
-        ("no_fence", {}, "lapsed worker overwrote its successor"),
+        ("no_fence", STALL_IN_HANDLER, "lapsed worker overwrote its successor"),
+        ("limit_ignored", {}, "limit passed"),
         ("outbox_after_commit", KILL_AFTER_COMMIT, "committed intent lost"),
         ("request_id_ignored", {}, "request applied twice"),
         ("claim_released_on_timeout", {}, "charged twice"),
     ],
 )
 def test_the_checker_catches_a_planted_fault(server, tmp_path, plant, menu, violation):
-    # Only the lapsed worker is worth waiting for. Other plants can leave work that is never done.
-    limits = {"faults": 4 * len(menu), "operations": 300, "deadline": 60, "patience": 30 * (plant == "no_fence")}
+    # Plants can leave work that is never done, so the run does not wait for it.
+    limits = {"faults": 4 * len(menu), "operations": 300, "deadline": 60, "patience": 0}
     # A planted fault does harm only when a race or a kill meets it, which a run this short can miss.
     for seed in range(1, 5):
         (folder := tmp_path / str(seed)).mkdir()
-        with Site(server, folder, plant) as site:
+        with Site(server, folder, plant, ["prefork"] if menu else ["motive_worker"]) as site:
             found = Run(site, Plan(seed, 0, **limits), menu).perform()
         if violation in found:
             break
     assert violation in found, found
+
+
+def test_the_checker_catches_work_that_starves_though_it_is_done_in_the_end(server, tmp_path):
+    with Site(server, tmp_path, "one_handler_comes_last one_chart_comes_last", ["motive_worker"]) as site:
+        found = Run(site, Plan(1, checker.MAX_WAIT + 3, faults=0, operations=300, deadline=60), {}).perform()
+    assert found.keys() == {"job starved", "message starved"}, found
+    assert {name for name, *_ in found["job starved"]} == {"Awaited"}
 
 
 def test_the_checker_imports_none_of_the_engine(tmp_path):
@@ -97,7 +107,7 @@ def test_a_worker_rides_out_a_database_restart_and_leaves_no_claim_on_sigterm(se
         return dict(site.query("SELECT key, fence FROM motive_django_outboxintent"))
 
     with Site(server, tmp_path) as site:
-        launcher = site.launchers["worker-1"]
+        launcher = site.launchers["other"]
         worker = launcher.celery() if kind == "celery" else launcher.manage("motive_worker")
         emit(site, "before", 150)
         wait_until(lambda: delivered("before"), 90)
@@ -119,7 +129,7 @@ def test_a_worker_rides_out_a_database_restart_and_leaves_no_claim_on_sigterm(se
 def test_a_busy_celery_worker_outlives_redis(server, tmp_path):
     with Site(server, tmp_path) as site:
         emit(site, "busy", 5000)
-        worker = site.launchers["worker-1"].celery(concurrency=1)
+        worker = site.launchers["other"].celery(concurrency=1)
         # One message is at work and another is prefetched, but there is room for more.
         wait_until(lambda: journal.read(tmp_path, "deliveries") and site.redis.client.hlen("unacked") in (1, 2), 90)
         site.redis.kill()

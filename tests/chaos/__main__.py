@@ -9,13 +9,14 @@ from pathlib import Path
 
 import django
 
-from tests.chaos.faults import MENU
-from tests.chaos.run import Plan, Run
-from tests.chaos.site import Site, migrated_postgres
+from tests.chaos.site import WORKERS, Site, migrated_postgres
 
 # The faults take the names of the boundaries, and of the task, from the engine.
 os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
 django.setup()
+
+from tests.chaos.faults import MENU  # noqa: E402
+from tests.chaos.run import Plan, Run  # noqa: E402
 
 EXAMPLES = 5
 
@@ -23,25 +24,27 @@ EXAMPLES = 5
 def read_plan():
     parser = argparse.ArgumentParser("python -m tests.chaos", description="Kill a busy site, and check what is left.")
     parser.add_argument("--seed", type=int, default=1, help="fixes the order of faults and the clients' choices")
-    parser.add_argument("--seconds", type=float, default=60, help="go on for at least this long")
+    parser.add_argument("--seconds", type=float, default=54, help="go on for at least this long")
     parser.add_argument("--faults", type=int, default=len(MENU), help="and until this many faults")
     parser.add_argument("--operations", type=int, default=500, help="and this many operations")
     parser.add_argument("--deadline", type=float, default=Plan.deadline, help="fail if that takes more seconds")
-    parser.add_argument("--soak", action="store_true", help="no faults: watch memory, connections and queues")
-    plan = Plan(**vars(parser.parse_args()))
+    parser.add_argument("--soak", action="store_true", help="no faults: watch memory, threads, connections and queues")
+    parser.add_argument("--workers", nargs="+", choices=WORKERS, default=WORKERS, help="run only these workers")
+    options = vars(parser.parse_args())
+    workers, plan = list(dict.fromkeys(options.pop("workers"))), Plan(**options)
     if plan.seconds > plan.deadline:
         parser.error("--seconds is past --deadline.")
     if plan.soak and plan.seconds < 10:
         parser.error("A soak needs at least 10 --seconds.")
-    return replace(plan, faults=0) if plan.soak else plan
+    return replace(plan, faults=0) if plan.soak else plan, workers
 
 
 def main():
-    plan, folder = read_plan(), Path(tempfile.mkdtemp(prefix="motive-chaos-"))
+    (plan, workers), folder = read_plan(), Path(tempfile.mkdtemp(prefix="motive-chaos-"))
     # An exit that unwinds, so that the site's processes end with this one.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(f"The logs are in {folder}, and stay there if the run fails.", flush=True)
-    with migrated_postgres(folder) as postgres, Site(postgres, folder) as site:
+    with migrated_postgres(folder) as postgres, Site(postgres, folder, workers=workers) as site:
         run = Run(site, plan)
         violations = run.perform()
     for heading, figures in run.figures().items():

@@ -7,6 +7,8 @@ from django.apps import AppConfig
 
 from tests.chaos import journal
 
+IN_HANDLER = "in_handler"  # a point for traps, in a handler that is about to fail
+
 
 def spring(point):
     """If a trap is set at this boundary, die or stall in it. The rename lets only one process do so."""
@@ -26,5 +28,5 @@ class ChaosConfig(AppConfig):
 
         if os.environ.get("CHAOS_TRAPS"):
             reporting.crash_hooks.update({point: partial(spring, point) for point in reporting.CRASH_POINTS})
-        if plant := os.environ.get("CHAOS_PLANT"):
+        for plant in os.environ.get("CHAOS_PLANT", "").split():
             PLANTS[plant]().start()

@@ -1,14 +1,19 @@
 """Every command carries the name of the client's operation, so that the checker can trace it."""
 
+import asyncio
 import os
 import time
 from datetime import timedelta
 from uuid import uuid4
 
+from django.db import connection
+
 import motive_django as motive
 from motive_django import after, on
 from testproject import gateway
 from tests.chaos import journal
+from tests.chaos.apps import IN_HANDLER, spring
+from tests.chaos.checker import LIMIT
 
 EFFECT_LEASE = timedelta(seconds=1.5)
 EFFECT_TIMEOUT = timedelta(seconds=5)  # above the longest stall, and the gateway client's timeout
@@ -36,6 +41,9 @@ class Accept(motive.Command):
 class Prepared(motive.Event): ...
 
 
+class Packed(motive.Event): ...
+
+
 class Traced(motive.Intent):
     op: str
 
@@ -52,17 +60,30 @@ class Flaky(Traced): ...
 class Slow(Traced): ...
 
 
+class Awaited(Traced): ...
+
+
+class Limited(Traced): ...
+
+
+class Failing(Traced): ...
+
+
 class Hanging(Traced): ...
+
+
+class HangingAwaited(Traced): ...
 
 
 INTENTS = {intent.__name__: intent for intent in Traced.__subclasses__()}
 
 
-def receive(intent, delivery, *, fail=False):
+def receive(intent, delivery, *, fail=False, **more):
     error = uuid4().hex if fail else None
     journal.write(
         "deliveries", name=type(intent).__name__, op=intent.op, chart=delivery.chart, id=delivery.id,
         position=delivery.position, key=delivery.key, attempt=delivery.attempt, error=error, at=time.time(),
+        pid=os.getpid(), worker=os.environ.get("CHAOS_WORKER"), **more,
     )  # fmt: skip
     if error:
         raise ConnectionError(error)
@@ -83,16 +104,49 @@ def fail_once(intent, delivery):
     receive(intent, delivery, fail=delivery.attempt == 1)
 
 
-@motive.handler(Hanging, timeout=timedelta(seconds=0.1))
-def outlive_the_lease(intent, delivery):
-    """The first attempt fails late, while its successor is at work."""
-    succeeded, deadline = journal.folder() / f"taken-over-{delivery.key}", time.monotonic() + 10
+@motive.handler(Awaited)
+async def await_a_while(intent, delivery):
+    await asyncio.sleep(0.02)
+    receive(intent, delivery)
+
+
+@motive.handler(Limited, limit=LIMIT)
+def take_one_of_few_places(intent, delivery):
+    began = time.time()
+    time.sleep(0.03)
+    receive(intent, delivery, began=began)
+
+
+def fence_of(delivery):
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT fence FROM motive_django_outboxintent WHERE key = %s", [delivery.key])
+        return cursor.fetchone()
+
+
+def fail_once_after(wait, intent, delivery):
+    """The first attempt waits and then fails. It logs whether its lease ended meanwhile."""
+    if delivery.attempt > 1:
+        return receive(intent, delivery)
+    fence = fence_of(delivery)
+    wait()
+    return receive(intent, delivery, fail=True, lease_ended=fence_of(delivery) != fence)
+
+
+@motive.handler(Failing)
+def fail_after_a_trap(intent, delivery):
+    fail_once_after(lambda: spring(IN_HANDLER), intent, delivery)
+
+
+@motive.handler(Hanging, timeout=timedelta(seconds=0.2))
+def outlive_the_timeout(intent, delivery):
+    fail_once_after(lambda: time.sleep(1), intent, delivery)
+
+
+@motive.handler(HangingAwaited, timeout=timedelta(seconds=0.2))
+async def wait_to_be_cancelled(intent, delivery):
     if delivery.attempt == 1:
-        while not succeeded.exists() and time.monotonic() < deadline:
-            time.sleep(0.02)
-    receive(intent, delivery, fail=delivery.attempt == 1)
-    succeeded.touch()
-    time.sleep(0.6)
+        await asyncio.Event().wait()
+    receive(intent, delivery)
 
 
 class Count(motive.Context):
@@ -166,6 +220,10 @@ class Terms(motive.Context):
     seconds: float = 1
 
 
+async def pack(call):
+    await asyncio.sleep(0.02)
+
+
 class Offer(motive.Chart[Terms]):
     name = "offer"
 
@@ -178,7 +236,11 @@ class Offer(motive.Chart[Terms]):
 
     class Preparing(motive.State):
         activities = [motive.activity(lambda call: Prepared(), done=Prepared)]
-        transitions = [on(Prepared, "Ready")]
+        transitions = [on(Prepared, "Packing")]
+
+    class Packing(motive.State):
+        activities = [motive.activity(pack, done=Packed)]
+        transitions = [on(Packed, "Ready")]
 
     class Ready(motive.Final): ...
 

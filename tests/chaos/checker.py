@@ -10,6 +10,9 @@ from psycopg.rows import namedtuple_row
 
 from tests.chaos import journal
 
+LIMIT = 2  # of the handler of Limited
+# Seconds. A Celery worker polls once a second, and a job that must run alone holds others back for a second more.
+MAX_WAIT = 3
 # Answers after which a write may or may not have happened.
 OPEN = {"lost", "internal-error", "delivery-failed", "effect-in-progress", "parked"}
 # The refusals that these clients can earn, by chart and service.
@@ -43,6 +46,10 @@ class Evidence:
         # After the tables, so that an intent which has left the outbox is in the log.
         self.attempts = journal.read(folder, "deliveries")
         self.operations = journal.read(folder, "operations")
+        self.stalls = journal.read(folder, "stalls")
+        self.waits = Counter()  # for how long each piece of work was due while a worker could have taken it
+        for look in journal.read(folder, "waits"):
+            self.waits.update(dict.fromkeys(map(tuple, look["work"]), look["seconds"]))
         self.heads = {head.id: head for head in heads}
         self.contexts = {head.id: json.loads(head.context) for head in heads}
         ids = {head.number: head.id for head in heads}
@@ -121,13 +128,32 @@ def intents(seen):
 
 
 def fences(seen):
-    """An attempt that failed after a later one had begun no longer held the row, so it must leave no record."""
+    """An attempt that failed after its lease had ended no longer held the row, so it must leave no record."""
     recorded = {failure.detail.rpartition(" ")[2] for failure in seen.failures}
-    highest = Counter()
     for attempt in seen.attempts:
-        if attempt["attempt"] < highest[attempt["key"]] and attempt["error"] in recorded:
+        if attempt.get("lease_ended") and attempt["error"] in recorded:
             yield "lapsed worker overwrote its successor", attempt
-        highest[attempt["key"]] = max(highest[attempt["key"]], attempt["attempt"])
+
+
+def limits(seen):
+    """A run that was suspended has lost its place with its lease, so it does not count."""
+
+    def was_suspended(run):
+        resumed = (stall["until"] for stall in seen.stalls if stall["pid"] == run["pid"])
+        return any(run["began"] - 0.5 < moment < run["at"] for moment in resumed)
+
+    runs = [run for run in seen.attempts if run["name"] == "Limited" and not was_suspended(run)]
+    running = 0
+    for moment, change in sorted([(run["began"], 1) for run in runs] + [(run["at"], -1) for run in runs]):
+        running += change
+        if change > 0 and running > LIMIT:
+            yield "limit passed", (moment, running)
+
+
+def starvation(seen):
+    for (table, *work), seconds in seen.waits.most_common():
+        if seconds > MAX_WAIT:
+            yield f"{table} starved", (*work, round(seconds, 1))
 
 
 def payments(seen):
@@ -157,7 +183,7 @@ def timers(seen):
                 yield "timer fired early", id
             elif later[0].to_state != "Expired" and later[0].at > due:
                 yield "expired offer accepted", id
-            elif head.state == "Preparing":
+            elif head.state in ("Preparing", "Packing"):
                 yield "activity lost", id
 
 
@@ -173,7 +199,7 @@ def leftovers(seen):
 def violations(seen):
     """The examples of each kind of violation."""
     found = defaultdict(list)
-    for rule in (writes, heads, intents, fences, payments, timers, leftovers):
+    for rule in (writes, heads, intents, fences, limits, starvation, payments, timers, leftovers):
         for kind, example in rule(seen):
             found[kind].append(example)
     return dict(found)

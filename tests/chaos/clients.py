@@ -20,7 +20,18 @@ CLIENTS = 12
 TALLIES = 8  # all the clients race on these
 TIMEOUT = 2  # seconds: less than a stall, so that a retry can overtake its original
 RETRIED = {"lost", "internal-error", "delivery-failed", "effect-in-progress"}
-HANG_EVERY = 1000  # operations of the first client
+HANG_EVERY = 500  # operations of the first client
+# What a step of a tally emits, and how often in a thousand.
+EMITTED = {
+    (): 400,
+    ("Plain",): 250,
+    ("Awaited",): 100,
+    ("Plain", "Ordered"): 98,
+    ("Limited",): 80,
+    ("Slow",): 50,
+    ("Failing",): 20,
+    ("Flaky", "Ordered"): 2,
+}
 
 stopping = []
 second_clicks = ThreadPoolExecutor(2)
@@ -113,10 +124,10 @@ class Client:
     def add(self):
         random = self.random
         tally = f"t{random.randrange(TALLIES)}"
-        intents = random.choices([[], ["Plain"], ["Plain", "Ordered"], ["Flaky", "Ordered"]], [450, 450, 98, 2])[0]
+        intents = random.choices(list(EMITTED), EMITTED.values())[0]
         if self.number == 0 and self.done >= self.hang_at:
             self.hang_at += HANG_EVERY
-            self.fire("advance", "tally", tally, "Add", {"intents": ["Hanging"]}, via=in_python)
+            self.fire("advance", "tally", tally, "Add", {"intents": ["Hanging", "HangingAwaited"]}, via=in_python)
         data, roll = {"valid": random.random() > 0.03, "intents": intents}, random.random()
         if roll < 0.15:
             due = datetime.now(UTC) + timedelta(seconds=random.choice([-1, -1, 0.5]))

@@ -11,31 +11,37 @@ from celery import Celery
 
 from motive_django.services.step.reporting import CRASH_POINTS
 from motive_django.services.workers.wakeups import TASK
-from tests.chaos.site import WORKERS
+from tests.chaos import journal
+from tests.chaos.apps import IN_HANDLER
 
 STALL = (1.6, 2.6)  # seconds: past the leases of intents and of effects
 TRAP_SECONDS = 3
 
 
-def strike(pid, number, random):
+def strike(site, pid, number, random):
     try:
         os.kill(pid, number)
     except ProcessLookupError:
         return False
     if number == signal.SIGSTOP:
-        resume_later(pid, random)
+        resume_later(site, pid, random)
     return True
 
 
-def resume_later(pid, random):
+def resume_later(site, pid, random):
     time.sleep(random.uniform(*STALL))
+    journal.write("stalls", site.folder, pid=pid, until=time.time())
     with suppress(ProcessLookupError):
         os.kill(pid, signal.SIGCONT)
 
 
-def hit_child(names, number, site, random):
-    children = site.children(random.choice(names))
-    return bool(children) and strike(random.choice(children), number, random)
+def one_of(name, site, random):
+    return random.choice(site.workers) if name == "worker" else name
+
+
+def hit_process(name, number, site, random):
+    pids = site.working_processes(one_of(name, site, random))
+    return bool(pids) and strike(site, random.choice(pids), number, random)
 
 
 def trap(points, number, site, random):
@@ -54,19 +60,20 @@ def trap(points, number, site, random):
         sprung.unlink()
     lock.release()
     if sprung and number == signal.SIGSTOP:
-        resume_later(int(sprung.suffix[1:]), random)
+        resume_later(site, int(sprung.suffix[1:]), random)
     return bool(sprung)
 
 
-def on_one_of(*names):
+def outage_of(server):
     """A server suffers one outage at a time."""
 
     def decorate(outage):
         @wraps(outage)
         def fault(site, random):
-            name = random.choice(names)
+            name = one_of(server, site, random)
             with site.locks[name]:
                 outage(site, random, name)
+                site.back_at[name] = time.monotonic()
             return True
 
         return fault
@@ -79,48 +86,51 @@ def kill_and_start(site, random, name):
     site.start(name)
 
 
-@on_one_of("postgres")
+@outage_of("postgres")
 def crash_postgres(site, random, name):
     site.postgres.crash()
     site.postgres.start()
 
 
-@on_one_of("redis")
+@outage_of("redis")
 def kill_redis(site, random, name):
     site.redis.kill()
     time.sleep(random.uniform(0, 0.5))
     site.redis.start()
 
 
-@on_one_of("redis")
+@outage_of("redis")
 def hang_redis(site, random, name):
     site.redis.hang()
     time.sleep(random.uniform(*STALL))
     site.redis.resume()
 
 
-@on_one_of("redis")
-def flush_redis(site, random, name):
-    site.redis.flush()
+def flush_redis(site, random):
+    with site.locks["redis"]:
+        site.redis.flush()
+    return True
 
 
-@on_one_of("redis")
-def double_wakeups(site, random, name):
-    with Celery(broker=site.redis.url, set_as_current=False, fixups=[]) as app, app.connection_for_write() as broker:
+def double_wakeups(site, random):
+    app = Celery(broker=site.redis.url, set_as_current=False, fixups=[])
+    with site.locks["redis"], app, app.connection_for_write() as broker:
         for _ in range(random.randint(2, 10)):
             app.send_task(TASK, [None], connection=broker, ignore_result=True)
+    return True
 
 
 # Each kind with its weight. Those that stop the whole site for a second or more are the rarer ones.
 MENU = {
-    "kill a web process": (16, partial(hit_child, ["web"], signal.SIGKILL)),
-    "kill a worker process": (14, partial(hit_child, WORKERS, signal.SIGKILL)),
+    "kill a web process": (16, partial(hit_process, "web", signal.SIGKILL)),
+    "kill a worker process": (14, partial(hit_process, "worker", signal.SIGKILL)),
     "kill at a boundary": (28, partial(trap, CRASH_POINTS, signal.SIGKILL)),
-    "stall a web process": (4, partial(hit_child, ["web"], signal.SIGSTOP)),
-    "stall a worker process": (5, partial(hit_child, WORKERS, signal.SIGSTOP)),
+    "stall a web process": (4, partial(hit_process, "web", signal.SIGSTOP)),
+    "stall a worker process": (5, partial(hit_process, "worker", signal.SIGSTOP)),
     "stall at a boundary": (8, partial(trap, CRASH_POINTS, signal.SIGSTOP)),
-    "kill gunicorn": (1, on_one_of("web")(kill_and_start)),
-    "kill a whole worker": (2, on_one_of(*WORKERS)(kill_and_start)),
+    "stall in a failing handler": (2, partial(trap, [IN_HANDLER], signal.SIGSTOP)),
+    "kill gunicorn": (1, outage_of("web")(kill_and_start)),
+    "kill a whole worker": (2, outage_of("worker")(kill_and_start)),
     "crash PostgreSQL": (3, crash_postgres),
     "kill Redis": (3, kill_redis),
     "hang Redis": (2, hang_redis),

@@ -11,8 +11,8 @@ def folder():
     return Path(os.environ["CHAOS_FOLDER"])
 
 
-def write(log, **fields):
-    with (folder() / f"{log}.jsonl").open("ab", buffering=0) as file:
+def write(log, into=None, /, **fields):
+    with ((into or folder()) / f"{log}.jsonl").open("ab", buffering=0) as file:
         file.write(json.dumps(fields).encode() + b"\n")
 
 

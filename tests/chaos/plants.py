@@ -9,7 +9,8 @@ from motive_django import EffectFailed
 from motive_django.services.effects import attempts
 from motive_django.services.step import reporting
 from motive_django.services.step.requests import Request
-from motive_django.stores import DjangoSnapshotStore, IntentRow, outbox, sql
+from motive_django.stores import DjangoSnapshotStore, IntentRow, messages, outbox, permits, sql
+from tests.chaos import journal
 
 
 def no_row_lock():
@@ -24,13 +25,32 @@ def no_row_lock():
 
 
 def no_fence():
-    held = outbox._held
+    return patch.object(outbox, "_under_fence", lambda numbers, fences: sql.among("number", numbers))
 
-    def under_any_fence(*args):
-        text, params = held(*args)
-        return text.replace("AND fence = %s", "AND '' <> %s"), params
 
-    return patch.object(outbox, "_held", under_any_fence)
+def limit_ignored():
+    return patch.object(permits, "used", lambda name, except_by="": -100)
+
+
+def clients_are_busy():
+    return time.time() - (journal.folder() / "operations.jsonl").stat().st_mtime < 1
+
+
+def one_handler_comes_last():
+    """Its intents are all delivered once the load has ended, so only the check for starvation can tell."""
+    lease = outbox.lease
+
+    def passing_over(name, limit, *args, **kwargs):
+        return lease(name, 0 if name == "Awaited" and clients_are_busy() else limit, *args, **kwargs)
+
+    return patch.object(outbox, "lease", passing_over)
+
+
+def one_chart_comes_last():
+    due = messages.due
+    return patch.object(
+        messages, "due", lambda chart, *args: [] if chart == "offer" and clients_are_busy() else due(chart, *args)
+    )
 
 
 def outbox_after_commit():
@@ -65,5 +85,14 @@ def claim_released_on_timeout():
 
 PLANTS = {
     plant.__name__: plant
-    for plant in (no_row_lock, no_fence, outbox_after_commit, request_id_ignored, claim_released_on_timeout)
+    for plant in (
+        no_row_lock,
+        no_fence,
+        limit_ignored,
+        one_handler_comes_last,
+        one_chart_comes_last,
+        outbox_after_commit,
+        request_id_ignored,
+        claim_released_on_timeout,
+    )
 }

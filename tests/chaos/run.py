@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from random import Random
 from statistics import median
+from threading import Event
 
-from tests.chaos import checker, soak
+from tests.chaos import checker, soak, waits
 from tests.chaos.faults import MENU, schedule
-from tests.chaos.site import WORKERS
 
 FAULT_GAP = 0.65  # seconds, on average
 RATE, SOAK_RATE = 400, 150  # operations a second, at most
@@ -37,9 +37,20 @@ class Run:
         self.operations = 0
 
     def perform(self):
+        self.site.start("web", *self.site.workers)
+        ended = Event()
+        with ThreadPoolExecutor(1) as pool:
+            watcher = pool.submit(waits.watch, self.site, ended)
+            try:
+                self._load_and_settle()
+            finally:
+                ended.set()
+        watcher.result()
+        return self._judge()
+
+    def _load_and_settle(self):
         site, plan = self.site, self.plan
         (site.folder / "operations.jsonl").touch()
-        site.start("web", *WORKERS)
         code = f"from tests.chaos.clients import main; main({plan.seed}, {SOAK_RATE if plan.soak else RATE})"
         clients = site.launchers["other"].script(code).wait_for("The clients are running.")
         self.began = time.monotonic()
@@ -52,7 +63,6 @@ class Run:
             site.supervise()
             time.sleep(0.2)
         self.settling = time.monotonic() - quiet
-        return self._judge()
 
     def _torment(self, clients):
         plan, random, pending = self.plan, Random(self.plan.seed), []
@@ -92,22 +102,26 @@ class Run:
         seen = self.seen
         accepted = sorted(operation["at"] for operation in seen.operations if "ok" in operation["answers"])
         restarts = [at for kind, at in self.healed if kind == "crash PostgreSQL" and accepted and at < accepted[-1]]
-        waits = [seen.deliveries[key][0]["at"] - at for key, at in seen.intents.items() if key in seen.deliveries]
+        delays = [seen.deliveries[key][0]["at"] - at for key, at in seen.intents.items() if key in seen.deliveries]
         figures = {
             "Run": {"seed": self.plan.seed, "seconds": round(self.seconds)},
             "Faults": counted(kind for kind, _ in self.healed),
             "Operations": counted(operation["service"] for operation in seen.operations),
             "Answers": counted(answer for operation in seen.operations for answer in operation["answers"]),
+            "Attempts by worker": counted(attempt["worker"] for attempt in seen.attempts),
+            "Attempts by intent": counted(attempt["name"] for attempt in seen.attempts),
             "Outcome": {
                 "steps": sum(map(len, seen.diaries.values())),
                 "intents": len(seen.intents),
                 "repeated deliveries": sum(len(arrivals) - 1 for arrivals in seen.deliveries.values()),
+                "failures after the lease had ended": sum(one.get("lease_ended", 0) for one in seen.attempts),
                 "charges": len(seen.charges),
                 "drafts parked for an operator": sum(bool(head.parked) for head in seen.heads.values()),
             },
             "Seconds to recover": {
                 "PostgreSQL back, to the next write": spread(accepted[bisect(accepted, at)] - at for at in restarts),
-                "commit, to first delivery": spread(waits),
+                "commit, to first delivery": spread(delays),
+                "longest wait with a worker able": f"{max(seen.waits.values(), default=0):.1f}",
                 "end of load, to empty queues": f"{self.settling:.1f}",
             },
         }

@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from tests.chaos.site import WORKERS
+from tests.chaos.site import usage
 
 # Each queue, and its rows that wait. A refused message stays, with no due time, until its request id is forgotten.
 TABLES = {"motive_django_outboxintent": "true", "motive_django_message": "due_at IS NOT NULL"}
@@ -10,6 +10,8 @@ TABLES = {"motive_django_outboxintent": "true", "motive_django_message": "due_at
 LIMITS = {
     "worker memory, MiB": (1.02, 1),
     "web memory, MiB": (1.02, 1),
+    "worker threads": (1, 2),
+    "web threads": (1, 2),
     "PostgreSQL connections": (1, 2),
     "Redis connections": (1, 2),
     "wake-ups waiting": (1.25, 20),
@@ -23,9 +25,11 @@ def sample(site):
     size = " + ".join(f"pg_total_relation_size('{table}')" for table in TABLES)
     clients = "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'"
     [(connections, rows, size)] = site.query(f"SELECT ({clients}), {rows}, {size}")
-    workers, web = (sum(sum(site.memory(name).values()) for name in names) / 1024 for names in (WORKERS, ["web"]))
-    broker = site.redis.client
-    values = workers, web, connections, broker.info("clients")["connected_clients"], broker.llen("celery"), rows
+    workers = [one for name in site.workers for one in usage(site.running[name]).values()]
+    groups, broker = (workers, usage(site.running["web"]).values()), site.redis.client
+    memory = [sum(one.kibibytes for one in group) / 1024 for group in groups]
+    threads = [sum(one.threads for one in group) for group in groups]
+    values = *memory, *threads, connections, broker.info("clients")["connected_clients"], broker.llen("celery"), rows
     return dict(zip(LIMITS, (*values, size / 2**20), strict=True))
 
 

@@ -1,0 +1,44 @@
+"""Watches for due work that waits while a worker could take it. The checker adds up how long each piece waited."""
+
+import time
+from contextlib import suppress
+
+import psycopg
+
+from tests.chaos import journal
+from tests.chaos.checker import LIMIT
+
+GAP = 0.2  # seconds between looks
+# Only rows that are overdue already are locked, to see whether they can be, so the watcher disturbs no healthy site.
+OVERDUE = "now() - interval '0.2 s'"
+# An intent or an activity is free to start if nobody has its lease or its lock, and it is next in its order.
+JOBS = f"""
+    SELECT 'job', name, number, attempts FROM motive_django_outboxintent job
+    WHERE NOT exhausted AND coalesce(due_at, created_at) < {OVERDUE}
+    AND NOT (ordered AND EXISTS (
+        SELECT FROM motive_django_outboxintent WHERE instance_id = job.instance_id AND ordered AND number < job.number))
+    AND (name <> 'Limited' OR NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory') AND {LIMIT} > (
+        SELECT count(*) FROM motive_django_outboxintent WHERE name = job.name AND fence IS NOT NULL AND due_at > now()))
+    ORDER BY number LIMIT 20 FOR UPDATE SKIP LOCKED
+"""
+MESSAGES = f"""
+    SELECT 'message', first.name, first.number, first.attempts FROM (
+        SELECT DISTINCT ON (instance_id) * FROM motive_django_message WHERE due_at IS NOT NULL
+        ORDER BY instance_id, due_at, number
+    ) first JOIN motive_django_instance head ON head.number = instance_id
+    WHERE coalesce(retry_at, due_at) < {OVERDUE} AND claim_due IS NULL AND parked IS NULL AND quarantined IS NULL
+    ORDER BY first.number LIMIT 20 FOR UPDATE OF head SKIP LOCKED
+"""
+
+
+def watch(site, ended):
+    while not ended.wait(GAP):
+        # While the database is down, no worker can take anything.
+        with suppress(psycopg.OperationalError), psycopg.connect(site.url, autocommit=True) as db:
+            looked_at = time.monotonic()
+            while not ended.wait(GAP):
+                work = db.execute(JOBS).fetchall() + db.execute(MESSAGES).fetchall()
+                seconds, looked_at = time.monotonic() - looked_at, time.monotonic()
+                if work and (able := site.able_workers()):
+                    # A look that is late itself says little about the time before it.
+                    journal.write("waits", site.folder, work=work, seconds=min(seconds, 2 * GAP), able=able)
