@@ -59,6 +59,8 @@ class Entry:
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
         self.environment.update(BENCH_DATABASE=database, BENCH_BROKER=broker, BENCH_MARKS=str(directory / "marks"))
         self.environment["BENCH_HANDLER"] = self.options.get("handler", "mark")
+        if not self.options.get("broker", True):
+            del self.environment["BENCH_BROKER"]
         if contender.apps is not None:
             self.environment.update(DJANGO_SETTINGS_MODULE="benchmarks.settings", BENCH_APPS=contender.apps)
         self.clients = [self._spawn(number) for number in range(work.clients)]

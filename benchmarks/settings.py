@@ -19,7 +19,7 @@ DATABASES = {
         "CONN_MAX_AGE": None,
     }
 }
-CELERY_BROKER_URL = os.environ["BENCH_BROKER"]
+CELERY_BROKER_URL = os.environ.get("BENCH_BROKER")
 REST_FRAMEWORK = {"DEFAULT_AUTHENTICATION_CLASSES": ["benchmarks.contenders.site.SignedIn"]}
 
 # django-celery-outbox

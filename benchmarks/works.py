@@ -78,7 +78,7 @@ def worker(job: str, label: str, share: float = 1, **options: object) -> Contend
 
 
 def motive_worker(**options: object) -> Contender:
-    return worker("Delivery", "motive_django, motive_worker", **options)
+    return worker("Delivery", "motive_django, motive_worker", broker=False, **options)
 
 
 def celery(**options: object) -> Contender:

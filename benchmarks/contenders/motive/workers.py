@@ -18,9 +18,9 @@ class Delivery(deliveries.Delivery):
     """Under `motive_worker`."""
 
     def connect(self):
+        self.spawn_worker()
         for key in range(INSTANCES):
             services.start(Emitter, key, actor=user(), context=self.context)
-        self.spawn_worker()
 
     def spawn_worker(self):
         threads = [f"--concurrency={self.options['threads']}"] if "threads" in self.options else []
