@@ -111,10 +111,7 @@ class Site(ExitStack):
     def _launch_motive_worker(self):
         command = "motive_worker", f"--concurrency={THREADS}"
         worker = self.launchers["motive_worker"].manage(*command, CHAOS_TRAPS="1")
-        # It prints nothing when it is ready, but it has one thread until then.
-        wait_until(
-            lambda: worker.popen.poll() is not None or any(one.threads > 1 for one in usage(worker).values()), 90
-        )
+        wait_until(lambda: worker.popen.poll() is not None or "is ready" in worker.output, 90)
         # Like any command that checks the migrations, it does not start while the database is down.
         if worker.popen.returncode == 1 and "check_migrations" in worker.output:
             return self._launch_motive_worker()
