@@ -19,12 +19,9 @@ DATABASES = {
         "CONN_MAX_AGE": None,
     }
 }
-CELERY_BROKER_URL = os.environ["BENCH_BROKER"]
+CELERY_BROKER_URL = os.environ.get("BENCH_BROKER")
 REST_FRAMEWORK = {"DEFAULT_AUTHENTICATION_CLASSES": ["benchmarks.contenders.site.SignedIn"]}
 
 # django-celery-outbox
 CELERY_OUTBOX_APP = "benchmarks.contenders.fsm_stack.celery.app"
 MONITORING_METRICS_ENABLED = False
-
-# procrastinate
-PROCRASTINATE_IMPORT_PATHS = ["benchmarks.contenders.procrastinate_tasks"]
