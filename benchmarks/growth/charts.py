@@ -89,6 +89,47 @@ class Account(motive.Chart):
     class Ended(motive.Final): ...
 
 
+class PartDone(motive.Event): ...
+
+
+class AllDone(motive.Event): ...
+
+
+class Progress(motive.Context):
+    size: int = 0
+    finished: int = 0
+
+
+class Part(motive.Chart[Case]):
+    name = "part"
+
+    class Open(motive.State):
+        transitions = [on(Close, "Closed")]
+
+    class Closed(motive.Final): ...
+
+
+class Batch(motive.Chart[Progress]):
+    name = "batch"
+
+    class Waiting(motive.State):
+        children = [
+            motive.spawn(
+                Part,
+                each=lambda step: {number: {"last": str(number)} for number in range(step.context.size)},
+                done=lambda key, child: PartDone(),
+                all_done=AllDone,
+                cancel=None,
+            )
+        ]
+        transitions = [
+            on(PartDone).assign(lambda step: {"finished": step.context.finished + 1}),
+            on(AllDone, "Joined"),
+        ]
+
+    class Joined(motive.Final): ...
+
+
 def ring(size: int) -> type[motive.Chart]:
     """A chart of `size` states in groups of ten, where each state leads to the next."""
     groups = {
