@@ -1,6 +1,7 @@
 """The checker of the chaos run can fail, and workers survive what a deploy does to them."""
 
 import signal
+from collections import defaultdict
 from functools import partial
 from types import SimpleNamespace
 
@@ -53,10 +54,37 @@ def test_the_checker_catches_a_planted_fault(server, tmp_path, plant, menu, viol
 
 
 def test_the_checker_catches_work_that_starves_though_it_is_done_in_the_end(server, tmp_path):
-    with Site(server, tmp_path, "one_handler_comes_last one_chart_comes_last", ["motive_worker"]) as site:
+    plants = "one_handler_comes_last one_chart_comes_last told_events_come_last"
+    with Site(server, tmp_path, plants, ["motive_worker"]) as site:
         found = Run(site, Plan(1, checker.MAX_WAIT + 3, faults=0, operations=300, deadline=60), {}).perform()
-    assert found.keys() == {"job starved", "message starved"}, found
+    assert found.keys() == {"job starved", "message starved", "told event starved"}, found
     assert {name for name, *_ in found["job starved"]} == {"Awaited"}
+
+
+def test_the_checker_catches_each_fault_that_is_planted_in_families_and_nothing_else(server, tmp_path):
+    with Site(server, tmp_path) as site:
+        site.launchers["other"].script("from tests.chaos.families.plants import main; main()").wait()
+        seen = checker.Evidence(site.url, tmp_path, site.gateways["keyed"].charges())
+    trips = {head.ref: id for id, head in seen.heads.items()}
+    found = defaultdict(set)
+    for kind, examples in checker.violations(seen).items():
+        for example in examples:
+            head = seen.heads[example["reference"] if isinstance(example, dict) else example]
+            found[trips[head.parent or head.ref].split("-")[0]].add(kind)
+    assert "no_fault-joined" in seen.heads
+    assert found == {
+        "child_left_out": {"wrong number of children"},
+        "told_event_lost": {"told event lost"},
+        "told_event_copied": {"told event applied twice"},
+        "deferred_newest_first": {"told events out of order"},
+        "deferred_never_offered": {"deferred event never offered", "told event lost", "parent waits in vain"},
+        "news_lost": {"parent waits in vain"},
+        "news_copied": {"child counted twice"},
+        "all_done_after_the_first": {"joined too early", "told event lost"},
+        "cancel_lost": {"cancel lost"},
+        "failure_not_queued": {"timer's effect came to nothing"},
+        "claim_released_on_timeout": {"charged twice", "charge that nobody sees"},
+    }
 
 
 def test_the_checker_imports_none_of_the_engine(tmp_path):

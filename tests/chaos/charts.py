@@ -38,6 +38,10 @@ class Accept(motive.Command):
     op: str
 
 
+class Cancel(motive.Command):
+    op: str
+
+
 class Prepared(motive.Event): ...
 
 
@@ -169,7 +173,7 @@ class Tally(motive.Chart[Count]):
 def charge(address, call):
     client = gateway.Client(os.environ[address], timeout=0.5)
     try:
-        return client.charge(10, key=call.key, card=call.event.card, reference=call.id)["id"]
+        return client.charge(10, key=call.key, card=(call.event or call.context).card, reference=call.id)["id"]
     except gateway.Declined as declined:
         raise motive.EffectDeclined(declined) from declined
 
@@ -247,6 +251,4 @@ class Offer(motive.Chart[Terms]):
     class Expired(motive.Final): ...
 
 
-CHARTS = {
-    chart.name: chart for chart in (Tally, Offer, checkout("keyed", charge_with_key), checkout("blind", charge_blindly))
-}
+Keyed, Blind = checkout("keyed", charge_with_key), checkout("blind", charge_blindly)

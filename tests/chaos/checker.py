@@ -9,6 +9,7 @@ import psycopg
 from psycopg.rows import namedtuple_row
 
 from tests.chaos import journal
+from tests.chaos.families.checker import families
 
 LIMIT = 2  # of the handler of Limited
 # Seconds. A Celery worker polls once a second, and a job that must run alone holds others back for a second more.
@@ -19,6 +20,7 @@ OPEN = {"lost", "internal-error", "delivery-failed", "effect-in-progress", "park
 EARNED = {
     "tally advance": {"guard-failed", "rolled-back"},
     "offer advance": {"no-transition"},
+    "trip advance": {"no-transition"},
     **{f"{chart} autosave": {"conflict"} for chart in ("keyed", "blind")},
     **{f"{chart} send": {"effect-failed", "no-transition"} for chart in ("keyed", "blind")},
 }
@@ -42,6 +44,7 @@ class Evidence:
                 for table in ("instance", "diaryentry ORDER BY instance_id, position", "effectclaim", "failure")
             )
             outbox = db.execute("SELECT * FROM motive_django_outboxintent").fetchall()
+            self.deferred = db.execute("SELECT * FROM motive_django_message WHERE deferred_at IS NOT NULL").fetchall()
             self.unfinished = db.execute(UNFINISHED).fetchall()
         # After the tables, so that an intent which has left the outbox is in the log.
         self.attempts = journal.read(folder, "deliveries")
@@ -73,7 +76,7 @@ def intent_of(attempt):
 
 
 def writes(seen):
-    dropped = {json.loads(failure.content)["op"] for failure in seen.failures if failure.kind == "dropped"}
+    dropped = {json.loads(failure.content).get("op") for failure in seen.failures if failure.kind == "dropped"}
     for operation in seen.operations:
         op, service, answers = operation["op"], operation["service"], set(operation["answers"])
         steps, refusals = seen.steps.get(op, []), answers - OPEN - {"ok"}
@@ -168,7 +171,7 @@ def payments(seen):
             yield "charge that nobody sees", charge
     yield from (("charged twice", id) for id, charges in charged.items() if len(charges) > 1)
     for id, head in seen.heads.items():
-        if head.state == "Paid" and seen.contexts[id]["receipt"] not in charged[id]:
+        if head.state in ("Paid", "Travelling", "Arrived") and seen.contexts[id]["receipt"] not in charged[id]:
             yield "paid with no charge", id
 
 
@@ -199,7 +202,7 @@ def leftovers(seen):
 def violations(seen):
     """The examples of each kind of violation."""
     found = defaultdict(list)
-    for rule in (writes, heads, intents, fences, limits, starvation, payments, timers, leftovers):
+    for rule in (writes, heads, intents, fences, limits, starvation, payments, timers, families, leftovers):
         for kind, example in rule(seen):
             found[kind].append(example)
     return dict(found)

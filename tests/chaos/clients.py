@@ -15,7 +15,9 @@ from django.db import Error, connection, transaction
 from motive_django import Actor, Refused, services
 from testproject.gateway import exchange
 from tests.chaos import charts, journal
+from tests.chaos.families.charts import Trip
 
+CHARTS = {chart.name: chart for chart in (charts.Tally, charts.Offer, charts.Keyed, charts.Blind, Trip)}
 CLIENTS = 12
 TALLIES = 8  # all the clients race on these
 TIMEOUT = 2  # seconds: less than a stall, so that a retry can overtake its original
@@ -54,7 +56,7 @@ def in_python(customer, service, chart, id, body):
     if "at" in options:
         options["at"] = datetime.fromisoformat(options["at"])
     try:
-        result = getattr(services, service)(charts.CHARTS[chart], id, *event, actor=Actor(customer), **options)
+        result = getattr(services, service)(CHARTS[chart], id, *event, actor=Actor(customer), **options)
     except Refused as refusal:
         return {"code": refusal.code}
     except Error:
@@ -90,7 +92,7 @@ class Client:
         # Each opens with a checkout, so that even a short run has every kind of card.
         self.check_out()
         while not stopping:
-            self.random.choices([self.add, self.check_out, self.answer_offer], [20, 2, 1])[0]()
+            self.random.choices([self.add, self.check_out, self.answer_offer, self.travel], [40, 4, 2, 1])[0]()
 
     def call(self, op, service, chart, id, body, *, via=None):
         """One operation: with retries, now and then clicked twice at once, and now and then abandoned."""
@@ -158,6 +160,16 @@ class Client:
         accepts = self.random.random() < 0.6
         if self.call(op, "start", "offer", op, {"context": {"seconds": seconds}, "request_id": op}) and accepts:
             self.fire("advance", "offer", op, "Accept", {})
+
+    def travel(self):
+        random, op, cancels = self.random, next(self.ops), self.random.random() < 0.4
+        cards = random.choices(["ok", "declined", "error", "hang"], [80, 12, 6, 2], k=random.randint(0, 3))
+        legs = [{"card": card, "stays": cancels and random.random() < 0.5} for card in cards]
+        started = self.call(op, "start", "trip", op, {"context": {"legs": legs}, "request_id": op})
+        if started and self.fire("advance", "trip", op, "Next", {}) and cancels:
+            for _ in range(random.randrange(8)):  # the cancel meets the legs at different points
+                self.add()
+            self.fire("advance", "trip", op, "Cancel", {})
 
 
 def main(seed, rate):

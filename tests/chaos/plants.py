@@ -53,6 +53,11 @@ def one_chart_comes_last():
     )
 
 
+def told_events_come_last():
+    receivers = outbox.receivers
+    return patch.object(outbox, "receivers", lambda *args: [] if clients_are_busy() else receivers(*args))
+
+
 def outbox_after_commit():
     update = DjangoSnapshotStore.update
 
@@ -91,6 +96,7 @@ PLANTS = {
         limit_ignored,
         one_handler_comes_last,
         one_chart_comes_last,
+        told_events_come_last,
         outbox_after_commit,
         request_id_ignored,
         claim_released_on_timeout,

@@ -116,6 +116,9 @@ class Run:
                 "repeated deliveries": sum(len(arrivals) - 1 for arrivals in seen.deliveries.values()),
                 "failures after the lease had ended": sum(one.get("lease_ended", 0) for one in seen.attempts),
                 "charges": len(seen.charges),
+                "charges by timers": sum(seen.heads[one["reference"]].chart == "leg" for one in seen.charges),
+                "children": sum(bool(head.parent) for head in seen.heads.values()),
+                "told events": sum(row.event == "Report" for rows in seen.diaries.values() for row in rows),
                 "drafts parked for an operator": sum(bool(head.parked) for head in seen.heads.values()),
             },
             "Seconds to recover": {

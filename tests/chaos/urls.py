@@ -6,7 +6,8 @@ from rest_framework.routers import SimpleRouter
 
 from motive_django import Actor, services
 from motive_django.api import ChartViewSet
-from tests.chaos.charts import CHARTS, Add
+from tests.chaos.charts import Add
+from tests.chaos.clients import CHARTS
 
 
 def principal(request):

@@ -14,12 +14,17 @@ OVERDUE = "now() - interval '0.2 s'"
 # An intent or an activity is free to start if nobody has its lease or its lock, and it is next in its order.
 JOBS = f"""
     SELECT 'job', name, number, attempts FROM motive_django_outboxintent job
-    WHERE NOT exhausted AND coalesce(due_at, created_at) < {OVERDUE}
+    WHERE receiver IS NULL AND NOT exhausted AND coalesce(due_at, created_at) < {OVERDUE}
     AND NOT (ordered AND EXISTS (
         SELECT FROM motive_django_outboxintent WHERE instance_id = job.instance_id AND ordered AND number < job.number))
     AND (name <> 'Limited' OR NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory') AND {LIMIT} > (
         SELECT count(*) FROM motive_django_outboxintent WHERE name = job.name AND fence IS NOT NULL AND due_at > now()))
     ORDER BY number LIMIT 20 FOR UPDATE SKIP LOCKED
+"""
+TOLD = f"""
+    SELECT 'told event', name, told.number, attempts FROM motive_django_outboxintent told
+    JOIN motive_django_instance head ON head.ref = receiver WHERE told.created_at < {OVERDUE}
+    ORDER BY told.number LIMIT 20 FOR UPDATE SKIP LOCKED
 """
 MESSAGES = f"""
     SELECT 'message', first.name, first.number, first.attempts FROM (
@@ -37,7 +42,7 @@ def watch(site, ended):
         with suppress(psycopg.OperationalError), psycopg.connect(site.url, autocommit=True) as db:
             looked_at = time.monotonic()
             while not ended.wait(GAP):
-                work = db.execute(JOBS).fetchall() + db.execute(MESSAGES).fetchall()
+                work = [row for kind in (JOBS, TOLD, MESSAGES) for row in db.execute(kind).fetchall()]
                 seconds, looked_at = time.monotonic() - looked_at, time.monotonic()
                 if work and (able := site.able_workers()):
                     # A look that is late itself says little about the time before it.

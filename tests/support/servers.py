@@ -124,6 +124,13 @@ class _Server:
     def stop(self) -> None:
         self._end(self.stop_signal)
 
+    def hang(self) -> None:
+        """Suspend the server: connections still open, and nothing answers."""
+        self.process.send_signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self.process.send_signal(signal.SIGCONT)
+
     def close(self) -> None:
         self.stop()
         if self._directory is not None:
@@ -265,13 +272,6 @@ class Redis(_Server):
 
     def kill(self) -> None:
         self._end(signal.SIGKILL)
-
-    def hang(self) -> None:
-        """Suspend the server: connections still open, and nothing answers."""
-        self.process.send_signal(signal.SIGSTOP)
-
-    def resume(self) -> None:
-        self.process.send_signal(signal.SIGCONT)
 
     def flush(self) -> None:
         self.client.flushall()

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import motive_django as motive
 from motive_django import after, on, spawn
+from testproject.payments import RefundRequested, charge_card
 
 
 class Depart(motive.Command): ...
@@ -102,3 +103,49 @@ class Convoy(motive.Chart[Log]):
             entry = [motive.tell(lambda step: step.children, lambda step: TurnBack())]
 
     class Over(motive.Final): ...
+
+
+class TollRefused(motive.Event): ...
+
+
+class Toll(motive.Context):
+    payment: str = ""
+
+
+@motive.effect(idempotent_for=timedelta(days=1))
+def pay_toll(call):
+    return charge_card(call, 5, "ok")["id"]
+
+
+class Crossing(motive.Chart[Toll]):
+    """It pays at once, with nobody waiting, and gets its money back if it is turned back after that."""
+
+    name = "crossing"
+
+    class Queueing(motive.State):
+        transitions = [
+            after(timedelta(0), "Aboard")
+            .effect(pay_toll, failed=TollRefused)
+            .assign(lambda step: {"payment": step.receipt}),
+            on(TollRefused, "Returned"),
+            on(TurnBack, "Returned"),
+        ]
+
+    class Aboard(motive.State):
+        transitions = [
+            on(TurnBack, "Refunded").emit(lambda step: RefundRequested(payment=step.context.payment, amount=5))
+        ]
+
+    class Returned(motive.Final): ...
+
+    class Refunded(motive.Final): ...
+
+
+class Ferry(motive.Chart[Log]):
+    name = "ferry"
+
+    class Loading(motive.State):
+        children = [spawn(Crossing, each=lambda step: dict.fromkeys(step.context.plates), cancel=TurnBack)]
+        transitions = [on(Disband, "Cancelled")]
+
+    class Cancelled(motive.Final): ...
