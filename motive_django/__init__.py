@@ -1,12 +1,12 @@
 """Durable, typed statecharts for Django. Importing this package does not import Django."""
 
-from motive_django.chart.definition.actors import SYSTEM, Actor, Ref
+from motive_django.chart.definition.actors import SYSTEM, Actor, Ref, Role
 from motive_django.chart.definition.effects import Call, effect
 from motive_django.chart.definition.family import spawn
 from motive_django.chart.definition.files import Attachment, Files, files
 from motive_django.chart.definition.handlers import Delivery, activity, handler
 from motive_django.chart.definition.snapshot import Snapshot
-from motive_django.chart.definition.states import Chart, Final, History, Parallel, State, Subject
+from motive_django.chart.definition.states import Chart, Final, History, Parallel, Projection, State, Subject
 from motive_django.chart.definition.step import Step, assigned
 from motive_django.chart.definition.transitions import (
     after,
@@ -44,8 +44,10 @@ __all__ = [
     "MotiveError",
     "Outcome",
     "Parallel",
+    "Projection",
     "Ref",
     "Refused",
+    "Role",
     "Snapshot",
     "State",
     "Step",

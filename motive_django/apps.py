@@ -3,7 +3,7 @@ from django.db.backends.signals import connection_created
 from django.utils.module_loading import autodiscover_modules
 
 from motive_django.chart import registry
-from motive_django.chart.definition import USER, Actor, handlers, states
+from motive_django.chart.definition import GROUP, ROLE, USER, Actor, handlers, states
 
 
 class MotiveConfig(AppConfig):
@@ -11,14 +11,16 @@ class MotiveConfig(AppConfig):
     verbose_name = "Motive"
 
     def ready(self) -> None:
-        from motive_django import checks, subject_checks, tasks, visitors  # noqa: F401  (they register themselves)
+        from motive_django import checks, model_checks, tasks, visitors  # noqa: F401  (they register themselves)
         from motive_django.fields import find_row
         from motive_django.services.host import subject_guards, users
         from motive_django.services.step import reporting
         from motive_django.services.workers import wakeups
         from motive_django.stores import sql
+        from motive_django.stores.host import memberships
 
         Actor.find_user = lambda pk: find_row(USER + pk)
+        Actor.find_held.update({GROUP: memberships.groups_of, ROLE: memberships.roles_of})
         connection_created.connect(sql.set_sqlite_busy_timeout)
         autodiscover_modules("charts")
         registry.discover()

@@ -63,6 +63,9 @@ def _charts() -> Iterator[CheckMessage]:
                 hint="Give one of them another name or, if it succeeds the other, a higher version.",
                 id="motive.E002",
             )
+        if machine.tenanted and not conf.get_settings().ROLES:
+            hint = 'Set MOTIVE["ROLES"] to a function that gives the roles of an actor.'
+            yield Error(f"{machine.root.path} is tenanted, but nobody can hold a tenant.", hint=hint, id="motive.E032")
         for node in lint.unreachable(machine):
             yield Warning(f"{node.path} is unreachable.", hint="Add a transition to it.", id="motive.W001")
 

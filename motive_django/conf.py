@@ -17,6 +17,8 @@ from motive_django.chart.definition import FOREVER
 @dataclass(frozen=True)
 class Settings:
     PRINCIPAL: str | Callable[..., Any] | None = None  # None: the request's user
+    ROLES: str | Callable[..., Any] | None = None  # gives the roles that an actor holds
+    MEMBERS: str | Callable[..., Any] | None = None  # gives the people who hold a role
     SNAPSHOT_STORE: str | type = "motive_django.stores.DjangoSnapshotStore"
     CLAIM_STORE: str | type = "motive_django.stores.DjangoClaimStore"
     ATTACHMENT_STORAGE: str = "default"  # a key of STORAGES

@@ -34,6 +34,8 @@ class Instance(models.Model):
     owner = ActorField()
     ref = RefField()
     parent = models.TextField(null=True)  # the ref of the instance that started it
+    tenant = models.TextField(null=True)  # the key of a Role
+    title = models.TextField(null=True)
     version = models.IntegerField()
     state = models.TextField()  # the active leaves, sorted, with commas between
     memory = models.TextField(default="")
@@ -45,6 +47,9 @@ class Instance(models.Model):
     # Whether only an operator may delete it. Null in rows of release 0.1, for which the diary must be asked.
     kept = models.BooleanField(null=True)
     subject_value = models.TextField(null=True)  # what the chart last wrote to its subject's state column, as JSON
+    # Hashes of what was last stored elsewhere, so that a write which changes neither makes no statement for them.
+    people = models.TextField(null=True)  # its editors, viewers and excluded
+    projected = models.TextField(null=True)
     mailed = models.BooleanField(default=False)  # a message may hold one of its request ids
     deferring = models.BooleanField(null=True)  # it may have deferred messages
     parked = models.TextField(null=True, choices=Parked)
@@ -71,6 +76,7 @@ class Instance(models.Model):
             ("release_claim_instance", "Can release an effect's claim"),
             ("acknowledge_instance", "Can acknowledge a failure"),
             ("repair_instance", "Can repair a snapshot"),
+            ("move_instance", "Can move an instance to another tenant"),
             ("purge_instance", "Can purge a finished instance"),
             ("erase_instance", "Can erase a person's data"),
             ("view_hidden_instance", "Can view hidden fields"),
@@ -82,6 +88,9 @@ class Instance(models.Model):
         indexes = [
             models.Index(fields=["owner", "chart", "done"], name="motive_instance_owner"),
             models.Index(fields=["chart", "state", "number"], name="motive_instance_state"),
+            models.Index(
+                fields=["tenant", "chart", "number"], name="motive_instance_tenant", condition=Q(tenant__isnull=False)
+            ),
             models.Index(
                 fields=["chart", "idle_since"], name="motive_instance_idle", condition=Q(committed=False, done=False)
             ),
@@ -100,7 +109,16 @@ class Instance(models.Model):
         ]
 
     def __str__(self) -> str:
-        return f"{self.chart} {self.id}"
+        return self.title or f"{self.chart} {self.id}"
+
+
+class ProjectionModel(models.Model):
+    """The base of a model that a chart's `projection` fills. Its columns must all be nullable, and none unique."""
+
+    instance = models.OneToOneField(Instance, models.CASCADE, primary_key=True, editable=False)
+
+    class Meta:
+        abstract = True
 
 
 class DiaryEntry(models.Model):
@@ -312,6 +330,27 @@ class Assignment(models.Model):
         indexes = [models.Index(fields=["assignee", "open", "instance"], name="motive_assignment_inbox")]
 
 
+class Participant(models.Model):
+    """An editor, viewer or author of an instance, or someone whom one of its states excludes."""
+
+    class Kind(models.TextChoices):
+        EDITOR = "editor"
+        VIEWER = "viewer"
+        AUTHOR = "author"
+        EXCLUDED = "excluded"
+        ANSWERED = "answered"  # excluded by a step of their own, so they stay a past assignee
+
+    pk = models.CompositePrimaryKey("instance_id", "holder", "kind", "state")
+    instance = models.ForeignKey(Instance, models.CASCADE, related_name="+", db_index=False)
+    holder = ActorField()  # the key of an actor, a group or a role
+    kind = models.TextField(choices=Kind)
+    state = models.TextField()  # the one that excludes them, or else blank
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["holder", "kind", "instance"], name="motive_participant_holder")]
+
+
 class StoredFile(models.Model):
     """An attachment's place in storage. It is written before the file and deleted after it, so none is orphaned."""
 
@@ -357,5 +396,5 @@ class Scanner(models.Model):
         default_permissions = ()
 
 
-for model in (Instance, DiaryEntry, OutboxIntent, Message, EffectClaim, Failure, Assignment):
+for model in (Instance, DiaryEntry, OutboxIntent, Message, EffectClaim, Failure, Assignment, Participant):
     pre_save.connect(resolve_loaded, sender=model)

@@ -9,7 +9,7 @@ from typing import Any, cast
 from uuid import uuid4
 
 from django.core.exceptions import BadRequest, PermissionDenied, RequestDataTooBig, SuspiciousOperation
-from django.http import Http404, UnreadablePostError
+from django.http import Http404, QueryDict, UnreadablePostError
 from django.utils.http import parse_etags
 from django.utils.translation import gettext as _
 from rest_framework import exceptions
@@ -127,8 +127,8 @@ def pop_event(machine: Machine, body: dict[str, Any], actor: Actor) -> Event:
     return codec.build(machine.events[name], codec.dump(body.pop("data", {}), get_settings().MAX_BYTES))
 
 
-def cursor(request: Request) -> int | None:
-    text = request.query_params.get("cursor")
+def cursor_of(params: QueryDict) -> int | None:
+    text = params.get("cursor")
     if text is not None and not (text.isascii() and text.isdigit() and len(text) <= 18):
         raise Refused("malformed", errors={"cursor": "This is not a valid cursor. Use the link in `next`."})
     return None if text is None else int(text)
@@ -180,6 +180,10 @@ def snapshot(machine: Machine, found: Snapshot[Any], actor: Actor | None = None)
         "done": found.done,
         "replayed": found.replayed,
     }
+    if found.tenant:
+        body["tenant"] = found.tenant.key
+    if machine.chart.title:
+        body["title"] = found.title
     if actor:
         body["commands"] = [
             {**vars(option), "reason": option.reason and _(printable(option.reason))}

@@ -21,14 +21,14 @@ from rest_framework.viewsets import ViewSet
 
 from motive_django import services
 from motive_django.api import bodies
+from motive_django.api.lists import Lister, ListOptions
 from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
-from motive_django.chart.definition import Actor, Chart, Ref, Snapshot
+from motive_django.chart.definition import Actor, Chart, Ref, Role, Snapshot
 from motive_django.chart.errors import Refused
 from motive_django.services.step import access, locking
 from motive_django.services.workers.health import why_unready
 
-INSTANCES_PER_PAGE = 25
 ENTRIES_PER_PAGE = 100
 # A 401 must name a scheme, and session authentication has none. Basic would open the browser's password dialog.
 SESSION_CHALLENGE = 'Session realm="api"'
@@ -80,8 +80,28 @@ class ChartMixin:
     def actor(self) -> Actor:
         return access.principal(self.request)
 
+    def get_tenant(self) -> Role | None:
+        """Override this if the URL names a tenant. Every route is then confined to it."""
+        return None
 
-class ChartViewSet(ChartMixin, ViewSet):
+    @cached_property
+    def tenant(self) -> Role | None:
+        return access.as_tenant(self.get_tenant())
+
+    def require_tenant_of(self, id: str) -> None:
+        """Another tenant's instance, a stranger's and a missing one all get this same answer, before anything else."""
+        if self.tenant:
+            key = access.key_of(self.machine, id, self.actor)
+            if locking.read(self.machine, key, self.actor).head.tenant != self.tenant.key:
+                raise Refused("not-found")
+
+    def start_instance(self, **options: Any) -> Snapshot[Any]:
+        if self.tenant and not self.machine.tenanted:  # it could not be reached at this address
+            raise Refused("forbidden", _("This is started by its parent."))
+        return services.start(self.chart, actor=self.actor, tenant=self.tenant, **options)
+
+
+class ChartViewSet(ChartMixin, ListOptions, ViewSet):
     lookup_field = "id"
     lookup_value_regex = "[^/]+"  # An invalid id gets a JSON error that says so, not the site's 404 page.
     parser_classes = [bodies.Parser]
@@ -101,6 +121,7 @@ class ChartViewSet(ChartMixin, ViewSet):
         super().initial(request, *args, **kwargs)
         if "id" not in kwargs or request.method == "OPTIONS":
             return
+        self.require_tenant_of(kwargs["id"])
         is_read = request.method in SAFE_METHODS
         if bodies.is_star(request, "If-None-Match"):
             if self._find_ref(kwargs["id"]):
@@ -111,23 +132,17 @@ class ChartViewSet(ChartMixin, ViewSet):
             raise Refused("malformed", errors=_("On a write, If-None-Match can only be *."))
 
     def list(self, request: Request, **kwargs: Any) -> Response:
-        found = services.instances(self.chart, actor=self.actor, state=request.query_params.get("state"))
-        if request.query_params.get("waiting", "false").lower() not in ("false", "0"):
-            found = found.filter(number__in=services.inbox(self.actor).values("number"))
-        if (cursor := bodies.cursor(request)) is not None:
-            found = found.filter(number__lt=cursor)
-        rows = list(found[: INSTANCES_PER_PAGE + 1])
-        page = rows[:INSTANCES_PER_PAGE]
+        page, following = Lister(self.machine, self).page(request.query_params, self.actor, self.tenant, request)
         results = [
             {"id": row.id, "ref": row.ref, "code": loaded.code}
             if isinstance(loaded, Refused)
             else bodies.snapshot(self.machine, loaded)
             for row, loaded in zip(page, services.snapshots(self.chart, page), strict=True)
         ]
-        return Response({"results": results, "next": self._next_url(page[-1].number) if page != rows else None})
+        return Response({"results": results, "next": following and self._next_url(**following)})
 
     def create(self, request: Request, **kwargs: Any) -> Response:
-        started = services.start(self.chart, actor=self.actor, **bodies.read(request, "id", "context", "request_id"))
+        started = self.start_instance(**bodies.read(request, "id", "context", "request_id"))
         return self._snapshot_response(started, 200 if started.replayed else 201)
 
     def retrieve(self, request: Request, id: str, **kwargs: Any) -> Response:
@@ -158,24 +173,24 @@ class ChartViewSet(ChartMixin, ViewSet):
 
     @action(["get"], detail=True)
     def history(self, request: Request, id: str, **kwargs: Any) -> Response:
-        actor, after = self.actor, bodies.cursor(request) or 0
+        actor, after = self.actor, bodies.cursor_of(request.query_params) or 0
         diary = services.history(self.chart, id, actor=actor, after=after, limit=ENTRIES_PER_PAGE + 1)
         page = diary[:ENTRIES_PER_PAGE]
         return Response(
             {
                 "results": [bodies.history_entry(self.machine, entry, actor) for entry in page],
-                "next": self._next_url(page[-1].position) if len(diary) > len(page) else None,
+                "next": self._next_url(cursor=page[-1].position) if len(diary) > len(page) else None,
                 "retained_from": diary.retained_from,
             }
         )
 
     @action(["get"], detail=True)
     def children(self, request: Request, id: str, **kwargs: Any) -> Response:
-        actor, after = self.actor, bodies.cursor(request) or 0
+        actor, after = self.actor, bodies.cursor_of(request.query_params) or 0
         rows = services.children(self.chart, id, actor=actor, after=after, limit=ENTRIES_PER_PAGE + 1)
         page = rows[:ENTRIES_PER_PAGE]
         results = [{name: getattr(row, name) for name in ("key", "chart", "ref", "state", "done")} for row in page]
-        return Response({"results": results, "next": self._next_url(page[-1].number) if page != rows else None})
+        return Response({"results": results, "next": self._next_url(cursor=page[-1].number) if page != rows else None})
 
     def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[BaseRenderer, str]:
         """With one renderer there is nothing to choose, and parsing Accept would add a tenth to a step's time."""
@@ -233,8 +248,11 @@ class ChartViewSet(ChartMixin, ViewSet):
         body = bodies.snapshot(self.machine, snapshot, self.actor)
         return Response(body, status, headers={"ETag": f'"{snapshot.token}"'})
 
-    def _next_url(self, cursor: int) -> str:
-        return replace_query_param(self.request.build_absolute_uri(), "cursor", cursor)
+    def _next_url(self, **params: Any) -> str:
+        url = self.request.build_absolute_uri()
+        for name, value in params.items():
+            url = replace_query_param(url, name, value)
+        return url
 
 
 @login_not_required  # A load balancer would count the redirect to a login page as a success.

@@ -53,6 +53,12 @@ class Page:
             raise Invalid({self.field if key in non_field else f"{self.field}.{key}": errors[key] for key in errors})
         return {self.into: codec.plain(_storable(cleaned))} if self.into else {}
 
+    def cleaned(self, step: Step) -> dict[str, Any]:
+        """The fields that are valid so far."""
+        form = self.bind(step)
+        form.is_valid()
+        return dict(form.cleaned_data)
+
     def applies(self, step: Step) -> bool:
         return self.when is None or bool(self.when(step))
 

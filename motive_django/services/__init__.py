@@ -21,6 +21,7 @@ from motive_django.services.reading import (
     load,
     snapshots,
     status,
+    steps,
 )
 from motive_django.services.workers.health import aawait_ready, await_ready
 from motive_django.services.workers.threads import side_by_side
@@ -43,6 +44,7 @@ ainbox = sync_to_async(inbox)
 aassignees = sync_to_async(assignees)
 aadopt = sync_to_async(adopt)
 astatus = sync_to_async(status)
+asteps = sync_to_async(steps)
 aattach = sync_to_async(attach)
 adetach = sync_to_async(detach)
 aopen_attachment = sync_to_async(open_attachment)
@@ -53,7 +55,8 @@ __all__ = [
     "Adoption", "Status", "aadopt", "aadvance", "aassignees", "aattach", "aautosave", "aawait_ready",
     "achildren", "acommands", "adetach", "adiscard", "adopt", "advance", "aenqueue", "ahand_over", "ahistory", "ainbox",
     "ainstances", "aload", "aopen_attachment", "arun_once", "asend", "asnapshots",
-    "assignees", "astart", "astatus", "attach",
+    "assignees", "astart", "astatus", "asteps", "attach",
     "autosave", "await_ready", "children", "commands", "detach", "discard", "enqueue", "hand_over", "history", "inbox",
     "instances", "load", "open_attachment", "ops", "run_once", "send", "snapshots", "start", "status",
+    "steps",
 ]  # fmt: skip

@@ -111,7 +111,7 @@ def _describe(file: "File[Any]", field: str, limits: Limits) -> Attachment:
 @contextmanager
 def _editing(machine: Machine, key: access.Key, actor: Actor) -> Iterator[LoadedInstance]:
     with lock_for_write(machine, key, actor) as instance:
-        access.require_owner(instance.head, actor)
+        instance.require_editor(actor)
         yield instance
 
 

@@ -39,7 +39,7 @@ def autosave(
 
     def save() -> Snapshot[C]:
         with lock_for_write(machine, key, actor) as instance:
-            access.require_owner(instance.head, actor)
+            instance.require_editor(actor)
             if instance.head.quarantined == "snapshot" or quarantine.snapshot_error(instance):
                 return _reset_unreadable(instance, actor, fields, target, token)
             return _save(instance, actor, fields, target, token, seen)
@@ -47,7 +47,7 @@ def autosave(
     try:
         return save()
     except Refused as refusal:
-        may_create = not isinstance(id, Ref) and (actor is SYSTEM or not machine.shared)
+        may_create = not isinstance(id, Ref) and (actor is SYSTEM or not machine.shared) and not machine.tenanted
         if refusal.code != "not-found" or token is not None or seen is not None or not may_create:
             raise
     try:
@@ -114,7 +114,7 @@ def _reset_unreadable(
     if token is not None and token != head.token:
         raise Refused("conflict", gettext_noop("This draft has changed since you loaded it. Load it again."))
     instance.record("reset", "An unreadable draft was reset.", content=quarantine.stored_content(head), actor=actor.key)
-    origin = initial_snapshot(machine, id=head.id, ref=Ref(head.ref), owner=Actor.from_key(head.owner))
+    origin = initial_snapshot(machine, **instance.identity)
     run = Run(machine, origin, actor, head.now, instance)
     run.edit(editing.changes(machine, run.context, fields))
     run.take(machine.initial_plan)
@@ -140,7 +140,8 @@ def discard(chart: type[Chart[Any]], id: access.Id, *, actor: Any, token: str | 
     machine, actor = registry.use(chart), access.as_actor(actor)
     with lock_for_write(machine, access.key_of(machine, id, actor), actor) as instance:
         head = instance.head
-        access.require_owner(head, actor)
+        if actor is not SYSTEM and not instance.is_owned_by(actor):
+            raise Refused("forbidden", gettext_noop("Only the owner can discard this draft."))
         if head.claim_due and head.claim_due <= head.now and not head.parked:
             raise Refused("discard-refused")  # the effect's attempt is over, so waiting would not help
         instance.require_writable()

@@ -6,7 +6,7 @@ from uuid import UUID, uuid4
 
 from motive_django.chart import codec, registry
 from motive_django.chart.compiler import Machine, columns
-from motive_django.chart.definition import SYSTEM, Actor, C, Chart, Event, Ref, Snapshot
+from motive_django.chart.definition import SYSTEM, Actor, C, Chart, Event, Ref, Role, Snapshot
 from motive_django.chart.definition.functions import has_parameter
 from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.services.step import access, locking, requests, state_rows
@@ -14,7 +14,8 @@ from motive_django.services.step.commit import commit
 from motive_django.services.step.locking import LoadedInstance, new_instance
 from motive_django.services.step.mailbox import add_message, lock_for_write
 from motive_django.services.step.requests import Fields, Request, RequestId
-from motive_django.stores import claim_store, snapshot_store, subjects
+from motive_django.stores import claim_store, snapshot_store
+from motive_django.stores.host import subjects
 
 CANNOT_START = gettext_noop("You do not have permission to start this.")
 
@@ -27,33 +28,36 @@ def start(
     context: Fields = None,
     request_id: RequestId = None,
     owner: Any = None,
+    tenant: Role | None = None,
 ) -> Snapshot[C]:
     """Start an instance. SYSTEM may name an `owner`, to start it on a person's behalf."""
     machine, actor = registry.use(chart), access.as_actor(actor)
-    owner = actor if owner is None else access.as_actor(owner)
+    owner, tenant = (actor if owner is None else access.as_actor(owner)), access.require_tenant(machine, tenant)
     if actor is not SYSTEM:
         if owner != actor:
             raise Refused("forbidden", gettext_noop("You can start this only for yourself."))
-        if machine.shared and not _may_start(machine, actor):
+        if (tenant and not actor.holds(tenant)) or (machine.shared and not _may_start(machine, actor, tenant)):
             raise Refused("forbidden", CANNOT_START)
         if machine.shared and not chart.subject:
             id = None  # otherwise one person could take the ids of others, or find out which exist
     request = Request("start", actor, fields=requests.fields_of(context)).with_id(request_id)
+    if tenant and request.id:
+        request = request._replace(digest=codec.fingerprint(request.digest, tenant.key))
     if isinstance(id, Ref):
         raise Refused("malformed", errors={"id": "A ref names an existing instance. Pass an id instead."})
-    key = access.key_of(machine, _new_id(request, owner) if id is None else id, owner)
+    key = access.key_of(machine, _new_id(request, owner, tenant) if id is None else id, owner)
     try:
         with locking.atomic():
             if actor is not SYSTEM and _can_start_takes_row(machine):
-                _require_can_start_row(machine, key["id"], actor)
-            instance, run = new_instance(machine, key, owner, actor)
+                _require_can_start_row(machine, key["id"], actor, tenant)
+            instance, run = new_instance(machine, key, owner, actor, tenant)
             columns.require_unstarted(machine, instance.subject())
             requests.apply_fields(run, request)
             run.take(machine.initial_plan)
             return commit(instance, run, request)
     except Refused as refusal:
         head = snapshot_store().read(key) if request.id else None
-        if head is None or not access.can_see(machine, head, actor):
+        if head is None or not LoadedInstance(machine, head).is_seen_by(actor):
             raise
         return requests.replay(machine, key, request, refusal)
 
@@ -62,29 +66,35 @@ def _can_start_takes_row(machine: Machine) -> bool:
     return bool(machine.chart.can_start) and has_parameter(machine.chart.can_start, "row")
 
 
-def _may_start(machine: Machine, actor: Actor) -> bool:
+def _may_start(machine: Machine, actor: Actor, tenant: Role | None) -> bool:
     """Check what needs no subject row. Unless `can_start` sees the row, the user must be allowed to change any row."""
-    rule, subject = machine.chart.can_start, machine.chart.subject
+    subject = machine.chart.subject
     if _can_start_takes_row(machine):
         return True
     if subject:
         meta = subjects.model_of(subject)._meta
         if not (actor.user and actor.user.has_perm(f"{meta.app_label}.change_{meta.model_name}")):
             return False
-    return bool(rule and rule(actor))
+    return _ask_can_start(machine, actor, tenant=tenant)
 
 
-def _require_can_start_row(machine: Machine, id: str, actor: Actor) -> None:
+def _ask_can_start(machine: Machine, actor: Actor, **known: Any) -> bool:
+    rule = machine.chart.can_start
+    return bool(rule and rule(actor, **{name: value for name, value in known.items() if has_parameter(rule, name)}))
+
+
+def _require_can_start_row(machine: Machine, id: str, actor: Actor, tenant: Role | None) -> None:
     """A missing row gets the same refusal as somebody else's, so the caller cannot tell which rows exist."""
     subject = machine.chart.subject
     row = subject and subjects.read(subject, id, lock="wait")
-    if row is None or not machine.chart.can_start(actor, row=row):
+    if row is None or not _ask_can_start(machine, actor, row=row, tenant=tenant):
         raise Refused("forbidden", CANNOT_START)
 
 
-def _new_id(request: Request, owner: Actor) -> UUID:
+def _new_id(request: Request, owner: Actor, tenant: Role | None) -> UUID:
     # A retry computes the same id, so the unique index stops it from starting a second instance.
-    return UUID(codec.fingerprint(request.actor.key, owner.key, request.id)) if request.id else uuid4()
+    parts = (request.actor.key, owner.key, request.id, *([tenant.key] if tenant else ()))
+    return UUID(codec.fingerprint(*parts)) if request.id else uuid4()
 
 
 def advance(
@@ -141,7 +151,7 @@ def enqueue(
         if edges and not takers:
             raise Refused("effect-bound")
         if not any(edge.rules for edge in takers):
-            access.require_owner(instance.head, actor, gettext_noop("Only the owner can give this command."))
+            instance.require_editor(actor)
         add_message(instance, request, due or instance.head.now)
     return True
 

@@ -1,6 +1,7 @@
 """The services that read instances: snapshots, history, commands, status and lists."""
 
 import json
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,15 +10,19 @@ from typing import Any
 from django.db.models import QuerySet
 
 from motive_django.chart import registry
-from motive_django.chart.definition import Actor, C, Chart, Ref, Snapshot
+from motive_django.chart.compiler import Machine
+from motive_django.chart.compiler.columns import States
+from motive_django.chart.definition import Actor, C, Chart, Ref, Role, Snapshot
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.rehearsal import Option
 from motive_django.models import Instance
 from motive_django.services.step import access, locking, quarantine
 from motive_django.services.step.locking import LoadedInstance, commands_of
-from motive_django.stores import DiaryRow, assignments, diary, snapshot_store
+from motive_django.stores import DiaryRow, assignments, diary, participants, snapshot_store
 from motive_django.stores.children import page as children_page
-from motive_django.stores.instances import in_states, of_chart, owned
+from motive_django.stores.host import memberships
+from motive_django.stores.instances import in_states
+from motive_django.stores.participants import ANSWERED, EXCLUDED
 from motive_django.stores.queries import counts
 from motive_django.stores.queries.counts import Status as Status
 
@@ -128,33 +133,53 @@ def status(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> Status:
     return found
 
 
-def instances(chart: type[Chart[Any]], *, actor: Any, state: str | None = None) -> QuerySet[Instance]:
-    """The instances that this actor may see, newest first; with `state`, those in which it is active."""
-    machine, actor = registry.use(chart), access.as_actor(actor)
-    if access.can_see_all(machine, actor):
-        found = of_chart(machine.name)
-    elif machine.shared:
-        found = assignments.shown_to(actor, machine.name)
-    else:
-        found = owned(actor.key).filter(chart=machine.name)
-    found = found.defer("context").order_by("-number")
+def instances(
+    chart: type[Chart[Any]], *, actor: Any, state: States | None = None, tenant: Role | None = None
+) -> QuerySet[Instance]:
+    """The instances that this actor may see, newest first; with `state`, those in which one of them is active."""
+    machine = registry.use(chart)
+    return _narrowed(access.seen_by(machine, access.as_actor(actor)), machine, state, tenant).order_by("-number")
+
+
+def inbox(
+    actor: Any, chart: type[Chart[Any]] | None = None, *, state: States | None = None, tenant: Role | None = None
+) -> QuerySet[Instance]:
+    """The instances that wait for this actor, or for one of its groups or roles, oldest first."""
+    machine = registry.use(chart) if chart else None
+    return _narrowed(access.waiting_for(machine, access.as_actor(actor)), machine, state, tenant).order_by("number")
+
+
+def steps(chart: type[Chart[Any]], *, actor: Any, tenant: Role | None = None) -> QuerySet[Any, dict[str, Any]]:
+    """The steps of all the instances that this actor may see, without their data."""
+    return diary.of_instances(instances(chart, actor=actor, tenant=tenant))
+
+
+def _narrowed(
+    found: QuerySet[Instance], machine: Machine | None, state: States | None, tenant: Role | None
+) -> QuerySet[Instance]:
+    found = found.defer("context")
+    if tenant := access.as_tenant(tenant):
+        found = found.filter(tenant=tenant.key)
     if state is None:
         return found
-    node = machine.requested_state(state)
-    within = list(machine.among(node.bit | node.inside))
-    parallel = any(related.kind == "parallel" for related in (*node.ancestors, *within))
-    return in_states(found, [leaf.name for leaf in within if not leaf.children], parallel=parallel)
-
-
-def inbox(actor: Any, chart: type[Chart[Any]] | None = None) -> QuerySet[Instance]:
-    """The instances that wait for this actor, or for one of its groups, oldest first."""
-    found = assignments.waiting_for(access.as_actor(actor), registry.use(chart).name if chart else None)
-    return found.defer("context").order_by("number")
+    if machine is None:
+        raise TypeError("`state` needs the chart that has that state.")
+    nodes = [machine.requested_state(name) for name in ([state] if isinstance(state, str) else state)]
+    within = [inner for node in nodes for inner in machine.among(node.bit | node.inside)]
+    parallel = any(related.kind == "parallel" for node in within for related in (node, *node.ancestors))
+    return in_states(found, list(dict.fromkeys(leaf.name for leaf in within if not leaf.children)), parallel=parallel)
 
 
 def assignees(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> list[Actor]:
-    """The actors for whom the instance waits now. Each group is replaced by its members."""
-    return assignments.waited_for(_read(chart, id, actor).head.number)
+    """The people for whom the instance waits now: those in whose inbox it is."""
+    instance = _read(chart, id, actor)
+    head, waiting = instance.head, defaultdict(set)
+    rows = participants.of_instance(head.number) if instance.machine.has_excluded else ()
+    for state, key in assignments.open_ones(head.number):
+        barred = frozenset(row.holder for row in rows if row.state == state and row.kind in (EXCLUDED, ANSWERED))
+        waiting[barred].add(key)
+    found = [one for barred, keys in waiting.items() for one in memberships.people(keys) if not one.is_among(barred)]
+    return [one for one in dict.fromkeys(found) if access.is_admitted(instance.machine, head.tenant, one)]
 
 
 def snapshots(chart: type[Chart[C]], rows: Collection[Instance]) -> list[Snapshot[C] | Refused]:

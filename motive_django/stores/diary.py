@@ -1,10 +1,11 @@
 """Reading, pruning and anonymising the diary."""
 
 from datetime import datetime
+from typing import Any
 
-from django.db.models import Q
+from django.db.models import F, Q, QuerySet
 
-from motive_django.models import DiaryEntry
+from motive_django.models import DiaryEntry, Instance
 from motive_django.stores import sql
 from motive_django.stores.ports import ERASED, ERASED_RECEIPT, DiaryRow
 from motive_django.stores.sql import DIARY
@@ -34,6 +35,11 @@ def prune(instance: int, through: int, ids_before: datetime, limit: int) -> int:
     )
     delete = f'DELETE FROM {DIARY} WHERE instance_id = %s AND "position" IN ({chosen})'
     return sql.execute(delete, [instance, instance, through, ids_before, limit])
+
+
+def of_instances(instances: QuerySet[Instance]) -> QuerySet[DiaryEntry, Any]:
+    rows = sql.rows(DiaryEntry).filter(instance__in=instances.values("number")).order_by("instance_id", "position")
+    return rows.values("position", "event", "actor", "from_state", "to_state", "at", ref=F("instance__ref"))
 
 
 def outline(instance: int) -> list[tuple[str, str, str]]:

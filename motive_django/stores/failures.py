@@ -14,6 +14,7 @@ from motive_django.stores.sql.bulk import Row, pages
 # The kinds of failure record that say what an operator did.
 ACTIONS = (
     "pause", "resume", "retry", "skip", "record_receipt", "release_claim", "acknowledge", "repair", "purge", "erase",
+    "move",
 )  # fmt: skip
 # The kinds of failure record that can quote an effect's receipt or its error.
 OF_EFFECTS = ("effect-failed", "effect-unknown", "commit-failed", "draft-changed", "late-receipt", "released")

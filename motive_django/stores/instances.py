@@ -181,6 +181,10 @@ def of_chart(chart: str) -> QuerySet[Instance]:
     return sql.rows(Instance).filter(chart=chart)
 
 
+def without_tenant(chart: str) -> int:
+    return of_chart(chart).filter(tenant=None).count()
+
+
 def id_of(key: Mapping[str, Any]) -> str | None:
     found = sql.query(f"SELECT id FROM {INSTANCE} WHERE {sql.equal(key, ' AND ')}", list(key.values()))
     return found[0][0] if found else None

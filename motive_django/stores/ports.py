@@ -27,6 +27,8 @@ class Head(NamedTuple):
     owner: str
     ref: str
     parent: str | None
+    tenant: str | None
+    title: str | None
     version: int
     state: str
     memory: str
@@ -37,6 +39,8 @@ class Head(NamedTuple):
     committed: bool
     kept: bool | None
     subject_value: str | None
+    people: str | None
+    projected: str | None
     mailed: bool
     deferring: bool | None
     parked: str | None

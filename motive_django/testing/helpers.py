@@ -9,7 +9,7 @@ from uuid import uuid4
 from pydantic_core import to_json
 
 from motive_django.chart import registry
-from motive_django.chart.definition import Chart, Context, Ref
+from motive_django.chart.definition import Chart, Context, Ref, Role
 from motive_django.chart.errors import MotiveError, suggest
 from motive_django.services.maintenance.seed import overwrite
 from motive_django.services.step import access, reporting
@@ -83,6 +83,7 @@ def seed(
     state: str | Sequence[str] | None = None,
     context: Context | Mapping[str, Any] | str | None = None,
     version: int | None = None,
+    tenant: Role | None = None,
 ) -> Ref:
     """Write any snapshot, legal or not, over the instance or as a new one. Text is stored as it is.
 
@@ -92,4 +93,4 @@ def seed(
     names = machine.initial_plan.state if state is None else [state] if isinstance(state, str) else sorted(state)
     text = context if isinstance(context, str) else to_json(context or {}, by_alias=False).decode()
     key = access.key_of(machine, uuid4() if id is None else id, owner)
-    return Ref(overwrite(machine, key, owner, tuple(names), text, version or machine.version))
+    return Ref(overwrite(machine, key, owner, tuple(names), text, version or machine.version, tenant))

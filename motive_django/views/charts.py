@@ -7,11 +7,11 @@ from uuid import uuid4
 from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.mixins import AccessMixin
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.core.paginator import Paginator
 from django.forms import Media
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
 from django.urls import reverse
 from django.utils.decorators import method_decorator
+from django.utils.http import urlencode
 from django.utils.text import camel_case_to_spaces, capfirst
 from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
@@ -21,6 +21,7 @@ from django.views.generic import TemplateView
 from motive_django import services
 from motive_django.api import bodies
 from motive_django.api.attachments import download
+from motive_django.api.lists import Lister, ListOptions
 from motive_django.api.viewsets import ChartMixin, outside_transactions
 from motive_django.chart.compiler import Node
 from motive_django.chart.definition import Chart, Snapshot, Step
@@ -31,8 +32,6 @@ from motive_django.forms.pages import upload_fields
 from motive_django.services.step import locking
 from motive_django.services.step.locking import DatabaseHost
 from motive_django.views.page_forms import Edits, PageForm, ShownPage, pages_of, progress_states
-
-PER_PAGE = 25
 
 
 @method_decorator([never_cache, csrf_protect], name="dispatch")
@@ -51,6 +50,8 @@ class BaseView(ChartMixin, AccessMixin, TemplateView):
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         try:
             self.actor  # noqa: B018  (This requires a login even on a subclass's page that never uses the actor.)
+            if "id" in kwargs:
+                self.require_tenant_of(kwargs["id"])
             return super().dispatch(request, *args, **kwargs)
         except Refused as refusal:
             if refusal.code == "unauthenticated":
@@ -70,19 +71,20 @@ class BaseView(ChartMixin, AccessMixin, TemplateView):
         return self.labels.get(name) or capfirst(camel_case_to_spaces(name))
 
 
-class ChartListView(BaseView):
+class ChartListView(ListOptions, BaseView):
     """The instances that a person may see, and a button that starts one. Route `ChartView` at `<id>/` below it."""
 
     template_name = "motive_django/list.html"
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
-        found = services.instances(self.chart, actor=self.actor)
-        page = Paginator(found, PER_PAGE).get_page(self.request.GET.get("page"))
+        lister, params = Lister(self.machine, self), self.request.GET
+        page, following = lister.page(params, self.actor, self.tenant, self.request)
         rows = [(row, [self.label(name) for name in row.state.split(",")]) for row in page]
-        return super().get_context_data(page=page, rows=rows, **kwargs)
+        next_query = following and urlencode({**dict(params.lists()), **following}, doseq=True)
+        return super().get_context_data(rows=rows, next_query=next_query, **kwargs)
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        started = services.start(self.chart, actor=self.actor, request_id=request.POST.get("nonce"))
+        started = self.start_instance(request_id=request.POST.get("nonce"))
         return HttpResponseRedirect(f"{started.id}/")
 
 
@@ -159,7 +161,7 @@ class ChartView(BaseView):
 
     def _page_context(self, snapshot: Snapshot[Any], problem: dict[str, Any] | None, unsaved: Edits) -> dict[str, Any]:
         step, active, errors = self._step(snapshot), self._active_states(snapshot), problem["errors"] if problem else {}
-        config, owns = self.machine.config(snapshot.state, snapshot.memory), snapshot.owner == self.actor
+        config, owns = self.machine.config(snapshot.state, snapshot.memory), self._is_editor(snapshot)
         page_forms = self._page_forms(step, config.nodes, unsaved) if owns and not config.read_only else []
         by_state = {node.name: self._page_forms(step, [node]) for node in progress_states(self.machine, step)}
         labels = self._path_labels(by_state, active)
@@ -211,8 +213,11 @@ class ChartView(BaseView):
         url = reverse(self.api, kwargs=self.kwargs)
         return {"url": url, "actor": self.actor.key, "snapshot": body, "places": labels}
 
+    def _is_editor(self, snapshot: Snapshot[Any]) -> bool:
+        return DatabaseHost.of(self.machine, snapshot).is_editable_by(self.actor)
+
     def _step(self, snapshot: Snapshot[Any]) -> Step:
-        host = DatabaseHost(self.machine, snapshot.id, snapshot.ref)
+        host = DatabaseHost.of(self.machine, snapshot)
         return Run(self.machine, snapshot, self.actor, None, host).step(self.machine.root)
 
     def _page_forms(self, step: Step, nodes: list[Node], unsaved: Edits | None = None) -> list[PageForm]:

@@ -84,6 +84,7 @@ class Compiler:
             self.event(node, event)
         self.listed(node, "editable", str, "field names")
         node.assignees = node.declared.assignees
+        node.excluded = tuple(up.declared.excluded for up in (node, *node.ancestors) if up.declared.excluded)
         node.initial = self.initial(node)
         for transition in self.listed(node, "transitions", Transition, "on(...), always(...) and the like"):
             node.edges.append(self.edge(node, transition))
@@ -107,7 +108,7 @@ class Compiler:
         functions += [action.to for action in actions if action.kind == "tell"]
         functions += [condition.fn for edge in node.edges for condition in edge.rules + edge.conditions]
         functions += [edge.delay for edge in node.timers if callable(edge.delay)]
-        for fn in functions + ([node.assignees] if node.assignees else []):
+        for fn in [*functions, *filter(None, (node.assignees, node.declared.excluded))]:
             check_function(node, fn, "step")
         for fn in self.listed(node, "invariants", object, "functions"):
             check_function(node, fn, "context")

@@ -15,12 +15,14 @@ from motive_django.chart.definition import Command, Files, Subject
 from motive_django.chart.definition.family import Spawn
 from motive_django.chart.definition.files import fields_with_attachments
 from motive_django.chart.definition.functions import has_parameter
+from motive_django.chart.definition.states import Projection
 from motive_django.chart.errors import Refused, suggest
 from motive_django.chart.schemas import layout, reads_clock
 
 
 def check_chart(machine: Machine) -> None:
     _check_options(machine)
+    _check_people(machine)
     _check_fields(machine)
     _check_effects(machine)
     _check_own_events(machine)
@@ -52,15 +54,32 @@ def _check_options(machine: Machine) -> None:
         fail(root, "`step_retention` must be None or a whole number from 0.")
     if not isinstance(chart.subject, Subject | None):
         fail(root, '`subject` must be a motive.Subject("app.Model").')
+
+
+def _check_people(machine: Machine) -> None:
+    chart, root = machine.chart, machine.root
     for option, rule in (("can_start", chart.can_start), ("can_view", chart.can_view)):
-        if option == "can_start" and callable(rule) and has_parameter(rule, "row"):
-            if not chart.subject:
-                fail(root, "`can_start` takes `row`, but the chart has no `subject`.")
-            rule = partial(rule, row=None)
+        for name, needs in (("row", "subject"), ("tenant", "tenanted")) if option == "can_start" else ():
+            if callable(rule) and has_parameter(chart.can_start, name):
+                if not getattr(chart, needs):
+                    fail(root, f"`can_start` takes `{name}`, but the chart has no `{needs}`.")
+                rule = partial(rule, **{name: None})
         if rule is not None:
             check_function(root, rule, "actor", option=option)
-    if not machine.shared and (chart.can_view or any(node.assignees for node in machine.ordered)):
-        fail(root, "only its owner can see an instance. Set shared = True for assignees and can_view.")
+    for option in ("editors", "viewers", "title"):
+        if getattr(chart, option) is not None:
+            check_function(root, getattr(chart, option), "step", option=option)
+    shown = {option: getattr(chart, option) for option in ("can_view", "editors", "viewers")}
+    for option, is_used in (shown | {"assignees": any(node.assignees for node in machine.ordered)}).items():
+        if is_used and not machine.shared:
+            fail(root, f"only its owner can see an instance. Set shared = True for {option}.")
+    for node in machine.ordered:
+        if node.declared.excluded and not any(inner.assignees for inner in machine.among(node.bit | node.inside)):
+            fail(node, "`excluded` takes people out of `assignees`, and neither it nor a state inside it has those.")
+    if chart.projection is not None:
+        if not (isinstance(chart.projection, Projection) and isinstance(chart.projection.model, str)):
+            fail(root, '`projection` must be a motive.Projection("app.Model", fn).')
+        check_function(root, chart.projection.values, "step", option="projection")
 
 
 def _check_fields(machine: Machine) -> None:

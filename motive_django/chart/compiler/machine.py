@@ -29,7 +29,11 @@ class Machine(StateTree):
         self.context_layout = layout(self.context)
         self.converts = bool(self.context_layout.converted)  # a validator may change the value of some field
         self.read_context = partial(self.context.__pydantic_validator__.validate_json, by_name=True)
-        self.shared = chart.shared or chart.subject is not None
+        self.shared = chart.shared or chart.tenanted or chart.subject is not None
+        self.tenanted = bool(chart.tenanted)
+        self.has_excluded = any(node.assignees and node.excluded for node in self.ordered)
+        self.has_people = bool(chart.editors or chart.viewers or self.has_excluded)  # who are asked for at every step
+        self.has_listing = bool(chart.projection or chart.title)
         self.events = compiled.events
         self.column_values: Mapping[Any, Any] = getattr(chart.subject, "values", None) or {}
         self.edges = [edge for node in self.ordered for edge in node.edges]

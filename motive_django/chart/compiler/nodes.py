@@ -32,6 +32,7 @@ class Node:
     activities: tuple[Activity, ...] = ()
     spawns: tuple[Spawn, ...] = ()
     assignees: Callable[[Any], Any] | None = None
+    excluded: tuple[Callable[[Any], Any], ...] = ()  # its own, and those of the states around it
 
     @property
     def parent(self) -> "Node":

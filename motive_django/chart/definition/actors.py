@@ -1,20 +1,41 @@
-"""`Actor`, who makes a call, and `Ref`, by which trusted code can name any instance."""
+"""`Actor`, who makes a call; `Role`, a group that the project defines; and `Ref`, which names any instance."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from pydantic_core import core_schema
 
 USER, GROUP, ESCAPED = "user:", "group:", "key:"
 _RESERVED = (USER, GROUP, ESCAPED, "system:")
+ROLE = "system:role:"  # before a role's key where it is stored among actors' keys; no actor's key can begin so
+MAX_KEY = 400  # characters of a key; a longer one may not fit in an index
 _UNLOADED: Any = object()
+
+
+@dataclass(frozen=True, slots=True)
+class Role:
+    """A group that the project defines, such as Role("org:31:finance"). The ROLES setting says who holds it."""
+
+    key: str
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.key, str) and self.key.strip() and len(self.key) <= MAX_KEY and self.key.isprintable()):
+            raise ValueError(f"A Role takes printable text of 1 to {MAX_KEY} characters, not {self.key!r:.100}.")
+
+    def __str__(self) -> str:
+        return self.key
 
 
 class Actor:
     """Who makes a call. Equal keys mean the same actor, and no key given here can name a user or SYSTEM."""
 
-    __slots__ = ("_user", "key")
-    find_user: ClassVar[Callable[[str], Any] | None] = None  # set when Django is ready
+    __slots__ = ("_held", "_is_of_request", "_user", "key")
+    # These are set when Django is ready.
+    find_user: ClassVar[Callable[[str], Any] | None] = None
+    find_held: ClassVar[dict[str, Callable[["Actor"], Iterable[str]]]] = {}  # its GROUP keys, and its ROLE keys
+
+    _held: dict[str, frozenset[str]] | None  # those answers, in an actor that lasts for one call or request only
 
     def __init__(self, key: object) -> None:
         # str(user) is a name that can pass to someone else, and is "AnonymousUser" for every visitor.
@@ -22,7 +43,7 @@ class Actor:
             raise TypeError("Actor() takes a key. Pass a user directly, without Actor().")
         text = "" if key is None else str(key)
         self.key = ESCAPED + text if text.startswith(_RESERVED) else text
-        self._user = None
+        self._user, self._held, self._is_of_request = None, None, False
 
     @classmethod
     def from_key(cls, key: str) -> "Actor":
@@ -45,7 +66,7 @@ class Actor:
     @classmethod
     def _make(cls, key: str, user: Any) -> "Actor":
         actor = cls.__new__(cls)
-        actor.key, actor._user = key, user
+        actor.key, actor._user, actor._held, actor._is_of_request = key, user, None, False
         return actor
 
     @property
@@ -55,10 +76,40 @@ class Actor:
             self._user = Actor.find_user(self.key.removeprefix(USER)) if Actor.find_user else None
         return self._user
 
-    def keys_with_groups(self) -> set[str]:
-        """Its own key, and those of its user's groups."""
-        groups = self.user.groups.all() if hasattr(self.user, "groups") else ()
-        return {self.key, *filter(None, map(_group_key, groups))}
+    def for_one_call(self, *, request: bool = False) -> "Actor":
+        """A copy that looks up its groups and roles only once. That of a `request` serves all the calls in it."""
+        if self._is_of_request or self is SYSTEM:
+            return self
+        copy = self._make(self.key, self._user)
+        copy._held, copy._is_of_request = {}, request
+        return copy
+
+    def lasting(self) -> "Actor":
+        """A copy that looks them up each time, and so can be kept."""
+        return self if self._held is None else self._make(self.key, self._user)
+
+    def holds(self, role: Any) -> bool:
+        """Whether it has this Role now, or is in this Django group."""
+        if not (key := _group_key(role)):
+            raise TypeError(f"holds() takes a motive.Role or a Group, not {type(role).__name__}.")
+        return key in self.held(ROLE if isinstance(role, Role) else GROUP)
+
+    def held(self, kind: str) -> frozenset[str]:
+        """The stored keys of its groups, or of its roles."""
+        known = {} if self._held is None else self._held
+        if kind not in known:
+            find = Actor.find_held.get(kind) if self.key and self is not SYSTEM else None
+            known[kind] = frozenset(find(self) if find else ())
+        return known[kind]
+
+    def all_keys(self) -> list[str]:
+        """Its own key, and those of its groups and roles."""
+        return [self.key, *sorted(self.held(GROUP)), *sorted(self.held(ROLE))]
+
+    def is_among(self, keys: Iterable[str]) -> bool:
+        return any(
+            key == self.key or any(key in self.held(k) for k in (GROUP, ROLE) if key.startswith(k)) for key in keys
+        )
 
     def __eq__(self, other: object) -> bool:
         return self.key == other.key if isinstance(other, Actor) else NotImplemented
@@ -79,15 +130,17 @@ class Actor:
 SYSTEM = Actor._make("system:", None)
 
 
-def assignee_keys(given: Any) -> list[str]:
-    """The keys of one or several users, groups and actors. None stands for nobody."""
-    several = [given] if isinstance(given, Actor | str) or hasattr(given, "_meta") else given or ()
-    keys = (_group_key(one) or Actor.of(one).key for one in several)
+def keys_of(given: Any, *, allow_text: bool = False) -> list[str]:
+    """The stored keys of one or several users, groups, roles and actors. None stands for nobody."""
+    several = [given] if isinstance(given, Actor | Role | str) or hasattr(given, "_meta") else given or ()
+    keys = (one if allow_text and isinstance(one, str) else _group_key(one) or Actor.of(one).key for one in several)
     return list(dict.fromkeys(filter(None, keys)))
 
 
 def _group_key(given: Any) -> str | None:
-    for kind in type(given).__mro__:
+    if isinstance(given, Role):
+        return ROLE + given.key
+    for kind in given.__class__.__mro__:
         if (meta := vars(kind).get("_meta")) and meta.label == "auth.Group":
             # A subclass of Group may have a primary key of its own, so read the key of its parent row.
             return f"{GROUP}{getattr(given, meta.pk.attname)}"

@@ -2,7 +2,7 @@
 
 from typing import Generic, NamedTuple, TypeVar
 
-from motive_django.chart.definition.actors import SYSTEM, Actor, Ref
+from motive_django.chart.definition.actors import SYSTEM, Actor, Ref, Role
 
 C = TypeVar("C")
 
@@ -23,3 +23,5 @@ class Snapshot(NamedTuple, Generic[C]):
     token: str = ""
     replayed: bool = False
     hold: str | None = None  # the code that a write would be refused with now
+    tenant: Role | None = None
+    title: str | None = None

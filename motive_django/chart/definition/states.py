@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 
 from motive_django.chart.definition.family import Spawn
 from motive_django.chart.definition.handlers import Activity
+from motive_django.chart.definition.step import Step
 from motive_django.chart.definition.transitions import Action, Transition
 from motive_django.chart.definition.values import Context, Event
 
@@ -46,6 +47,7 @@ class Scope(metaclass=_Declared):
     editable: ClassVar[Sequence[str]] = ()
     committed: ClassVar[bool] = False
     assignees: ClassVar[Any] = None  # fn(step); typed Any so that a plain def in the class body fits
+    excluded: ClassVar[Any] = None  # fn(step): who is taken out of the assignees here, and in the states inside
 
 
 class State(Scope):
@@ -75,6 +77,14 @@ class Subject:
     values: Mapping[Any, Any] | None = None
 
 
+@dataclass(frozen=True)
+class Projection:
+    """Keeps what `values(step)` gives in a row of `model`, so that instances can be found by it."""
+
+    model: str
+    values: Callable[[Step], Mapping[str, Any]]
+
+
 watchers: list[Callable[[type["Chart[Any]"]], None]] = []  # called with each chart as it is defined
 
 
@@ -86,6 +96,8 @@ class Chart(Scope, Generic[C]):
     upgrades: ClassVar[Mapping[int, Upgrade]] = {}
     hidden: ClassVar[Sequence[str]] = ()
     shared: ClassVar[bool] = False
+    tenanted: ClassVar[bool] = False
+    projection: ClassVar[Projection | None] = None
     subject: ClassVar[Subject | None] = None
     ttl: ClassVar[timedelta | None] = None
     step_retention: ClassVar[int | None] = None
@@ -101,5 +113,8 @@ class Chart(Scope, Generic[C]):
     if TYPE_CHECKING:  # loose, so that a lambda, a plain def and a staticmethod all fit
         can_start: ClassVar[Any]
         can_view: ClassVar[Any]
+        editors: ClassVar[Any]
+        viewers: ClassVar[Any]
+        title: ClassVar[Any]
     else:
-        can_start = can_view = None
+        can_start = can_view = editors = viewers = title = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, Generic, Protocol
+from typing import Any, Generic, NamedTuple, Protocol
 
 from typing_extensions import TypeVar
 
@@ -13,6 +13,15 @@ from motive_django.chart.definition.values import deep_copy
 
 C = TypeVar("C", default=Any)
 E = TypeVar("E", default=Any)
+
+
+class Standing(NamedTuple):
+    """What an actor is to a stored instance. Outside its tenant, they are nothing to it."""
+
+    sees: bool = False
+    edits: bool = False  # as its owner or an editor
+    assigned: frozenset[str] = frozenset()  # the states that wait for them
+    is_author: bool = False
 
 
 class Host:
@@ -26,9 +35,19 @@ class Host:
     def subject(self) -> Any:
         return None
 
-    def is_assignee(self, actor: Actor, states: tuple[str, ...]) -> bool | None:
-        """None means that no assignments are stored, so the states' own `assignees` must be asked."""
+    def standing(self, actor: Actor) -> Standing | None:
+        """None means that nothing is stored, so the chart's own functions must be asked."""
         return None
+
+    def is_editable_by(self, actor: Actor) -> bool | None:
+        return None
+
+    def has_stored_people(self) -> bool:
+        return False
+
+    def authors(self) -> list[str]:
+        """The keys of those who have edited it, other than its owner."""
+        return []
 
     def parent(self) -> Ref | None:
         return None
@@ -55,6 +74,7 @@ class Fold(Protocol):
     def copy_context(self, context: Any) -> Any: ...
     def read_receipt(self) -> Any: ...
     def read_children(self, active: int) -> dict[str, Ref]: ...
+    def read_authors(self) -> list[Actor]: ...
     def is_active(self, state: str, active: int) -> bool: ...
     def is_assigned(self, source: Any, active: int) -> bool: ...
 
@@ -96,6 +116,15 @@ class Step(Generic[C, E]):
     @property
     def owner(self) -> Actor:
         return self._run.origin.owner
+
+    @property
+    def tenant(self) -> Any:
+        """A Role. It is None only on a chart that has no tenant, so it is typed loosely."""
+        return self._run.origin.tenant
+
+    @property
+    def authors(self) -> list[Actor]:
+        return self._run.read_authors()
 
     @property
     def actor(self) -> Actor:

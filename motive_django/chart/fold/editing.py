@@ -175,6 +175,6 @@ def move(begin: Callable[[], Run], fields: Mapping[str, Any], target: int) -> tu
 def _may_autosave(run: Run, origin: Configuration) -> bool:
     """A save is sent without the person asking for it, so it must not commit them to anything."""
     commits = run.config.committed or (run.committed and not origin.committed)
-    starts_work = run.intents or any(node.activities for node in run.entered)
+    starts_work = run.intents or run.family.told or any(node.activities or node.spawns for node in run.entered)
     skips_effect = run.config.active & ~origin.active & run.machine.effect_targets
     return not (commits or starts_work or skips_effect) and (run.reset or not origin.read_only)

@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple
 from motive_django.chart import codec
 from motive_django.chart.compiler import Machine, machine_of
 from motive_django.chart.compiler.columns import States, entering
-from motive_django.chart.definition import SYSTEM, Actor, C, Chart, Context, Event, Intent, Ref, Snapshot
+from motive_django.chart.definition import SYSTEM, Actor, C, Chart, Context, Event, Intent, Ref, Role, Snapshot
 from motive_django.chart.definition.family import KnownChild, NewChild, Told
 from motive_django.chart.definition.step import Host
 from motive_django.chart.errors import Refused
@@ -50,11 +50,14 @@ def begin(
     context: C | Mapping[str, Any] | None = None,
     *,
     state: States | None = None,
+    owner: Any = SYSTEM,
+    tenant: Role | None = None,
     parent: Ref | None = None,
 ) -> Outcome[C]:
     """Enter a chart's initial state. With `state`, give a snapshot in that state instead, and run no action."""
     machine = machine_of(chart)
-    run = Run(machine, initial_snapshot(machine), host=_GivenFamily(machine, parent, {}))
+    origin = initial_snapshot(machine, owner=Actor.of(owner), tenant=tenant)
+    run = Run(machine, origin, host=_GivenFamily(machine, parent, {}))
     run.assign(fields_of(context) if isinstance(context, Context) else dict(context or {}))
     if state is not None:
         run.config = entering(machine, state)

@@ -69,7 +69,7 @@ class OptionsRun(Run):
         return [self._option(command) for command in self.config.commands]
 
     def call(self, fn: Callable[[Any], Any], argument: object) -> Any:
-        if isinstance(argument, Step):
+        if isinstance(argument, Step) and argument._event is not None:
             argument._event_copy = _UnknownData()
         try:
             return super().call(fn, argument)

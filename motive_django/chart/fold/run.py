@@ -5,7 +5,7 @@ This is the part of the W3C SCXML algorithm (Appendix D) that needs data. `compi
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from pydantic import BaseModel
@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from motive_django.chart import codec
 from motive_django.chart.compiler import Configuration, Edge, Machine, Node, Plan
 from motive_django.chart.definition import SYSTEM, Actor, Command, Event, Intent, Ref, Snapshot, Step, deep_copy
-from motive_django.chart.definition.actors import assignee_keys
+from motive_django.chart.definition.actors import keys_of
 from motive_django.chart.definition.step import Host
 from motive_django.chart.definition.values import deep_copy_model
 from motive_django.chart.errors import CODES, BadField, Invalid, Refused, gettext_noop
@@ -34,6 +34,7 @@ class Run:
     refusal: Refused | None = None  # why the last selection skipped a transition
     deferred: Mapping[str, Any] = {}  # a person's edits that wait for the end of the step
     edited_read_only = False
+    edited = False  # the actor has changed a field, and so is an author
     cleaned: Mapping[Edge, Any] = {}  # what each transition's `.validate` functions returned
     writes: tuple[tuple[Callable[[Step], object], Step], ...] = ()
     entered: Mapping[Node, Any] = {}  # the entered states that have state rows, each with the event that entered it
@@ -104,7 +105,7 @@ class Run:
         """Apply a person's changes that are editable now. The others wait for the end of the step."""
         editable = frozenset() if self.config.read_only else self.config.editable
         self.deferred = {name: value for name, value in fields.items() if name not in editable}
-        self.edited_read_only = self.config.read_only
+        self.edited, self.edited_read_only = bool(fields), self.config.read_only
         if not self.config.read_only and (never_editable := self.deferred.keys() - self.machine.editable):
             raise reserved_fields(never_editable)
         self.assign({name: value for name, value in fields.items() if name in editable})
@@ -187,14 +188,45 @@ class Run:
         nearest = next((node for node in (source, *source.ancestors) if node.assignees), None)
         inner = (node for node in self.machine.among(source.inside & active) if node.assignees)
         nodes = [nearest] if nearest else list(inner)
-        stored = self.host.is_assignee(self.actor, tuple(node.name for node in nodes))
-        if stored is not None:
+        standing = self.host.standing(self.actor)
+        if standing is None:
+            nodes = [node for node in nodes if self._holds_tenant() and self.actor.is_among(self.assignees_of(node))]
+        else:
+            nodes = [node for node in nodes if node.name in standing.assigned]
+        # An instance that has had no step since a deploy added `excluded` has none of them stored.
+        if self.machine.has_excluded and not self.host.has_stored_people():
+            return any(not self.actor.is_among(self.excluded_from(node)) for node in nodes)
+        return bool(nodes)
+
+    def may_edit(self) -> bool:
+        """Whether the actor is SYSTEM, the owner or an editor."""
+        actor, origin = self.actor, self.origin
+        is_owner = actor.key == origin.owner.key
+        if actor is SYSTEM or (is_owner and origin.tenant is None and not self.machine.tenanted):
+            return True
+        if (stored := self.host.is_editable_by(actor)) is not None:
             return stored
-        keys = {key for node in nodes for key in self.assignees_of(node)}
-        return not keys.isdisjoint(self.actor.keys_with_groups())
+        return self._holds_tenant() and (is_owner or actor.is_among(self.people(self.machine.chart.editors)))
+
+    def _holds_tenant(self) -> bool:
+        return self.origin.tenant is None or self.actor.holds(self.origin.tenant)
+
+    def read_authors(self) -> list[Actor]:
+        editing = [self.actor.key] if self.edited and self.actor is not SYSTEM else []
+        return list(map(Actor.from_key, dict.fromkeys([self.origin.owner.key, *self.host.authors(), *editing])))
 
     def assignees_of(self, node: Node) -> list[str]:
-        keys: list[str] = self.call(assignee_keys, self.call(node.assignees, self.step(node))) if node.assignees else []
+        keys: list[str] = self.call(keys_of, self.call(node.assignees, self.step(node))) if node.assignees else []
+        return keys
+
+    def excluded_from(self, node: Node) -> list[str]:
+        return list(dict.fromkeys(key for fn in node.excluded for key in self.people(fn, allow_text=True)))
+
+    def people(self, fn: Callable[[Step], Any] | None, *, allow_text: bool = False) -> list[str]:
+        """The keys that `editors`, `viewers` or `excluded` gives. They are asked at every step, so they see no event."""
+        step = self.step(self.machine.root)
+        step._event = None
+        keys: list[str] = self.call(partial(keys_of, allow_text=allow_text), self.call(fn, step)) if fn else []
         return keys
 
     def leave(self, node: Node) -> None:
@@ -212,7 +244,7 @@ class Run:
         # Calling Snapshot(...) would make a plain fold a tenth slower.
         return tuple.__new__(Snapshot, (
             old.chart, old.version, new.state, self.context, new.memory, new.done, old.position + 1,
-            old.id, old.ref, old.owner, old.token, False, None,
+            old.id, old.ref, old.owner, old.token, False, None, old.tenant, old.title,
         ))  # fmt: skip
 
     def _copy_integers(self) -> None:
@@ -229,7 +261,7 @@ class Run:
     def _select(self, trigger: object, person: bool) -> Plan | None:
         config = self.config
         enabled = config.unconditional.get(trigger)
-        if enabled and not (person and self.actor.key != self.origin.owner.key):
+        if enabled and (not person or self.may_edit()):
             return self.machine.plan(config, enabled)
         results: dict[Edge, bool] = {}
         for chain in config.chains.get(trigger, ()):
@@ -249,8 +281,8 @@ class Run:
         return plan
 
     def _is_allowed(self, edge: Edge) -> bool:
-        if not edge.rules and self.actor.key != self.origin.owner.key:
-            self.refusal = self.refusal or Refused("forbidden", gettext_noop("Only the owner can do this."))
+        if not edge.rules and not self.may_edit():
+            self.refusal = self.refusal or only_editors(self.machine)
             return False
         for _, rule, because in edge.rules:
             if not self.call(rule, self.step(edge.source)):
@@ -326,6 +358,12 @@ def wrong_event(event: object) -> Exception:
     refusal = Refused("forbidden", gettext_noop("You cannot send this event. Choose an available command."))
     refusal.add_note(f"{type(event).__name__} is not a motive.Command, so only SYSTEM may fire it.")
     return refusal
+
+
+def only_editors(machine: Machine) -> Refused:
+    if machine.chart.editors:
+        return Refused("forbidden", gettext_noop("Only the owner and editors can do this."))
+    return Refused("forbidden", gettext_noop("Only the owner can do this."))
 
 
 def reserved_fields(names: Iterable[str]) -> Refused:

@@ -8,7 +8,7 @@ from motive_django import ChartError, services
 from motive_django.chart import registry
 from motive_django.chart.errors import suggest
 from motive_django.management.progress import bar
-from motive_django.stores import subjects
+from motive_django.stores.host import subjects
 
 
 class Command(BaseCommand):
@@ -18,6 +18,7 @@ class Command(BaseCommand):
         parser.add_argument("chart", help="The chart's name.")
         parser.add_argument("--dry-run", action="store_true", help="Report, and write nothing.")
         parser.add_argument("--owner", metavar="FIELD", help="The field that holds a row's owner, such as customer.")
+        parser.add_argument("--tenant", metavar="PATH", help="Dotted path of a function from a row to its tenant.")
         parser.add_argument("--context", metavar="PATH", help="Dotted path of a function from a row to its context.")
         parser.add_argument(
             "--state", action="append", default=[], metavar="VALUE=STATE[,STATE]", help="A value's state."
@@ -37,6 +38,7 @@ class Command(BaseCommand):
                 report = services.adopt(
                     chart_class,
                     owner=attrgetter(owner) if owner else None,
+                    tenant=import_string(options["tenant"]) if options["tenant"] else None,
                     context=import_string(context) if context else None,
                     states={value: names.split(",") for value, _, names in pairs},
                     dry_run=dry_run,

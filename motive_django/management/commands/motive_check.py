@@ -11,6 +11,11 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         seen, failed, warned = report(self, options, upgrade.check(), upgrade.count())
+        for chart, count in upgrade.without_tenant().items():
+            self.stdout.write(
+                f"Warning: {chart} has instances with no tenant: {count}. "
+                "Only SYSTEM and can_view reach them until ops.move gives them one."
+            )
         summary = f"Checked {seen}: {failed} unreadable, {warned} with warnings."
         if failed:
             raise CommandError(summary)

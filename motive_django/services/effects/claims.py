@@ -34,6 +34,7 @@ class StoredCall(NamedTuple):
     chosen: list[tuple[int, list[str]]]  # each transition's place among the candidates, and the states that it joins
     context: str | None  # sealed; None if the sender changed nothing in it
     failed: str | None = None  # if nobody waits for it: the event that its release queues
+    edited: bool = False  # the sender changed a field, and so becomes an author with the step
 
     @classmethod
     def of(cls, claim: Claim) -> "StoredCall":
@@ -57,7 +58,14 @@ class Job(NamedTuple):
 
 
 def create(
-    instance: LoadedInstance, request: Request, plan: Plan, context: Any, text: str | None, *, unattended: bool
+    instance: LoadedInstance,
+    request: Request,
+    plan: Plan,
+    context: Any,
+    text: str | None,
+    *,
+    unattended: bool,
+    edited: bool,
 ) -> Job:
     """Claim the effect of a plan. `text` is the context, unless that is still the stored one."""
     snapshot, head = instance.snapshot, instance.head
@@ -68,7 +76,7 @@ def create(
     chosen = [(candidates.index(edge), _route(edge)) for edge in plan.edges]
     call = StoredCall(
         request.name, request.payload, request.actor.key, snapshot.version, head.position + 1,
-        ",".join(snapshot.state), chosen, text and snapshot_store().seal(text), failed,
+        ",".join(snapshot.state), chosen, text and snapshot_store().seal(text), failed, edited,
     )._asdict()  # fmt: skip
     attempt = attempts.first_attempt(
         plan.effect, head.now, instance_id=head.number, request_id=request.id, digest=request.fingerprint(),
@@ -255,7 +263,7 @@ def _replay(instance: LoadedInstance, claim: Claim, claimed: ClaimedStep) -> Run
     """A run that is where the sender's was when it made the claim, and has the receipt."""
     run = instance.run(claimed.request.actor)
     run.now, run.event, run.context = claim.created_at, claimed.request.event, claimed.context
-    run.receipt = json.loads(claim.receipt or "")
+    run.receipt, run.edited = json.loads(claim.receipt or ""), StoredCall.of(claim).edited
     return run
 
 

@@ -9,7 +9,7 @@ from motive_django.chart.errors import EffectFailed, Refused
 from motive_django.chart.fold.rehearsal import Rehearsal, WithoutReceipt
 from motive_django.chart.fold.run import reserved_fields
 from motive_django.services.effects import attempts, claims
-from motive_django.services.step import access, locking, requests, state_rows
+from motive_django.services.step import access, listing, locking, people, requests, state_rows
 from motive_django.services.step.commit import payload_of, prepare_descendants, require_subject, size_limit
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.mailbox import add_message, lock_for_write
@@ -90,10 +90,12 @@ def rehearse_and_claim(
         if run.context is not prepared:
             run.encode(limit)
         prepare_descendants(instance, run, state_rows.plan(run, instance.head.now))
+        people.plan(instance, run, {}, ask=True)
+        listing.plan(instance, run, {})
         is_rehearsed = True
     if instance.machine.has_family and not is_rehearsed:
         _require_room_for_children(instance, request, plan, prepared)
-    return claims.create(instance, request, plan, prepared, text, unattended=unattended)
+    return claims.create(instance, request, plan, prepared, text, unattended=unattended, edited=run.edited)
 
 
 def _require_room_for_children(instance: LoadedInstance, request: Request, plan: Plan, context: Any) -> None:

@@ -9,14 +9,15 @@ from django.db.models import QuerySet
 
 from motive_django.chart import registry
 from motive_django.chart.compiler import Configuration, Machine, columns
-from motive_django.chart.definition import SYSTEM, Chart
+from motive_django.chart.definition import SYSTEM, Chart, Role
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold.run import Run
 from motive_django.services.step import access, locking, requests
 from motive_django.services.step.commit import commit, prepare
 from motive_django.services.step.locking import new_instance
 from motive_django.services.step.requests import Fields, Request
-from motive_django.stores import instances, sql, subjects
+from motive_django.stores import instances, sql
+from motive_django.stores.host import subjects
 from motive_django.stores.sql import bulk
 
 
@@ -36,6 +37,7 @@ def adopt(
     *,
     actor: Any = SYSTEM,
     owner: Callable[[Any], Any] | None = None,
+    tenant: Role | Callable[[Any], Role] | None = None,
     context: Callable[[Any], Fields] | None = None,
     states: Mapping[Any, columns.States] | None = None,
     dry_run: bool = False,
@@ -54,6 +56,8 @@ def adopt(
         raise TypeError(f"`rows` must be a QuerySet of {subject.model}.")
     if batch_size < 1:
         raise ValueError("`batch_size` must be at least 1.")
+    if machine.tenanted != (tenant is not None):
+        raise ValueError("Give `tenant` if the chart is tenanted, and only then.")
     config_by_value = columns.meanings(machine)
     config_by_value |= {str(value): columns.entering(machine, named) for value, named in (states or {}).items()}
     report = Adoption()
@@ -67,7 +71,8 @@ def adopt(
             report.existing += 1
         elif config := config_by_value.get(str(getattr(row, column))):
             person = owner(row) if owner else None
-            _start_in(machine, config, key, person or SYSTEM, context(row) if context else None, dry_run)
+            role, fields = tenant(row) if callable(tenant) else tenant, context(row) if context else None
+            _start_in(machine, config, key, person or SYSTEM, role, fields, dry_run)
             report.adopted += 1
         else:
             report.unknown[getattr(row, column)] += 1
@@ -89,9 +94,15 @@ def adopt(
 
 
 def _start_in(
-    machine: Machine, config: Configuration, key: access.Key, owner: Any, fields: Fields, dry_run: bool
+    machine: Machine,
+    config: Configuration,
+    key: access.Key,
+    owner: Any,
+    tenant: Role | None,
+    fields: Fields,
+    dry_run: bool,
 ) -> None:
-    instance, initial = new_instance(machine, key, access.as_actor(owner), SYSTEM)
+    instance, initial = new_instance(machine, key, access.as_actor(owner), SYSTEM, tenant)
     run = Run(machine, initial.origin._replace(state=config.state), SYSTEM, instance.head.now, instance)
     run.assign(requests.fields_of(fields))
     run.conclude()

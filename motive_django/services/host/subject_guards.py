@@ -14,7 +14,8 @@ from django.db.models.signals import post_init
 from motive_django.chart.definition import Chart, Subject
 from motive_django.chart.errors import Refused
 from motive_django.services.host import model_hooks
-from motive_django.stores import sql, subjects
+from motive_django.stores import sql
+from motive_django.stores.host import subjects
 
 _charts_by_model: dict[Any, set[str]] = {}  # chart names by concrete model
 _charts_by_field: dict[Any, set[str]] = {}  # chart names by state field

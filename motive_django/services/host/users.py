@@ -14,7 +14,7 @@ from motive_django.chart.definition import GROUP, USER
 from motive_django.chart.errors import Refused
 from motive_django.services.host import model_hooks
 from motive_django.services.step import access, locking, reporting
-from motive_django.stores import Head, assignments, instances
+from motive_django.stores import Head, assignments, instances, participants
 
 
 def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
@@ -28,6 +28,8 @@ def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
                 head = locking.lock_any({"ref": ref}).head
                 if head.owner == old.key:
                     moved[ref] = _move(head, new.key)
+                    if not head.scope:  # whoever wrote it must not become its reviewer by giving it away
+                        participants.add([(head.number, participants.Row(old.key, participants.AUTHOR))])
     return moved
 
 
@@ -68,5 +70,6 @@ def _in_its_own_database(row: Model, using: str) -> bool:
 
 def unassign(key: str, who: str) -> None:
     """Delete an assignee's assignments. Each open one is reported to the operators, as nobody may be left for it."""
+    participants.held_by(key).delete()
     for chart, ref, state in assignments.unassign(key):
         reporting.record(chart, ref, "unassigned", f"{state} waited for {who}.", open=True)

@@ -25,6 +25,7 @@ from motive_django.models import (
     Instance,
     Message,
     OutboxIntent,
+    Participant,
     StoredFile,
 )
 from motive_django.services.step.quarantine import unsealed
@@ -35,8 +36,8 @@ from motive_django.stores.sql.bulk import Row
 PAGE = 100
 FORMAT = "motive-export"
 VERSION = 2  # version 1 has no names in its actors' keys
-# Row numbers mean nothing in another database, and an import computes the two due times from the messages.
-NOT_EXPORTED = ("pk", "number", "instance", "mail_due", "timer_due")
+# Row numbers mean nothing in another database, and an import works out the due times and the projection anew.
+NOT_EXPORTED = ("pk", "number", "instance", "mail_due", "timer_due", "projected")
 
 
 def _text(text: str) -> str:
@@ -114,11 +115,12 @@ PARTS = {
     "assignments": Table(Assignment),
     "files": Table(StoredFile),
     "children": Table(Child),
+    "participants": Table(Participant),
 }
 LISTS = PARTS | {"claims": CLAIMS, "failures": FAILURES}
 SINGLES = {"instance": HEAD, "claim": CLAIMS, "failure": FAILURES}
 _LISTS: dict[str, Any] = {name: (list[table.schema()], ...) for name, table in LISTS.items()}  # type: ignore[misc]
-_LISTS["children"] = (_LISTS["children"][0], [])  # version 1 has none
+_LISTS |= {name: (_LISTS[name][0], []) for name in ("children", "participants")}  # version 1 has neither
 
 # Each kind of line, by the key that marks it.
 LINES: dict[str, type[Record]] = {

@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cache, lru_cache
 from typing import Any
@@ -18,13 +18,15 @@ from pydantic import ValidationError
 from motive_django import fields
 from motive_django.chart import registry
 from motive_django.chart.definition import GROUP, USER
-from motive_django.chart.errors import MotiveError
+from motive_django.chart.errors import MotiveError, Refused
 from motive_django.models import Instance
 from motive_django.services.maintenance import exports
 from motive_django.services.maintenance.exports import CLAIMS, FAILURES, HEAD, LINES, PARTS, VERSION, with_keys
 from motive_django.services.step import locking
+from motive_django.services.step.commit import refresh
 from motive_django.services.step.quarantine import unsealed
-from motive_django.stores import Claim, claim_store, failures, messages, snapshot_store, subjects
+from motive_django.stores import Claim, claim_store, failures, messages, snapshot_store
+from motive_django.stores.host import subjects
 from motive_django.stores.sql import bulk
 from motive_django.stores.sql.bulk import Row
 
@@ -166,6 +168,9 @@ def _add_instance(record: Row) -> bool:
             raise ValueError(f"the claim {claim['key']} clashes with another.")
     for failure in record["failures"]:  # they outlive a purge, so they may be here already
         _add_failure(failure)
+    if (machine := registry.find(record["instance"]["chart"])) and machine.has_listing:
+        with suppress(Refused):  # it is unreadable, or of a newer version
+            refresh(locking.lock(machine, {"number": number}), ask=False)
     return True
 
 

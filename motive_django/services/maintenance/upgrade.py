@@ -9,7 +9,7 @@ from motive_django.chart.definition import handlers
 from motive_django.chart.errors import Refused
 from motive_django.models import OutboxIntent
 from motive_django.services.step import locking, quarantine, state_rows
-from motive_django.services.step.commit import store_upgrade
+from motive_django.services.step.commit import refresh, store_upgrade
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.reporting import without_values
 from motive_django.stores import Head, instances, messages, outbox, snapshot_store
@@ -34,12 +34,18 @@ Progress = Iterator[tuple[int, list[Finding]]]  # for each page, its size and wh
 
 
 def count(*, outdated: bool = False) -> int:
-    return instances.count(registry.versions() if outdated else None)
+    return instances.count(_older_than() if outdated else None)
+
+
+def _older_than() -> dict[str, int]:
+    """A deploy can add a projection, a title or people with no new version, so all of such a chart's are looked at."""
+    machines = map(registry.use, list(registry.charts.values()))
+    return {each.name: each.version + (each.has_listing or each.has_people) for each in machines}
 
 
 def upgrade() -> Progress:
     """Store the upgrade of every instance of an earlier version. Each batch commits, so a new run resumes."""
-    for numbers in instances.pages(BATCH, registry.versions()):
+    for numbers in instances.pages(BATCH, _older_than()):
         page = snapshot_store().read_many(numbers)
         # A batch skips locked instances, so that it cannot deadlock with the site. They are then tried one by one.
         with locking.atomic():
@@ -58,6 +64,7 @@ def _upgrade(head: Head, mode: Lock) -> Finding | None:
                 return Finding(head, "left for later, because an effect is in progress.", False)
             instance.park_if_subject_changed()
             store_upgrade(instance)
+            fill_in(instance)
     except Refused as refusal:
         if refusal.code == "not-found":
             return Finding(head, "another transaction has locked it.", False) if mode == "skip" else None
@@ -65,7 +72,21 @@ def _upgrade(head: Head, mode: Lock) -> Finding | None:
     return None
 
 
+def fill_in(instance: LoadedInstance) -> None:
+    """Write the title and the projection anew, and the people if no step has asked for them yet."""
+    instance.head = instance.head._replace(projected=None)  # its row may have been lost with its table
+    refresh(instance, ask=not instance.head.people)
+
+
+def without_tenant() -> dict[str, int]:
+    """For each tenanted chart that has some, how many instances have no tenant."""
+    counts = {name: instances.without_tenant(name) for name, chart in list(registry.charts.items()) if chart.tenanted}
+    return {name: count for name, count in counts.items() if count}
+
+
 def _why_unreadable(instance: LoadedInstance, refusal: Refused) -> str:
+    if refusal.code == "internal-error":
+        return f"one of the chart's functions fails on it. {without_values(refusal)}"
     if refusal.code == "version-mismatch":
         return (
             f"it was stored by version {instance.head.version}, and this code has version {instance.machine.version}."
@@ -105,6 +126,8 @@ def _check(head: Head, queued: Sequence[messages.MessageRow], intents: Sequence[
             codec.restore(handlers.registered[intent["name"]].intent, intent["payload"])
         except Exception as error:
             yield Finding(head, f"the intent {intent['name']} cannot be read. {without_values(error)}")
+    if machine.chart.projection and not head.projected:
+        yield Finding(head, "it has no projection yet. Run motive_upgrade after the deploy.", False)
     if head.version != machine.version:
         for state, new in state_rows.successors(instance, machine.config(snapshot.state, snapshot.memory)).items():
             if new is None:

@@ -8,8 +8,9 @@ from motive_django.services.ops.erasure import erase, purge
 from motive_django.services.ops.holds import pause, resume, retry, skip
 from motive_django.services.ops.receipts import acknowledge, record_receipt, release_claim
 from motive_django.services.ops.repairs import repair
+from motive_django.services.ops.tenants import move
 
 __all__ = [
-    "acknowledge", "erase", "pause", "purge", "record_receipt", "release_claim", "repair", "resume", "retry",
-    "skip", "stamp",
+    "acknowledge", "erase", "move", "pause", "purge", "record_receipt", "release_claim", "repair", "resume",
+    "retry", "skip", "stamp",
 ]  # fmt: skip

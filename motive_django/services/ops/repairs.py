@@ -6,7 +6,7 @@ from typing import Any
 
 from motive_django.chart import codec
 from motive_django.chart.compiler import Node, columns
-from motive_django.chart.definition import Actor, Context, Ref, Snapshot
+from motive_django.chart.definition import Context, Snapshot
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold.run import Run
 from motive_django.services.ops.common import operating
@@ -56,10 +56,7 @@ def repair(
             content = context
         else:
             content = codec.build(machine.context, codec.dump(dict(context or {})), machine.hidden)
-        origin = Snapshot(
-            head.chart, machine.version, leaves, content, config.memory,
-            position=head.position, id=head.id, ref=Ref(head.ref), owner=Actor.from_key(head.owner),
-        )  # fmt: skip
+        origin = Snapshot(head.chart, machine.version, leaves, content, config.memory, **instance.identity)
         run = Run(machine, origin, access.as_actor(actor), head.now, instance)
         run.conclude()
         run.entered = dict.fromkeys(_replace_state_rows(instance, run))

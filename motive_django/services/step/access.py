@@ -1,25 +1,33 @@
 """Who is calling, which instance they mean, and whether they may see it."""
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import unquote
 from uuid import UUID
 
 from django.contrib.auth import get_user_model
-from django.db.models import Model
+from django.db.models import Model, Q, QuerySet
 
+from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
-from motive_django.chart.definition import SYSTEM, Actor, Ref
-from motive_django.chart.errors import Refused, gettext_noop, printable
+from motive_django.chart.definition import ROLE, SYSTEM, Actor, Ref, Role
+from motive_django.chart.definition.actors import MAX_KEY
+from motive_django.chart.definition.step import Standing
+from motive_django.chart.errors import Refused, printable
 from motive_django.conf import get_settings, resolve
-from motive_django.stores import Head, assignments, subjects
+from motive_django.models import Instance
+from motive_django.stores import instances
+from motive_django.stores.host import subjects
+from motive_django.stores.participants import ANSWERED, AUTHOR, EDITOR, EXCLUDED, VIEWER
+from motive_django.stores.queries import visibility
 
 Id = int | UUID | str
 Key = dict[str, Any]
 
 ID = re.compile(r"[A-Za-z0-9_-]{1,200}")
-MAX_KEY = 400  # characters of an actor's key; a longer one may not fit in an index
-OWNER_ONLY = gettext_noop("Only the owner can change this draft.")
+NO_TENANT = "system:none"  # of the children of an instance that should have a tenant, and has none
 
 
 def as_actor(actor: Any) -> Actor:
@@ -30,13 +38,13 @@ def as_actor(actor: Any) -> Actor:
     key = known.key
     if not key.strip() or len(key) > MAX_KEY or not (key.isprintable() or printable(key) == key):
         raise Refused("unauthenticated")
-    return known
+    return known.for_one_call()
 
 
 def principal(request: Any) -> Actor:
     """Return the actor of an HTTP request."""
     decide = get_settings().PRINCIPAL
-    actor = as_actor(resolve(decide)(request) if decide else getattr(request, "user", None))
+    actor = as_actor(resolve(decide)(request) if decide else getattr(request, "user", None)).for_one_call(request=True)
     # The browser names the actor whose edits it sends, because someone else may have signed in since the tab opened.
     if unquote(request.META.get("HTTP_MOTIVE_ACTOR", "")) not in ("", actor.key):
         raise Refused("unauthenticated")
@@ -67,14 +75,63 @@ def can_see_all(machine: Machine, actor: Actor) -> bool:
     return actor is SYSTEM or bool(machine.chart.can_view and machine.chart.can_view(actor))
 
 
-def can_see(machine: Machine, head: Head, actor: Actor) -> bool:
-    return head.chart == machine.name and (
-        head.owner == actor.key
-        or can_see_all(machine, actor)
-        or (machine.shared and assignments.of_actor(actor).filter(instance=head.number).exists())
+def require_tenant(machine: Machine, tenant: object) -> Role | None:
+    """The tenant that a new instance is given."""
+    if tenant is None and machine.tenanted:
+        raise Refused("malformed", errors={"tenant": "This is required, because the chart is tenanted."})
+    if tenant is not None and not machine.tenanted:
+        raise Refused("malformed", errors={"tenant": "The chart has no tenants. Set tenanted = True on it."})
+    return as_tenant(tenant)
+
+
+def as_tenant(tenant: object) -> Role | None:
+    if not isinstance(tenant, Role | None):
+        raise TypeError(f"A tenant is a motive.Role, not {type(tenant).__name__}.")
+    return tenant
+
+
+def is_admitted(machine: Machine, tenant: str | None, actor: Actor) -> bool:
+    """Whether the tenant lets an actor in. That alone gives them nothing."""
+    return not machine.tenanted if tenant is None else ROLE + tenant in actor.held(ROLE)
+
+
+def standing_of(machine: Machine, ref: str, owner: str, tenant: str | None, actor: Actor) -> Standing:
+    if not is_admitted(machine, tenant, actor):
+        return Standing()
+    is_owner, chart = owner == actor.key, machine.chart
+    found = visibility.relations(ref, actor.all_keys(), participants=machine.has_people) if machine.shared else []
+    states: defaultdict[str, set[str]] = defaultdict(set)
+    for kind, state, _ in found:
+        states[kind].add(state)
+    excluded, answered = (states[EXCLUDED], states[ANSWERED]) if machine.has_excluded else (set(), set())
+    edits = is_owner or bool(chart.editors and states[EDITOR])
+    sees = edits or bool(chart.viewers and states[VIEWER]) or bool((states["open"] | states["past"]) - excluded)
+    return Standing(sees, edits, frozenset(states["open"] - excluded - answered), is_owner or bool(states[AUTHOR]))
+
+
+def seen_by(machine: Machine, actor: Actor) -> QuerySet[Instance]:
+    """The list of what `standing_of` and `can_view` let an actor see."""
+    if can_see_all(machine, actor):
+        return instances.of_chart(machine.name)
+    if not machine.shared:
+        return _within_tenants(instances.owned(actor.key).filter(chart=machine.name), actor, [machine])
+    keys = actor.all_keys()
+    sources = [visibility.owned(actor.key, machine.name)]
+    sources += [visibility.granted(keys)] if machine.chart.editors or machine.chart.viewers else []
+    sources += [visibility.assigned(keys, only_open=False, excluding=machine.has_excluded)]
+    return _within_tenants(visibility.given_by(sources, machine.name), actor, [machine])
+
+
+def waiting_for(machine: Machine | None, actor: Actor) -> QuerySet[Instance]:
+    machines = [machine] if machine else [registry.use(chart) for chart in list(registry.charts.values())]
+    source = visibility.assigned(actor.all_keys(), only_open=True, excluding=any(m.has_excluded for m in machines))
+    return _within_tenants(visibility.given_by([source], machine and machine.name), actor, machines)
+
+
+def _within_tenants(found: QuerySet[Instance], actor: Actor, machines: Sequence[Machine]) -> QuerySet[Instance]:
+    admitted = Q(tenant__in=sorted(key.removeprefix(ROLE) for key in actor.held(ROLE)))
+    tenanted = [machine.name for machine in machines if machine.tenanted]
+    # An instance of any chart can have a tenant, since a child has its parent's.
+    return found.filter(
+        admitted if len(tenanted) == len(machines) else admitted | (Q(tenant=None) & ~Q(chart__in=tenanted))
     )
-
-
-def require_owner(head: Head, actor: Actor, problem: str = OWNER_ONLY) -> None:
-    if actor is not SYSTEM and head.owner != actor.key:
-        raise Refused("forbidden", problem)

@@ -17,7 +17,7 @@ from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.chart.fold.family import too_many_children
 from motive_django.chart.fold.run import Run
 from motive_django.conf import get_settings
-from motive_django.services.step import family, reporting, state_rows
+from motive_django.services.step import family, listing, people, reporting, state_rows
 from motive_django.services.step.locking import LoadedInstance, column_text
 from motive_django.services.step.requests import Request, RequestIdTaken
 from motive_django.services.step.state_rows import NOTHING
@@ -34,8 +34,8 @@ from motive_django.stores import (
     outbox,
     snapshot_store,
     sql,
-    subjects,
 )
+from motive_django.stores.host import subjects
 
 
 class Write(NamedTuple):
@@ -50,6 +50,8 @@ class Write(NamedTuple):
     intents: list[IntentRow]
     state_rows: state_rows.StateRows
     snapshot: Snapshot[Any]
+    people: people.Changes | None
+    projection: dict[str, Any] | None
     descendants: Sequence["Write"] = ()  # the starts of its children, and of theirs
 
 
@@ -104,7 +106,7 @@ def prepare_descendants(instance: LoadedInstance, run: Run, planned: state_rows.
 def _prepare_one(
     instance: LoadedInstance, run: Run, request: Request | None, receipt: str | None, marks: dict[str, Any]
 ) -> Write:
-    head, now, token = instance.head, run.now or instance.head.now, token_hex(12)
+    machine, head, now, token = instance.machine, instance.head, run.now or instance.head.now, token_hex(12)
     # Once an effect has run, nothing that the receipt added may be turned away for its size.
     limit = None if receipt else size_limit(instance, run, request)
     values = _changed_columns(instance, run, limit) | {"token": token, "updated_at": head.now} | marks
@@ -113,11 +115,16 @@ def _prepare_one(
     if planned.children and not head.kept:
         values["kept"] = True
     if request:
-        values |= _step_columns(instance.machine, head, request)
+        values |= _step_columns(machine, head, run)
         entry = _diary_row(instance, run, request, receipt, now)
     require_subject(instance)
-    snapshot = run.snapshot()._replace(token=token, position=head.position + bool(request))
-    return Write(instance, head, run, request, values, entry, intents, planned, snapshot)
+    # A repair is no step, but it is the only other write that replaces the content whole.
+    ask = bool(request) or instance.content is None or head.version != machine.version
+    changes = people.plan(instance, run, values, ask=ask) if machine.shared else None
+    projection = listing.plan(instance, run, values) if machine.has_listing or head.title else None
+    position, title = head.position + bool(request), values.get("title", head.title)
+    snapshot = run.snapshot()._replace(token=token, position=position, title=title)
+    return Write(instance, head, run, request, values, entry, intents, planned, snapshot, changes, projection)
 
 
 def save(writes: Sequence[Write]) -> list[int]:
@@ -138,7 +145,10 @@ def save(writes: Sequence[Write]) -> list[int]:
         for number, write in with_rows
         if write.state_rows.messages or any(map(state_rows.has_messages, write.run.left))
     ]
-    for write in writes:
+    if changes := [(number, write.people) for number, write in zip(numbers, writes, strict=True) if write.people]:
+        people.save(changes)
+    for number, write in zip(numbers, writes, strict=True):
+        listing.save(write.instance, number, write.projection)
         if write.head.deferring and (write.run.left or write.values.keys() & {"state", "version"}):
             with_new_times += [write.head.number] * offer_deferred(write.head, write.run.config)
         update_subject(write.instance, write.run.config)
@@ -205,6 +215,17 @@ def store_upgrade(instance: LoadedInstance) -> None:
         if not changed:
             update_subject(instance, run.config)
         instance.head = instance.head._replace(**values)
+        refresh(instance, ask=True)
+
+
+def refresh(instance: LoadedInstance, *, ask: bool) -> None:
+    """With no step, bring the title and the projection up to date and, with `ask`, the editors, viewers and excluded."""
+    run, values, number = instance.run(SYSTEM), dict[str, Any](), instance.head.number
+    if changes := people.plan(instance, run, values, ask=ask):
+        people.save([(number, changes)])
+    listing.save(instance, number, listing.plan(instance, run, values))
+    if values:
+        instance.mark(**values)
 
 
 def size_limit(instance: LoadedInstance, run: Run, request: Request | None) -> int | None:
@@ -213,7 +234,7 @@ def size_limit(instance: LoadedInstance, run: Run, request: Request | None) -> i
     if request and request.event is not None:
         if run.actor is SYSTEM and not request.fields:
             return None
-        if run.actor.key != instance.head.owner:
+        if run.actor.key != instance.head.owner and not (run.actor is not SYSTEM and run.may_edit()):
             limit *= 2
     # What trusted code has added may stay.
     return limit if len(instance.head.context) * 4 <= limit else max(limit, _stored_size(instance.head))
@@ -262,9 +283,9 @@ def _changed_columns(instance: LoadedInstance, run: Run, limit: int | None) -> d
     return values | subject_columns(machine, run.config) if machine.chart.subject else values
 
 
-def _step_columns(machine: Machine, head: Head, request: Request) -> dict[str, Any]:
+def _step_columns(machine: Machine, head: Head, run: Run) -> dict[str, Any]:
     values: dict[str, Any] = {"position": head.position + 1}
-    if not head.kept and request.actor.key not in (head.owner, SYSTEM.key):
+    if not head.kept and run.actor.key != head.owner and not run.may_edit():
         values["kept"] = True
     if machine.chart.step_retention is not None and not (head.prune_due and head.prune_due <= head.now):
         values["prune_due"] = head.now

@@ -6,7 +6,19 @@ from motive_django.chart.errors import Refused
 from motive_django.models import StoredFile
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.reporting import log
-from motive_django.stores import Head, children, claim_store, diary, failures, files, messages, outbox, snapshot_store
+from motive_django.stores import (
+    Head,
+    children,
+    claim_store,
+    diary,
+    failures,
+    files,
+    messages,
+    outbox,
+    participants,
+    snapshot_store,
+)
+from motive_django.stores.host import projections
 
 
 def must_be_kept(instance: LoadedInstance) -> bool:
@@ -83,5 +95,8 @@ def delete_instance(head: Head) -> None:
         pass
     files.release(head.number, head.now)  # a worker deletes them, once this has committed
     children.delete(head.number, head.ref)
+    participants.delete_all(head.number)
+    if head.projected:
+        projections.delete(head.number)
     snapshot_store().delete(head)
     failures.scrub(head.ref)

@@ -14,8 +14,9 @@ from motive_django.chart.errors import ChartError, Refused, gettext_noop
 from motive_django.chart.fold.run import Run, chart_mistake
 from motive_django.services.step import access, locking, state_rows
 from motive_django.services.step.locking import LoadedInstance, RowIsLocked
-from motive_django.stores import Head, children, messages, outbox, snapshot_store, subjects
+from motive_django.stores import Head, children, messages, outbox, snapshot_store
 from motive_django.stores.children import Awaited
+from motive_django.stores.host import subjects
 from motive_django.stores.messages import MessageRow
 
 TAKEN = gettext_noop("Something that this would start has been started elsewhere already.")
@@ -82,7 +83,8 @@ def begin(parent: Head, place: Place) -> tuple[LoadedInstance, Run]:
     """A child that has entered its initial state, and has no row yet."""
     child, machine, id, row = place
     owner, key = Actor.from_key(parent.owner), {"id": id, "scope": "" if machine.shared else parent.owner}
-    instance, run = locking.blank_instance(machine, key, child.ref, owner, SYSTEM, parent.now, row, parent)
+    tenant = parent.tenant or (access.NO_TENANT if registry.charts[parent.chart].tenanted else None)
+    instance, run = locking.blank_instance(machine, key, child.ref, owner, SYSTEM, parent.now, row, tenant, parent)
     try:
         run.assigned += (child.context,)
         run.assign(child.context)

@@ -12,17 +12,18 @@ from django.db import InterfaceError, OperationalError, transaction
 from motive_django import signals
 from motive_django.chart import registry
 from motive_django.chart.compiler import Configuration, Machine, columns
-from motive_django.chart.definition import SYSTEM, Actor, Chart, Ref, Snapshot
+from motive_django.chart.definition import SYSTEM, Actor, Chart, Ref, Role, Snapshot
 from motive_django.chart.definition.family import KnownChild
-from motive_django.chart.definition.step import Host
+from motive_django.chart.definition.step import Host, Standing
 from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.pure import initial_snapshot
 from motive_django.chart.fold.rehearsal import Option, OptionsRun
-from motive_django.chart.fold.run import Run
+from motive_django.chart.fold.run import Run, only_editors
 from motive_django.conf import get_settings
 from motive_django.services.step import access, reporting
-from motive_django.stores import Head, assignments, children, instances, outbox, snapshot_store, sql, subjects
+from motive_django.stores import Head, children, instances, outbox, participants, snapshot_store, sql
+from motive_django.stores.host import subjects
 from motive_django.stores.ports import Lock
 
 OUTAGES = (OperationalError, InterfaceError)
@@ -41,11 +42,16 @@ class DatabaseHost(Host):
 
     outages = OUTAGES
 
-    def __init__(self, machine: Machine | None, id: str, ref: str, row: Any = UNREAD) -> None:
-        self._machine = machine
-        self._id = id
-        self._ref = ref
-        self._row = row
+    def __init__(
+        self, machine: Machine | None, id: str, ref: str, owner: str, tenant: str | None, row: Any = UNREAD
+    ) -> None:
+        self._machine, self._id, self._ref, self._owner, self._tenant, self._row = machine, id, ref, owner, tenant, row
+        self._standings: dict[str, Standing] = {}
+
+    @classmethod
+    def of(cls, machine: Machine, snapshot: Snapshot[Any]) -> "DatabaseHost":
+        tenant = snapshot.tenant.key if snapshot.tenant else None
+        return DatabaseHost(machine, snapshot.id, snapshot.ref, snapshot.owner.key, tenant)
 
     @property
     def machine(self) -> Machine:
@@ -62,12 +68,31 @@ class DatabaseHost(Host):
             self._row = subjects.read(subject, self._id, lock=None) if subject else None
         return self._row
 
-    def is_assignee(self, actor: Actor, states: tuple[str, ...]) -> bool:
-        return assignments.of_actor(actor).filter(instance__ref=self._ref, state__in=states, open=True).exists()
+    def standing(self, actor: Actor) -> Standing:
+        if actor.key not in self._standings:
+            self._standings[actor.key] = access.standing_of(self.machine, self._ref, self._owner, self._tenant, actor)
+        return self._standings[actor.key]
+
+    def is_owned_by(self, actor: Actor) -> bool:
+        """This needs no query."""
+        return actor.key == self._owner and access.is_admitted(self.machine, self._tenant, actor)
+
+    def is_editable_by(self, actor: Actor) -> bool:
+        return self.is_owned_by(actor) or (bool(self.machine.chart.editors) and self.standing(actor).edits)
+
+    def has_stored_people(self) -> bool:
+        head = self._head()
+        return bool(head and head.people)
+
+    def authors(self) -> list[str]:
+        return participants.authors(self._ref) if self.machine.shared else []
 
     def parent(self) -> Ref | None:
-        head = snapshot_store().read({"ref": self._ref})
+        head = self._head()
         return Ref(head.parent) if head and head.parent else None
+
+    def _head(self) -> Head | None:
+        return snapshot_store().read({"ref": self._ref})
 
     def children(self, state: str) -> list[KnownChild]:
         return children.of_state(self._ref, state)
@@ -79,7 +104,7 @@ class DatabaseHost(Host):
 
 class LoadedInstance(DatabaseHost):
     def __init__(self, machine: Machine | None, head: Head, row: Any = UNREAD, *, is_new: bool = False) -> None:
-        super().__init__(machine, head.id, head.ref, row)
+        super().__init__(machine, head.id, head.ref, head.owner, head.tenant, row)
         self.head = head
         self.is_new = is_new  # it has no row yet, so committing it inserts one
         self.content: Snapshot[Any] | None = None
@@ -100,6 +125,7 @@ class LoadedInstance(DatabaseHost):
             self.content = Snapshot(
                 head.chart, machine.version, config.state, context, config.memory, config.done,
                 head.position, head.id, Ref(head.ref), Actor.from_key(head.owner), head.token, False, self.hold,
+                Role(head.tenant) if head.tenant else None, head.title,
             )  # fmt: skip
         return self.content
 
@@ -112,8 +138,24 @@ class LoadedInstance(DatabaseHost):
         """Of the chart in this process, if it has that."""
         return self._machine.version if self._machine else self.head.version
 
-    def parent(self) -> Ref | None:
-        return Ref(self.head.parent) if self.head.parent else None
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The fields of its snapshot that do not depend on the content being readable."""
+        head = self.head
+        tenant = Role(head.tenant) if head.tenant else None
+        return {"id": head.id, "ref": Ref(head.ref), "owner": Actor.from_key(head.owner), "tenant": tenant}
+
+    def _head(self) -> Head:
+        return self.head
+
+    def is_seen_by(self, actor: Actor) -> bool:
+        if self.head.chart != self.machine.name:
+            return False
+        return self.is_owned_by(actor) or access.can_see_all(self.machine, actor) or self.standing(actor).sees
+
+    def require_editor(self, actor: Actor) -> None:
+        if actor is not SYSTEM and not self.is_editable_by(actor):
+            raise only_editors(self.machine)
 
     def run(self, actor: Actor) -> Run:
         return Run(self.machine, self.snapshot, actor, self.head.now, self)
@@ -136,7 +178,9 @@ class LoadedInstance(DatabaseHost):
         """Change bookkeeping columns. The content, and so the token, stay as they are."""
         instances.update(self.head.number, values)
         self.head = self.head._replace(**{name: v for name, v in values.items() if name in Head._fields})
-        self.content = self.content and self.content._replace(hold=self.hold)
+        self.content = self.content and self.content._replace(hold=self.hold, title=self.head.title)
+        if "people" in values:
+            self._standings.clear()
 
     def record(self, kind: str, why: BaseException | str, **more: Any) -> None:
         reporting.record(self.head.chart, self.head.ref, kind, why, **more)
@@ -204,9 +248,9 @@ def atomic() -> Iterator[None]:
 def read(machine: Machine, key: access.Key, actor: Actor) -> LoadedInstance:
     """Read an instance without locking it."""
     head = snapshot_store().read(key)
-    if head is None or not access.can_see(machine, head, actor):
+    if head is None or not (instance := LoadedInstance(machine, head)).is_seen_by(actor):
         raise Refused("not-found")
-    return LoadedInstance(machine, head)
+    return instance
 
 
 def lock(machine: Machine | None, key: access.Key, actor: Actor = SYSTEM, mode: Lock = "wait") -> LoadedInstance:
@@ -217,10 +261,11 @@ def lock(machine: Machine | None, key: access.Key, actor: Actor = SYSTEM, mode: 
         if row is None and mode == "skip" and subjects.read(subject, id, lock=None):
             raise Refused("not-found")  # someone else holds it
     head = snapshot_store().read(key, mode)
-    if head is None or (machine and not access.can_see(machine, head, actor)):
+    instance = head and LoadedInstance(machine, head, row)
+    if not instance or (machine and not instance.is_seen_by(actor)):
         raise Refused("not-found")
     reporting.crash_point("after_lock")
-    return LoadedInstance(machine, head, row)
+    return instance
 
 
 def lock_any(key: access.Key) -> LoadedInstance:
@@ -229,16 +274,18 @@ def lock_any(key: access.Key) -> LoadedInstance:
     return lock(registry.find(head.chart) if head else None, key)
 
 
-def new_instance(machine: Machine, key: Mapping[str, Any], owner: Actor, actor: Actor) -> tuple[LoadedInstance, Run]:
+def new_instance(
+    machine: Machine, key: Mapping[str, Any], owner: Actor, actor: Actor, tenant: object = None
+) -> tuple[LoadedInstance, Run]:
     """An instance that has no row yet. Call this inside `atomic`; committing the run inserts the row."""
-    subject = machine.chart.subject
+    subject, role = machine.chart.subject, access.require_tenant(machine, tenant)
     row = subjects.read(subject, key["id"], lock="wait") if subject else None
     if subject and row is None:
         raise Refused("not-found")
     full = actor is not SYSTEM and instances.count_unfinished(machine.name, owner.key) >= get_settings().MAX_DRAFTS
     if full and not instances.id_of(key):  # a taken id is refused as that, by the commit
         raise Refused("too-many-drafts")
-    return blank_instance(machine, key, Ref(token_hex(16)), owner, actor, sql.now(), row)
+    return blank_instance(machine, key, Ref(token_hex(16)), owner, actor, sql.now(), row, role and role.key)
 
 
 def blank_instance(
@@ -249,14 +296,18 @@ def blank_instance(
     actor: Actor,
     now: datetime,
     row: Any,
+    tenant: str | None,
     parent: Head | None = None,
 ) -> tuple[LoadedInstance, Run]:
-    origin = initial_snapshot(machine, id=key["id"], ref=ref, owner=owner)
+    origin = initial_snapshot(
+        machine, id=key["id"], ref=ref, owner=owner.lasting(), tenant=Role(tenant) if tenant else None
+    )
     head = Head(
         number=0, chart=machine.name, id=origin.id, scope=key["scope"], owner=owner.key, ref=ref,
         parent=parent and parent.ref, version=machine.version, state="", memory="", context="", position=0, token="",
         done=False, committed=False, kept=bool(parent), subject_value=None, mailed=False, deferring=None, parked=None,
         quarantined=None, mail_due=None, timer_due=None, claim_due=None, prune_due=None, now=now,
+        tenant=tenant, title=None, people=None, projected=None,
     )  # fmt: skip
     instance = LoadedInstance(machine, head, row, is_new=True)
     return instance, Run(machine, origin, actor, now, instance)
@@ -265,5 +316,6 @@ def blank_instance(
 def commands_of(chart: type[Chart[Any]], snapshot: Snapshot[Any], actor: Any) -> list[Option]:
     """`commands`, for a snapshot that the caller already has."""
     machine = registry.use(chart)
-    host = DatabaseHost(machine, snapshot.id, snapshot.ref)
-    return OptionsRun(machine, snapshot, Actor.of(actor), None, host).options()
+    return OptionsRun(
+        machine, snapshot, Actor.of(actor).for_one_call(), None, DatabaseHost.of(machine, snapshot)
+    ).options()

@@ -122,11 +122,12 @@ def _plain_steps(
         if message.deferred_at or ((child := news.take(message)) and news.is_gone(child)):
             return
         try:
-            run = instance.run(Actor.from_key(message.actor))
+            run = instance.run(Actor.from_key(message.actor).for_one_call())
             request, timer = _open(run, message, news, child)
             if request is None:
                 yield Taken(instance, message, child, None)
                 continue
+            _require_sight(instance, run.actor)
             run.fire(request.event, timer)
             if run.writes or time.monotonic() > deadline or any(node.spawns for node in run.entered):
                 return
@@ -136,7 +137,7 @@ def _plain_steps(
         yield Taken(instance, message, child, write)
         if run.entered or run.left or run.reset or any(row.ordered for row in write.intents) or message is queued[-1]:
             return
-        if instance.head.deferring and "state" in write.values:
+        if write.people or (instance.head.deferring and "state" in write.values):
             return
         changed = {name: value for name, value in write.values.items() if name in Head._fields}
         instance.head, instance.content = instance.head._replace(**changed), write.snapshot
@@ -157,6 +158,12 @@ def _open(
         return (None if event is None else requests.of_event(run.machine, event, SYSTEM)), None
     name, payload = (f"{TIMER}{message.state}", "{}") if message.kind == "timer" else (message.name, message.payload)
     return Request(name, run.actor, event, payload, id=message.request_id, digest=message.digest), timer
+
+
+def _require_sight(instance: LoadedInstance, actor: Actor) -> None:
+    """Whoever queued a command may have left the tenant or the group since."""
+    if actor is not SYSTEM and not instance.is_seen_by(actor):
+        raise Refused("forbidden", "Its sender can no longer see the instance.")
 
 
 def _save(steps: Sequence[Taken]) -> None:
@@ -222,7 +229,7 @@ def _apply(instance: LoadedInstance, message: MessageRow, lock_timeout: bool, cl
     except Exception as error:
         quarantine.set_reason(instance, "message", error)
         return False
-    actor, news = Actor.from_key(message.actor), family.News([message])
+    actor, news = Actor.from_key(message.actor).for_one_call(), family.News([message])
     if (child := news.take(message)) and news.is_gone(child):
         family.park_for(instance, [child])
         return False
@@ -231,6 +238,7 @@ def _apply(instance: LoadedInstance, message: MessageRow, lock_timeout: bool, cl
         with transaction.atomic(using=sql.alias()):
             run = instance.run(actor)
             request, timer = _open(run, message, news, child)
+            _require_sight(instance, actor)
             plan = request and run.select(request.event, timer)
             if not (request and plan):
                 _save([taken])

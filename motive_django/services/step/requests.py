@@ -11,7 +11,7 @@ from motive_django.chart.definition import SYSTEM, Actor, Command, Context, Even
 from motive_django.chart.definition.handlers import FAILURE_FIELDS
 from motive_django.chart.errors import Refused, printable
 from motive_django.chart.fold import editing
-from motive_django.chart.fold.run import Run, wrong_event
+from motive_django.chart.fold.run import Run, only_editors, wrong_event
 from motive_django.conf import get_settings
 from motive_django.services.step import access, locking
 from motive_django.services.step.locking import LoadedInstance
@@ -97,8 +97,8 @@ def apply_fields(run: Run, request: Request) -> None:
     elif request.fields:
         editing.check_names(run.machine, request.fields)
         if changed := editing.changes(run.machine, run.context, request.fields):
-            if run.origin.owner != request.actor:
-                raise Refused("forbidden", access.OWNER_ONLY)
+            if not run.may_edit():
+                raise only_editors(run.machine)
             run.edit(changed)
 
 

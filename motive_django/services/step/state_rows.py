@@ -13,7 +13,7 @@ from motive_django.chart.definition.handlers import Activity
 from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.run import Run
 from motive_django.services.step.locking import LoadedInstance
-from motive_django.stores import messages, snapshot_store
+from motive_django.stores import assignments, messages, snapshot_store
 from motive_django.stores.messages import MessageRow
 from motive_django.stores.queries import live_rows
 from motive_django.stores.sql import ASSIGNMENT, CHILD, MESSAGE, OUTBOX
@@ -88,6 +88,13 @@ def cancel_all(instance: int, states: list[str] | None = None) -> None:
     for table in live_rows.LIVE:
         live_rows.cancel(table, [instance], states)
     messages.reschedule(instance)
+
+
+def assign_again(instance: int, run: Run) -> None:
+    """Replace the open assignments by those that the active states give now."""
+    keys = [(instance, node.name, key) for node in run.config.with_rows for key in run.assignees_of(node)]
+    live_rows.cancel(ASSIGNMENT, [instance], live_rows.states(instance))
+    assignments.add(keys)
 
 
 def successors(instance: LoadedInstance, config: Configuration) -> dict[str, str | None]:

@@ -72,7 +72,7 @@ class ActivityJob(Job):
         """A result that the chart cannot store is the activity's failure. Other errors are left to its message."""
         machine, entry = self.kind.source, self.entry
         # The snapshot from which the activity began needs no query, so the present one is read only if that fails.
-        if _storage_error(lambda: Run(machine, entry, host=locking.DatabaseHost(machine, entry.id, entry.ref)), event):
+        if _storage_error(lambda: Run(machine, entry, host=locking.DatabaseHost.of(machine, entry)), event):
             key = {"number": self.rows[0].instance_id}
             if error := _storage_error(lambda: locking.read(machine, key, SYSTEM).run(SYSTEM), event):
                 raise error

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from motive_django.chart.fold.upgrades import Labels
-from motive_django.stores import sql
+from motive_django.stores import participants, sql
 from motive_django.stores.sql import ASSIGNMENT, CHILD, MESSAGE, OUTBOX
 
 LIVE = {
@@ -63,6 +63,7 @@ def rename(instance: int, old: str, new: str) -> None:
         f'(SELECT assignee FROM {ASSIGNMENT} WHERE instance_id = %s AND state = %s AND "open")',
         [instance, new, instance, old],
     )
+    participants.rename_state(instance, old, new)
     for table, live in LIVE.items():
         update = f"UPDATE {table} SET state = %s WHERE instance_id = %s AND {live} AND state = %s"
         sql.execute(update, [new, instance, old])

@@ -31,6 +31,7 @@ MESSAGE = models.Message._meta.db_table
 CHILD = models.Child._meta.db_table
 CLAIM = models.EffectClaim._meta.db_table
 ASSIGNMENT = models.Assignment._meta.db_table
+PARTICIPANT = models.Participant._meta.db_table
 UNDEFINED_TABLE = "42P01"
 TIMESTAMPTZ = 1184  # the OID of that type
 ROWS_PER_INSERT = 200  # keeps a statement under both databases' limits on parameters
@@ -180,6 +181,11 @@ def among(column: str, values: Collection[int] | Collection[str]) -> Statement:
     if is_postgres():
         return f"{column} = ANY(%s)", [f"{{{','.join(map(str, values))}}}"]
     return f"{column} IN (SELECT value FROM json_each(%s))", [json.dumps(list(values))]
+
+
+def among_texts(column: str, values: Collection[str]) -> Statement:
+    """Like `among`, for text that may hold any character."""
+    return (f"{column} = ANY(%s)", [list(values)]) if is_postgres() else among(column, values)
 
 
 def mostly(condition: str) -> str:

@@ -1,4 +1,4 @@
-"""System checks of each chart's `subject`."""
+"""System checks of the project's models that charts name: each `subject` and `projection`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,13 +6,16 @@ from typing import Any
 from django.core.checks import CheckMessage, Error, Warning, register
 from django.core.exceptions import ValidationError
 from django.db import router
-from django.db.models import Field
+from django.db.models import Field, Model
 
 from motive_django.chart import registry
 from motive_django.chart.compiler import Machine, columns, machine_of
 from motive_django.chart.definition import Subject
+from motive_django.chart.definition.states import Projection
 from motive_django.chart.errors import ChartError, suggest
-from motive_django.stores import sql, subjects
+from motive_django.models import ProjectionModel
+from motive_django.stores import sql
+from motive_django.stores.host import projections, subjects
 
 
 @register("motive")
@@ -25,7 +28,37 @@ def check(**kwargs: Any) -> list[CheckMessage]:
             continue  # reported as motive.E001
         if isinstance(chart.subject, Subject):
             found += _check_subject(machine, chart.subject)
+        if chart.projection:
+            found += _check_projection(machine.root.path, chart.projection)
     return found
+
+
+def _check_projection(chart: str, projection: Projection) -> Iterator[CheckMessage]:
+    try:
+        model = projections.model_of(projection)
+    except (LookupError, ValueError):
+        problem = f"{chart}: its projection {projection.model!r} names no installed model."
+        yield Error(problem, hint='Write it as text: "app_label.Model".', id="motive.E030")
+        return
+    meta = model._meta
+    if not issubclass(model, ProjectionModel) or meta.pk.name != "instance":
+        yield Error(f"{chart}: derive {meta.label} from motive_django.models.ProjectionModel.", id="motive.E030")
+        return
+    yield from _check_database(chart, model)
+    why = "A draft is saved half typed, and no value may make that fail."
+    for field in projections.columns(model).values():
+        if field.unique or not field.null:
+            yield Error(f"{chart}: {field} must have null=True, and not be unique.", hint=why, id="motive.E031")
+    if meta.constraints or meta.unique_together:
+        yield Error(f"{chart}: {meta.label} cannot have constraints.", hint=why, id="motive.E031")
+
+
+def _check_database(chart: str, model: type[Model]) -> Iterator[CheckMessage]:
+    if (alias := router.db_for_write(model)) != sql.alias():
+        problem = (
+            f'{chart}: {model._meta.label} is in the database "{alias}", and the instances are in "{sql.alias()}".'
+        )
+        yield Error(problem, hint="A step is one transaction, so route both to one alias.", id="motive.E021")
 
 
 def _check_subject(machine: Machine, subject: Subject) -> Iterator[CheckMessage]:
@@ -38,9 +71,7 @@ def _check_subject(machine: Machine, subject: Subject) -> Iterator[CheckMessage]
         return
     if model._meta.is_composite_pk:
         yield Error(f"{chart}: {subject.model} has a composite key, which cannot be an id.", id="motive.E020")
-    if (alias := router.db_for_write(model)) != sql.alias():
-        problem = f'{chart}: {subject.model} is in the database "{alias}", and the instances are in "{sql.alias()}".'
-        yield Error(problem, hint="A step is one transaction, so route both to one alias.", id="motive.E021")
+    yield from _check_database(chart, model)
     plain = {f.name: f for f in model._meta.concrete_fields if not (f.primary_key or f.is_relation or f.generated)}
     if subject.state_field in plain:
         yield from _check_values(machine, plain[subject.state_field])

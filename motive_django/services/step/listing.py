@@ -1,0 +1,67 @@
+"""What lists know of an instance: its title, and the values of its projection."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from motive_django.chart import codec
+from motive_django.chart.definition import SYSTEM, Step
+from motive_django.chart.errors import ChartError, printable, suggest
+from motive_django.chart.fold.run import Run, chart_mistake
+from motive_django.services.step.locking import OUTAGES, LoadedInstance
+from motive_django.services.step.reporting import log, without_values
+from motive_django.stores.host import projections
+
+MAX_TITLE = 200
+
+
+def plan(instance: LoadedInstance, run: Run, values: dict[str, Any]) -> dict[str, Any] | None:
+    """Note a new title or hash in `values`, and give the projection's values if they have changed."""
+    chart, head = instance.machine.chart, instance.head
+    given = _ask(instance, run, chart.title) if chart.title else None
+    title = printable(" ".join(str(given).split()))[:MAX_TITLE] or None if given is not None else None
+    if title != head.title:
+        values["title"] = title
+    if chart.projection is None:
+        return None
+    fields = projections.columns(projections.model_of(chart.projection))
+    row = _ask(instance, run, chart.projection.values) or {}
+    _require_columns(instance, row, fields)
+    fitted = {name: projections.fit(field, row.get(name, row.get(field.attname))) for name, field in fields.items()}
+    if (digest := codec.fingerprint(chart.projection.model, repr(fitted))) == head.projected:
+        return None
+    values["projected"] = digest
+    return fitted
+
+
+def _ask(instance: LoadedInstance, run: Run, fn: Callable[[Step], Any]) -> Any:
+    """The function sees hidden fields at their defaults, and neither the event nor the actor."""
+    machine, snapshot = instance.machine, run.snapshot()
+    if machine.hidden:
+        defaults = codec.defaults(machine.context).__dict__
+        snapshot = snapshot._replace(context=run.context.model_copy(update={n: defaults[n] for n in machine.hidden}))
+    try:
+        return fn(Run(machine, snapshot, SYSTEM, instance.head.now, instance).step(machine.root))
+    except OUTAGES:
+        raise
+    except Exception as error:  # it reads half-typed input, and a save must not fail for that
+        log.warning(
+            "The title or projection of %s %s is left blank: %s", machine.name, snapshot.ref, without_values(error)
+        )
+        return None
+
+
+def _require_columns(instance: LoadedInstance, row: object, fields: Mapping[str, Any]) -> None:
+    if not isinstance(row, Mapping):
+        problem = f"its projection must give a dict, not {type(row).__name__}."
+    elif unknown := row.keys() - {name for field in fields.values() for name in (field.name, field.attname)}:
+        name = min(map(str, unknown))
+        problem = f'its projection gives "{name}", which is no column of its model.{suggest(name, fields)}'
+    else:
+        return
+    mistake = ChartError(f"{instance.machine.root.path}: {problem}")
+    raise chart_mistake(mistake) from mistake
+
+
+def save(instance: LoadedInstance, number: int, row: Mapping[str, Any] | None) -> None:
+    if row is not None and (projection := instance.machine.chart.projection):
+        projections.write(projections.model_of(projection), number, row)

@@ -1,0 +1,1 @@
+"""Statements on the project's own tables."""

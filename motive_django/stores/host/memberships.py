@@ -1,0 +1,55 @@
+"""Who is in which Django group, and who holds which role."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from django.contrib.auth import get_user_model
+from django.db import router
+from django.db.models import Model
+
+from motive_django.chart.definition import GROUP, ROLE, USER, Actor, Role
+from motive_django.chart.errors import MotiveError
+from motive_django.conf import get_settings, resolve
+
+
+def groups_of(actor: Actor) -> Iterable[str]:
+    user: Any = actor.user
+    if not (isinstance(user, Model) and _has_groups(user)):
+        return ()
+    groups = actor.user.groups.using(router.db_for_write(user._meta.model))
+    return (f"{GROUP}{pk}" for pk in groups.order_by().values_list("pk", flat=True))
+
+
+def roles_of(actor: Actor) -> Iterable[str]:
+    ask = get_settings().ROLES
+    given = resolve(ask)(actor) if ask else None
+    for role in [given] if isinstance(given, Role | str) else given or ():
+        if not isinstance(role, Role):
+            raise TypeError(f'MOTIVE["ROLES"] must give motive.Role(...) objects, not {type(role).__name__}.')
+        yield ROLE + role.key
+
+
+def people(keys: Collection[str]) -> list[Actor]:
+    """The actors that some keys stand for: active users first, by primary key, and then the others."""
+    members = [_members_of(Role(key.removeprefix(ROLE))) for key in keys if key.startswith(ROLE)]
+    keys = {*(key for key in keys if not key.startswith(ROLE)), *(key for found in members for key in found)}
+    users, groups = ([key.removeprefix(kind) for key in keys if key.startswith(kind)] for kind in (USER, GROUP))
+    others = [Actor.from_key(key) for key in sorted(keys) if key and not key.startswith((USER, GROUP))]
+    if not users and not groups:
+        return others
+    model = get_user_model()
+    everyone = model._base_manager.using(router.db_for_write(model))
+    in_groups = everyone.filter(groups__in=[int(pk) for pk in groups]) if _has_groups(model) else ()
+    found = {*everyone.filter(pk__in=users), *in_groups}
+    return [Actor.of(user) for user in sorted(found, key=lambda user: user.pk) if user.is_active] + others
+
+
+def _members_of(role: Role) -> list[str]:
+    if not (ask := get_settings().MEMBERS):
+        raise MotiveError(f'To list the people who hold "{role}", set MOTIVE["MEMBERS"] to a function that gives them.')
+    return [Actor.of(person).key for person in resolve(ask)(role) or ()]
+
+
+def _has_groups(user: Model | type[Model]) -> bool:
+    """Only Django's own groups count: the keys of another model would be mistaken for theirs."""
+    return any(f.name == "groups" and f.remote_field.model._meta.label == "auth.Group" for f in user._meta.many_to_many)

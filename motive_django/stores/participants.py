@@ -1,0 +1,55 @@
+"""The editors, viewers and authors of instances, and those whom their states exclude."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from django.db.models import QuerySet
+
+from motive_django.models import Participant
+from motive_django.stores import sql
+from motive_django.stores.sql import PARTICIPANT
+
+EDITOR, VIEWER, AUTHOR, EXCLUDED, ANSWERED = Participant.Kind.values
+
+
+class Row(NamedTuple):
+    holder: str
+    kind: str
+    state: str = ""
+
+
+def of_instance(number: int) -> list[Row]:
+    select = f"SELECT holder, kind, state FROM {PARTICIPANT} WHERE instance_id = %s"
+    return list(map(Row._make, sql.query(select, [number])))
+
+
+def authors(ref: str) -> list[str]:
+    found = sql.rows(Participant).filter(instance__ref=ref, kind=AUTHOR)
+    return list(found.order_by("holder").values_list("holder", flat=True))
+
+
+def add(rows: Iterable[tuple[int, Row]]) -> None:
+    """Each comes with the number of its instance."""
+    values = ((number, *row) for number, row in rows)
+    sql.insert(PARTICIPANT, ("instance_id", *Row._fields), values, "ON CONFLICT DO NOTHING")
+
+
+def remove(number: int, rows: Iterable[Row]) -> None:
+    for row in rows:
+        sql.execute(
+            f"DELETE FROM {PARTICIPANT} WHERE instance_id = %s AND {sql.equal(Row._fields, ' AND ')}", [number, *row]
+        )
+
+
+def delete_all(number: int) -> None:
+    sql.execute(f"DELETE FROM {PARTICIPANT} WHERE instance_id = %s", [number])
+
+
+def held_by(key: str) -> QuerySet[Participant]:
+    return sql.rows(Participant).filter(holder=key)
+
+
+def rename_state(number: int, old: str, new: str) -> None:
+    if moved := [row for row in of_instance(number) if row.state == old and row.kind in (EXCLUDED, ANSWERED)]:
+        remove(number, moved)
+        add((number, row._replace(state=new)) for row in moved)
