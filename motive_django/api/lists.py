@@ -63,14 +63,11 @@ class Lister:
 
     def page(self, params: QueryDict, actor: Actor, tenant: Role | None, request: Any = None) -> Page:
         """Access is decided first, so no filter can tell anything of an instance that the actor may not see."""
-        chart, narrowed = (
-            self.machine.chart,
-            {"state": [s for s in params.getlist("state") if s] or None, "tenant": tenant},
-        )
+        chart, states = self.machine.chart, [name for name in params.getlist("state") if name] or None
         if params.get("waiting", "false").lower() in ("false", "0"):
-            found = services.instances(chart, actor=actor, **narrowed)
+            found = services.instances(chart, actor=actor, state=states, tenant=tenant)
         else:
-            found = services.inbox(actor, chart, **narrowed)
+            found = services.inbox(actor, chart, state=states, tenant=tenant)
         if params.keys() - OWN_PARAMETERS or self.options.filterset_class:
             found = self._filtered(found, params, request)
         found = self._searched(found, params.get("search", ""))

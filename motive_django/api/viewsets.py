@@ -249,7 +249,7 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
         return Response(body, status, headers={"ETag": f'"{snapshot.token}"'})
 
     def _next_url(self, **params: Any) -> str:
-        url = self.request.build_absolute_uri()
+        url: str = self.request.build_absolute_uri()
         for name, value in params.items():
             url = replace_query_param(url, name, value)
         return url

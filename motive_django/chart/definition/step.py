@@ -42,6 +42,10 @@ class Host:
     def is_editable_by(self, actor: Actor) -> bool | None:
         return None
 
+    def stored_names(self, states: tuple[str, ...]) -> tuple[str, ...]:
+        """The names that the rows of these states have. They keep the old ones until an upgrade is stored."""
+        return states
+
     def has_stored_people(self) -> bool:
         return False
 

@@ -192,7 +192,8 @@ class Run:
         if standing is None:
             nodes = [node for node in nodes if self._holds_tenant() and self.actor.is_among(self.assignees_of(node))]
         else:
-            nodes = [node for node in nodes if node.name in standing.assigned]
+            names = self.host.stored_names(tuple(node.name for node in nodes))
+            nodes = [node for node, name in zip(nodes, names, strict=True) if name in standing.assigned]
         # An instance that has had no step since a deploy added `excluded` has none of them stored.
         if self.machine.has_excluded and not self.host.has_stored_people():
             return any(not self.actor.is_among(self.excluded_from(node)) for node in nodes)
@@ -223,7 +224,7 @@ class Run:
         return list(dict.fromkeys(key for fn in node.excluded for key in self.people(fn, allow_text=True)))
 
     def people(self, fn: Callable[[Step], Any] | None, *, allow_text: bool = False) -> list[str]:
-        """The keys that `editors`, `viewers` or `excluded` gives. They are asked at every step, so they see no event."""
+        """The keys that `editors`, `viewers` or `excluded` gives. Any step may ask them, so they see no event."""
         step = self.step(self.machine.root)
         step._event = None
         keys: list[str] = self.call(partial(keys_of, allow_text=allow_text), self.call(fn, step)) if fn else []

@@ -129,6 +129,6 @@ def _check(head: Head, queued: Sequence[messages.MessageRow], intents: Sequence[
     if machine.chart.projection and not head.projected:
         yield Finding(head, "it has no projection yet. Run motive_upgrade after the deploy.", False)
     if head.version != machine.version:
-        for state, new in state_rows.successors(instance, machine.config(snapshot.state, snapshot.memory)).items():
+        for state, new in instance.successors(machine.config(snapshot.state, snapshot.memory)).items():
             if new is None:
                 yield Finding(head, f"its upgrade {state_rows.WITHOUT_SUCCESSOR % state}", False)

@@ -125,7 +125,7 @@ def seen_by(machine: Machine, actor: Actor) -> QuerySet[Instance]:
 def waiting_for(machine: Machine | None, actor: Actor) -> QuerySet[Instance]:
     machines = [machine] if machine else [registry.use(chart) for chart in list(registry.charts.values())]
     source = visibility.assigned(actor.all_keys(), only_open=True, excluding=any(m.has_excluded for m in machines))
-    return _within_tenants(visibility.given_by([source], machine and machine.name), actor, machines)
+    return _within_tenants(visibility.given_by([source], machine.name if machine else None), actor, machines)
 
 
 def _within_tenants(found: QuerySet[Instance], actor: Actor, machines: Sequence[Machine]) -> QuerySet[Instance]:

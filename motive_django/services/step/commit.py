@@ -109,7 +109,7 @@ def _prepare_one(
     machine, head, now, token = instance.machine, instance.head, run.now or instance.head.now, token_hex(12)
     # Once an effect has run, nothing that the receipt added may be turned away for its size.
     limit = None if receipt else size_limit(instance, run, request)
-    values = _changed_columns(instance, run, limit) | {"token": token, "updated_at": head.now} | marks
+    values: dict[str, Any] = _changed_columns(instance, run, limit) | {"token": token, "updated_at": head.now} | marks
     planned = state_rows.plan(run, now) if run.entered else NOTHING
     entry, intents = None, _outbox_rows(instance, run, planned, token, limit)
     if planned.children and not head.kept:
@@ -219,7 +219,7 @@ def store_upgrade(instance: LoadedInstance) -> None:
 
 
 def refresh(instance: LoadedInstance, *, ask: bool) -> None:
-    """With no step, bring the title and the projection up to date and, with `ask`, the editors, viewers and excluded."""
+    """With no step, update the title and the projection and, with `ask`, the editors, viewers and excluded."""
     run, values, number = instance.run(SYSTEM), dict[str, Any](), instance.head.number
     if changes := people.plan(instance, run, values, ask=ask):
         people.save([(number, changes)])

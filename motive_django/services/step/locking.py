@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from secrets import token_hex
 from typing import Any
@@ -25,6 +25,7 @@ from motive_django.services.step import access, reporting
 from motive_django.stores import Head, children, instances, outbox, participants, snapshot_store, sql
 from motive_django.stores.host import subjects
 from motive_django.stores.ports import Lock
+from motive_django.stores.queries import live_rows
 
 OUTAGES = (OperationalError, InterfaceError)
 UNREAD: Any = object()
@@ -95,7 +96,11 @@ class DatabaseHost(Host):
         return snapshot_store().read({"ref": self._ref})
 
     def children(self, state: str) -> list[KnownChild]:
-        return children.of_state(self._ref, state)
+        return children.of_state(self._ref, *self.stored_names((state,)))
+
+    def stored_names(self, states: tuple[str, ...]) -> tuple[str, ...]:
+        head = self._head() if self.machine.version > 1 else None
+        return LoadedInstance(self.machine, head).stored_names(states) if head else states
 
     def earlier_children(self, chart: str) -> Mapping[str, Ref]:
         has_subject = chart in registry.charts and registry.charts[chart].subject
@@ -156,6 +161,18 @@ class LoadedInstance(DatabaseHost):
     def require_editor(self, actor: Actor) -> None:
         if actor is not SYSTEM and not self.is_editable_by(actor):
             raise only_editors(self.machine)
+
+    def stored_names(self, states: tuple[str, ...]) -> tuple[str, ...]:
+        if self.head.version < self.machine.version:
+            with suppress(Refused):  # a repair may be replacing a snapshot that cannot be read
+                before = {new: old for old, new in self.successors(self.config).items()}
+                return tuple(before.get(state, state) for state in states)
+        return states
+
+    def successors(self, config: Configuration) -> dict[str, str | None]:
+        """Map each state that has rows, but is not active after an upgrade, to the one that takes them over, if any."""
+        head, context = self.head, snapshot_store().unseal(self.head.context)
+        return upgrades.successors(config, head.version, head.state.split(","), context, live_rows.labels(head.number))
 
     def run(self, actor: Actor) -> Run:
         return Run(self.machine, self.snapshot, actor, self.head.now, self)
@@ -285,7 +302,7 @@ def new_instance(
     full = actor is not SYSTEM and instances.count_unfinished(machine.name, owner.key) >= get_settings().MAX_DRAFTS
     if full and not instances.id_of(key):  # a taken id is refused as that, by the commit
         raise Refused("too-many-drafts")
-    return blank_instance(machine, key, Ref(token_hex(16)), owner, actor, sql.now(), row, role and role.key)
+    return blank_instance(machine, key, Ref(token_hex(16)), owner, actor, sql.now(), row, role.key if role else None)
 
 
 def blank_instance(

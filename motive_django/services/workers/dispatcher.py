@@ -149,7 +149,9 @@ class Dispatcher:
         self.threads.capacity = sum(shift.threads for shift in self.shifts if shift.is_open)
         self.loop.capacity = ASYNC_CAPACITY if self.threads.capacity else 0
         is_working = self.threads.running or self.loop.running or self.scanner.turn
-        self.messenger.may_apply = bool(self.threads.capacity or is_working)
+        was_allowed, self.messenger.may_apply = self.messenger.may_apply, bool(self.threads.capacity or is_working)
+        if self.messenger.may_apply and not was_allowed:
+            self.messenger.alarm.set()  # the last shift may have left it messages
 
     def _close_shifts(self) -> None:
         now = time.monotonic()
@@ -158,7 +160,8 @@ class Dispatcher:
             for pool in self.pools
             for kind in pool.kinds
         )
-        has_backlog |= self.messenger.has_messages or bool(self.suspects.waiting) or self.scanner.is_unfinished
+        has_backlog |= self.messenger.has_messages or self.messenger.is_behind
+        has_backlog |= bool(self.suspects.waiting) or self.scanner.is_unfinished
         is_quiet = len(self.held) == len(self.messenger.blocked) and self.messenger.is_idle and not self.scanner.turn
         is_quiet &= not (self.threads.running or self.loop.running)
         worked_at = max(self.worked_at, self.messenger.worked_at, self.scanner.ended_at)
@@ -212,7 +215,10 @@ class Dispatcher:
     def _add_kinds(self) -> None:
         effects = [EffectKind(name) for name in registry.versions()] if None in self.queues else []
         for kind in (*job_kinds(self.queues), *effects):
-            if self.kinds.setdefault(kind.name, kind) is kind:
+            if kind.options.is_async and threads.are_green():
+                # Django would take every green thread to be inside the event loop, and refuse their queries.
+                log.warning("%s is async, so it is left for a worker without gevent or eventlet.", kind.name)
+            elif self.kinds.setdefault(kind.name, kind) is kind:
                 (self.loop if kind.options.is_async else self.threads).kinds.append(kind)
         self.outbox_names = [name for name, kind in self.kinds.items() if not isinstance(kind, EffectKind)]
         self.known = len(registry.charts)
@@ -354,7 +360,8 @@ class Suspects:
         """After a turn, other jobs have the worker for as long again. A crash can leave a thousand suspects."""
         now = time.monotonic()
         if is_idle and now - self.turn_began > SUSPECTS_TURN_SECONDS:
-            self.turn_began, self.rest_until = inf, 2 * now - self.turn_began
+            self.rest_until = now + min(now - self.turn_began, get_settings().LEASE.total_seconds())
+            self.turn_began = inf
         if not self.waiting:
             self.turn_began = inf
         elif is_idle and now >= self.rest_until:

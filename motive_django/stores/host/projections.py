@@ -94,5 +94,5 @@ def _exists(field: Any, value: Any) -> bool:
 def delete(number: int) -> None:
     """From every projection, since the instance's chart may no longer be registered, or may have had another."""
     for relation in Instance._meta.related_objects:
-        if issubclass(model := relation.related_model, ProjectionModel):  # type: ignore[arg-type]
-            sql.rows(model).filter(pk=number).delete()  # type: ignore[arg-type]
+        if issubclass(model := relation.related_model, ProjectionModel):
+            sql.rows(model).filter(pk=number).delete()

@@ -7,14 +7,16 @@ import pytest
 from django.core.management import call_command
 
 from motive_django import SYSTEM, Refused, services
-from motive_django.models import Failure, OutboxIntent
+from motive_django.models import Failure, Message, OutboxIntent
 from motive_django.services.workers import dispatcher, pools, threads
+from motive_django.services.workers.dispatcher import Dispatcher, Shift
 from motive_django.stores import permits, sql
 from tests.app import depot
 from tests.app.depot import AsyncChore, HastyAsyncChore, HastyChore, QuickChore, SlowChore, Till
 from tests.support.depot import (
     assign,
     connections_of,
+    copy_row,
     failures,
     leave_a_claim,
     most_at_once,
@@ -163,6 +165,25 @@ def test_a_stop_lets_running_work_finish_and_hands_back_what_was_leased_ahead(jo
     journal.check_nothing_ran_again()
 
 
+@pytest.mark.postgres
+def test_the_next_slice_takes_up_the_messages_that_one_has_left(journal, monkeypatch):
+    def run_a_slice():
+        shift = worker.begin(Shift(1, time.monotonic() + 0.05, until_idle=True))
+        assert shift.over.wait(30)
+        left = Message.objects.count()
+        assert shift.left_work or not 0 < left < 1500  # so that the task asks for the next at once
+        return not left
+
+    monkeypatch.setattr(threads, "MAX_AGE_SECONDS", 600)  # after which an idle thread would look anyway
+    services.enqueue(depot.Depot, start(depot.Depot).id, depot.Count(), actor=SYSTEM)
+    copy_row(Message.objects.get(), "generate_series(1, 2000)")
+    worker = Dispatcher({None})
+    try:
+        wait_until(run_a_slice, 20)
+    finally:
+        worker.end()
+
+
 def test_a_worker_that_has_ended_leaves_no_thread_behind(journal):
     before = set(motive_threads())
     assign(QuickChore, *["query"] * 9), start(depot.AsyncShift, label="query")
@@ -186,6 +207,15 @@ def test_threads_hold_a_connection_only_while_their_work_needs_one(journal, monk
         wait_until(lambda: connections_of("counted") == 2, 10)
         assert len(motive_threads("runner")) >= 15
     wait_until(lambda: connections_of("counted") == 0)
+
+
+@pytest.mark.heavy
+def test_a_connection_that_is_cut_for_being_idle_fails_neither_its_job_nor_the_next(journal, monkeypatch):
+    assign(depot.OrderedChore, "query", "query", seconds=1.3)
+    monkeypatch.setenv("PGOPTIONS", "-c idle_session_timeout=1100")
+    with worker_in_this_process(1):
+        wait_until_settled()
+    assert [call.error for call in journal.calls()] == [None, None] and not failures()
 
 
 @pytest.mark.postgres
