@@ -26,6 +26,15 @@ class Migration(migrations.Migration):
                         serialize=False,
                     ),
                 ),
+                (
+                    "instance",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="motive_django.instance",
+                    ),
+                ),
                 ("holder", models.TextField()),
                 (
                     "kind",
@@ -93,16 +102,6 @@ class Migration(migrations.Migration):
                 condition=models.Q(("tenant__isnull", False)),
                 fields=["tenant", "chart", "number"],
                 name="motive_instance_tenant",
-            ),
-        ),
-        migrations.AddField(
-            model_name="participant",
-            name="instance",
-            field=models.ForeignKey(
-                db_index=False,
-                on_delete=django.db.models.deletion.CASCADE,
-                related_name="+",
-                to="motive_django.instance",
             ),
         ),
         migrations.AddIndex(

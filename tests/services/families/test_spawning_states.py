@@ -161,7 +161,8 @@ def test_deferred_news_is_stale_once_its_state_is_left():
 
 def test_all_done_can_be_deferred():
     away = state(COUNT, children=trucks(), Busy=state(on(Go, "Ready"), defer=[AllIn]), Ready=state(JOIN))
-    assert lines(ref := start(deploy(Away=away))) == []
+    ref = start(deploy(Away=away))
+    assert lines(ref) == []
     fire(ref, Go())
     assert lines(ref) == ["all"]
 
