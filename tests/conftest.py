@@ -10,6 +10,7 @@ from hypothesis import settings as hypothesis_settings
 from motive_django.chart import registry
 from motive_django.chart.definition import handlers
 from motive_django.chart.errors import printable
+from motive_django.services.workers import wakeups
 from tests.support.processes import Processes
 from tests.support.servers import PgBouncer, Postgres, Redis
 
@@ -118,3 +119,9 @@ def registrations():
         live.clear()
         live.update(before)
     handlers.displaced.clear()
+
+
+@pytest.fixture
+def no_notifications(monkeypatch):
+    """For tests that count statements: whether a commit is followed by a NOTIFY depends on the time."""
+    monkeypatch.setattr(wakeups, "NOTIFY_GAP", float("inf"))

@@ -109,7 +109,7 @@ def test_values_come_back_from_storage_unchanged():
 
 @pytest.mark.postgres
 @pytest.mark.django_db(transaction=True)
-def test_a_step_is_a_locking_read_and_one_write(alice, tab):
+def test_a_step_is_a_locking_read_and_one_write(alice, tab, no_notifications):
     with CaptureQueriesContext(connection) as queries:
         services.advance(Tab, 1, Add(), actor=alice, token=tab.token, request_id="r")
     begin, read, _write, commit = (query["sql"] for query in queries)

@@ -24,7 +24,11 @@ from tests.support.locks import threads
 from tests.support.refusals import refused
 from tests.support.servers import wait_until
 
-pytestmark = [pytest.mark.postgres, pytest.mark.django_db(transaction=True)]
+pytestmark = [
+    pytest.mark.postgres,
+    pytest.mark.django_db(transaction=True),
+    pytest.mark.usefixtures("no_notifications"),
+]
 OWNER = motive.Actor("owner")
 DIRECT = settings.TEST_DATABASE != "pgbouncer"
 

@@ -148,7 +148,8 @@ def save(writes: Sequence[Write]) -> list[int]:
     if changes := [(number, write.people) for number, write in zip(numbers, writes, strict=True) if write.people]:
         people.save(changes)
     for number, write in zip(numbers, writes, strict=True):
-        listing.save(write.instance, number, write.projection)
+        if write.projection is not None:
+            listing.save(write.instance, number, write.projection)
         if write.head.deferring and (write.run.left or write.values.keys() & {"state", "version"}):
             with_new_times += [write.head.number] * offer_deferred(write.head, write.run.config)
         update_subject(write.instance, write.run.config)
@@ -223,7 +224,8 @@ def refresh(instance: LoadedInstance, *, ask: bool) -> None:
     run, values, number = instance.run(SYSTEM), dict[str, Any](), instance.head.number
     if changes := people.plan(instance, run, values, ask=ask):
         people.save([(number, changes)])
-    listing.save(instance, number, listing.plan(instance, run, values))
+    if (projection := listing.plan(instance, run, values)) is not None:
+        listing.save(instance, number, projection)
     if values:
         instance.mark(**values)
 

@@ -62,6 +62,6 @@ def _require_columns(instance: LoadedInstance, row: object, fields: Mapping[str,
     raise chart_mistake(mistake) from mistake
 
 
-def save(instance: LoadedInstance, number: int, row: Mapping[str, Any] | None) -> None:
-    if row is not None and (projection := instance.machine.chart.projection):
+def save(instance: LoadedInstance, number: int, row: Mapping[str, Any]) -> None:
+    if projection := instance.machine.chart.projection:
         projections.write(projections.model_of(projection), number, row)

@@ -148,7 +148,7 @@ def test_the_command_reports_unknown_statuses_and_takes_their_meaning(alice):
     [
         (["ordr"], 'Did you mean "order"'),
         (["order", "--owner=client"], 'has no "client"'),
-        (["order", "--owner=item"], "An actor is a user"),
+        (["order", "--owner=address"], "An actor is a user"),
         (["order", "--state=x=Redy"], 'Did you mean "Ready"'),
         (["order", "--state=x=New,Ready"], "different regions"),
         (["order", "--context=no.such"], "No module"),
