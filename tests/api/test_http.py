@@ -277,7 +277,7 @@ def test_an_unreadable_draft_does_not_break_the_list(call, draft):
     assert call("GET", "/bookings/").json()["results"] == [{"id": "1", "ref": draft.ref, "code": "draft-unreadable"}]
 
 
-def test_the_view_adds_no_statement_to_a_step(transactional_db, client, settings):
+def test_the_view_adds_no_statement_to_a_step(transactional_db, client, settings, no_notifications):
     settings.MOTIVE = {"PRINCIPAL": lambda request: Actor("visitor")}
     services.start(Booking, 1, actor=Actor("visitor"))
     with CaptureQueriesContext(connection) as service:

@@ -8,7 +8,7 @@ from django.core.management import CommandError, call_command
 from django.db import transaction
 
 import motive_django as motive
-from motive_django import SYSTEM, ChartError, Subject, after, services, subject_checks
+from motive_django import SYSTEM, ChartError, Subject, after, services, model_checks
 from motive_django.chart import registry
 from motive_django.chart.compiler import columns, machine_of
 from motive_django.models import Instance, OutboxIntent
@@ -217,7 +217,7 @@ def test_a_state_with_no_value_of_its_own_takes_that_of_the_nearest_state_around
 )
 def test_a_mistake_in_a_subject_is_found_by_the_checks(subject, code, text, monkeypatch):
     monkeypatch.setattr(registry, "discovered", [chart_with(subject)])
-    (message,) = subject_checks.check()
+    (message,) = model_checks.check()
     assert message.id == f"motive.{code}"
     assert text in message.msg
 
@@ -228,6 +228,6 @@ def test_a_subject_in_another_database_is_found_by_the_checks(settings):
         def db_for_write(self, model, **hints):
             return "elsewhere" if model is TextParcel else None
 
-    assert subject_checks.check() == []
+    assert model_checks.check() == []
     settings.DATABASE_ROUTERS = [Router()]
-    assert [message.id for message in subject_checks.check()] == ["motive.E021"]
+    assert [message.id for message in model_checks.check()] == ["motive.E021"]
