@@ -9,8 +9,27 @@ from motive_django.services import ops
 from motive_django.testing import drain
 from tests.app.charts.families import AllIn, Heard, Radio, TruckDone, TurnBack
 from tests.services.families.kit import (
-    COUNT, HEAR, JOIN, OPERATOR, Back, Declined, Go, arrive, children, deploy, fire, lines, load, logs, records, row,
-    start, state, states, trucks, use_up_attempts,
+    COUNT,
+    HEAR,
+    JOIN,
+    OPERATOR,
+    Back,
+    Declined,
+    Go,
+    arrive,
+    children,
+    deploy,
+    fire,
+    lines,
+    load,
+    logs,
+    records,
+    row,
+    start,
+    state,
+    states,
+    trucks,
+    use_up_attempts,
 )  # fmt: skip
 from tests.support.refusals import refused
 
@@ -142,7 +161,8 @@ def test_deferred_news_is_stale_once_its_state_is_left():
 
 def test_all_done_can_be_deferred():
     away = state(COUNT, children=trucks(), Busy=state(on(Go, "Ready"), defer=[AllIn]), Ready=state(JOIN))
-    assert lines(ref := start(deploy(Away=away))) == []
+    ref = start(deploy(Away=away))
+    assert lines(ref) == []
     fire(ref, Go())
     assert lines(ref) == ["all"]
 
@@ -196,7 +216,9 @@ def test_only_those_who_see_the_parent_can_list_its_children_and_they_can_page()
     chart = fleet()
     ref = start(chart, *"abc")
     first = services.children(chart, ref, actor=SYSTEM, limit=2)
-    assert [child.key for child in first + services.children(chart, ref, actor=SYSTEM, after=first[1].number)] == [*"abc"]
+    assert [child.key for child in first + services.children(chart, ref, actor=SYSTEM, after=first[1].number)] == [
+        *"abc"
+    ]
     with refused("not-found"):
         services.children(chart, ref, actor=Actor("stranger"))
 
