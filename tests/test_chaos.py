@@ -56,7 +56,9 @@ def test_the_checker_catches_a_planted_fault(server, tmp_path, plant, menu, viol
 def test_the_checker_catches_work_that_starves_though_it_is_done_in_the_end(server, tmp_path):
     plants = "one_handler_comes_last one_chart_comes_last told_events_come_last"
     with Site(server, tmp_path, plants, ["motive_worker"]) as site:
-        found = Run(site, Plan(1, checker.MAX_WAIT + 3, faults=0, operations=300, deadline=60), {}).perform()
+        found = Run(
+            site, Plan(1, checker.MAX_WAIT + 3, faults=0, operations=300, deadline=60, patience=30), {}
+        ).perform()
     assert found.keys() == {"job starved", "message starved", "told event starved"}, found
     assert {name for name, *_ in found["job starved"]} == {"Awaited"}
 
@@ -120,7 +122,7 @@ def emit(site, name, count):
     """Commit `count` intents, which a worker takes in batches."""
     site.launchers["other"].script(f"""
         from motive_django import SYSTEM, services
-        from tests.chaos.charts import Add, Tally
+        from tests.chaos.charts.work import Add, Tally
         services.start(Tally, "{name}", actor=SYSTEM)
         services.advance(Tally, "{name}", Add(op="", intents=["Slow"] * {count}), actor=SYSTEM)
     """).wait()

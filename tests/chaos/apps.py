@@ -24,7 +24,6 @@ class ChaosConfig(AppConfig):
 
     def ready(self):
         from motive_django.services.step import reporting
-        from tests.chaos.families import charts  # noqa: F401
         from tests.chaos.plants import PLANTS
 
         if os.environ.get("CHAOS_TRAPS"):

@@ -14,10 +14,9 @@ from django.db import Error, connection, transaction
 
 from motive_django import Actor, Refused, services
 from testproject.gateway import exchange
-from tests.chaos import charts, journal
-from tests.chaos.families.charts import Trip
+from tests.chaos import journal
+from tests.chaos.charts import CHARTS, work
 
-CHARTS = {chart.name: chart for chart in (charts.Tally, charts.Offer, charts.Keyed, charts.Blind, Trip)}
 CLIENTS = 12
 TALLIES = 8  # all the clients race on these
 TIMEOUT = 2  # seconds: less than a stall, so that a retry can overtake its original
@@ -52,7 +51,7 @@ def over_http(customer, service, chart, id, body):
 
 def in_python(customer, service, chart, id, body):
     options = dict(body)
-    event = [getattr(charts, options.pop("event"))(**options.pop("data"))] if "event" in body else []
+    event = [getattr(work, options.pop("event"))(**options.pop("data"))] if "event" in body else []
     if "at" in options:
         options["at"] = datetime.fromisoformat(options["at"])
     try:
@@ -89,7 +88,9 @@ class Client:
         self.done = self.checkouts = self.hang_at = self.due = 0
 
     def run(self):
-        # Each opens with a checkout, so that even a short run has every kind of card.
+        # These come first, so that even a short run has families and every kind of card.
+        if self.number % 3 == 0:
+            self.travel()
         self.check_out()
         while not stopping:
             self.random.choices([self.add, self.check_out, self.answer_offer, self.travel], [40, 4, 2, 1])[0]()
@@ -175,7 +176,7 @@ class Client:
 def main(seed, rate):
     signal.signal(signal.SIGTERM, lambda *args: stopping.append(True))
     for number in range(TALLIES):
-        services.start(charts.Tally, f"t{number}", actor=Actor("everyone"))
+        services.start(work.Tally, f"t{number}", actor=Actor("everyone"))
     connection.close()
     with ThreadPoolExecutor(CLIENTS) as pool:
         running = [pool.submit(Client(seed, number, rate).run) for number in range(CLIENTS)]

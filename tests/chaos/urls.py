@@ -6,8 +6,8 @@ from rest_framework.routers import SimpleRouter
 
 from motive_django import Actor, services
 from motive_django.api import ChartViewSet
-from tests.chaos.charts import Add
-from tests.chaos.clients import CHARTS
+from tests.chaos.charts import CHARTS
+from tests.chaos.charts.work import Add
 
 
 def principal(request):

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from copy import copy
 from datetime import datetime, timedelta
 from itertools import groupby
@@ -12,28 +12,22 @@ from typing import NamedTuple
 from django.db import transaction
 
 from motive_django.chart.compiler import Edge, Machine
-from motive_django.chart.compiler.lint import may_take_later
-from motive_django.chart.definition import SYSTEM, Actor, handlers
-from motive_django.chart.errors import CODES, ChartError, Refused
+from motive_django.chart.definition import SYSTEM, Actor
+from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold.run import Run
-from motive_django.services.step import access, family, locking, quarantine, reporting, requests
+from motive_django.services.step import access, family, locking, quarantine, reporting, requests, unapplied
 from motive_django.services.step.commit import Write, offer_deferred, prepare, save, store_upgrade
-from motive_django.services.step.locking import OUTAGES, LoadedInstance, RowIsLocked
+from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.requests import Request
 from motive_django.services.step.state_rows import TIMER
 from motive_django.stores import Head, IntentRow, failures, instances, messages, outbox, snapshot_store, sql
 from motive_django.stores.children import Awaited
 from motive_django.stores.messages import MessageRow
 
-ATTEMPTS = 5  # about half a minute: a fold is pure, so what fails this often needs a person
-MAX_BLOCKED = timedelta(hours=1)  # by an outage, a lock or a hold, which cost no attempt
-TURNED_DOWN = ("no-transition", "guard-failed", "forbidden")
-BAD_INPUT = ("malformed", "invalid-event", "invalid-input", "invalid-context", "too-large", "effect-bound")
-HOLDS = ("effect-in-progress", "parked", "quarantined", "version-mismatch")  # of an instance that an action calls
 MAX_TIMERS = 1000  # that one call applies first; this ends a chart whose timers set each other off with no delay
-TOGETHER = 100  # messages in one transaction
-TOGETHER_SECONDS = 0.05  # for folding them, since their instances are locked meanwhile
-SECOND_LOOK = timedelta(minutes=10)  # at a message that was left to a job, which an operator may have skipped
+BATCH = 100  # messages in one transaction
+BATCH_SECONDS = 0.05  # for folding them, since their instances are locked meanwhile
+RECHECK_AFTER = timedelta(minutes=10)  # a message that was left to a job, in case an operator has skipped that job
 
 ClaimEffect = Callable[[LoadedInstance, Request, Edge | None], None]
 
@@ -63,7 +57,7 @@ def lock_for_write(machine: Machine, key: access.Key, actor: Actor) -> Iterator[
                 first, due = instance.head.mail_due, instance.head.timer_due
                 if first and due and due <= instance.head.now and timers < MAX_TIMERS:
                     timers += first >= due
-                    if (first < due and _apply_plain([instance], until=due)[0]) or apply_next(instance):
+                    if (first < due and _apply_batch([instance], until=due)[0]) or apply_next(instance):
                         continue
                 yield instance
                 return
@@ -74,31 +68,31 @@ def lock_for_write(machine: Machine, key: access.Key, actor: Actor) -> Iterator[
 
 
 def apply_together(machine: Machine, numbers: Sequence[int]) -> tuple[int, set[int]]:
-    """Apply the plain messages of many instances at once. Gives how many, and the instances that need `apply_next`."""
+    """Apply the messages of many instances in one batch. Gives how many, and the instances that need `apply_next`."""
     if machine.chart.subject or not numbers:  # each subject's row must be locked before its head
         return 0, set(numbers)
     try:
         with locking.atomic():
             heads = snapshot_store().read_many(instances.lock_free(numbers))
             reporting.crash_point("after_lock")
-            return _apply_plain([LoadedInstance(machine, head) for head in heads if head.chart == machine.name])
+            return _apply_batch([LoadedInstance(machine, head) for head in heads if head.chart == machine.name])
     except Exception:
         return 0, set(numbers)  # one at a time, the instance that is at fault is found
 
 
-def _apply_plain(locked: list[LoadedInstance], until: datetime | None = None) -> tuple[int, set[int]]:
-    able = [instance for instance in locked if _has_a_message_due(instance)]
-    if not able:
+def _apply_batch(locked: list[LoadedInstance], until: datetime | None = None) -> tuple[int, set[int]]:
+    ready = [instance for instance in locked if _has_a_message_due(instance)]
+    if not ready:
         return 0, set()
-    queued = messages.first_of_each([instance.head.number for instance in able], max(TOGETHER // len(able), 1))
+    queued = messages.first_of_each([instance.head.number for instance in ready], max(BATCH // len(ready), 1))
     steps: list[Taken] = []
-    left, deadline = set(), time.monotonic() + TOGETHER_SECONDS
+    left, deadline = set(), time.monotonic() + BATCH_SECONDS
     try:
         with transaction.atomic(using=sql.alias()):
             news = family.News([message for own in queued.values() for message in own])
-            for instance in able:
+            for instance in ready:
                 head = instance.head
-                own = list(_plain_steps(copy(instance), queued[head.number], news, until or head.now, deadline))
+                own = list(_batch_steps(copy(instance), queued[head.number], news, until or head.now, deadline))
                 steps += own
                 if not own:
                     left.add(head.number)
@@ -106,14 +100,14 @@ def _apply_plain(locked: list[LoadedInstance], until: datetime | None = None) ->
                 _save(steps)
                 messages.reschedule(*{step.instance.head.number for step in steps})
     except Exception:
-        return 0, {instance.head.number for instance in able}
+        return 0, {instance.head.number for instance in ready}
     return len(steps), left
 
 
-def _plain_steps(
+def _batch_steps(
     instance: LoadedInstance, queued: list[MessageRow], news: family.News, until: datetime, deadline: float
 ) -> Iterator[Taken]:
-    """The steps of the first messages, for as long as nothing is wrong and none needs the one before it stored."""
+    """Fold the first messages. It stops at one that fails, or that needs the step before it to be stored first."""
     machine = instance.machine
     for message in queued:
         is_new_enough = instance.head.version == machine.version >= message.version
@@ -123,7 +117,7 @@ def _plain_steps(
             return
         try:
             run = instance.run(Actor.from_key(message.actor).for_one_call())
-            request, timer = _open(run, message, news, child)
+            request, timer = _request_of(run, message, news, child)
             if request is None:
                 yield Taken(instance, message, child, None)
                 continue
@@ -148,7 +142,7 @@ def _has_a_message_due(instance: LoadedInstance) -> bool:
     return bool(head.mail_due and head.mail_due <= head.now and not instance.hold and not head.quarantined)
 
 
-def _open(
+def _request_of(
     run: Run, message: MessageRow, news: family.News, child: Awaited | None
 ) -> tuple[Request | None, Edge | None]:
     """The request that a message stands for and, for a timer, its transition. News may stand for none."""
@@ -210,20 +204,8 @@ def apply_next(instance: LoadedInstance, *, lock_timeout: bool = False, claim: C
     return True
 
 
-def retry_first(instance: LoadedInstance, error: Exception, *, blocked: bool) -> bool:
-    """Put off the message whose whole transaction has failed, unless the instance has moved on since."""
-    number = instance.head.number
-    with suppress(Refused), locking.atomic():
-        again, message = locking.lock(None, {"number": number}, mode="skip"), messages.first(number)
-        if message and again.head.token == instance.head.token:
-            _retry_later(again, message, error, blocked=blocked)
-            messages.reschedule(number)
-            return True
-    return False
-
-
 def _apply(instance: LoadedInstance, message: MessageRow, lock_timeout: bool, claim: ClaimEffect | None) -> bool:
-    """Apply, defer, drop or put off a message. True means that it has an effect, and must be left to a job."""
+    """Apply, defer, drop or retry a message. True means that it has an effect, and must be left to a job."""
     try:
         quarantine.read_message(instance.machine, message)
     except Exception as error:
@@ -237,7 +219,7 @@ def _apply(instance: LoadedInstance, message: MessageRow, lock_timeout: bool, cl
     try:
         with transaction.atomic(using=sql.alias()):
             run = instance.run(actor)
-            request, timer = _open(run, message, news, child)
+            request, timer = _request_of(run, message, news, child)
             _require_sight(instance, actor)
             plan = request and run.select(request.event, timer)
             if not (request and plan):
@@ -256,10 +238,13 @@ def _apply(instance: LoadedInstance, message: MessageRow, lock_timeout: bool, cl
         # A database error that leaves the transaction usable, such as a timeout, is this message's own.
         if sql.connection().needs_rollback:
             raise
-        if request and isinstance(error, Refused) and _is_final(error, actor, choosing=plan is None):
-            _turn_down(taken, request, error, may_defer=plan is None and error.code != "forbidden")
+        if not (request and isinstance(error, Refused) and unapplied.is_final(error, actor, choosing=plan is None)):
+            unapplied.retry_later(instance, message, error, blocked=unapplied.is_blocked(error))
+        elif plan is None and error.code != "forbidden" and type(request.event) in instance.config.defers:
+            unapplied.defer(instance, message)
         else:
-            _retry_later(instance, message, error, blocked=_is_blocked(error))
+            _save([taken])  # which closes the records of its earlier deliveries, so that one stands for all
+            unapplied.record_drop(instance, message, request, error)
     return False
 
 
@@ -284,59 +269,7 @@ def _leave_to_a_job(head: Head) -> None:
         outbox.add(head.number, row)
         reporting.wake_workers({name: None})
     messages.reschedule(head.number)
-    messages.postpone(head.number, SECOND_LOOK)
-
-
-def _is_final(refusal: Refused, actor: Actor, *, choosing: bool) -> bool:
-    """Once a transition is chosen, such a refusal can only come from another instance that an action has called."""
-    own_code = refusal.code not in CODES
-    if choosing and (own_code or refusal.code in TURNED_DOWN):
-        return True
-    return actor is not SYSTEM and (own_code or refusal.code in BAD_INPUT)
-
-
-def _turn_down(taken: Taken, request: Request, refusal: Refused, *, may_defer: bool) -> None:
-    """Defer a message, or drop it. Like a refused call, a dropped one frees its request id."""
-    instance, message, config = taken.instance, taken.message, taken.instance.config
-    if may_defer and type(request.event) in config.defers:
-        messages.defer(message)
-        if message.deferred_at:
-            offer_deferred(instance.head, config, message)
-        elif not instance.head.deferring:
-            instance.mark(deferring=True)
-        return
-    _save([taken])  # which closes the records of its earlier deliveries, so that one stands for all
-    trusted, is_timer = message.actor == SYSTEM.key, message.kind == "timer"
-    # An event that may only have come too early, or that has waited in vain, needs an operator.
-    waits = trusted and not is_timer and bool(message.deferred_at or may_take_later(config, type(request.event)))
-    instance.record(
-        "dropped", str(refusal), target=request.name, content=request.payload, open=waits,
-        actor="" if trusted else message.actor, request_id=message.request_id, digest=message.digest,
-    )  # fmt: skip
-
-
-def _is_blocked(error: Exception) -> bool:
-    if isinstance(error, Refused):
-        return error.code in HOLDS or isinstance(error, RowIsLocked)
-    # SQLite also calls a mistake in a query an OperationalError.
-    return isinstance(error, OUTAGES) and getattr(error.__cause__, "sqlite_errorname", None) != "SQLITE_ERROR"
-
-
-def _retry_later(instance: LoadedInstance, message: MessageRow, error: Exception, *, blocked: bool) -> None:
-    now = instance.head.now
-    if blocked:
-        since: datetime | None = message.blocked_since or now
-        waited = now - (message.blocked_since or now)
-        attempts, give_up, is_news = message.attempts, waited >= MAX_BLOCKED, not message.blocked_since
-        pause = min(max(waited / 8, timedelta(seconds=1)), timedelta(seconds=30))
-    else:
-        attempts, since, is_news = message.attempts + 1, None, True
-        give_up, pause = attempts >= ATTEMPTS, handlers.backoff(attempts)
-    messages.change(message.number, attempts=attempts, blocked_since=since, retry_at=now if give_up else now + pause)
-    if give_up:
-        instance.park("message", error, target=message.name)
-    elif is_news:
-        instance.record("message-failed", error, target=message.name)
+    messages.postpone(head.number, RECHECK_AFTER)
 
 
 def add_message(

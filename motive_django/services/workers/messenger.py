@@ -11,7 +11,7 @@ from django.db import IntegrityError
 from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
 from motive_django.chart.errors import Refused
-from motive_django.services.step import locking, mailbox, telling
+from motive_django.services.step import locking, mailbox, telling, unapplied
 from motive_django.services.step.reporting import log
 from motive_django.services.workers import threads
 from motive_django.services.workers.runners import Job, Result
@@ -76,7 +76,7 @@ class Sweeps:
                 log.exception("Could not read instance number %s of %s.", number, machine.name)
                 return False
             # Only a foreign key, which SQLite checks at the commit, is the message's own fault. The rest are outages.
-            return mailbox.retry_first(instance, error, blocked=not isinstance(error, IntegrityError))
+            return unapplied.retry_first(instance, error, blocked=not isinstance(error, IntegrityError))
 
 
 class Messenger:

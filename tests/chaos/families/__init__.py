@@ -1,1 +1,1 @@
-"""The families of the chaos run: their charts, their rules, and the faults that break those."""
+"""The families of the chaos run: what must be true of them, and the faults that break that."""

@@ -8,8 +8,8 @@ from motive_django import SYSTEM, services
 from motive_django.services.step import mailbox, telling
 from motive_django.stores import children, messages
 from motive_django.testing import drain, fast_forward
-from tests.chaos.charts import Cancel, Next
-from tests.chaos.families.charts import Trip
+from tests.chaos.charts.trips import Trip
+from tests.chaos.charts.work import Cancel, Next
 from tests.chaos.plants import claim_released_on_timeout
 
 
@@ -61,7 +61,9 @@ def news_copied():
 
 def deferred_newest_first():
     defer, epoch = messages.defer, datetime(2020, 1, 1, tzinfo=UTC)
-    return patch.object(messages, "defer", lambda one: defer(one._replace(due_at=epoch - timedelta(seconds=one.number))))
+    return patch.object(
+        messages, "defer", lambda one: defer(one._replace(due_at=epoch - timedelta(seconds=one.number)))
+    )
 
 
 def deferred_never_offered():

@@ -102,7 +102,9 @@ class Families(RuleBasedStateMachine):
             on(Again, name),
             on(Recall).tell(lambda step: step.children, lambda step: TurnBack()),
             entry=[motive.assign(lambda step: {"heard": []})],
-            children=[motive.spawn("kin", each=self.each, done=self.done, all_done=AllIn, cancel=self.design["cancel"])],
+            children=[
+                motive.spawn("kin", each=self.each, done=self.done, all_done=AllIn, cancel=self.design["cancel"])
+            ],
             Listening=state(hear, on(Toggle, "Busy")),
             Busy=state(on(Toggle, "Listening"), defer=[Heard, AllIn]),
             initial="Busy" if news == "deferred" else "Listening",

@@ -8,7 +8,7 @@ from django.contrib.auth.models import Permission
 import motive_django as motive
 from motive_django import SYSTEM, on, services
 from motive_django.models import EffectClaim
-from motive_django.services.step import mailbox
+from motive_django.services.step import unapplied
 from motive_django.testing import drain, travel
 from tests.support.refusals import refused
 
@@ -41,11 +41,11 @@ def test_a_message_is_retried_and_then_parks_its_instance():
     services.start(Dangling, 1, actor=SYSTEM)
     services.enqueue(Dangling, 1, Link(), actor=SYSTEM)
     statuses = []
-    for hours in range(mailbox.ATTEMPTS):
+    for hours in range(unapplied.ATTEMPTS):
         with travel(timedelta(hours=hours)):
             drain()
             statuses.append(services.status(Dangling, 1, actor=SYSTEM))
-    assert statuses == ["recovering"] * (mailbox.ATTEMPTS - 1) + ["parked"]
+    assert statuses == ["recovering"] * (unapplied.ATTEMPTS - 1) + ["parked"]
 
 
 def test_a_send_keeps_its_receipt_and_then_parks_its_instance():

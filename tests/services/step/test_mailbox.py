@@ -11,7 +11,7 @@ import motive_django as motive
 from motive_django import SYSTEM, Ref, on, services
 from motive_django.chart import registry
 from motive_django.models import Failure, Instance, Message
-from motive_django.services.step import mailbox
+from motive_django.services.step import unapplied
 from motive_django.services.workers import messenger
 from motive_django.stores import DjangoSnapshotStore, sql
 from motive_django.testing import Crash, crash_at, drain, seed, travel
@@ -162,10 +162,10 @@ def test_a_message_that_keeps_raising_parks_its_instance_and_holds_up_no_other(f
     filled(chart, 2, 1, 2)
     drain()
     assert (numbers(chart), status(chart), numbers(chart, 2)) == ([], "recovering", [1, 2])
-    for minutes in range(1, mailbox.ATTEMPTS + 2):
+    for minutes in range(1, unapplied.ATTEMPTS + 2):
         with travel(timedelta(minutes=minutes)):
             drain()
-    assert (status(chart), kinds()) == ("parked", ["message-failed"] * (mailbox.ATTEMPTS - 1) + ["parked"])
+    assert (status(chart), kinds()) == ("parked", ["message-failed"] * (unapplied.ATTEMPTS - 1) + ["parked"])
     with refused("parked"):
         services.advance(chart, 1, Add(number=1), actor=SYSTEM)
     services.enqueue(chart, 1, Add(number=15), actor=SYSTEM)

@@ -172,8 +172,9 @@ class Tally(motive.Chart[Count]):
 
 def charge(address, call):
     client = gateway.Client(os.environ[address], timeout=0.5)
+    card = (call.event if isinstance(call.event, Pay) else call.context).card
     try:
-        return client.charge(10, key=call.key, card=(call.event or call.context).card, reference=call.id)["id"]
+        return client.charge(10, key=call.key, card=card, reference=call.id)["id"]
     except gateway.Declined as declined:
         raise motive.EffectDeclined(declined) from declined
 

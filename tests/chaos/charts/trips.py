@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import motive_django as motive
 from motive_django import after, on
-from tests.chaos.charts import Cancel, Next, charge_with_key
+from tests.chaos.charts.work import Cancel, Next, charge_with_key
 
 
 class Report(motive.Event):
