@@ -73,7 +73,11 @@ TEMPLATES = [
         },
     }
 ]
-MOTIVE = {"PRINCIPAL": "testproject.grants.principals.principal"}
+MOTIVE = {
+    "PRINCIPAL": "testproject.grants.principals.principal",
+    "ROLES": "testproject.vendors.roles.roles",
+    "MEMBERS": "testproject.vendors.roles.members",
+}
 if find_spec("drf_spectacular"):
     REST_FRAMEWORK = {"DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema"}
 

@@ -16,7 +16,8 @@ if TEST_DATABASE == "pool":
 if TEST_DATABASE == "pgbouncer":
     DATABASES["default"]["DISABLE_SERVER_SIDE_CURSORS"] = True
 DATABASES["default"]["ATOMIC_REQUESTS"] = bool(os.environ.get("TEST_ATOMIC_REQUESTS"))
-SILENCED_SYSTEM_CHECKS = ["motive.W003"]  # the suite runs on SQLite's default transactions, the harder case
+# The suite runs on SQLite's default transactions, the harder case. Only the tests of teams set ROLES.
+SILENCED_SYSTEM_CHECKS = ["motive.W003", "motive.E032"]
 CELERY_BROKER_URL = os.environ.get("TEST_REDIS_URL")
 CELERY_BROKER_TRANSPORT_OPTIONS = json.loads(os.environ.get("TEST_BROKER_OPTIONS", "{}"))
 

@@ -17,7 +17,7 @@ from motive_django.admin import people
 from motive_django.admin.diagnosis import Diagnosis
 from motive_django.admin.lists import ReadOnlyAdmin
 from motive_django.admin.privacy import fields_of
-from motive_django.chart.definition import Actor
+from motive_django.chart.definition import Actor, Role
 from motive_django.chart.errors import WHOLE, Refused, printable
 from motive_django.services import ops
 from motive_django.services.ops.common import Situation, permission
@@ -66,6 +66,11 @@ ACTIONS = {
         ops.repair,
         _("Repair"),
         _("The snapshot is checked against the chart, then replaced. No actions run. A record keeps the old one."),
+    ),
+    "move": Action(
+        ops.move,
+        _("Move to another tenant"),
+        _("Its children go with it. Only members of the new tenant can reach it, and its people are worked out again."),
     ),
     "purge": Action(
         ops.purge,
@@ -120,6 +125,17 @@ class ReceiptForm(ReasonForm):
             return json.loads(text) if text[0] in '{["' else text
         except (ValueError, RecursionError) as error:
             raise forms.ValidationError(_("This is not valid JSON: %s") % error) from error
+
+
+class MoveForm(ReasonForm):
+    field_order = ["tenant"]
+    tenant = forms.CharField(label=_("Tenant"), help_text=_("The key of its role, such as org:31."))
+
+    def clean_tenant(self) -> Role:
+        try:
+            return Role(self.cleaned_data["tenant"])
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from error
 
 
 class RepairForm(ReasonForm):
@@ -194,7 +210,8 @@ def act(site: ReadOnlyAdmin, request: HttpRequest, action: str) -> HttpResponse:
         diagnosis = Diagnosis(Situation.at(refs[0]), request.user)
     except Refused as refusal:
         raise Http404 from refusal
-    data, form_class = request.POST if posted else None, ReceiptForm if action == "record_receipt" else ReasonForm
+    data = request.POST if posted else None
+    form_class = {"record_receipt": ReceiptForm, "move": MoveForm}.get(action, ReasonForm)
     form = RepairForm(diagnosis, data) if action == "repair" else form_class(data)
     back = site.url("instance_by_ref", ref=refs[0])
     if _perform(request, action, form, refs[0], stamps[0], more):

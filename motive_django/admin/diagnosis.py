@@ -62,6 +62,7 @@ class Diagnosis:
             "resume": head and head.parked,
             "pause": head and not head.parked and not head.done,
             "repair": head and self.machine and head.version <= self.machine.version,
+            "move": head and self.machine and self.machine.tenanted and not (head.parent and head.tenant),
             "purge": head and head.done and not (claim or waiting or self._is_still_needed(head)),
             "erase": head,
         }

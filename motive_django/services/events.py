@@ -37,7 +37,10 @@ def start(
         if owner != actor:
             raise Refused("forbidden", gettext_noop("You can start this only for yourself."))
         if (tenant and not actor.holds(tenant)) or (machine.shared and not _may_start(machine, actor, tenant)):
-            raise Refused("forbidden", CANNOT_START)
+            refusal = Refused("forbidden", CANNOT_START)
+            if not chart.can_start:
+                refusal.add_note(f"{machine.root.path} is shared and has no can_start, so only SYSTEM may start it.")
+            raise refusal
         if machine.shared and not chart.subject:
             id = None  # otherwise one person could take the ids of others, or find out which exist
     request = Request("start", actor, fields=requests.fields_of(context)).with_id(request_id)

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from decimal import Decimal
 
-from django.contrib.auth.models import Group
+from django.contrib.auth.models import Group, User
 from django.core.mail import send_mass_mail
 from pydantic import Field
 
@@ -16,7 +16,7 @@ from testproject.expenses.models import Payout
 class Submit(motive.Command):
     purpose: str = Field(min_length=1, max_length=200)
     amount: Decimal = Field(gt=0, max_digits=8, decimal_places=2)
-    manager: str
+    manager: int  # a user's primary key, since a username can pass to someone else
 
 
 class ApproveAsManager(motive.Command): ...
@@ -30,7 +30,7 @@ class Reject(motive.Command):
 
 
 class Reassign(motive.Command):
-    manager: str
+    manager: int
     reason: str = Field(min_length=1, max_length=500)
 
 
@@ -48,16 +48,16 @@ class PayOut(motive.Intent):
 class Claim(motive.Context):
     purpose: str = ""
     amount: Decimal = Decimal(0)
-    manager: str = ""
+    manager: int | None = None
     approvers: list[str] = []
     escalated: bool = False
 
 
 def another_manager(step):
-    manager = managers().filter(username=step.event.manager).first()
+    manager = managers().filter(pk=step.event.manager).first()
     if manager is None or manager == step.owner.user or motive.Actor.of(manager).key in step.context.approvers:
         raise motive.Invalid({"manager": "Choose a manager who is neither the claimant nor an approver of this claim."})
-    return {"manager": manager.username}
+    return {"manager": manager.pk}
 
 
 def or_directors(step, usual):
@@ -68,15 +68,22 @@ def approval(command, target):
     return (
         on(command, target)
         .allow(assigned)
-        .allow(lambda step: step.actor != step.owner, because="You cannot approve your own claim.")
-        .allow(lambda step: step.actor.key not in step.context.approvers, because="You have approved this already.")
         .assign(lambda step: {"approvers": [*step.context.approvers, step.actor.key]})
     )
 
 
+def manager_by_key(state, context):
+    """Version 1 held the manager's username."""
+    key = User.objects.filter(username=context["manager"]).values_list("pk", flat=True).first()
+    return state, context | {"manager": key}
+
+
 class Expense(motive.Chart[Claim]):
     name = "expense"
+    version = 2
+    upgrades = {1: manager_by_key}
     shared = True
+    title = lambda step: step.context.purpose
 
     def can_start(actor):
         return actor.user is not None
@@ -86,6 +93,7 @@ class Expense(motive.Chart[Claim]):
 
     class Review(motive.Parallel):
         committed = True
+        excluded = lambda step: [step.owner, *step.context.approvers]
         transitions = [
             done("Review", "Approved"),
             on(Reject, "Rejected").allow(assigned),
@@ -96,7 +104,7 @@ class Expense(motive.Chart[Claim]):
         class Manager(motive.State):
             class AwaitingManager(motive.State):
                 def assignees(step):
-                    return or_directors(step, managers().filter(username=step.context.manager))
+                    return or_directors(step, managers().filter(pk=step.context.manager))
 
                 transitions = [
                     approval(ApproveAsManager, "ManagerApproved"),
@@ -124,7 +132,7 @@ class Expense(motive.Chart[Claim]):
 @motive.handler(Remind)
 def remind(intent, delivery):
     waiting = services.assignees(Expense, delivery.id, actor=SYSTEM)
-    addresses = [actor.user.email for actor in waiting if actor != delivery.owner and actor.user.email]
+    addresses = [actor.user.email for actor in waiting if actor.user.email]
     send_mass_mail(("An expense claim waits for you", intent.purpose, None, [address]) for address in addresses)
 
 

@@ -21,6 +21,6 @@ def populate():
         users[role].groups.add(*(Group.objects.get_or_create(name=name)[0] for name in groups))
     for purpose, amount in [("Train to the trade fair", "84.50"), ("A second monitor", "219.00")]:
         id = services.start(Expense, actor=users["employee"]).id
-        submit = Submit(purpose=purpose, amount=Decimal(amount), manager="manager")
+        submit = Submit(purpose=purpose, amount=Decimal(amount), manager=users["manager"].pk)
         services.advance(Expense, id, submit, actor=users["employee"])
     services.advance(Expense, id, ApproveAsManager(), actor=users["manager"])

@@ -9,7 +9,7 @@ def managers():
 
 
 class ManagerForm(forms.Form):
-    manager = forms.ChoiceField(choices=lambda: managers().values_list("username", "username"))
+    manager = forms.TypedChoiceField(coerce=int, choices=lambda: managers().values_list("pk", "username"))
 
 
 class ClaimForm(ManagerForm):

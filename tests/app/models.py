@@ -5,6 +5,8 @@ from uuid import uuid4
 from django.db import models
 from django.db.models.functions import Concat
 
+from motive_django.models import ProjectionModel
+
 
 class Row(models.Model):
     status = models.CharField(max_length=12, default="Open")
@@ -54,3 +56,23 @@ class DefaultedParcel(models.Model):
     computed = models.CharField(max_length=12, db_default=Concat(models.Value("Op"), models.Value("en")))
     called = models.IntegerField(default=lambda: "1")
     note = models.TextField(default="")
+
+
+class DossierRow(ProjectionModel):
+    subject = models.CharField(max_length=20, null=True, db_index=True)
+    secret = models.TextField(null=True)
+
+
+class EveryColumn(ProjectionModel):
+    short = models.CharField(max_length=5, null=True)
+    indexed = models.TextField(null=True, db_index=True)
+    number = models.IntegerField(null=True)
+    money = models.DecimalField(max_digits=5, decimal_places=2, null=True)
+    ratio = models.FloatField(null=True)
+    flag = models.BooleanField(null=True)
+    day = models.DateField(null=True)
+    moment = models.DateTimeField(null=True)
+    span = models.DurationField(null=True)
+    uuid = models.UUIDField(null=True)
+    data = models.JSONField(null=True)
+    crate = models.ForeignKey(Crate, models.SET_NULL, null=True)

@@ -109,7 +109,7 @@ def test_reading_the_context_runs_no_validator_and_marks_no_field_as_set():
 
 
 def test_actions_run_in_order_and_see_the_assigns_before_them():
-    say = lambda step: Said(what=step.context.count)  # noqa: E731
+    say = lambda step: Said(what=step.context.count)
     chart = looping(on(Go).emit(say).assign(lambda step: {"count": 1}).emit(lambda step: [say(step)] * 2))
     assert [intent.what for intent in fold(chart, Go()).intents] == [0, 1, 1]
 

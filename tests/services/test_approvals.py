@@ -16,7 +16,7 @@ from django.utils.functional import SimpleLazyObject
 
 import motive_django as motive
 from motive_django import SYSTEM, Refused, services
-from motive_django.models import Failure
+from motive_django.models import Failure, Instance
 from motive_django.services.host import model_hooks, users
 from motive_django.stores import sql
 from motive_django.testing import drain, seed, travel
@@ -47,7 +47,7 @@ def join(user, name):
 
 
 def submit(claimant, manager="manager"):
-    id = services.start(Expense, actor=claimant).id
+    id, manager = services.start(Expense, actor=claimant).id, User.objects.get(username=manager).pk
     services.advance(Expense, id, Submit(purpose="Train", amount=Decimal("84.50"), manager=manager), actor=claimant)
     return id
 
@@ -105,9 +105,33 @@ def test_nobody_approves_their_own_claim(staff):
     with refused("invalid-input"):
         submit(staff.manager, manager="manager")
     id = submit(staff.manager, manager="deputy")
-    with refused("forbidden") as caught:
-        services.advance(Expense, id, ApproveAsFinance(), actor=staff.manager)
-    assert caught.value.detail == "You cannot approve your own claim."
+    for command in (ApproveAsFinance(), Reject(reason="I have changed my mind.")):
+        with refused("forbidden"):
+            services.advance(Expense, id, command, actor=staff.manager)
+    assert (inbox(staff.manager), waiting(id)) == ([], ["deputy", "accountant"])
+
+
+def test_who_has_approved_leaves_the_inbox_and_gets_no_reminder(staff, id, mailoutbox):
+    join(staff.manager, "Finance")
+    services.advance(Expense, id, ApproveAsManager(), actor=staff.manager)
+    with travel(timedelta(days=3, minutes=1)):
+        drain()
+    assert (inbox(staff.manager), [mail.to for mail in mailoutbox]) == ([], [["accountant@example.com"]])
+    assert services.load(Expense, id, actor=staff.manager).context.approvers == [f"user:{staff.manager.pk}"]
+
+
+def test_a_managers_username_can_pass_to_someone_else(staff, id):
+    User.objects.filter(pk=staff.manager.pk).update(username="renamed")
+    User.objects.filter(pk=staff.deputy.pk).update(username="manager")
+    with travel(timedelta(days=7, minutes=1)):
+        drain()
+    assert waiting(id) == ["renamed", "accountant", "director"]
+
+
+def test_a_claim_that_named_its_manager_is_upgraded_to_hold_the_key(staff, id):
+    stored = json.loads(Instance.objects.get().context) | {"manager": "manager"}
+    Instance.objects.update(version=1, context=json.dumps(stored), people=None)
+    assert services.advance(Expense, id, ApproveAsManager(), actor=staff.manager).context.manager == staff.manager.pk
 
 
 def test_nobody_fills_both_slots_even_at_once(transactional_db, staff, id):
@@ -121,7 +145,7 @@ def test_nobody_fills_both_slots_even_at_once(transactional_db, staff, id):
         tries = [spawn(lambda e=event: approve(e)) for event in (ApproveAsManager(), ApproveAsFinance())]
     (refusal,) = [one.exception() for one in tries if one.exception()]
     assert isinstance(refusal, Refused)
-    assert refusal.detail == "You have approved this already."
+    assert refusal.code == "forbidden"
 
 
 def test_an_assignee_acts_only_in_their_own_state_and_never_as_the_owner(staff, id):
@@ -150,7 +174,7 @@ def test_day_3_reminds_those_who_have_not_answered_and_day_7_escalates(staff, id
 
 def test_reassignment_moves_the_work_and_keeps_its_reason_and_the_deadline(staff, id):
     with travel(timedelta(days=6)):
-        services.advance(Expense, id, Reassign(manager="deputy", reason="On leave."), actor=staff.manager)
+        services.advance(Expense, id, Reassign(manager=staff.deputy.pk, reason="On leave."), actor=staff.manager)
     assert (inbox(staff.manager), inbox(staff.deputy)) == ([], [id])
     with refused("forbidden"):
         services.advance(Expense, id, ApproveAsManager(), actor=staff.manager)
@@ -285,7 +309,7 @@ def test_the_endpoint_lists_what_waits_for_the_caller(staff, id, client):
 
 def test_the_expense_pages_take_a_claim_from_form_to_rejection(staff, client):
     client.force_login(staff.employee)
-    form = {"purpose": "<b>Taxi</b>", "amount": "12.00", "manager": "manager", "request_id": "r"}
+    form = {"purpose": "<b>Taxi</b>", "amount": "12.00", "manager": staff.manager.pk, "request_id": "r"}
     page, again = (client.post("/expenses/", form).url for _ in range(2))
     assert page == again
     client.force_login(staff.stranger)

@@ -14,6 +14,7 @@ from motive_django.chart.definition import GROUP, USER
 from motive_django.chart.errors import Refused
 from motive_django.services.host import model_hooks
 from motive_django.services.step import access, locking, reporting
+from motive_django.services.step.commit import refresh, store_upgrade
 from motive_django.stores import Head, assignments, instances, participants
 
 
@@ -30,7 +31,18 @@ def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
                     moved[ref] = _move(head, new.key)
                     if not head.scope:  # whoever wrote it must not become its reviewer by giving it away
                         participants.add([(head.number, participants.Row(old.key, participants.AUTHOR))])
+                    _follow_new_owner(ref)
     return moved
+
+
+def _follow_new_owner(ref: str) -> None:
+    """The chart's functions can read `step.owner`. If they cannot be asked now, the next step asks them."""
+    instance = locking.lock_any({"ref": ref})
+    if instance.head.people or instance.head.title or instance.head.projected:
+        instance.mark(people=instance.head.people and "")
+        with suppress(Refused), locking.atomic():
+            store_upgrade(instance)
+            refresh(instance, ask=True)
 
 
 def _move(head: Head, owner: str) -> str:

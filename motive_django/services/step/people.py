@@ -41,13 +41,17 @@ def _excluded(run: Run) -> list[Row]:
 
 def _difference(instance: LoadedInstance, run: Run, wanted: list[Row]) -> tuple[list[Row], list[Row]]:
     """The rows of states that were left stay, so that whoever they excluded is no past assignee either."""
-    stored = set() if instance.is_new else set(participants.of_instance(instance.head.number))
+    rows_now = [] if instance.is_new else participants.of_instance(instance.head.number)
+    # The write renames the states of an older version before it changes these rows.
+    is_upgraded = instance.content and instance.head.version != instance.machine.version
+    renamed = instance.successors(instance.config) if is_upgraded else {}
+    stored = {row._replace(state=renamed.get(row.state) or row.state) for row in rows_now}
 
     def has_answered(row: Row) -> bool:
+        if row._replace(kind=ANSWERED) in stored:
+            return True
         is_own_step = row.holder == run.actor.key and row not in stored and not instance.is_new
-        return row._replace(kind=ANSWERED) in stored or (
-            is_own_step and row.state in instance.standing(run.actor).assigned
-        )
+        return is_own_step and instance.stored_names((row.state,))[0] in instance.standing(run.actor).assigned
 
     rows = {row._replace(kind=ANSWERED) if row.kind == EXCLUDED and has_answered(row) else row for row in wanted}
     active = {node.name for node in run.config.with_rows}

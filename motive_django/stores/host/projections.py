@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import cache
 from math import isfinite
@@ -19,6 +19,7 @@ from motive_django.models import Instance, ProjectionModel
 from motive_django.stores import sql
 
 MAX_INDEXED_BYTES = 2000  # PostgreSQL refuses an index entry of about 2,700
+MAX_DURATION = timedelta(microseconds=2**63 - 1)  # SQLite holds one as an integer
 
 
 def model_of(projection: Projection) -> type[models.Model]:
@@ -46,12 +47,16 @@ def _fit(field: Any, given: Any) -> Any:
     plain = field.target_field if field.is_relation else field
     if isinstance(given, list | tuple | set | Mapping) and isinstance(plain, models.CharField | models.TextField):
         return None
+    if isinstance(plain, models.DateTimeField) and type(given) is date:
+        given = given.isoformat()  # Django reads a date as text without a warning
     value = plain.to_python(given)
     if isinstance(value, str) and (printable(value) != value or len(value.encode()) > _most_bytes(field)):
         return None
     if isinstance(given, float | Decimal) and isinstance(value, int) and value != given:
         return None
     if isinstance(value, float) and not isfinite(value):
+        return None
+    if isinstance(value, timedelta) and abs(value) > MAX_DURATION:
         return None
     if isinstance(value, Decimal) and value.is_finite() and (short := round(value, plain.decimal_places)) == value:
         value = short  # 1.500 fits two decimal places

@@ -1,5 +1,6 @@
 """Which instances someone owns, is assigned or may see, as far as stored keys tell. Tenants are the caller's matter."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -43,13 +44,12 @@ class Source(NamedTuple):
 
     def numbers(self) -> Statement:
         where, params = self.where
-        select = f"SELECT {self.instance} FROM {self.table} source WHERE {where} AND "
+        rows = f"{self.table} source WHERE {where} AND {self.key} = mine.value"
+        # When one group has most of the work, the planner expects as much of every key. These forms force the index.
         if not sql.is_postgres():
-            among, keys = sql.among_texts(self.key, self.keys)
-            return select + among, [*params, *keys]
-        # When one group has most of the work, the planner expects as much of every key. ORDER BY forces the index.
-        each = f"{select}{self.key} = mine.key ORDER BY {self.order}"
-        return f"SELECT found.* FROM unnest(%s::text[]) mine (key), LATERAL ({each}) found", [list(self.keys), *params]
+            return f"SELECT {self.instance} FROM json_each(%s) mine CROSS JOIN {rows}", [json.dumps(self.keys), *params]
+        each = f"SELECT {self.instance} FROM {rows} ORDER BY {self.order}"
+        return f"SELECT found.* FROM unnest(%s::text[]) mine (value), LATERAL ({each}) found", [[*self.keys], *params]
 
     def gives(self, number: str) -> Statement:
         (where, params), (among, keys) = self.where, sql.among_texts(self.key, self.keys)

@@ -8,7 +8,7 @@ from django.core.management import CommandError, call_command
 from django.db import transaction
 
 import motive_django as motive
-from motive_django import SYSTEM, ChartError, Subject, after, services, model_checks
+from motive_django import SYSTEM, ChartError, Subject, after, model_checks, services
 from motive_django.chart import registry
 from motive_django.chart.compiler import columns, machine_of
 from motive_django.models import Instance, OutboxIntent
@@ -156,7 +156,7 @@ def test_the_command_reports_unknown_statuses_and_takes_their_meaning(alice):
     ],
 )
 def test_the_command_names_a_bad_argument(arguments, problem, alice):
-    Order.objects.create(customer=alice)
+    Order.objects.create(customer=alice, address="1 High Street")
     assert command(*arguments, fails=problem) == ""
 
 

@@ -40,10 +40,10 @@ def site(alice, bob):
 
     class Deed(motive.Chart):
         name, shared = "deed", True
-        can_start = lambda actor: True  # noqa: E731
+        can_start = lambda actor: True
 
         class Open(motive.State):
-            assignees = lambda step: [bob, clerks]  # noqa: E731
+            assignees = lambda step: [bob, clerks]
             activities = [motive.activity(lambda call: None)]
             transitions = [on(Sign).allow(motive.assigned).effect(lambda call: "paid"), on(Note).allow(motive.assigned)]
 

@@ -45,7 +45,7 @@ def pot(alice, bob):
 
     class Pot(motive.Chart):
         name, shared = "pot", True
-        can_view = lambda actor: True  # noqa: E731
+        can_view = lambda actor: True
 
         class Open(motive.State):
             transitions = [

@@ -5,7 +5,7 @@ import pytest
 from django.db import transaction
 
 import motive_django as motive
-from motive_django import SYSTEM, Actor, on, services, signals
+from motive_django import SYSTEM, Actor, Role, on, services, signals
 from motive_django.models import Assignment, DiaryEntry, EffectClaim, Failure, Instance, Message, OutboxIntent
 from motive_django.services import ops
 from motive_django.stores import failures, sql
@@ -15,7 +15,11 @@ from tests.support import operating as orders
 from tests.support.operating import BY_SYSTEM, failing, staff, status
 from tests.support.refusals import refused
 
-ARGUMENTS = {"record_receipt": {"receipt": "ch_9"}, "repair": {"state": "Cart", "context": {}}}
+ARGUMENTS = {
+    "record_receipt": {"receipt": "ch_9"},
+    "repair": {"state": "Cart", "context": {}},
+    "move": {"tenant": Role("org")},
+}
 
 
 @pytest.fixture(autouse=True)
@@ -270,7 +274,7 @@ def test_erasing_a_person_covers_what_they_own_and_their_trail_elsewhere(alice, 
         name, shared = "ticket", True
 
         class Open(motive.State):
-            assignees = lambda step: [alice, bob]  # noqa: E731
+            assignees = lambda step: [alice, bob]
             transitions = [on(Comment).allow(motive.assigned)]
 
     orders.unknown_charge(alice, 1)

@@ -182,7 +182,7 @@ def test_a_subclass_of_group_can_be_an_assignee(alice):
         shared = True
 
         class Review(motive.State):
-            assignees = lambda step: team  # noqa: E731
+            assignees = lambda step: team
 
     services.start(Waiting, 1, actor=SYSTEM)
     assert services.inbox(alice).count() == 1

@@ -1,0 +1,155 @@
+"""The vendor onboarding example, through its API."""
+
+from datetime import timedelta
+from decimal import Decimal
+from random import Random
+
+import pytest
+from django.contrib.auth.models import User
+from django.test import Client
+from django.utils import timezone
+
+from motive_django import services
+from motive_django.api import lists
+from testproject import settings as example_settings
+from testproject.vendors import demo
+from testproject.vendors.charts import Onboarding
+from testproject.vendors.models import Membership, Organisation
+from testproject.vendors.roles import tenant_of
+
+API, JSON = "/o/example/api/", "application/json"
+FORGE = {"name": "Forge", "country": "GB", "amount": "300"}
+
+
+@pytest.fixture(autouse=True)
+def organisation(db, settings):
+    settings.MOTIVE = example_settings.MOTIVE
+    demo.populate()
+    return Organisation.objects.get()
+
+
+def signed_in(name):
+    client = Client()
+    client.force_login(User.objects.get_or_create(username=name)[0])
+    return client
+
+
+def join(organisation, name, team, **more):
+    user = User.objects.get_or_create(username=name)[0]
+    return Membership.objects.create(organisation=organisation, user=user, team=team, **more)
+
+
+def rows(client, query=""):
+    path = f"{API}?{query}"
+    while path:
+        page = client.get(path).json()
+        yield from page["results"]
+        path = page["next"]
+
+
+def titles(client, query=""):
+    return [row["title"] for row in rows(client, query)]
+
+
+def test_two_members_write_one_application_and_finance_reviews_it_less_its_authors(organisation):
+    join(organisation, "planner", "finance")
+    buyer, planner, controller = map(signed_in, demo.TEAMS)
+    id = buyer.post(API, {}, JSON).json()["id"]
+    for client, names in ((planner, ["name"]), (buyer, ["country", "amount"])):
+        body = {"context": {"company": {name: FORGE[name] for name in names}}, "base": {"company": {}}}
+        assert client.patch(f"{API}{id}/", body, JSON).status_code == 200
+    assert controller.get(f"{API}{id}/").status_code == 404
+    assert planner.post(f"{API}{id}/advance/", {"event": "Submit"}, JSON).json()["state"] == ["Review"]
+    assert ("Forge" in titles(controller, "waiting"), "Forge" in titles(planner, "waiting")) == (True, False)
+    assert planner.post(f"{API}{id}/advance/", {"event": "Accept"}, JSON).status_code == 403
+    assert controller.post(f"{API}{id}/advance/", {"event": "Accept"}, JSON).json()["done"]
+    steps = services.steps(Onboarding, actor=User.objects.get(username="buyer")).filter(instance__id=id)
+    keys = [f"user:{User.objects.get(username=name).pk}" for name in demo.TEAMS]
+    assert list(steps.values_list("event", "actor")) == list(zip(["start", "Submit", "Accept"], keys, strict=True))
+
+
+def test_a_deputy_stands_in_by_a_role_for_as_long_as_it_lasts(organisation):
+    deputy = signed_in("deputy")
+    membership = join(organisation, "deputy", "finance", until=timezone.now() + timedelta(days=7))
+    first, second = (row["id"] for row in rows(deputy, "waiting"))
+    assert deputy.post(f"{API}{first}/advance/", {"event": "Accept"}, JSON).status_code == 200
+    Membership.objects.filter(pk=membership.pk).update(until=timezone.now())
+    assert deputy.post(f"{API}{second}/advance/", {"event": "Accept"}, JSON).status_code == 404
+    assert titles(deputy) == []
+
+
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [
+        ("", ["Courier", "Print shop", "Paper mill"]),
+        ("country=NO", ["Paper mill"]),
+        ("country=&search=&ordering=&state=", ["Courier", "Print shop", "Paper mill"]),
+        ("amount__gte=1000&amount__lte=5000", ["Print shop"]),
+        ("search=MILL+paper", ["Paper mill"]),
+        ("search=%25", []),
+        ("state=Drafting&state=Accepted", ["Courier"]),
+        ("ordering=-amount", ["Paper mill", "Print shop", "Courier"]),
+        ("ordering=state,-name", ["Courier", "Print shop", "Paper mill"]),
+    ],
+)
+def test_lists_are_filtered_searched_and_sorted(query, found):
+    assert titles(signed_in("buyer"), query) == found
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "amount=lots",
+        "country=%00",
+        "search=%00",
+        "ordering=context",
+        "ordering=owner",
+        "cursor=x",
+        "cursor=1&ordering=name&after=[[]]",
+        "amount=NaN",
+        "created_at__gte=soon",
+    ],
+)
+def test_a_bad_parameter_is_named(query):
+    answer = signed_in("buyer").get(f"{API}?{query}").json()
+    assert (answer["code"], len(answer["errors"])) == ("malformed", 1)
+
+
+def test_the_projects_own_drf_defaults_and_other_columns_filter_nothing(settings):
+    settings.REST_FRAMEWORK = {
+        "DEFAULT_FILTER_BACKENDS": ["rest_framework.filters.OrderingFilter"],
+        "DEFAULT_PAGINATION_CLASS": "rest_framework.pagination.LimitOffsetPagination",
+    }
+    answer = signed_in("buyer").get(f"{API}?limit=1&context__contains=mill&owner=nobody").json()
+    assert (list(answer), len(answer["results"])) == (["results", "next"], 3)
+
+
+@pytest.mark.parametrize("ordering", ["amount", "-amount", "country,-amount", "-name,country", "-updated_at", "state"])
+def test_pages_hold_each_row_once_and_in_order_despite_ties_and_blanks(organisation, monkeypatch, ordering):
+    random, buyer = Random(ordering), User.objects.get(username="buyer")
+    for _ in range(15):
+        company = {
+            name: random.choice(values)
+            for name, values in {
+                "name": ["a", "b", ""],
+                "country": ["NO", "DE", "?"],
+                "amount": ["1", "2.5", "x"],
+            }.items()
+        }
+        services.start(Onboarding, actor=buyer, tenant=tenant_of(organisation.pk), context={"company": company})
+    client = signed_in("buyer")
+    whole = list(rows(client, f"ordering={ordering}"))
+    monkeypatch.setattr(lists, "PER_PAGE", 2)
+    assert (list(rows(client, f"ordering={ordering}")), len(whole)) == (whole, 18)
+    if ordering == "amount":
+        amounts = [row["context"]["company"]["amount"] for row in whole]
+        assert amounts == sorted(amounts, key=lambda text: Decimal(text.replace("x", "Infinity")))
+
+
+def test_an_unknown_organisation_looks_like_anothers(organisation):
+    Organisation.objects.create(slug="other", name="Other")
+    client = signed_in("buyer")
+    id = next(rows(client))["id"]
+    for path in ("", "api/", f"api/{id}/", f"{id}/"):
+        assert client.get(f"/o/other/{path}").status_code == client.get(f"/o/none/{path}").status_code
+    assert "/o/example/" in client.get("/vendors/").text
