@@ -5,7 +5,7 @@ from uuid import uuid4
 from django.db import models
 from django.db.models.functions import Concat
 
-from motive_django.models import ProjectionModel
+from motive_django.models import Instance, ProjectionModel
 
 
 class Row(models.Model):
@@ -58,12 +58,20 @@ class DefaultedParcel(models.Model):
     note = models.TextField(default="")
 
 
-class DossierRow(ProjectionModel):
+class UnmigratedProjection(ProjectionModel):
+    # This app has no migrations, so its tables are made before that of the instances.
+    instance = models.OneToOneField(Instance, models.CASCADE, primary_key=True, db_constraint=False)
+
+    class Meta:
+        abstract = True
+
+
+class DossierRow(UnmigratedProjection):
     subject = models.CharField(max_length=20, null=True, db_index=True)
     secret = models.TextField(null=True)
 
 
-class EveryColumn(ProjectionModel):
+class EveryColumn(UnmigratedProjection):
     short = models.CharField(max_length=5, null=True)
     indexed = models.TextField(null=True, db_index=True)
     number = models.IntegerField(null=True)
