@@ -18,7 +18,7 @@ CODE_BLOCK = re.compile(r"```.*?```", re.DOTALL)
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda p: p.name)
 def test_examples_run(page, transactional_db, alice, bob, monkeypatch, settings, tmp_path):
-    settings.MEDIA_ROOT = tmp_path
+    settings.MEDIA_ROOT, settings.MOTIVE = tmp_path, {}  # whatever an example then sets is undone afterwards
     module = ModuleType("example")
     vars(module).update(alice=alice, bob=bob)
     monkeypatch.setitem(sys.modules, module.__name__, module)

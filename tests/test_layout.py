@@ -1,5 +1,6 @@
 """The package stays easy to find one's way in."""
 
+import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -18,6 +19,12 @@ def test_no_folder_has_over_fifteen_files():
     trees = (PACKAGE, PACKAGE.with_name("tests"), PACKAGE.with_name("docs"))
     files = (path for tree in trees for path in tree.rglob("*") if path.is_file() and path.suffix != ".pyc")
     assert [folder for folder, count in Counter(path.parent for path in files).items() if count > 15] == []
+
+
+@pytest.mark.once
+def test_the_architecture_page_names_only_files_that_exist():
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", (PACKAGE.with_name("docs") / "architecture.md").read_text())
+    assert [name for name in named if not (PACKAGE / name).exists()] == ["motive_django/"]
 
 
 @pytest.mark.urls("tests.support.callers")

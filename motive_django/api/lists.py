@@ -73,6 +73,10 @@ class Lister:
         found = self._searched(found, params.get("search", ""))
         return self._page(found, self._order(params.get("ordering", "")), params)
 
+    def parameters(self) -> list[str]:
+        """The query parameters that depend on the chart and the view."""
+        return [*self.filterset().base_filters, *(["search"] if self.searches() else ()), "ordering", "after"]
+
     def filterset(self) -> Any:
         """A FilterSet of django-filter."""
         from django_filters import FilterSet  # only lists that are filtered pay for importing it

@@ -16,6 +16,7 @@ from drf_spectacular.utils import OpenApiParameter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, models_json_schema
 
 from motive_django.api.bodies import PROBLEM_CONTENT_TYPE
+from motive_django.api.lists import Lister
 from motive_django.chart.codec import SAFE_INTEGER
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import Command
@@ -121,7 +122,8 @@ class Schemas:
             "chart": TEXT, "version": INTEGER, "id": TEXT, "ref": TEXT, "owner": TEXT, "state": array_of(self.state),
             "context": context, "position": INTEGER, "token": TEXT, "done": BOOLEAN, "replayed": BOOLEAN,
         }  # fmt: skip
-        return self._add_component("Snapshot", object_of(fields, commands=array_of(object_of(option))))
+        optional = {"tenant": TEXT, "title": nullable(TEXT), "commands": array_of(object_of(option))}
+        return self._add_component("Snapshot", object_of(fields, **optional))
 
     def _problem(self) -> Schema:
         errors = {"type": "object", "additionalProperties": array_of(TEXT)}
@@ -205,6 +207,8 @@ class ChartSchema(AutoSchema):
         if self.action == "list":
             yield "state", self.schemas.state, "query"
             yield "waiting", BOOLEAN, "query"
+            for name in Lister(self.schemas.machine, cast(Any, self.view)).parameters():
+                yield name, TEXT, "query"
         if self.action in ("list", "history", "children"):
             yield "cursor", {**INTEGER, "minimum": 0}, "query"
         if self.action in ("partial_update", "destroy", "advance", "send"):
