@@ -207,7 +207,8 @@ class ChartSchema(AutoSchema):
         if self.action == "list":
             yield "state", self.schemas.state, "query"
             yield "waiting", BOOLEAN, "query"
-            for name in Lister(self.schemas.machine, cast(Any, self.view)).parameters():
+            view: Any = self.view
+            for name in Lister(view.machine, view).parameters():
                 yield name, TEXT, "query"
         if self.action in ("list", "history", "children"):
             yield "cursor", {**INTEGER, "minimum": 0}, "query"
