@@ -56,10 +56,23 @@ def plain_steps(size: int) -> float:
     return timed(partial(close, [services.start(Part, actor=SYSTEM).ref for _ in range(size)]))
 
 
+def one_round() -> None:
+    Sweeps().take_turns()
+
+
 def one_by_one(size: int) -> float:
     empty(), start(size)
-    seconds = timed(partial(close, parts(), lambda: Sweeps().take_turns()))
+    seconds = timed(partial(close, parts(), one_round))
     work(), expect_joined(size)
+    return seconds
+
+
+def queued_one_by_one(size: int) -> float:
+    """For comparison: the same last step, queued as an event for a worker that has nothing else to do."""
+    empty()
+    refs = [services.start(Part, actor=SYSTEM).ref for _ in range(size)]
+    seconds = timed(lambda: [(services.enqueue(Part, ref, Close(), actor=SYSTEM), one_round()) for ref in refs])
+    expect(Instance.objects.filter(done=True).count(), size)
     return seconds
 
 
@@ -72,8 +85,10 @@ def run(scale: float) -> None:
     command("migrate")
     size = max(int(1000 * min(scale, 1)), 10)
     family(10)  # fills the caches
-    rounds = [(*family(size), plain_steps(size), one_by_one(ONE_BY_ONE)) for _ in range(3)]
-    *small, steps, singly = map(statistics.median, zip(*rounds, strict=True))
+    rounds = [
+        (*family(size), plain_steps(size), one_by_one(ONE_BY_ONE), queued_one_by_one(ONE_BY_ONE)) for _ in range(3)
+    ]
+    *small, steps, singly, queued = map(statistics.median, zip(*rounds, strict=True))
     large = family(10 * size)
     print(f"| Children | {size:,}, ms | {10 * size:,}, ms | Growth |\n|---|--:|--:|--:|")
     for name, few, many in zip(("Start", "Their last steps", "Join, worker", "In all"), small, large, strict=True):
@@ -81,9 +96,11 @@ def run(scale: float) -> None:
     print("\n| Each | ms | In steps |\n|---|--:|--:|")
     costs = {
         "A step": steps / size,
+        "A child's last step": small[1] / size,
         f"A child's last step and its parent's step, among {size:,}": sum(small[1:3]) / size,
         f"The same, among {10 * size:,}": sum(large[1:3]) / size / 10,
         "The same, one child at a time": singly / ONE_BY_ONE,
+        "A queued event, one at a time": queued / ONE_BY_ONE,
     }
     for name, seconds in costs.items():
         print(f"| {name} | {seconds * 1000:.2f} | {seconds / costs['A step']:.1f} |")

@@ -26,7 +26,7 @@ def run_first(machine: Machine, number: int, start_clock: Callable[[timedelta], 
     with locking.atomic():
         locking.lock(machine, {"number": number}, mode="skip")
         outbox.due_effect(number).delete()
-        messages.reschedule(number)  # its time was put off, for the sweeps
+        messages.reschedule(number)  # its due time was postponed while it waited for this job
         mailbox.apply_next(locking.lock(machine, {"number": number}), claim=claim)
     for job in claimed:
         start_clock(job.effect.longest_run)

@@ -92,17 +92,17 @@ def begin(parent: Head, place: Place) -> tuple[LoadedInstance, Run]:
     except Refused as refusal:
         if refusal.code == "internal-error":
             raise
-        raise chart_mistake(refusal) from refusal  # its fields are not those of the instance that the caller knows
+        raise chart_mistake(refusal) from refusal  # the caller knows nothing of the child's fields
     return instance, run
 
 
 def news(parent: Head, child: str) -> MessageRow:
-    """It has no state, since it is judged when it is applied: by whether the parent still awaits that child."""
+    """The message that a child has finished. It outlasts its state, and `News.take` finds out if it is stale."""
     return MessageRow("news", parent.version, outbox.NEWS, child, None, SYSTEM.key, None, None, parent.now, parent.now)
 
 
 class News:
-    """What some messages say about finished children."""
+    """The finished children that some messages report, read in two queries."""
 
     def __init__(self, queued: Sequence[MessageRow]) -> None:
         refs = [message.payload for message in queued if message.kind == "news"]
@@ -119,7 +119,7 @@ class News:
         return child.ref not in self.heads
 
     def event(self, run: Run, child: Awaited) -> Event | None:
-        """What the parent's `done` makes of it."""
+        """The event that the parent's `done` gives for this child, if any."""
         node = run.machine.nodes.get(child.state)
         spawn = node.spawn_of(child.chart) if node else None
         if not (node and spawn and (done := spawn.done)):
@@ -147,7 +147,7 @@ def park_for(parent: LoadedInstance, gone: Collection[Awaited]) -> None:
 
 
 def park_parents_of_vanished(numbers: Collection[int]) -> None:
-    """Those that are locked now are left to the scanner's next pass."""
+    """Park each of these parents that waits for a deleted child. A locked one is left to the scanner's next pass."""
     for number in children.vanished(numbers):
         with suppress(Refused), locking.atomic():
             parent = locking.lock(None, {"number": number}, mode="skip")

@@ -9,7 +9,7 @@ from motive_django.stores import Head, instances, messages, outbox, snapshot_sto
 from motive_django.stores.messages import MessageRow
 from motive_django.stores.outbox import NEWS, TOLD, ToldRow
 
-RECEIVERS = 100  # whose heads are read at once; each may hold a megabyte
+RECEIVERS = 100  # in one transaction, since each of their heads may hold a megabyte
 ROWS = 1000  # in one transaction
 
 
@@ -50,7 +50,7 @@ def _movable(rows: list[ToldRow]) -> list[ToldRow]:
 
 
 def _message(row: ToldRow, receiver: Head | None) -> MessageRow | None:
-    """None if it cannot be delivered. An event then leaves a record that waits for an operator."""
+    """The message for the receiver's mailbox. An event that cannot be delivered gives None, and leaves a record."""
     if row.name == NEWS:
         return family.news(receiver, row.sender) if receiver else None
     name = row.name.removeprefix(TOLD)

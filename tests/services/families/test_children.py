@@ -3,7 +3,8 @@
 from datetime import timedelta
 
 import pytest
-from django.db import transaction
+from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
 
 import motive_django as motive
 from motive_django import SYSTEM, Actor, Refused, on, services, spawn
@@ -126,12 +127,14 @@ def test_erase_and_purge_take_the_whole_family():
     assert not (Instance.objects.exists() or Child.objects.exists() or Failure.objects.filter(open=True).exists())
 
 
-def tree(*widths):
+def tree(*widths, asked=None):
     class Level(motive.Context):
         depth: int = 0
 
     def branches(step):
         depth = step.context.depth
+        if asked is not None:
+            asked.append(depth)
         return {key: {"depth": depth + 1} for key in range(widths[depth] if depth < len(widths) else 0)}
 
     class Tree(motive.Chart[Level]):
@@ -154,8 +157,16 @@ def test_children_have_children_of_their_own():
     assert not Instance.objects.filter(done=False).exists()
 
 
-@pytest.mark.parametrize("widths", [(10_001,), (100, 100), (5000,) * 50])
-def test_a_family_past_the_limit_is_refused_and_nothing_is_written(widths):
-    with pytest.raises(Refused, match="too-large"):
-        services.start(tree(*widths), 1, actor=BOSS)
+@pytest.mark.parametrize(("widths", "parents"), [((10_001,), 1), ((100, 100), 101), ((5000,) * 50, 3)])
+def test_a_family_past_the_limit_is_refused_before_the_rest_is_worked_out_or_anything_is_written(widths, parents):
+    asked = []
+    with CaptureQueriesContext(connection) as queries, pytest.raises(Refused, match="too-large"):
+        services.start(tree(*widths, asked=asked), 1, actor=BOSS)
+    assert len(asked) == parents and not [query for query in queries if "INSERT" in query["sql"]]
     assert not Instance.objects.exists()
+
+
+@pytest.mark.heavy
+def test_a_family_at_the_limit_is_started():
+    services.start(tree(100, 99), 1, actor=BOSS)
+    assert Instance.objects.filter(parent__isnull=False).count() == 10_000

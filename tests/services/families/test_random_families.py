@@ -23,7 +23,7 @@ from tests.app.charts.families import AllIn, Heard, TurnBack
 from tests.app.models import Parcel
 from tests.services.families.kit import OPERATOR, Back, Go, run_as, state
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.once]
 FULL_SIZE = bool(os.environ.get("TEST_FULL_SIZE"))
 PICKS = st.integers(0, 11)
 
@@ -245,7 +245,6 @@ def test_a_parent_that_waits_has_an_unfinished_child_or_news_on_its_way_or_asks_
     assert reasons | {"Again", "Recall", "repair"} <= Families.seen.keys()
 
 
-@pytest.mark.once
 @pytest.mark.parametrize(
     ("module", "name", "fault", "complaint"),
     [
