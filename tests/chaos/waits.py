@@ -26,12 +26,14 @@ TOLD = f"""
     JOIN motive_django_instance head ON head.ref = receiver WHERE told.created_at < {OVERDUE}
     ORDER BY told.number LIMIT 20 FOR UPDATE SKIP LOCKED
 """
+# A message with an effect is handed to a job, and from then on it is that job which waits.
 MESSAGES = f"""
     SELECT 'message', first.name, first.number, first.attempts FROM (
         SELECT DISTINCT ON (instance_id) * FROM motive_django_message WHERE due_at IS NOT NULL
         ORDER BY instance_id, due_at, number
     ) first JOIN motive_django_instance head ON head.number = instance_id
     WHERE coalesce(retry_at, due_at) < {OVERDUE} AND claim_due IS NULL AND parked IS NULL AND quarantined IS NULL
+    AND NOT EXISTS (SELECT FROM motive_django_outboxintent WHERE instance_id = head.number AND name ^@ 'effect:')
     ORDER BY first.number LIMIT 20 FOR UPDATE OF head SKIP LOCKED
 """
 
