@@ -442,11 +442,11 @@ def test_the_scanner_backs_off_from_a_gateway_that_is_down(ready):
     draft = ready(Keyed)
     bank.outcomes += [ConnectionError()] * 100
     time_out(draft)
-    for seconds in range(0, 240, 2):
+    for seconds in (*range(0, 240, 4), *range(240, 3600, 60)):
         with travel(timedelta(seconds=seconds)):
             drain()
     bank.outcomes.clear()
-    assert 7 <= len(bank.calls) <= 10
+    assert 10 <= len(bank.calls) <= 20
 
 
 def test_reconcile_releases_nothing_while_a_request_that_timed_out_may_still_arrive(ready):
