@@ -18,6 +18,7 @@ from motive_django.chart.definition.transitions import (
     on,
     raise_event,
     tell,
+    typed,
 )
 from motive_django.chart.definition.values import Command, Context, Event, Intent
 from motive_django.chart.errors import ChartError, EffectDeclined, EffectFailed, Invalid, MotiveError, Refused
@@ -69,4 +70,5 @@ __all__ = [
     "raise_event",
     "spawn",
     "tell",
+    "typed",
 ]  # fmt: skip

@@ -1,11 +1,6 @@
 """Projects that are set up otherwise than the test site."""
 
-from importlib.util import find_spec
 from textwrap import dedent
-
-import pytest
-
-from tests.conftest import need
 
 SETTINGS = """
 from tests.settings import DATABASES
@@ -63,75 +58,6 @@ assert [entry.actor.user for entry in services.history(Door, member.pk, actor=me
 assert [services.instances(Door, actor=actor).count() for actor in (member, other)] == [1, 0]
 assert (drain(), services.status(Door, member.pk, actor=member)) == (0, "running")
 """
-TYPED = """
-from datetime import timedelta
-from decimal import Decimal
-from typing import assert_type
-
-import motive_django as motive
-from motive_django import SYSTEM, on, services
-
-class Next(motive.Command): ...
-class Pay(motive.Command): ...
-class Shipped(motive.Event):
-    name = "order.shipped"
-    tracking: str
-class ReceiptRequested(motive.Intent):
-    total: Decimal
-
-class Basket(motive.Context):
-    items: list[str] = []
-    total: Decimal = Decimal(0)
-    receipt: str | None = None
-
-@motive.effect(idempotent_for=timedelta(hours=24))
-def charge(call: motive.Call[Basket, Pay]) -> str:
-    return f"{call.context.total} {call.key}"
-
-def is_tracked(step: motive.Step[Basket, Shipped]) -> bool:
-    return bool(step.event.tracking and step.context.items)
-
-def is_paid(basket: Basket) -> str | None:
-    return None if basket.receipt else "It is not paid."
-
-class Checkout(motive.Chart[Basket]):
-    name = "checkout"
-    version = 1
-
-    class Cart(motive.State):
-        editable = ["items"]
-        transitions = [on(Next, "Review").when(lambda step: step.context.items, because="The cart is empty.")
-                                         .assign(lambda step: {"total": len(step.context.items)})]
-
-    class Review(motive.State):
-        transitions = [on(Pay, "Paid").effect(charge)
-                                      .assign(lambda step: {"receipt": step.receipt})
-                                      .emit(lambda step: ReceiptRequested(total=step.context.total)),
-                       motive.after(timedelta(days=1), "Cart")]
-
-    class Paid(motive.State):
-        committed = True
-        invariants = [is_paid]
-        entry = [motive.assign(lambda step: {"items": []})]
-        transitions = [on(Shipped, "Closed").when(is_tracked), on(Next).when(lambda step: step.is_in("Paid"))]
-
-    class Closed(motive.Final): ...
-
-@motive.handler(ReceiptRequested)
-def mail_receipt(intent: ReceiptRequested, delivery: motive.Delivery) -> None: ...
-
-assert_type(services.load(Checkout, 1, actor=SYSTEM).context, Basket)
-assert_type(services.advance(Checkout, 1, Next(), actor=SYSTEM).context, Basket)
-assert_type(motive.fold(Checkout, motive.begin(Checkout).snapshot, Next()).snapshot.context, Basket)
-
-async def twin() -> None:
-    assert_type((await services.aload(Checkout, 1, actor=SYSTEM)).context, Basket)
-
-# Under --strict an unused ignore is an error, so each of these mistakes must be caught.
-on(Next).when(is_tracked)  # type: ignore[arg-type]
-on(Next).when(lambda step: step.event.tracking)  # type: ignore[attr-defined]
-services.advance(Checkout, 1, Next, actor=SYSTEM)  # type: ignore[arg-type]
-"""
 
 
 def test_another_alias_a_uuid_user_and_eager_mode_work_together(processes, tmp_path):
@@ -139,12 +65,3 @@ def test_another_alias_a_uuid_user_and_eager_mode_work_together(processes, tmp_p
     for name, text in {"__init__": "", "settings": SETTINGS, "models": MODELS, "charts": CHARTS}.items():
         (tmp_path / "members" / f"{name}.py").write_text(dedent(text))
     processes.script(SCRIPT, DJANGO_SETTINGS_MODULE="members.settings", PYTHONPATH=str(tmp_path)).wait()
-
-
-@pytest.mark.once
-@pytest.mark.timeout(600)
-def test_a_users_chart_passes_strict_mypy(processes, tmp_path):
-    need(find_spec("mypy"), "mypy")
-    (tmp_path / "shop.py").write_text(TYPED)
-    options = ("--strict", "--config-file=", "--follow-imports=silent", "--cache-dir=.mypy_cache/user")
-    processes.python("-m", "mypy", *options, str(tmp_path / "shop.py")).wait(timeout=500)

@@ -79,7 +79,7 @@ def _may_start(machine: Machine, actor: Actor, tenant: Role | None) -> bool:
 
 
 def _ask_can_start(machine: Machine, actor: Actor, **known: Any) -> bool:
-    rule = machine.chart.can_start
+    rule: Any = machine.chart.can_start
     return bool(rule and rule(actor, **{name: value for name, value in known.items() if has_parameter(rule, name)}))
 
 

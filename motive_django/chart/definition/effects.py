@@ -11,8 +11,9 @@ from motive_django.chart.definition.actors import Actor, Ref
 from motive_django.chart.definition.functions import FOREVER, require_function, require_span
 from motive_django.chart.definition.values import Event
 
-C = TypeVar("C", default=Any)
-E = TypeVar("E", default=Any)
+C = TypeVar("C", default=Any, covariant=True)
+E = TypeVar("E", default=Any, covariant=True)
+Given = TypeVar("Given", default=Any, contravariant=True)  # the kind of Call that an effect takes
 
 EFFECT_LEASE = timedelta(minutes=2)  # above the usual timeouts of a payment gateway's client
 EFFECT_TIMEOUT = timedelta(minutes=15)  # and above those timeouts with all of that client's retries
@@ -33,8 +34,8 @@ class Call(Generic[C, E]):
 
 
 @dataclass(frozen=True)
-class Effect:
-    fn: Callable[[Any], Any]
+class Effect(Generic[Given]):
+    fn: Callable[[Given], Any]
     idempotent_for: timedelta | None = None
     lease: timedelta = EFFECT_LEASE
     reconcile: Callable[[Any], Any] | None = None
@@ -54,12 +55,12 @@ class Effect:
         """How long an attempt that has not returned may still be running."""
         return min(max(self.timeout, self.lease), FOREVER)
 
-    def __call__(self, call: Any) -> Any:
+    def __call__(self, call: Given) -> Any:
         return self.fn(call)
 
 
 @overload
-def effect(fn: Callable[[Any], Any], /) -> Effect: ...
+def effect(fn: Callable[[Given], Any], /) -> Effect[Given]: ...
 @overload
 def effect(
     *,
@@ -67,7 +68,7 @@ def effect(
     lease: timedelta = EFFECT_LEASE,
     reconcile: Callable[[Any], Any] | None = None,
     timeout: timedelta = EFFECT_TIMEOUT,
-) -> Callable[[Callable[[Any], Any]], Effect]: ...
+) -> Callable[[Callable[[Given], Any]], Effect[Given]]: ...
 def effect(fn: Callable[[Any], Any] | None = None, /, **options: Any) -> Any:
     """Declare a function that runs once, between a send's claim and its commit."""
     return Effect(fn, **options) if fn else lambda fn: Effect(fn, **options)

@@ -16,7 +16,9 @@ from motive_django.chart.definition.functions import is_async, name_of, require_
 from motive_django.chart.definition.values import Event, Intent
 from motive_django.chart.errors import ChartError
 
-F = TypeVar("F", bound=Callable[..., object])
+Handled = TypeVar("Handled", bound=Intent)
+R = TypeVar("R")
+Delivers = Callable[[Handled, "Delivery"], R]
 
 ATTEMPTS = 20  # with the back-off, about three days
 TIMEOUT = timedelta(minutes=5)
@@ -82,7 +84,7 @@ watchers: list[Callable[[Handler], None]] = []  # told of each handler as it is 
 
 
 def handler(
-    intent: type[Intent],
+    intent: type[Handled],
     *,
     attempts: int = ATTEMPTS,
     timeout: timedelta = TIMEOUT,
@@ -90,12 +92,12 @@ def handler(
     ordered: bool = False,
     limit: int | None = None,
     rate: str | None = None,
-) -> Callable[[F], F]:
+) -> Callable[[Delivers[Handled, R]], Delivers[Any, R]]:  # Any, so that one function can handle several intents
     """Register the function that delivers an intent, at least once."""
     if not (isinstance(intent, type) and issubclass(intent, Intent)):
         raise ChartError(f"@handler takes a subclass of motive.Intent, not {intent!r}. Write @handler(YourIntent).")
 
-    def register(fn: F) -> F:
+    def register(fn: Delivers[Handled, R]) -> Delivers[Any, R]:
         options = _options(fn, attempts, timeout, queue, limit, rate)
         require_takes(fn, "intent", "delivery")
         if earlier := registered.get(intent.stored_name):

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic
 
 from typing_extensions import TypeVar
 
+from motive_django.chart.definition.actors import Actor
 from motive_django.chart.definition.family import Spawn
 from motive_django.chart.definition.handlers import Activity
 from motive_django.chart.definition.step import Step
@@ -16,6 +17,10 @@ from motive_django.chart.definition.values import Context, Event
 C = TypeVar("C", bound=Context, default=Context)
 
 Upgrade = Callable[[list[str], dict[str, Any]], tuple[Sequence[str] | str, dict[str, Any]]]
+# Options that are functions. The callable types a lambda's parameters. Any is there because mypy takes a function in a
+# class body for a method, and they are no ClassVars because pyright would not let a staticmethod override one.
+OfStep = Callable[[Step], object] | Any
+OfActor = Callable[[Actor], object] | Any
 
 
 class _Body(dict[str, Any]):
@@ -46,8 +51,8 @@ class Scope(metaclass=_Declared):
     defer: ClassVar[Sequence[type[Event]]] = ()
     editable: ClassVar[Sequence[str]] = ()
     committed: ClassVar[bool] = False
-    assignees: ClassVar[Any] = None  # fn(step); typed Any so that a plain def in the class body fits
-    excluded: ClassVar[Any] = None  # fn(step): who is taken out of the assignees here, and in the states inside
+    assignees: OfStep = None
+    excluded: OfStep = None  # who is taken out of the assignees here, and in the states inside
 
 
 class State(Scope):
@@ -102,6 +107,11 @@ class Chart(Scope, Generic[C]):
     ttl: ClassVar[timedelta | None] = None
     step_retention: ClassVar[int | None] = None
     snapshot_history: ClassVar[bool] = False
+    can_start: OfActor | Callable[[Actor, Any], object] | Callable[[Actor, Any, Any], object] = None
+    can_view: OfActor = None
+    editors: OfStep = None
+    viewers: OfStep = None
+    title: OfStep = None
     _machine: ClassVar[Any] = None  # the compiled chart
 
     def __init_subclass__(cls) -> None:
@@ -109,12 +119,3 @@ class Chart(Scope, Generic[C]):
         cls._machine = None
         for watcher in watchers:
             watcher(cls)
-
-    if TYPE_CHECKING:  # loose, so that a lambda, a plain def and a staticmethod all fit
-        can_start: ClassVar[Any]
-        can_view: ClassVar[Any]
-        editors: ClassVar[Any]
-        viewers: ClassVar[Any]
-        title: ClassVar[Any]
-    else:
-        can_start = can_view = editors = viewers = title = None

@@ -11,8 +11,8 @@ from motive_django.chart.definition.family import KnownChild
 from motive_django.chart.definition.snapshot import Snapshot
 from motive_django.chart.definition.values import deep_copy
 
-C = TypeVar("C", default=Any)
-E = TypeVar("E", default=Any)
+C = TypeVar("C", default=Any, covariant=True)
+E = TypeVar("E", default=Any, covariant=True)
 
 
 class Standing(NamedTuple):
