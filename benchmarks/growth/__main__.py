@@ -10,7 +10,7 @@ from tests.support.servers import Postgres
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.growth", description=__doc__)
-    parser.add_argument("part", choices=["features", "tables"])
+    parser.add_argument("part", choices=["features", "tables", "lists"])
     parser.add_argument("--only", default="", metavar="TEXT,...", help="only features with this in their name")
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size; below 1 for a trial")
     parser.add_argument("--memory", default="128MB", help="PostgreSQL's shared_buffers")
@@ -27,6 +27,10 @@ def main() -> None:
 
         if options.part == "features":
             features.run(options.only.split(","), options.scale)
+        elif options.part == "lists":
+            from benchmarks.growth import lists  # its projection has a table only in its own databases
+
+            lists.run(postgres, options.scale)
         else:
             tables.run(postgres, options.scale)
 

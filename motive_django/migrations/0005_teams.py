@@ -104,6 +104,14 @@ class Migration(migrations.Migration):
                 name="motive_instance_tenant",
             ),
         ),
+        migrations.RemoveIndex(
+            model_name="instance",
+            name="motive_instance_owner",
+        ),
+        migrations.AddIndex(
+            model_name="instance",
+            index=models.Index(fields=["owner", "chart", "done", "number"], name="motive_instance_owner"),
+        ),
         migrations.AddIndex(
             model_name="participant",
             index=models.Index(fields=["holder", "kind", "instance"], name="motive_participant_holder"),

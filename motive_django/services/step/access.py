@@ -117,15 +117,17 @@ def seen_by(machine: Machine, actor: Actor) -> QuerySet[Instance]:
         return _within_tenants(instances.owned(actor.key).filter(chart=machine.name), actor, [machine])
     keys = actor.all_keys()
     sources = [visibility.owned(actor.key, machine.name)]
-    sources += [visibility.granted(keys)] if machine.chart.editors or machine.chart.viewers else []
+    if kinds := [kind for kind, asked in ((EDITOR, machine.chart.editors), (VIEWER, machine.chart.viewers)) if asked]:
+        sources += [visibility.granted(keys, kinds)]
     sources += [visibility.assigned(keys, only_open=False, excluding=machine.has_excluded)]
-    return _within_tenants(visibility.given_by(sources, machine.name), actor, [machine])
+    return _within_tenants(visibility.given_by(sources, machine.name, "-number"), actor, [machine])
 
 
 def waiting_for(machine: Machine | None, actor: Actor) -> QuerySet[Instance]:
     machines = [machine] if machine else [registry.use(chart) for chart in list(registry.charts.values())]
     source = visibility.assigned(actor.all_keys(), only_open=True, excluding=any(m.has_excluded for m in machines))
-    return _within_tenants(visibility.given_by([source], machine.name if machine else None), actor, machines)
+    found = visibility.given_by([source], machine.name if machine else None, "number")
+    return _within_tenants(found, actor, machines)
 
 
 def _within_tenants(found: QuerySet[Instance], actor: Actor, machines: Sequence[Machine]) -> QuerySet[Instance]:

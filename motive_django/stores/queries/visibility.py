@@ -8,10 +8,12 @@ from django.db.models.functions import Cast
 
 from motive_django.models import Instance
 from motive_django.stores import sql
-from motive_django.stores.participants import ANSWERED, EDITOR, EXCLUDED, VIEWER
+from motive_django.stores.participants import ANSWERED, EXCLUDED
 from motive_django.stores.sql import ASSIGNMENT, INSTANCE, PARTICIPANT, Statement
 
-MANY = 3000  # from this many instances on, a page is found sooner by testing instances in its order
+MANY = 3000  # from this many instances on, a page can be found sooner by testing instances in its order
+HEAD, DENSE = 5000, 100  # that is so in the list's own order if, among the first HEAD instances, DENSE are given
+FEW_KEYS = 20  # for more, planning a scan of each takes longer than sorting what they give
 
 
 def relations(ref: str, keys: Sequence[str], *, participants: bool) -> list[tuple[str, str, str]]:
@@ -27,58 +29,63 @@ def relations(ref: str, keys: Sequence[str], *, participants: bool) -> list[tupl
 
 
 class Source(NamedTuple):
-    """Rows that each give someone one instance."""
+    """Rows that each give someone one instance. An index has them by key, then flag, then the instance's number."""
 
     table: str
     instance: str  # the column with the instance's number
-    key: str  # and that with their key
+    key: str
     keys: Sequence[str]
-    condition: Statement
-    order: str  # the rest of the index that begins with `key`
-    unless: Statement = ("", ())  # a further condition, which needs more than that index
+    flag: str
+    flags: Sequence[str]  # as SQL
+    also: Statement = ("", ())  # a further condition
+    unless: Statement = ("", ())  # and one that needs more than the index
 
-    @property
-    def where(self) -> Statement:
-        return _joined([self.condition, self.unless], "")
+    def scan(self, key: Statement, flag: str, direction: str = "ASC") -> Statement:
+        # When one group has most of the work, the planner expects as much of every key. ORDER BY forces the index.
+        select = f"SELECT {self.instance} AS n FROM {self.table} source WHERE {self.flag} = {flag} AND {self.key} = "
+        return _joined([(select, ()), key, self.also, self.unless, (f" ORDER BY n {direction}", ())], "")
 
     def numbers(self) -> Statement:
-        where, params = self.where
-        select = f"SELECT {self.instance} FROM {self.table} source WHERE {where} AND "
         if not sql.is_postgres():
-            among, keys = sql.among_texts(self.key, self.keys)
-            return select + among, [*params, *keys]
-        # When one group has most of the work, the planner expects as much of every key. ORDER BY forces the index.
-        each = f"{select}{self.key} = mine.key ORDER BY {self.order}"
-        return f"SELECT found.* FROM unnest(%s::text[]) mine (key), LATERAL ({each}) found", [list(self.keys), *params]
+            return self._select(f"{self.instance} AS n", "")
+        each, params = self.scan(("mine.key", ()), "flags.flag")
+        # The inner SELECT hides how many keys there are. A large estimate would drown the costs of the joins around it.
+        pairs = f"unnest((SELECT %s::text[])) mine (key), unnest(ARRAY[{', '.join(self.flags)}]) flags (flag)"
+        return f"SELECT found.n FROM {pairs}, LATERAL ({each}) found", [list(self.keys), *params]
 
     def gives(self, number: str) -> Statement:
-        (where, params), (among, keys) = self.where, sql.among_texts(self.key, self.keys)
         # With EXISTS, PostgreSQL could choose to read all their rows at once.
-        one = f"SELECT 1 FROM {self.table} source WHERE source.{self.instance} = {number} AND {where} AND {among}"
-        return f"({one} LIMIT 1) IS NOT NULL", [*params, *keys]
+        one, params = self._select("1", f"source.{self.instance} = {number} AND ")
+        return f"({one} LIMIT 1) IS NOT NULL", params
+
+    def _select(self, what: str, where: str) -> Statement:
+        select = f"SELECT {what} FROM {self.table} source WHERE {where}{self.flag} IN ({', '.join(self.flags)}) AND "
+        return _joined([(select, ()), sql.among_texts(self.key, self.keys), self.also, self.unless], "")
 
 
 def owned(key: str, chart: str) -> Source:
-    return Source(INSTANCE, "number", "owner", [key], ("chart = %s", [chart]), "chart, done")
+    return Source(INSTANCE, "number", "owner", [key], "done", ["FALSE", "TRUE"], (" AND chart = %s", [chart]))
 
 
-def granted(keys: Sequence[str]) -> Source:
-    condition = f"kind IN ('{EDITOR}', '{VIEWER}')", ()
-    return Source(PARTICIPANT, "instance_id", "holder", keys, condition, "kind, instance_id")
+def granted(keys: Sequence[str], kinds: Sequence[str]) -> Source:
+    return Source(PARTICIPANT, "instance_id", "holder", keys, "kind", [f"'{kind}'" for kind in kinds])
 
 
 def assigned(keys: Sequence[str], *, only_open: bool, excluding: bool) -> Source:
-    condition = f'"open" IN ({"TRUE" if only_open else "FALSE, TRUE"})', ()
-    source = Source(ASSIGNMENT, "instance_id", "assignee", keys, condition, '"open", instance_id')
+    source = Source(ASSIGNMENT, "instance_id", "assignee", keys, '"open"', ["TRUE"] if only_open else ["FALSE", "TRUE"])
     kinds = f"'{EXCLUDED}', '{ANSWERED}'" if only_open else f"'{EXCLUDED}'"
     holder, params = sql.among_texts("holder", keys)
     barred = f"instance_id = source.instance_id AND state = source.state AND kind IN ({kinds}) AND {holder}"
-    unless = f" AND (SELECT 1 FROM {PARTICIPANT} WHERE {barred} LIMIT 1) IS NULL", params
+    unless = " AND " + sql.mostly(f"(SELECT 1 FROM {PARTICIPANT} WHERE {barred} LIMIT 1) IS NULL"), params
     return source._replace(unless=unless) if excluding else source
 
 
-def given_by(sources: Sequence[Source], chart: str | None) -> QuerySet[Instance]:
-    found = sql.rows(Instance).filter(_IsGivenBy(sources, _count(sources) >= MANY))
+def given_by(sources: Sequence[Source], chart: str | None, order: str) -> QuerySet[Instance]:
+    """`order` is the one in which they will most likely be paged: "number" or "-number"."""
+    head = f"< (SELECT min(number) + {HEAD}" if order == "number" else f"> (SELECT max(number) - {HEAD}"
+    are_many = _give(sources, MANY)
+    is_dense = are_many and _give(sources, DENSE, f"{head} FROM {INSTANCE})")
+    found = sql.rows(Instance).filter(_IsGivenBy(sources, are_many, order if is_dense else None))
     if chart and not sql.is_postgres():
         # The cast keeps SQLite, which seldom has statistics, from walking the whole chart in its index.
         return found.alias(named=Cast("chart", TextField())).filter(named=chart)
@@ -86,16 +93,13 @@ def given_by(sources: Sequence[Source], chart: str | None) -> QuerySet[Instance]
 
 
 class _IsGivenBy(Expression):
-    """A filter for the instances that some sources give.
-
-    It lists their numbers, unless they are many and the query wants only a page. Both forms mean the same.
-    """
+    """A filter for the instances that some sources give. Its three forms mean the same, and differ only in cost."""
 
     conditional = True
 
-    def __init__(self, sources: Sequence[Source], are_many: bool) -> None:
+    def __init__(self, sources: Sequence[Source], are_many: bool, dense_in: str | None) -> None:
         super().__init__(BooleanField())
-        self.sources, self.are_many, self.number = sources, are_many, F("number")
+        self.sources, self.are_many, self.dense_in, self.number = sources, are_many, dense_in, F("number")
 
     def get_source_expressions(self) -> list[Any]:
         return [self.number]
@@ -104,19 +108,46 @@ class _IsGivenBy(Expression):
         (self.number,) = exprs
 
     def as_sql(self, compiler: Any, connection: Any) -> Any:
-        number = compiler.compile(self.number)[0]
-        if self.are_many and compiler.query.high_mark is not None:
-            tests, params = _joined([source.gives(number) for source in self.sources], " OR ")
-            return f"({tests})", params
-        select, params = _joined([source.numbers() for source in self.sources], " UNION ALL ")
+        number, order = compiler.compile(self.number)[0], next(iter(compiler.query.order_by), None)
+        is_page, by_number = compiler.query.high_mark is not None, order in ("number", "-number")
+        if is_page and self.are_many and (order == self.dense_in or not by_number):
+            return self._tested(number)
+        if is_page and by_number and sql.is_postgres():
+            return self._merged(number, "ASC" if order == "number" else "DESC")
+        return self._listed(number)
+
+    def _listed(self, number: str) -> Statement:
+        """List all their numbers, and look each up."""
+        select, params = _union([source.numbers() for source in self.sources])
         # PostgreSQL assumes that an array is short, and so looks its rows up rather than scanning every instance.
         return f"{number} IN ({f'SELECT unnest(ARRAY({select}))' if sql.is_postgres() else select})", params
 
+    def _tested(self, number: str) -> Statement:
+        """Let the order or a filter lead, and test each instance until the page is full."""
+        tests, params = _joined([source.gives(number) for source in self.sources], " OR ")
+        return f"({tests})", params
 
-def _count(sources: Sequence[Source]) -> int:
-    """Up to MANY. It only chooses a plan, so the excluded are not looked for."""
-    select, params = _joined([source._replace(unless=("", ())).numbers() for source in sources], " UNION ALL ")
-    return int(sql.query(f"SELECT count(*) FROM ({select} LIMIT {MANY}) few", params)[0][0])
+    def _merged(self, number: str, direction: str) -> Statement:
+        """Take their numbers in order until the page is full. This skips the finished work ahead of an inbox."""
+        sources = [source._replace(unless=("", ())) for source in self.sources]
+        if self.are_many and all(len(source.keys) <= FEW_KEYS for source in sources):
+            scans = [s.scan(("%s", [key]), flag, direction) for s in sources for key in s.keys for flag in s.flags]
+        else:
+            scans = [source.numbers() for source in sources]
+        select, params = _union([(f"({scan})", params) for scan, params in scans])
+        # PostgreSQL keeps the order of a subquery only if it can see that no value repeats.
+        merged = f"{number} IN (SELECT DISTINCT ON (n) n FROM ({select}) given ORDER BY n {direction})", params
+        return _joined([merged, self._tested(number)] if sources != list(self.sources) else [merged], " AND ")
+
+
+def _give(sources: Sequence[Source], count: int, only: str = "") -> bool:
+    """Whether they give this many, of those whose number is as `only` says. The excluded count too, to save time."""
+    select, params = _union([s._replace(unless=(only and f" AND {s.instance} {only}", ())).numbers() for s in sources])
+    return bool(sql.query(f"SELECT count(*) FROM ({select} LIMIT {count}) few", params)[0][0] == count)
+
+
+def _union(statements: Sequence[Statement]) -> Statement:
+    return _joined(statements, " UNION ALL ")
 
 
 def _joined(statements: Sequence[Statement], joiner: str) -> Statement:
