@@ -48,12 +48,12 @@ class Accept(motive.Command): ...
 class Supplier(motive.Chart[Details]):
     name = "supplier"
     shared = tenanted = True
-    editors = lambda step: Role(f"{step.tenant.key}:{step.context.team}")  # noqa: E731
+    editors = lambda step: Role(f"{step.tenant.key}:{step.context.team}")
     projection = motive.Projection("growth.SupplierRow", lambda step: step.context.model_dump(exclude={"team"}))
 
     class Review(motive.State):
-        assignees = lambda step: Role(f"{step.tenant.key}:finance")  # noqa: E731
-        excluded = lambda step: step.authors  # noqa: E731
+        assignees = lambda step: Role(f"{step.tenant.key}:finance")
+        excluded = lambda step: step.authors
         transitions = [motive.on(Accept, "Accepted").allow(motive.assigned)]
 
     class Accepted(motive.Final): ...

@@ -1,7 +1,6 @@
 """A project's charts, as the docs write them. Each line that ends in "wrong" must be an error, and no other."""
 
 # pyright: strict
-# ruff: noqa: E731
 
 from datetime import date, timedelta
 from decimal import Decimal

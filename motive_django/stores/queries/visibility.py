@@ -1,5 +1,6 @@
 """Which instances someone owns, is assigned or may see, as far as stored keys tell. Tenants are the caller's matter."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -47,20 +48,22 @@ class Source(NamedTuple):
 
     def numbers(self) -> Statement:
         if not sql.is_postgres():
-            return self._select(f"{self.instance} AS n", "")
+            # CROSS JOIN makes SQLite begin with the keys.
+            rows = f"{self.table} source WHERE {self.key} = mine.value AND {self.flag} IN ({', '.join(self.flags)})"
+            select = f"SELECT {self.instance} FROM json_each(%s) mine CROSS JOIN {rows}", [json.dumps(self.keys)]
+            return _joined([select, self.also, self.unless], "")
         each, params = self.scan(("mine.key", ()), "flags.flag")
         # The inner SELECT hides how many keys there are. A large estimate would drown the costs of the joins around it.
         pairs = f"unnest((SELECT %s::text[])) mine (key), unnest(ARRAY[{', '.join(self.flags)}]) flags (flag)"
         return f"SELECT found.n FROM {pairs}, LATERAL ({each}) found", [list(self.keys), *params]
 
     def gives(self, number: str) -> Statement:
+        rows = (
+            f"{self.table} source WHERE source.{self.instance} = {number} AND {self.flag} IN ({', '.join(self.flags)})"
+        )
         # With EXISTS, PostgreSQL could choose to read all their rows at once.
-        one, params = self._select("1", f"source.{self.instance} = {number} AND ")
-        return f"({one} LIMIT 1) IS NOT NULL", params
-
-    def _select(self, what: str, where: str) -> Statement:
-        select = f"SELECT {what} FROM {self.table} source WHERE {where}{self.flag} IN ({', '.join(self.flags)}) AND "
-        return _joined([(select, ()), sql.among_texts(self.key, self.keys), self.also, self.unless], "")
+        one = [(f"(SELECT 1 FROM {rows} AND ", ()), sql.among_texts(self.key, self.keys), self.also, self.unless]
+        return _joined([*one, (" LIMIT 1) IS NOT NULL", ())], "")
 
 
 def owned(key: str, chart: str) -> Source:
