@@ -149,12 +149,13 @@ def listed(key: str, is_inbox: bool, country: str | None = None, ordering: str |
     return found
 
 
-def in_python(key: str, is_inbox: bool, query: dict) -> int:
-    return len(listed(key, is_inbox, **query)[:PAGE])
+def in_python(key: str, is_inbox: bool, query: dict) -> list[str]:
+    return [row.id for row in listed(key, is_inbox, **query)[:PAGE]]
 
 
-def over_http(key: str, is_inbox: bool, query: dict) -> int:
-    return len(client.get("/", query | {"waiting": is_inbox}, headers={"Person": key}).json()["results"])
+def over_http(key: str, is_inbox: bool, query: dict) -> list[str]:
+    answer = client.get("/", query | {"waiting": is_inbox}, headers={"Person": key})
+    return [row["id"] for row in answer.json()["results"]]
 
 
 def compare(*sides: tuple[object, Callable]) -> str:
@@ -177,8 +178,9 @@ def table(heading: str, rows: list[tuple[str, bool, list[tuple[object, str]]]], 
             seen = []
             for database, person in sides:
                 connections["default"] = database
-                seen.append(listed(PEOPLE[person][0], is_inbox).count())
-                expect(way(PEOPLE[person][0], is_inbox, {}), min(seen[-1], PAGE))
+                everything = list(listed(PEOPLE[person][0], is_inbox).values_list("id", flat=True))
+                expect(way(PEOPLE[person][0], is_inbox, {}), everything[:PAGE])
+                seen.append(len(everything))
             cells = [
                 compare(*((database, partial(way, PEOPLE[person][0], is_inbox, query)) for database, person in sides))
                 for query in QUERIES.values()

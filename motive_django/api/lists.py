@@ -153,7 +153,7 @@ class Lister:
         return [(self._column(name), descends) for name, descends in order.items()]
 
     def _page(self, found: QuerySet[Instance], order: list[tuple[Column, bool]], params: QueryDict) -> Page:
-        """A page begins after the last row of the one before, so a late page costs no more than an early one."""
+        """A page begins after the last row of the one before, so rows that come or go meanwhile do not shift it."""
         if any(column.field.model is not Instance for column, _descends in order):
             found = found.filter((f"{self.relation}__isnull", False))  # an inner join lets the column's index lead
         # Null counts as the largest value on both databases, which is the order of PostgreSQL's indexes.

@@ -119,10 +119,11 @@ def test_every_plan_gives_what_load_admits(seed, alice, bob, monkeypatch):
         }
         tenant = random.choice(TENANTS) if chart.tenanted else None
         id = services.start(chart, actor=SYSTEM, owner=random.choice(people), tenant=tenant, context=context).id
-        for act in random.choices(["edit", "vote", "move"], [2, 3, 1], k=5):
+        for act in random.choices(["edit", "vote", "move"], [4, 3, 1], k=7):
             with suppress(Refused):
                 if act == "edit":
-                    services.autosave(chart, id, actor=random.choice(people), context={"note": str(random.random())})
+                    token, note = services.load(chart, id, actor=SYSTEM).token, str(random.random())
+                    services.autosave(chart, id, actor=random.choice(people), context={"note": note}, token=token)
                 else:
                     event, actor = (Vote(), random.choice(people)) if act == "vote" else (Move(), SYSTEM)
                     services.advance(chart, id, event, actor=actor)
@@ -179,8 +180,9 @@ def rows_read():
 
 @pytest.mark.postgres
 @pytest.mark.heavy
-@pytest.mark.parametrize("person", ["owner", "editor", "reviewer", "former reviewer"])
-def test_a_first_page_reads_few_rows_however_many_the_person_can_see(person, monkeypatch):
+def test_a_first_page_reads_few_rows_however_many_the_person_can_see(monkeypatch):
+    with connection.cursor() as cursor:
+        cursor.execute("TRUNCATE motive_django_instance CASCADE")  # other tests' dead rows would count
     for name, value in {"MANY": 100, "HEAD": 100, "DENSE": 10}.items():
         monkeypatch.setattr(visibility, name, value)
     teams = {name: Role(name) for name in ("editor", "reviewer", "former reviewer")}
@@ -193,7 +195,10 @@ def test_a_first_page_reads_few_rows_however_many_the_person_can_see(person, mon
             services.advance(chart, started.id, Move(), actor=SYSTEM)
         multiply(started, 3000)
 
-    before = rows_read()
-    assert len(services.instances(chart, actor=Actor(person))[:25]) == 25
-    assert len(services.inbox(Actor(person), chart)[:25]) == (25 if person == "reviewer" else 0)
-    assert 25 <= rows_read() - before < 600
+    read = {}
+    for person in HELD:
+        before = rows_read()
+        assert len(services.instances(chart, actor=Actor(person))[:25]) == 25
+        assert len(services.inbox(Actor(person), chart)[:25]) == (25 if person == "reviewer" else 0)
+        read[person] = rows_read() - before
+    assert all(25 <= count < 600 for count in read.values()), read

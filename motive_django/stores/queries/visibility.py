@@ -41,10 +41,11 @@ class Source(NamedTuple):
     also: Statement = ("", ())  # a further condition
     unless: Statement = ("", ())  # and one that needs more than the index
 
-    def scan(self, key: Statement, flag: str, direction: str = "ASC") -> Statement:
-        # When one group has most of the work, the planner expects as much of every key. ORDER BY forces the index.
+    def scan(self, key: Statement, flag: str, order: str) -> Statement:
         select = f"SELECT {self.instance} AS n FROM {self.table} source WHERE {self.flag} = {flag} AND {self.key} = "
-        return _joined([(select, ()), key, self.also, self.unless, (f" ORDER BY n {direction}", ())], "")
+        # This limits nothing. But the planner cannot tell, so it reads an index in order rather than sort the table.
+        ending = f" ORDER BY {order} LIMIT (SELECT NULL::bigint)"
+        return _joined([(select, ()), key, self.also, self.unless, (ending, ())], "")
 
     def numbers(self) -> Statement:
         if not sql.is_postgres():
@@ -52,7 +53,9 @@ class Source(NamedTuple):
             rows = f"{self.table} source WHERE {self.key} = mine.value AND {self.flag} IN ({', '.join(self.flags)})"
             select = f"SELECT {self.instance} FROM json_each(%s) mine CROSS JOIN {rows}", [json.dumps(self.keys)]
             return _joined([select, self.also, self.unless], "")
-        each, params = self.scan(("mine.key", ()), "flags.flag")
+        # When one group has most of the work, the planner expects as much of every key. With ANY, it does not drop
+        # the key from the order, which then only the right index has.
+        each, params = self.scan(("ANY(ARRAY[mine.key])", ()), "flags.flag", f"{self.key}, n")
         # The inner SELECT hides how many keys there are. A large estimate would drown the costs of the joins around it.
         pairs = f"unnest((SELECT %s::text[])) mine (key), unnest(ARRAY[{', '.join(self.flags)}]) flags (flag)"
         return f"SELECT found.n FROM {pairs}, LATERAL ({each}) found", [list(self.keys), *params]
@@ -116,7 +119,7 @@ class _IsGivenBy(Expression):
         if is_page and self.are_many and (order == self.dense_in or not by_number):
             return self._tested(number)
         if is_page and by_number and sql.is_postgres():
-            return self._merged(number, "ASC" if order == "number" else "DESC")
+            return self._merged(number, "n" if order == "number" else "n DESC")
         return self._listed(number)
 
     def _listed(self, number: str) -> Statement:
@@ -130,16 +133,16 @@ class _IsGivenBy(Expression):
         tests, params = _joined([source.gives(number) for source in self.sources], " OR ")
         return f"({tests})", params
 
-    def _merged(self, number: str, direction: str) -> Statement:
+    def _merged(self, number: str, order: str) -> Statement:
         """Take their numbers in order until the page is full. This skips the finished work ahead of an inbox."""
         sources = [source._replace(unless=("", ())) for source in self.sources]
         if self.are_many and all(len(source.keys) <= FEW_KEYS for source in sources):
-            scans = [s.scan(("%s", [key]), flag, direction) for s in sources for key in s.keys for flag in s.flags]
+            scans = [s.scan(("%s", [key]), flag, order) for s in sources for key in s.keys for flag in s.flags]
         else:
             scans = [source.numbers() for source in sources]
         select, params = _union([(f"({scan})", params) for scan, params in scans])
         # PostgreSQL keeps the order of a subquery only if it can see that no value repeats.
-        merged = f"{number} IN (SELECT DISTINCT ON (n) n FROM ({select}) given ORDER BY n {direction})", params
+        merged = f"{number} IN (SELECT DISTINCT ON (n) n FROM ({select}) given ORDER BY {order})", params
         return _joined([merged, self._tested(number)] if sources != list(self.sources) else [merged], " AND ")
 
 
