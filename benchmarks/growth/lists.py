@@ -179,7 +179,8 @@ def table(heading: str, rows: list[tuple[str, bool, list[tuple[object, str]]]], 
             for database, person in sides:
                 connections["default"] = database
                 everything = list(listed(PEOPLE[person][0], is_inbox).values_list("id", flat=True))
-                expect(way(PEOPLE[person][0], is_inbox, {}), everything[:PAGE])
+                is_reversed = is_inbox and way is over_http  # there it is newest first
+                expect(way(PEOPLE[person][0], is_inbox, {}), everything[:: -1 if is_reversed else 1][:PAGE])
                 seen.append(len(everything))
             cells = [
                 compare(*((database, partial(way, PEOPLE[person][0], is_inbox, query)) for database, person in sides))

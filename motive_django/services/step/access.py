@@ -120,14 +120,13 @@ def seen_by(machine: Machine, actor: Actor) -> QuerySet[Instance]:
     if kinds := [kind for kind, asked in ((EDITOR, machine.chart.editors), (VIEWER, machine.chart.viewers)) if asked]:
         sources += [visibility.granted(keys, kinds)]
     sources += [visibility.assigned(keys, only_open=False, excluding=machine.has_excluded)]
-    return _within_tenants(visibility.given_by(sources, machine.name, "-number"), actor, [machine])
+    return _within_tenants(visibility.given_by(sources, machine.name), actor, [machine])
 
 
 def waiting_for(machine: Machine | None, actor: Actor) -> QuerySet[Instance]:
     machines = [machine] if machine else [registry.use(chart) for chart in list(registry.charts.values())]
     source = visibility.assigned(actor.all_keys(), only_open=True, excluding=any(m.has_excluded for m in machines))
-    found = visibility.given_by([source], machine.name if machine else None, "number")
-    return _within_tenants(found, actor, machines)
+    return _within_tenants(visibility.given_by([source], machine.name if machine else None), actor, machines)
 
 
 def _within_tenants(found: QuerySet[Instance], actor: Actor, machines: Sequence[Machine]) -> QuerySet[Instance]:

@@ -14,6 +14,10 @@ from motive_django.stores.sql import ASSIGNMENT, INSTANCE, PARTICIPANT, Statemen
 
 MANY = 3000  # from this many instances on, a page can be found sooner by testing instances in its order
 HEAD, DENSE = 5000, 100  # that is so in the list's own order if, among the first HEAD instances, DENSE are given
+HEADS: dict[object, str] = {
+    "number": f"< (SELECT min(number) FROM {INSTANCE}) + {{}}",
+    "-number": f"> (SELECT max(number) FROM {INSTANCE}) - {{}}",
+}
 FEW_KEYS = 20  # for more, planning a scan of each takes longer than sorting what they give
 
 
@@ -86,12 +90,8 @@ def assigned(keys: Sequence[str], *, only_open: bool, excluding: bool) -> Source
     return source._replace(unless=unless) if excluding else source
 
 
-def given_by(sources: Sequence[Source], chart: str | None, order: str) -> QuerySet[Instance]:
-    """`order` is the one in which they will most likely be paged: "number" or "-number"."""
-    head = f"< (SELECT min(number) + {HEAD}" if order == "number" else f"> (SELECT max(number) - {HEAD}"
-    are_many = _give(sources, MANY)
-    is_dense = are_many and _give(sources, DENSE, f"{head} FROM {INSTANCE})")
-    found = sql.rows(Instance).filter(_IsGivenBy(sources, are_many, order if is_dense else None))
+def given_by(sources: Sequence[Source], chart: str | None) -> QuerySet[Instance]:
+    found = sql.rows(Instance).filter(_IsGivenBy(sources))
     if chart and not sql.is_postgres():
         # The cast keeps SQLite, which seldom has statistics, from walking the whole chart in its index.
         return found.alias(named=Cast("chart", TextField())).filter(named=chart)
@@ -103,9 +103,9 @@ class _IsGivenBy(Expression):
 
     conditional = True
 
-    def __init__(self, sources: Sequence[Source], are_many: bool, dense_in: str | None) -> None:
+    def __init__(self, sources: Sequence[Source]) -> None:
         super().__init__(BooleanField())
-        self.sources, self.are_many, self.dense_in, self.number = sources, are_many, dense_in, F("number")
+        self.sources, self.number = sources, F("number")
 
     def get_source_expressions(self) -> list[Any]:
         return [self.number]
@@ -115,12 +115,16 @@ class _IsGivenBy(Expression):
 
     def as_sql(self, compiler: Any, connection: Any) -> Any:
         number, order = compiler.compile(self.number)[0], next(iter(compiler.query.order_by), None)
-        is_page, by_number = compiler.query.high_mark is not None, order in ("number", "-number")
-        if is_page and self.are_many and (order == self.dense_in or not by_number):
+        if compiler.query.high_mark is None:  # not a page, so all are wanted
+            return self._listed(number)
+        are_many = _give(self.sources, MANY)
+        if order not in HEADS:
+            return self._tested(number) if are_many else self._listed(number)
+        if are_many and _give(self.sources, DENSE, HEADS[order].format(HEAD)):
             return self._tested(number)
-        if is_page and by_number and sql.is_postgres():
-            return self._merged(number, "n" if order == "number" else "n DESC")
-        return self._listed(number)
+        if not sql.is_postgres():
+            return self._listed(number)
+        return self._merged(number, "n" if order == "number" else "n DESC", are_many)
 
     def _listed(self, number: str) -> Statement:
         """List all their numbers, and look each up."""
@@ -133,10 +137,10 @@ class _IsGivenBy(Expression):
         tests, params = _joined([source.gives(number) for source in self.sources], " OR ")
         return f"({tests})", params
 
-    def _merged(self, number: str, order: str) -> Statement:
+    def _merged(self, number: str, order: str, are_many: bool) -> Statement:
         """Take their numbers in order until the page is full. This skips the finished work ahead of an inbox."""
         sources = [source._replace(unless=("", ())) for source in self.sources]
-        if self.are_many and all(len(source.keys) <= FEW_KEYS for source in sources):
+        if are_many and all(len(source.keys) <= FEW_KEYS for source in sources):
             scans = [s.scan(("%s", [key]), flag, order) for s in sources for key in s.keys for flag in s.flags]
         else:
             scans = [source.numbers() for source in sources]
