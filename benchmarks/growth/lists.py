@@ -20,7 +20,7 @@ from motive_django.models import Assignment, Instance, Participant, ProjectionMo
 from tests.support.servers import Postgres
 
 SMALL, LARGE = 10_000, 1_000_000
-PAGE, ROUNDS = 25, 9
+PAGE, ROUNDS = 25, 7
 
 
 class SupplierRow(ProjectionModel):
