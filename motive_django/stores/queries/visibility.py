@@ -9,10 +9,16 @@ from django.db.models.functions import Cast
 
 from motive_django.models import Instance
 from motive_django.stores import sql
-from motive_django.stores.participants import ANSWERED, EDITOR, EXCLUDED, VIEWER
+from motive_django.stores.participants import ANSWERED, EXCLUDED
 from motive_django.stores.sql import ASSIGNMENT, INSTANCE, PARTICIPANT, Statement
 
-MANY = 3000  # from this many instances on, a page is found sooner by testing instances in its order
+MANY = 3000  # from this many instances on, a page can be found sooner by testing instances in its order
+HEAD, DENSE = 5000, 100  # that is so in the list's own order if, among the first HEAD instances, DENSE are given
+HEADS: dict[object, str] = {
+    "number": f"< (SELECT min(number) FROM {INSTANCE}) + {{}}",
+    "-number": f"> (SELECT max(number) FROM {INSTANCE}) - {{}}",
+}
+FEW_KEYS = 20  # for more, planning a scan of each takes longer than sorting what they give
 
 
 def relations(ref: str, keys: Sequence[str], *, participants: bool) -> list[tuple[str, str, str]]:
@@ -28,57 +34,64 @@ def relations(ref: str, keys: Sequence[str], *, participants: bool) -> list[tupl
 
 
 class Source(NamedTuple):
-    """Rows that each give someone one instance."""
+    """Rows that each give someone one instance. An index has them by key, then flag, then the instance's number."""
 
     table: str
     instance: str  # the column with the instance's number
-    key: str  # and that with their key
+    key: str
     keys: Sequence[str]
-    condition: Statement
-    order: str  # the rest of the index that begins with `key`
-    unless: Statement = ("", ())  # a further condition, which needs more than that index
+    flag: str
+    flags: Sequence[str]  # as SQL
+    also: Statement = ("", ())  # a further condition
+    unless: Statement = ("", ())  # and one that needs more than the index
 
-    @property
-    def where(self) -> Statement:
-        return _joined([self.condition, self.unless], "")
+    def scan(self, key: Statement, flag: str, order: str) -> Statement:
+        select = f"SELECT {self.instance} AS n FROM {self.table} source WHERE {self.flag} = {flag} AND {self.key} = "
+        # This limits nothing. But the planner cannot tell, so it reads an index in order rather than sort the table.
+        ending = f" ORDER BY {order} LIMIT (SELECT NULL::bigint)"
+        return _joined([(select, ()), key, self.also, self.unless, (ending, ())], "")
 
     def numbers(self) -> Statement:
-        where, params = self.where
-        rows = f"{self.table} source WHERE {where} AND {self.key} = mine.value"
-        # When one group has most of the work, the planner expects as much of every key. These forms force the index.
         if not sql.is_postgres():
-            return f"SELECT {self.instance} FROM json_each(%s) mine CROSS JOIN {rows}", [json.dumps(self.keys), *params]
-        each = f"SELECT {self.instance} FROM {rows} ORDER BY {self.order}"
-        return f"SELECT found.* FROM unnest(%s::text[]) mine (value), LATERAL ({each}) found", [[*self.keys], *params]
+            # CROSS JOIN makes SQLite begin with the keys.
+            rows = f"{self.table} source WHERE {self.key} = mine.value AND {self.flag} IN ({', '.join(self.flags)})"
+            select = f"SELECT {self.instance} FROM json_each(%s) mine CROSS JOIN {rows}", [json.dumps(self.keys)]
+            return _joined([select, self.also, self.unless], "")
+        # When one group has most of the work, the planner expects as much of every key. With ANY, it does not drop
+        # the key from the order, which then only the right index has.
+        each, params = self.scan(("ANY(ARRAY[mine.key])", ()), "flags.flag", f"{self.key}, n")
+        # The inner SELECT hides how many keys there are. A large estimate would drown the costs of the joins around it.
+        pairs = f"unnest((SELECT %s::text[])) mine (key), unnest(ARRAY[{', '.join(self.flags)}]) flags (flag)"
+        return f"SELECT found.n FROM {pairs}, LATERAL ({each}) found", [list(self.keys), *params]
 
     def gives(self, number: str) -> Statement:
-        (where, params), (among, keys) = self.where, sql.among_texts(self.key, self.keys)
+        rows = (
+            f"{self.table} source WHERE source.{self.instance} = {number} AND {self.flag} IN ({', '.join(self.flags)})"
+        )
         # With EXISTS, PostgreSQL could choose to read all their rows at once.
-        one = f"SELECT 1 FROM {self.table} source WHERE source.{self.instance} = {number} AND {where} AND {among}"
-        return f"({one} LIMIT 1) IS NOT NULL", [*params, *keys]
+        one = [(f"(SELECT 1 FROM {rows} AND ", ()), sql.among_texts(self.key, self.keys), self.also, self.unless]
+        return _joined([*one, (" LIMIT 1) IS NOT NULL", ())], "")
 
 
 def owned(key: str, chart: str) -> Source:
-    return Source(INSTANCE, "number", "owner", [key], ("chart = %s", [chart]), "chart, done")
+    return Source(INSTANCE, "number", "owner", [key], "done", ["FALSE", "TRUE"], (" AND chart = %s", [chart]))
 
 
-def granted(keys: Sequence[str]) -> Source:
-    condition = f"kind IN ('{EDITOR}', '{VIEWER}')", ()
-    return Source(PARTICIPANT, "instance_id", "holder", keys, condition, "kind, instance_id")
+def granted(keys: Sequence[str], kinds: Sequence[str]) -> Source:
+    return Source(PARTICIPANT, "instance_id", "holder", keys, "kind", [f"'{kind}'" for kind in kinds])
 
 
 def assigned(keys: Sequence[str], *, only_open: bool, excluding: bool) -> Source:
-    condition = f'"open" IN ({"TRUE" if only_open else "FALSE, TRUE"})', ()
-    source = Source(ASSIGNMENT, "instance_id", "assignee", keys, condition, '"open", instance_id')
+    source = Source(ASSIGNMENT, "instance_id", "assignee", keys, '"open"', ["TRUE"] if only_open else ["FALSE", "TRUE"])
     kinds = f"'{EXCLUDED}', '{ANSWERED}'" if only_open else f"'{EXCLUDED}'"
     holder, params = sql.among_texts("holder", keys)
     barred = f"instance_id = source.instance_id AND state = source.state AND kind IN ({kinds}) AND {holder}"
-    unless = f" AND (SELECT 1 FROM {PARTICIPANT} WHERE {barred} LIMIT 1) IS NULL", params
+    unless = " AND " + sql.mostly(f"(SELECT 1 FROM {PARTICIPANT} WHERE {barred} LIMIT 1) IS NULL"), params
     return source._replace(unless=unless) if excluding else source
 
 
 def given_by(sources: Sequence[Source], chart: str | None) -> QuerySet[Instance]:
-    found = sql.rows(Instance).filter(_IsGivenBy(sources, _count(sources) >= MANY))
+    found = sql.rows(Instance).filter(_IsGivenBy(sources))
     if chart and not sql.is_postgres():
         # The cast keeps SQLite, which seldom has statistics, from walking the whole chart in its index.
         return found.alias(named=Cast("chart", TextField())).filter(named=chart)
@@ -86,16 +99,13 @@ def given_by(sources: Sequence[Source], chart: str | None) -> QuerySet[Instance]
 
 
 class _IsGivenBy(Expression):
-    """A filter for the instances that some sources give.
-
-    It lists their numbers, unless they are many and the query wants only a page. Both forms mean the same.
-    """
+    """A filter for the instances that some sources give. Its three forms mean the same, and differ only in cost."""
 
     conditional = True
 
-    def __init__(self, sources: Sequence[Source], are_many: bool) -> None:
+    def __init__(self, sources: Sequence[Source]) -> None:
         super().__init__(BooleanField())
-        self.sources, self.are_many, self.number = sources, are_many, F("number")
+        self.sources, self.number = sources, F("number")
 
     def get_source_expressions(self) -> list[Any]:
         return [self.number]
@@ -104,19 +114,50 @@ class _IsGivenBy(Expression):
         (self.number,) = exprs
 
     def as_sql(self, compiler: Any, connection: Any) -> Any:
-        number = compiler.compile(self.number)[0]
-        if self.are_many and compiler.query.high_mark is not None:
-            tests, params = _joined([source.gives(number) for source in self.sources], " OR ")
-            return f"({tests})", params
-        select, params = _joined([source.numbers() for source in self.sources], " UNION ALL ")
+        number, order = compiler.compile(self.number)[0], next(iter(compiler.query.order_by), None)
+        if compiler.query.high_mark is None:  # not a page, so all are wanted
+            return self._listed(number)
+        are_many = _give(self.sources, MANY)
+        if order not in HEADS:
+            return self._tested(number) if are_many else self._listed(number)
+        if are_many and _give(self.sources, DENSE, HEADS[order].format(HEAD)):
+            return self._tested(number)
+        if not sql.is_postgres():
+            return self._listed(number)
+        return self._merged(number, "n" if order == "number" else "n DESC", are_many)
+
+    def _listed(self, number: str) -> Statement:
+        """List all their numbers, and look each up."""
+        select, params = _union([source.numbers() for source in self.sources])
         # PostgreSQL assumes that an array is short, and so looks its rows up rather than scanning every instance.
         return f"{number} IN ({f'SELECT unnest(ARRAY({select}))' if sql.is_postgres() else select})", params
 
+    def _tested(self, number: str) -> Statement:
+        """Let the order or a filter lead, and test each instance until the page is full."""
+        tests, params = _joined([source.gives(number) for source in self.sources], " OR ")
+        return f"({tests})", params
 
-def _count(sources: Sequence[Source]) -> int:
-    """Up to MANY. It only chooses a plan, so the excluded are not looked for."""
-    select, params = _joined([source._replace(unless=("", ())).numbers() for source in sources], " UNION ALL ")
-    return int(sql.query(f"SELECT count(*) FROM ({select} LIMIT {MANY}) few", params)[0][0])
+    def _merged(self, number: str, order: str, are_many: bool) -> Statement:
+        """Take their numbers in order until the page is full. This skips the finished work ahead of an inbox."""
+        sources = [source._replace(unless=("", ())) for source in self.sources]
+        if are_many and all(len(source.keys) <= FEW_KEYS for source in sources):
+            scans = [s.scan(("%s", [key]), flag, order) for s in sources for key in s.keys for flag in s.flags]
+        else:
+            scans = [source.numbers() for source in sources]
+        select, params = _union([(f"({scan})", params) for scan, params in scans])
+        # PostgreSQL keeps the order of a subquery only if it can see that no value repeats.
+        merged = f"{number} IN (SELECT DISTINCT ON (n) n FROM ({select}) given ORDER BY {order})", params
+        return _joined([merged, self._tested(number)] if sources != list(self.sources) else [merged], " AND ")
+
+
+def _give(sources: Sequence[Source], count: int, only: str = "") -> bool:
+    """Whether they give this many, of those whose number is as `only` says. The excluded count too, to save time."""
+    select, params = _union([s._replace(unless=(only and f" AND {s.instance} {only}", ())).numbers() for s in sources])
+    return bool(sql.query(f"SELECT count(*) FROM ({select} LIMIT {count}) few", params)[0][0] == count)
+
+
+def _union(statements: Sequence[Statement]) -> Statement:
+    return _joined(statements, " UNION ALL ")
 
 
 def _joined(statements: Sequence[Statement], joiner: str) -> Statement:
