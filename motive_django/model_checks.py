@@ -49,6 +49,9 @@ def _check_projection(chart: str, projection: Projection) -> Iterator[CheckMessa
     for field in projections.columns(model).values():
         if field.unique or not field.null:
             yield Error(f"{chart}: {field} must have null=True, and not be unique.", hint=why, id="motive.E031")
+        if field.is_relation and field.remote_field.on_delete.__name__.endswith("CASCADE"):
+            hint = "Use SET_NULL. Otherwise deleting that row would take instances out of their lists."
+            yield Error(f"{chart}: {field} cannot have on_delete=CASCADE.", hint=hint, id="motive.E031")
     if meta.constraints or meta.unique_together:
         yield Error(f"{chart}: {meta.label} cannot have constraints.", hint=why, id="motive.E031")
 

@@ -26,7 +26,6 @@ OWN_PARAMETERS = ("state", "waiting", "search", "ordering", "cursor", "after")
 MAX_SEARCH_WORDS = 10
 TEXT = (models.CharField, models.TextField)
 RANGED = (models.IntegerField, models.DecimalField, models.FloatField, models.DateField, models.DurationField)
-LABELS = {"exact": "", "gte": "≥", "lte": "≤"}
 SEARCH_PREFIXES = {"^": "istartswith", "=": "iexact"}  # as in DRF
 
 
@@ -79,7 +78,7 @@ class Lister:
 
     def filterset(self) -> Any:
         """A FilterSet of django-filter."""
-        from django_filters import FilterSet  # only lists that are filtered pay for importing it
+        from motive_django.api.filters import filterset  # only lists that are filtered pay for importing django-filter
 
         if own := self.options.filterset_class:
             for declared in own.base_filters.values():
@@ -90,15 +89,9 @@ class Lister:
         if given is None:
             able = {name: c.field for name, c in self.columns.items() if not isinstance(c.field, models.JSONField)}
             given = {name: ["exact", *(("gte", "lte") if isinstance(able[name], RANGED) else ())] for name in able}
-        filters = {}
-        for name, lookups in (given if isinstance(given, Mapping) else dict.fromkeys(given, ("exact",))).items():
-            path, field = self._column(name)
-            for lookup in lookups if path != "state" else ():  # `state` is always there, and knows nested states
-                # As a choice, a foreign key would tell anyone which rows exist, and list them on the page.
-                made = FilterSet.filter_for_field(field.target_field if field.is_relation else field, path, lookup)
-                made.label = f"{field.verbose_name} {LABELS.get(lookup, lookup)}".strip().capitalize()
-                filters[FilterSet.get_filter_name(name, lookup)] = made
-        return type("Filters", (FilterSet,), filters)
+        lookups = given if isinstance(given, Mapping) else dict.fromkeys(given, ("exact",))
+        names = [name for name in lookups if name != "state"]  # `state` is always there, and knows nested states
+        return filterset({(name, lookup): self._column(name) for name in names for lookup in lookups[name]})
 
     def orderings(self) -> dict[str, Column]:
         given = self.options.ordering_fields
@@ -126,6 +119,10 @@ class Lister:
 
     def _filtered(self, found: QuerySet[Instance], params: QueryDict, request: Any) -> QuerySet[Instance]:
         filters = self.filterset()(params, found, request=request)
+        known = [*OWN_PARAMETERS, *filters.filters]
+        for name in params.keys() - known if not self.options.filterset_class else ():
+            if name.partition("__")[0].removesuffix("_id") in self.columns:  # ignored, it would give too many rows
+                raise Refused("malformed", errors={name[:100]: _("There is no such filter.") + suggest(name, known)})
         if not filters.is_valid():
             raise Refused("malformed", errors={name: list(texts) for name, texts in filters.errors.items()})
         return filters.qs  # type: ignore[no-any-return]

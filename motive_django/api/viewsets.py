@@ -25,6 +25,7 @@ from motive_django.api.lists import Lister, ListOptions
 from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import Actor, Chart, Ref, Role, Snapshot
+from motive_django.chart.definition.actors import BadRoleKey
 from motive_django.chart.errors import Refused
 from motive_django.services.step import access, locking
 from motive_django.services.workers.health import why_unready
@@ -86,7 +87,10 @@ class ChartMixin:
 
     @cached_property
     def tenant(self) -> Role | None:
-        return access.as_tenant(self.get_tenant())
+        try:
+            return access.as_tenant(self.get_tenant())
+        except BadRoleKey as error:  # it comes from the URL
+            raise Refused("not-found") from error
 
     def require_tenant_of(self, id: str) -> None:
         """Another tenant's instance, a stranger's and a missing one all get this same answer, before anything else."""

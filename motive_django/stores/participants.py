@@ -49,6 +49,16 @@ def held_by(key: str) -> QuerySet[Participant]:
     return sql.rows(Participant).filter(holder=key)
 
 
+def authored_by(key: str) -> list[str]:
+    return list(held_by(key).filter(kind=AUTHOR).values_list("instance__ref", flat=True))
+
+
+def erase(key: str, *, has_account: bool) -> None:
+    """Someone who can still log in must not become the reviewer of their own unfinished work by being erased."""
+    rows = held_by(key)
+    (rows.exclude(kind__in=(AUTHOR, EXCLUDED, ANSWERED), instance__done=False) if has_account else rows).delete()
+
+
 def rename_state(number: int, old: str, new: str) -> None:
     if moved := [row for row in of_instance(number) if row.state == old and row.kind in (EXCLUDED, ANSWERED)]:
         remove(number, moved)

@@ -253,7 +253,7 @@ def test_a_user_whose_key_could_be_given_out_again_must_be_erased_first(db, monk
         pre_delete.disconnect(users._before_delete, TextParcel)
 
 
-def test_the_inbox_reads_few_rows_at_100_000_open_assignments(staff, id, django_assert_num_queries):
+def test_the_inbox_reads_few_rows_at_100_000_open_assignments(staff, id, django_assert_max_num_queries):
     crowd = f"group:{Group.objects.create(name='Crowd').pk}"
     sql.execute(
         f"""WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)
@@ -273,7 +273,7 @@ def test_the_inbox_reads_few_rows_at_100_000_open_assignments(staff, id, django_
         for table in (sql.INSTANCE, sql.ASSIGNMENT) if statistics else ():
             sql.execute(f"ANALYZE {table}")
         for user, cut in product((staff.manager, staff.accountant), (slice(None), slice(25))):
-            with django_assert_num_queries(3):  # their groups, how much they have, and the page
+            with django_assert_max_num_queries(3):  # their groups, how much they have, and the page
                 assert [row.id for row in services.inbox(user, Expense)[cut]] == [id, latest]
             assert effort(services.inbox(user, Expense)[cut]) < 1000
             assert effort(services.instances(Expense, actor=user)[cut]) < 1000

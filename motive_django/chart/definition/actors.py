@@ -13,6 +13,10 @@ MAX_KEY = 400  # characters of a key; a longer one may not fit in an index
 _UNLOADED: Any = object()
 
 
+class BadRoleKey(ValueError):
+    """No role can have this key."""
+
+
 @dataclass(frozen=True, slots=True)
 class Role:
     """A group that the project defines, such as Role("org:31:finance"). The ROLES setting says who holds it."""
@@ -21,7 +25,7 @@ class Role:
 
     def __post_init__(self) -> None:
         if not (isinstance(self.key, str) and self.key.strip() and len(self.key) <= MAX_KEY and self.key.isprintable()):
-            raise ValueError(f"A Role takes printable text of 1 to {MAX_KEY} characters, not {self.key!r:.100}.")
+            raise BadRoleKey(f"A Role takes printable text of 1 to {MAX_KEY} characters, not {self.key!r:.100}.")
 
     def __str__(self) -> str:
         return self.key
@@ -82,6 +86,12 @@ class Actor:
             return self
         copy = self._make(self.key, self._user)
         copy._held, copy._is_of_request = {}, request
+        return copy
+
+    def with_roles(self, keys: Iterable[str]) -> "Actor":
+        """A copy for one call, which holds the roles with these stored keys whatever ROLES says."""
+        copy = self._make(self.key, self._user)
+        copy._held = {ROLE: frozenset(keys)}
         return copy
 
     def lasting(self) -> "Actor":

@@ -46,9 +46,6 @@ class Host:
         """The names that the rows of these states have. They keep the old ones until an upgrade is stored."""
         return states
 
-    def has_stored_people(self) -> bool:
-        return False
-
     def authors(self) -> list[str]:
         """The keys of those who have edited it, other than its owner."""
         return []

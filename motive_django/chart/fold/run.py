@@ -194,10 +194,8 @@ class Run:
         else:
             names = self.host.stored_names(tuple(node.name for node in nodes))
             nodes = [node for node, name in zip(nodes, names, strict=True) if name in standing.assigned]
-        # What is stored knows neither of an edit in this very step, nor of an `excluded` that a deploy has just added.
-        if self.machine.has_excluded and (self.edited or not self.host.has_stored_people()):
-            return any(not self.actor.is_among(self.excluded_from(node)) for node in nodes)
-        return bool(nodes)
+        # What is stored knows nothing of an edit in this very step, or of a deploy since the last.
+        return any(not self.actor.is_among(self.excluded_from(node)) for node in nodes)
 
     def may_edit(self) -> bool:
         """Whether the actor is SYSTEM, the owner or an editor."""

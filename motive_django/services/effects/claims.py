@@ -7,7 +7,7 @@ from django.db import IntegrityError, transaction
 
 from motive_django.chart import codec, registry
 from motive_django.chart.compiler import Configuration, Edge, Machine, Plan
-from motive_django.chart.definition import SYSTEM, Actor, Call, Effect, Snapshot, deep_copy, name_of
+from motive_django.chart.definition import ROLE, SYSTEM, Actor, Call, Effect, Snapshot, deep_copy, name_of
 from motive_django.chart.definition.values import Timeout
 from motive_django.chart.errors import EffectFailed, Refused
 from motive_django.chart.fold.run import Run
@@ -19,7 +19,7 @@ from motive_django.services.step.locking import OUTAGES, LoadedInstance, RowIsLo
 from motive_django.services.step.requests import RESERVED_PREFIX, Request
 from motive_django.services.step.state_rows import TIMER
 from motive_django.stores import Claim, claim_store, diary, snapshot_store, sql
-from motive_django.stores.ports import ClaimState
+from motive_django.stores.ports import ERASED, ClaimState
 
 
 class StoredCall(NamedTuple):
@@ -35,6 +35,9 @@ class StoredCall(NamedTuple):
     context: str | None  # sealed; None if the sender changed nothing in it
     failed: str | None = None  # if nobody waits for it: the event that its release queues
     edited: bool = False  # the sender changed a field, and so becomes an author with the step
+    roles: list[str] | None = (
+        None  # the sender's, so that no change or outage of ROLES can stop a step that is paid for
+    )
 
     @classmethod
     def of(cls, claim: Claim) -> "StoredCall":
@@ -74,9 +77,11 @@ def create(
     failed = plan.effect.failed.stored_name if unattended and plan.effect.failed else None
     # Rules and guards are not asked again: after the effect, nothing may choose differently.
     chosen = [(candidates.index(edge), _route(edge)) for edge in plan.edges]
+    has_roles = request.actor is not SYSTEM and (instance.machine.shared or head.tenant)
+    roles = sorted(request.actor.held(ROLE)) if has_roles else None
     call = StoredCall(
         request.name, request.payload, request.actor.key, snapshot.version, head.position + 1,
-        ",".join(snapshot.state), chosen, text and snapshot_store().seal(text), failed, edited,
+        ",".join(snapshot.state), chosen, text and snapshot_store().seal(text), failed, edited, roles,
     )._asdict()  # fmt: skip
     attempt = attempts.first_attempt(
         plan.effect, head.now, instance_id=head.number, request_id=request.id, digest=request.fingerprint(),
@@ -297,6 +302,8 @@ def _after_unfreezing(instance: LoadedInstance, claim: Claim) -> None:
 
 def _claimed_step(instance: LoadedInstance, claim: Claim) -> ClaimedStep:
     machine, call = instance.machine, StoredCall.of(claim)
+    if call.actor == ERASED:
+        raise LookupError(f"The sender of {call.event} was erased, and its data with them.")
     context = instance.snapshot.context
     if call.context:
         _, context = locking.restore(machine, call.version, call.state, "", call.context)
@@ -310,7 +317,9 @@ def _claimed_step(instance: LoadedInstance, claim: Claim) -> ClaimedStep:
         raise LookupError(f"{call.event} no longer has the effect {claim.effect} in this state.")
     without_id = None if call.failed else RESERVED_PREFIX + instance.head.id
     recorded = (claim.request_id, claim.digest) if claim.request_id else (without_id, None)
-    request = Request(call.event, Actor.from_key(call.actor), event, call.payload, {}, *recorded)
+    sender = Actor.from_key(call.actor)
+    sender = sender if call.roles is None else sender.with_roles(call.roles)
+    request = Request(call.event, sender, event, call.payload, {}, *recorded)
     return ClaimedStep(request, plan, plan.effect, context)
 
 

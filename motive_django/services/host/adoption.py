@@ -57,7 +57,7 @@ def adopt(
     if batch_size < 1:
         raise ValueError("`batch_size` must be at least 1.")
     if machine.tenanted != (tenant is not None):
-        raise ValueError("Give `tenant` if the chart is tenanted, and only then.")
+        raise ValueError("Give `tenant` (in the command, --tenant) if the chart is tenanted, and only then.")
     config_by_value = columns.meanings(machine)
     config_by_value |= {str(value): columns.entering(machine, named) for value, named in (states or {}).items()}
     report = Adoption()

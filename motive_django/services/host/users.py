@@ -31,15 +31,19 @@ def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
                     moved[ref] = _move(head, new.key)
                     if not head.scope:  # whoever wrote it must not become its reviewer by giving it away
                         participants.add([(head.number, participants.Row(old.key, participants.AUTHOR))])
-                    _follow_new_owner(ref)
+                    _ask_for_people(ref)
+    for ref in participants.authored_by(old.key):  # both may be accounts of one person
+        with suppress(Refused), locking.atomic():
+            number = locking.lock_any({"ref": ref}).head.number
+            participants.add([(number, participants.Row(new.key, participants.AUTHOR))])
+            _ask_for_people(ref)
     return moved
 
 
-def _follow_new_owner(ref: str) -> None:
-    """The chart's functions can read `step.owner`. If they cannot be asked now, the next step asks them."""
+def _ask_for_people(ref: str) -> None:
+    """The chart's functions can read the owner and the authors. If they fail now, the next step asks them."""
     instance = locking.lock_any({"ref": ref})
     if instance.head.people or instance.head.title or instance.head.projected:
-        instance.mark(people=instance.head.people and "")
         with suppress(Refused), locking.atomic():
             store_upgrade(instance)
             refresh(instance, ask=True)
@@ -72,6 +76,7 @@ def _before_delete(instance: Model, using: str, **kwargs: Any) -> None:
     if _in_its_own_database(instance, using):
         key = f"{GROUP if isinstance(instance, apps.get_model('auth.Group')) else USER}{instance.pk}"
         with locking.atomic():
+            participants.held_by(key).delete()
             unassign(key, f"{key}, which was deleted")
 
 
@@ -82,6 +87,5 @@ def _in_its_own_database(row: Model, using: str) -> bool:
 
 def unassign(key: str, who: str) -> None:
     """Delete an assignee's assignments. Each open one is reported to the operators, as nobody may be left for it."""
-    participants.held_by(key).delete()
     for chart, ref, state in assignments.unassign(key):
         reporting.record(chart, ref, "unassigned", f"{state} waited for {who}.", open=True)

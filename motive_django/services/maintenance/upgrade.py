@@ -73,9 +73,9 @@ def _upgrade(head: Head, mode: Lock) -> Finding | None:
 
 
 def fill_in(instance: LoadedInstance) -> None:
-    """Write the title and the projection anew, and the people if no step has asked for them yet."""
+    """Write the title, the projection and the people anew, as the present chart gives them."""
     instance.head = instance.head._replace(projected=None)  # its row may have been lost with its table
-    refresh(instance, ask=not instance.head.people)
+    refresh(instance, ask=True)
 
 
 def without_tenant() -> dict[str, int]:

@@ -18,7 +18,17 @@ from motive_django.services.ops.common import Situation, operating, require
 from motive_django.services.step import deletion, family, locking, reporting
 from motive_django.services.step.commit import offer_deferred
 from motive_django.services.step.locking import LoadedInstance
-from motive_django.stores import Claim, children, claim_store, diary, failures, instances, messages, outbox
+from motive_django.stores import (
+    Claim,
+    children,
+    claim_store,
+    diary,
+    failures,
+    instances,
+    messages,
+    outbox,
+    participants,
+)
 from motive_django.stores.ports import ERASED, ERASED_RECEIPT
 
 
@@ -116,6 +126,7 @@ def _erase_person(operator: Actor, person: Actor, reason: str, token: str | None
                 _remove_from(locking.lock(None, {"number": number}), key)
     failures.anonymise_records(key)
     with locking.atomic():
+        participants.erase(key, has_account=person.user is not None)
         users.unassign(key, "a person who was erased")
         reporting.record("", "", "erase", reason, actor=operator.key)
 
@@ -156,7 +167,7 @@ def _erase_unspent(instance: LoadedInstance, person: str) -> bool:
     """Without its command the effect cannot be tried again, so the instance parks and an operator decides."""
     # A receipt is stored without the head's lock, so the claim can change between these two calls.
     while (claim := claim_store().unspent(instance.head.number)) and _sender(claim) in (person, ERASED):
-        call = json.dumps(parse_call(claim.call) | {"actor": ERASED, "payload": ""})
+        call = json.dumps(parse_call(claim.call) | {"actor": ERASED, "payload": "", "roles": None})
         if attempts.change(claim, call=call, receipt=claim.receipt and ERASED_RECEIPT):
             if _sender(claim) == person:
                 why = f"The sender of {claim.effect} was erased, so its step cannot be committed. {_outcome(claim)}"

@@ -12,7 +12,7 @@ from django.db import InterfaceError, OperationalError, transaction
 from motive_django import signals
 from motive_django.chart import registry
 from motive_django.chart.compiler import Configuration, Machine, columns
-from motive_django.chart.definition import SYSTEM, Actor, Chart, Ref, Role, Snapshot
+from motive_django.chart.definition import ROLE, SYSTEM, Actor, Chart, Ref, Role, Snapshot
 from motive_django.chart.definition.family import KnownChild
 from motive_django.chart.definition.step import Host, Standing
 from motive_django.chart.errors import Refused, gettext_noop
@@ -80,10 +80,6 @@ class DatabaseHost(Host):
 
     def is_editable_by(self, actor: Actor) -> bool:
         return self.is_owned_by(actor) or (bool(self.machine.chart.editors) and self.standing(actor).edits)
-
-    def has_stored_people(self) -> bool:
-        head = self._head()
-        return bool(head and head.people)
 
     def authors(self) -> list[str]:
         return participants.authors(self._ref) if self.machine.shared else []
@@ -272,6 +268,8 @@ def read(machine: Machine, key: access.Key, actor: Actor) -> LoadedInstance:
 
 def lock(machine: Machine | None, key: access.Key, actor: Actor = SYSTEM, mode: Lock = "wait") -> LoadedInstance:
     """Lock an instance, inside `atomic`. The subject goes first, as it does in a host's own view."""
+    if machine and machine.shared and actor is not SYSTEM:
+        actor.held(ROLE)  # ROLES may be slow, so it is asked before anything is locked
     row = None
     if machine and (subject := machine.chart.subject) and (id := key.get("id") or instances.id_of(key)):
         row = subjects.read(subject, id, lock=mode)

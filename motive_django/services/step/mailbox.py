@@ -155,8 +155,10 @@ def _request_of(
 
 
 def _require_sight(instance: LoadedInstance, actor: Actor) -> None:
-    """Whoever queued a command may have left the tenant or the group since."""
-    if actor is not SYSTEM and not instance.is_seen_by(actor):
+    """Whoever queued a command may have left the tenant or the group since, or have been deactivated."""
+    if actor is SYSTEM:
+        return
+    if not instance.is_seen_by(actor) or (instance.machine.shared and actor.user and not actor.user.is_active):
         raise Refused("forbidden", "Its sender can no longer see the instance.")
 
 

@@ -11,6 +11,7 @@ from motive_django.services.step.commit import offer_deferred
 from motive_django.services.step.locking import OUTAGES, LoadedInstance, RowIsLocked
 from motive_django.services.step.requests import Request
 from motive_django.stores import messages
+from motive_django.stores.host.memberships import RolesFailed
 from motive_django.stores.messages import MessageRow
 
 ATTEMPTS = 5  # about half a minute: a fold is pure, so what fails this often needs a person
@@ -53,7 +54,8 @@ def is_blocked(error: Exception) -> bool:
     if isinstance(error, Refused):
         return error.code in HOLDS or isinstance(error, RowIsLocked)
     # SQLite also calls a mistake in a query an OperationalError.
-    return isinstance(error, OUTAGES) and getattr(error.__cause__, "sqlite_errorname", None) != "SQLITE_ERROR"
+    is_mistake = getattr(error.__cause__, "sqlite_errorname", None) == "SQLITE_ERROR"
+    return isinstance(error, (*OUTAGES, RolesFailed)) and not is_mistake
 
 
 def retry_later(instance: LoadedInstance, message: MessageRow, error: Exception, *, blocked: bool) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from django.contrib.auth import get_user_model
-from django.db import router
+from django.db import Error, router
 from django.db.models import Model
 
 from motive_django.chart.definition import GROUP, ROLE, USER, Actor, Role
@@ -20,13 +20,23 @@ def groups_of(actor: Actor) -> Iterable[str]:
     return (f"{GROUP}{pk}" for pk in groups.order_by().values_list("pk", flat=True))
 
 
+class RolesFailed(MotiveError):
+    """ROLES raised an exception, which is this one's cause. A worker treats it as an outage."""
+
+
 def roles_of(actor: Actor) -> Iterable[str]:
-    ask = get_settings().ROLES
-    given = resolve(ask)(actor) if ask else None
-    for role in [given] if isinstance(given, Role | str) else given or ():
-        if not isinstance(role, Role):
-            raise TypeError(f'MOTIVE["ROLES"] must give motive.Role(...) objects, not {type(role).__name__}.')
-        yield ROLE + role.key
+    if not (ask := get_settings().ROLES):
+        return ()
+    try:
+        given = resolve(ask)(actor)
+        roles: list[Any] = [given] if isinstance(given, Role | str) else list(given or ())
+    except (Error, MotiveError):
+        raise
+    except Exception as error:
+        raise RolesFailed(f'MOTIVE["ROLES"] raised {type(error).__name__}.') from error
+    if wrong := [role for role in roles if not isinstance(role, Role)]:
+        raise TypeError(f'MOTIVE["ROLES"] must give motive.Role(...) objects, not {type(wrong[0]).__name__}.')
+    return [ROLE + role.key for role in roles]
 
 
 def people(keys: Collection[str]) -> list[Actor]:

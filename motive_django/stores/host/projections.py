@@ -91,9 +91,11 @@ def write(model: type[models.Model], number: int, values: Mapping[str, Any]) -> 
 
 
 def _exists(field: Any, value: Any) -> bool:
-    return bool(
-        field.related_model._base_manager.using(sql.alias()).filter(**{field.target_field.name: value}).exists()
-    )
+    """The lock is the one that the foreign key would take later, when it is too late to store null."""
+    db, target = sql.connection(), field.target_field
+    table, column = map(db.ops.quote_name, (target.model._meta.db_table, target.column))
+    select = f"SELECT 1 FROM {table} WHERE {column} = %s" + (" FOR KEY SHARE" if sql.is_postgres() else "")
+    return bool(sql.query(select, [field.get_db_prep_save(value, db)]))
 
 
 def delete(number: int) -> None:

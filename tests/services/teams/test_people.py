@@ -1,17 +1,20 @@
 """Roles, editors, authors, the excluded, and moving between tenants."""
 
+from datetime import timedelta
 from io import StringIO
 
 import pytest
 from django.contrib.auth.models import Group
 from django.core.files.base import ContentFile
 from django.core.management import call_command
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 import motive_django as motive
 from motive_django import SYSTEM, Actor, ChartError, MotiveError, Role, assigned, on, services
 from motive_django.chart.compiler import machine_of
 from motive_django.models import Failure, Instance, Participant
-from motive_django.testing import drain, seed
+from motive_django.testing import drain, fast_forward, seed
 from tests.app.models import DossierRow
 from tests.services.teams import kit
 from tests.services.teams.kit import A, B, Check, Decide, Dossier, PayDuty, Remark, TakeIn
@@ -105,10 +108,13 @@ def test_editors_steps_leave_a_draft_that_its_owner_can_discard(people):
     assert not (Participant.objects.exists() or DossierRow.objects.exists())
 
 
-def test_a_queued_command_is_dropped_once_its_sender_has_left(people):
+def test_a_queued_command_is_dropped_once_its_sender_has_left_or_is_deactivated(people):
     id = reviewed(people).id
     services.enqueue(Dossier, id, Decide(), actor=people.assignee)
-    services.enqueue(Dossier, id, Remark(), actor=people.editor)
+    for sender in (people.editor, people.owner):
+        services.enqueue(Dossier, id, Remark(), actor=sender)
+    people.owner.is_active = False
+    people.owner.save()
     kit.held["assignee"].remove("a")
     kit.held["editor"].remove("a")
     drain()
@@ -226,12 +232,67 @@ def test_no_actor_can_pass_for_a_role(people):
         assert not services.inbox(Actor(key))
 
 
-def test_erasing_an_editor_leaves_no_trace_of_them(people):
-    edit(reviewed(people), people.editor)
-    key = Actor.of(people.editor).key
-    assert Participant.objects.filter(holder=key).exists()
+def test_an_erased_author_stays_excluded_until_the_instance_ends_or_their_account_goes(people):
+    kit.held["editor"].add("a:finance")
+    unfinished, finished = (edit(reviewed(people), people.editor) for _ in range(2))
+    services.advance(Dossier, finished.id, Decide(), actor=people.assignee)
     services.ops.erase(people.editor, **BY_SYSTEM)
-    assert not Participant.objects.filter(holder=key).exists()
+    with refused("forbidden"):
+        services.advance(Dossier, unfinished.id, Decide(), actor=people.editor)
+    theirs = Participant.objects.filter(holder=Actor.of(people.editor).key)
+    assert {row.instance.id for row in theirs.all()} == {unfinished.id}
+    people.editor.delete()
+    assert not theirs.exists()
+
+
+def test_an_account_into_which_an_authors_was_merged_is_excluded(people):
+    id = edit(reviewed(people), people.editor).id
+    services.hand_over(people.editor, to=people.assignee)
+    assert waiting(id) == []
+
+
+def test_a_deploy_that_excludes_more_holds_at_once_and_reaches_the_lists_with_motive_upgrade(people):
+    id = services.start(voting(editors=lambda step: Role("a:staff")), actor=SYSTEM).id
+    stricter = voting(editors=lambda step: None, excluded=lambda step: Role("a:staff"))
+    with refused("forbidden"):
+        services.advance(stricter, id, Decide(), actor=people.editor)
+    call_command("motive_upgrade", stdout=StringIO(), stderr=StringIO())
+    assert not services.instances(stricter, actor=people.editor)
+
+
+def test_an_outage_of_roles_stops_no_step_that_is_paid_for(transactional_db, people, settings):
+    def once(actor):
+        assert not kit.asked
+        return kit.roles(actor)
+
+    id = kit.begun(people).id
+    kit.asked.clear()
+    settings.MOTIVE = {"ROLES": once}
+    assert services.send(Dossier, id, PayDuty(), actor=people.editor, context={"page": {}}).position == 2
+
+
+def test_a_queued_command_waits_out_an_outage_of_roles(people, settings):
+    id, working = reviewed(people).id, settings.MOTIVE
+    services.enqueue(Dossier, id, Decide(), actor=people.assignee)
+    settings.MOTIVE = {"ROLES": lambda actor: 1 / 0}
+    with fast_forward(timedelta(minutes=5)):
+        assert services.status(Dossier, id, actor=SYSTEM) == "recovering"
+        settings.MOTIVE = working
+        with fast_forward(timedelta(minutes=1)):
+            assert services.load(Dossier, id, actor=SYSTEM).done
+
+
+def test_roles_are_asked_for_before_anything_is_locked(people, settings):
+    id, before = kit.begun(people).id, []
+    with CaptureQueriesContext(connection) as queries:
+        settings.MOTIVE = {"ROLES": lambda actor: before.extend(queries) or kit.roles(actor)}
+        services.advance(Dossier, id, Remark(), actor=people.editor)
+    assert kit.asked and not [query for query in before if query["sql"].startswith("SELECT")]
+
+
+def test_a_tenant_in_the_url_that_no_role_can_have_is_not_found(people, client):
+    client.force_login(people.owner)
+    assert {client.get(f"/in/%00/{path}").status_code for path in ("", "1/", "api/", "api/1/")} == {404}
 
 
 def test_export_and_import_keep_the_tenant_the_people_and_the_projection(people, tmp_path):

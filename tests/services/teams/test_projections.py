@@ -1,23 +1,29 @@
 """Projections and titles."""
 
+from contextlib import nullcontext
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from io import StringIO
 
 import pytest
 from django.core.management import call_command
-from django.db import connection, models
+from django.db import connection, models, transaction
+from django.http import QueryDict
 from django.test.utils import CaptureQueriesContext, isolate_apps
+from django.utils import timezone, translation
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import motive_django as motive
 from motive_django import SYSTEM, model_checks, services
+from motive_django.api.lists import Lister, ListOptions
+from motive_django.chart import registry
 from motive_django.models import Instance, ProjectionModel
 from motive_django.stores.host import projections
 from tests.app.models import Crate, DossierRow, EveryColumn
 from tests.services.teams import kit
 from tests.services.teams.kit import Dossier, TakeIn
+from tests.support.locks import threads, wait_for_waiters
 from tests.support.operating import BY_SYSTEM
 from tests.support.refusals import refused
 
@@ -166,6 +172,7 @@ def test_a_column_that_could_fail_a_save_fails_a_check(monkeypatch):
     class Strict(ProjectionModel):
         required = models.IntegerField()
         single = models.IntegerField(null=True, unique=True)
+        tied = models.ForeignKey(Crate, models.CASCADE, null=True, related_name="+")
 
         class Meta:
             app_label = "app"
@@ -180,4 +187,50 @@ def test_a_column_that_could_fail_a_save_fails_a_check(monkeypatch):
         ["motive.E030"],
     ]
     monkeypatch.setattr(projections, "model_of", lambda projection: Strict)
-    assert problems("app.Strict") == ["motive.E031"] * 3
+    assert problems("app.Strict") == ["motive.E031"] * 4
+
+
+@pytest.mark.postgres
+def test_a_row_that_is_being_deleted_is_stored_as_null(transactional_db, alice):
+    chart, crate = sheet(lambda step: step.context.typed), Crate.objects.create().pk
+    with threads() as spawn:
+        with transaction.atomic():
+            Crate.objects.all().delete()
+            started = spawn(lambda: services.start(chart, actor=alice, context={"typed": {"crate": crate}}))
+            wait_for_waiters(1)
+        started.result()
+    assert EveryColumn.objects.get().crate_id is None
+
+
+@pytest.mark.parametrize("language", ["en", "de"])
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [
+        *((f"flag={text}", count) for text, count in {"1": 1, "True": 1, "0": 0, "false": 0, "banana": None}.items()),
+        ("number=1000", 1),
+        ("number=1000.5", None),
+        ("number__gte=" + "9" * 30, 0),
+        ("number__gt=1", None),
+        ("crate_id=1", None),
+        ("money__gte=1e-99999", None),
+        ("money__lte=-1e999999", None),
+        ("money__lte=1000000", 1),
+        ("day=2030-03-01", 1),
+        ("day=03/01/2030", None),
+        ("day=01.03.2030", None),
+        ("moment__lte=2030-03-01&moment__gte=2030-03-01", 1),
+        ("moment__lte=2030-03-01T11:00Z", 0),
+        ("moment__lte=9999-12-31&moment__gte=0001-01-01", 1),
+    ],
+)
+def test_a_filter_reads_its_value_exactly_or_refuses_it(alice, query, found, language):
+    values = {"flag": True, "number": 1000, "money": 1, "day": "2030-03-01", "moment": "2030-03-01T12:00Z"}
+    chart = sheet(lambda step: values)
+    services.start(chart, actor=alice)
+    with (
+        translation.override(language),
+        timezone.override("America/Lima"),
+        refused("malformed") if found is None else nullcontext(),
+    ):
+        page = Lister(registry.use(chart), ListOptions()).page(QueryDict(query), motive.Actor.of(alice), None)
+        assert len(page.rows) == found

@@ -1,0 +1,74 @@
+"""The filters of a list. Each reads its value exactly, and in the same way in every language."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import date, datetime, time
+from typing import Any
+
+from django import forms
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+from django_filters import Filter, FilterSet
+
+from motive_django.services.step.state_rows import in_utc
+
+COMPARISONS = {"exact": "", "gte": "≥", "lte": "≤", "gt": ">", "lt": "<"}
+ISO_DATE = ["%Y-%m-%d"]
+TRUTHS = {"true": True, "1": True, "false": False, "0": False}
+
+
+class _Truth(forms.Field):
+    widget = forms.Select(choices=[("", ""), ("true", _("Yes")), ("false", _("No"))])
+
+    def to_python(self, value: Any) -> bool | None:
+        if value and value.strip().lower() not in TRUTHS:
+            raise forms.ValidationError(_("Enter true or false."))
+        return TRUTHS[value.strip().lower()] if value else None
+
+
+class _Moment(forms.DateTimeField):
+    def to_python(self, value: Any) -> datetime | None:
+        moment = super().to_python(value)
+        return moment and in_utc(moment)
+
+
+class _EndOfDay(_Moment):
+    """A date with no time stands for its last moment, so that "up to today" includes today."""
+
+    def to_python(self, value: Any) -> datetime | None:
+        with suppress(ValueError):
+            value = datetime.combine(date.fromisoformat((value or "").strip()), time.max)
+        return super().to_python(value)
+
+
+def filterset(filters: Mapping[tuple[str, str], tuple[str, Any]]) -> Any:
+    """A FilterSet. Each key is a column's name and a lookup, and each value is its path and its model field."""
+    made = {}
+    for (name, lookup), (path, field) in filters.items():
+        # As a choice, a foreign key would tell anyone which rows exist, and list them on the page.
+        one = made[FilterSet.get_filter_name(name, lookup)] = _filter(
+            field.target_field if field.is_relation else field, path, lookup
+        )
+        one.label = f"{field.verbose_name} {COMPARISONS.get(lookup, lookup)}".strip().capitalize()
+    return type("Filters", (FilterSet,), made)
+
+
+def _filter(field: Any, path: str, lookup: str) -> Any:
+    kind, options = _exact_reader(field, lookup) if lookup in COMPARISONS and not field.choices else (None, {})
+    if kind is None:
+        return FilterSet.filter_for_field(field, path, lookup)
+    return type("Exact", (Filter,), {"field_class": kind})(path, lookup, **options)
+
+
+def _exact_reader(field: Any, lookup: str) -> tuple[type[forms.Field] | None, dict[str, Any]]:
+    if isinstance(field, models.BooleanField):
+        return _Truth, {}
+    if isinstance(field, models.IntegerField):
+        return forms.IntegerField, {}
+    if isinstance(field, models.DecimalField):
+        return forms.DecimalField, {"max_digits": 100}
+    if isinstance(field, models.DateField):
+        whole_day = _EndOfDay if lookup in ("lte", "gt") else _Moment
+        kind = whole_day if isinstance(field, models.DateTimeField) else forms.DateField
+        return kind, {"input_formats": ISO_DATE, "widget": forms.DateInput({"type": "date"})}
+    return None, {}
