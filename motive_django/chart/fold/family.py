@@ -60,7 +60,8 @@ class Family:
 
     def tell(self, to: Callable[[Step], Any], event_of: Callable[[Step], Any], step: Step) -> None:
         call, act = self.run.call, self.run.act
-        if (refs := call(_as_refs, act(to, step))) and (event := call(_as_event, act(event_of, step))):
+        refs = call(lambda given: _as_refs(given, step.ref), act(to, step))
+        if refs and (event := call(_as_event, act(event_of, step))):
             self.told += [Told(ref, event) for ref in refs]
 
     def leave(self, node: Node) -> None:
@@ -95,12 +96,13 @@ def _as_contexts(given: Any) -> dict[str, Mapping[str, Any]]:
     return contexts
 
 
-def _as_refs(given: Any) -> list[Ref]:
-    several = given.values() if isinstance(given, Mapping) else given or ()
-    refs: list[Any] = [given] if isinstance(given, str) else list(several)
-    if not all(ref is None or (isinstance(ref, Ref) and REF.fullmatch(ref)) for ref in refs):
+def _as_refs(given: Any, own: Ref) -> list[Ref]:
+    """The instance's own ref is always allowed. It is empty in a fold that has no database."""
+    several = given.values() if isinstance(given, Mapping) else [given] if isinstance(given, str) else given or ()
+    refs = [ref for ref in several if ref is not None]
+    if not all(isinstance(ref, Ref) and (ref == own or REF.fullmatch(ref)) for ref in refs):
         raise TypeError("tell(...) goes to a motive.Ref, several, or None. Store a ref in a field of that type.")
-    return list(dict.fromkeys(filter(None, refs)))
+    return list(dict.fromkeys(refs))
 
 
 def _as_event(given: Any) -> Any:
