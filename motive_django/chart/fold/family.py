@@ -99,7 +99,7 @@ def _as_contexts(given: Any) -> dict[str, Mapping[str, Any]]:
 def _as_refs(given: Any, own: Ref) -> list[Ref]:
     """The instance's own ref is always allowed. It is empty in a fold that has no database."""
     several = given.values() if isinstance(given, Mapping) else [given] if isinstance(given, str) else given or ()
-    refs = [ref for ref in several if ref is not None]
+    refs: list[Any] = [ref for ref in several if ref is not None]
     if not all(isinstance(ref, Ref) and (ref == own or REF.fullmatch(ref)) for ref in refs):
         raise TypeError("tell(...) goes to a motive.Ref, several, or None. Store a ref in a field of that type.")
     return list(dict.fromkeys(refs))
