@@ -24,7 +24,7 @@ OLDEST_SQLITE = (3, 35)  # RETURNING, and materialised CTEs
 
 @register("motive")
 def check(**kwargs: Any) -> list[CheckMessage]:
-    return [*_charts(), *_handlers(), *_settings(), *_database()]
+    return [*_charts(), *_handlers(), *(list(_settings()) or _tenants()), *_database()]
 
 
 def late_chart(chart: type[Chart[Any]]) -> None:
@@ -66,11 +66,15 @@ def _charts() -> Iterator[CheckMessage]:
                 hint="Give one of them another name or, if it succeeds the other, a higher version.",
                 id="motive.E002",
             )
-        if machine.tenanted and not conf.get_settings().ROLES:
-            hint = 'Set MOTIVE["ROLES"] to a function that gives the roles of an actor.'
-            yield Error(f"{machine.root.path} is tenanted, but nobody can hold a tenant.", hint=hint, id="motive.E032")
         for node in lint.unreachable(machine):
             yield Warning(f"{node.path} is unreachable.", hint="Add a transition to it.", id="motive.W001")
+
+
+def _tenants() -> Iterator[CheckMessage]:
+    for chart in registry.discovered:
+        if chart.tenanted and not conf.get_settings().ROLES:
+            hint = 'Set MOTIVE["ROLES"] to a function that gives the roles of an actor.'
+            yield Error(f"{chart.__name__} is tenanted, but nobody can hold a tenant.", hint=hint, id="motive.E032")
 
 
 def _handlers() -> Iterator[CheckMessage]:
