@@ -189,3 +189,10 @@ def test_a_router_that_splits_the_tables_is_an_error(settings):
 def test_another_database_is_an_error(monkeypatch):
     monkeypatch.setattr(connection, "vendor", "mysql")
     assert "PostgreSQL 14+" in messages()["motive.E009"]
+
+
+def test_a_tenanted_chart_needs_roles(settings):
+    settings.SILENCED_SYSTEM_CHECKS = []
+    assert "Onboarding is tenanted" in messages()["motive.E032"]
+    settings.MOTIVE = {"ROLES": lambda actor: ()}
+    assert "motive.E032" not in messages()
