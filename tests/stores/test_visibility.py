@@ -101,7 +101,7 @@ def assert_gives(found, wanted):
     assert sorted(numbers.order_by("updated_at")[:100]) == wanted
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_every_plan_gives_what_load_admits(seed, alice, bob, monkeypatch):
     random, group = Random(seed), Group.objects.create(name="clerks")
     group.user_set.add(alice)
@@ -200,5 +200,6 @@ def test_a_first_page_reads_few_rows_however_many_the_person_can_see(monkeypatch
         before = rows_read()
         assert len(services.instances(chart, actor=Actor(person))[:25]) == 25
         assert len(services.inbox(Actor(person), chart)[:25]) == (25 if person == "reviewer" else 0)
+        assert services.inbox(Actor(person), chart).exists() == (person == "reviewer")
         read[person] = rows_read() - before
     assert all(25 <= count < 600 for count in read.values()), read

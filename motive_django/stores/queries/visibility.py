@@ -13,7 +13,7 @@ from motive_django.stores.participants import ANSWERED, EXCLUDED
 from motive_django.stores.sql import ASSIGNMENT, INSTANCE, PARTICIPANT, Statement
 
 MANY = 3000  # from this many instances on, a page can be found sooner by testing instances in its order
-HEAD, DENSE = 5000, 100  # that is so in the list's own order if, among the first HEAD instances, DENSE are given
+HEAD, DENSE = 5000, 100  # in order of number, that also takes DENSE of them among the table's first HEAD
 HEADS: dict[object, str] = {
     "number": f"< (SELECT min(number) FROM {INSTANCE}) + {{}}",
     "-number": f"> (SELECT max(number) FROM {INSTANCE}) - {{}}",
@@ -114,7 +114,7 @@ class _IsGivenBy(Expression):
         (self.number,) = exprs
 
     def as_sql(self, compiler: Any, connection: Any) -> Any:
-        number, order = compiler.compile(self.number)[0], next(iter(compiler.query.order_by), None)
+        number, order = compiler.compile(self.number)[0], next(iter(compiler.query.order_by), "number")
         if compiler.query.high_mark is None:  # not a page, so all are wanted
             return self._listed(number)
         are_many = _give(self.sources, MANY)
