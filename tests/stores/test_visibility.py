@@ -21,10 +21,11 @@ HELD = {}
 NEVER = 10**9
 # The limits that lead to each form of the filter, for a page in the list's own order and in any other.
 PLANS = {
-    "sorted, or listed": {"MANY": NEVER},
+    "listed": {},
+    "sorted, or listed": {"FEW": 0},
     "tested": {"MANY": 0, "DENSE": 0},
-    "merged, or tested": {"MANY": 0, "DENSE": NEVER},
-    "too many keys to merge": {"MANY": 0, "DENSE": NEVER, "FEW_KEYS": 0},
+    "merged, or tested": {"FEW": 0, "MANY": 0, "DENSE": NEVER},
+    "too many keys to merge": {"FEW": 0, "MANY": 0, "DENSE": NEVER, "FEW_KEYS": 0},
 }
 
 
@@ -183,7 +184,7 @@ def rows_read():
 def test_a_first_page_reads_few_rows_however_many_the_person_can_see(monkeypatch):
     with connection.cursor() as cursor:
         cursor.execute("TRUNCATE motive_django_instance CASCADE")  # other tests' dead rows would count
-    for name, value in {"MANY": 100, "HEAD": 100, "DENSE": 10}.items():
+    for name, value in {"FEW": 10, "MANY": 100, "HEAD": 100, "DENSE": 10}.items():
         monkeypatch.setattr(visibility, name, value)
     teams = {name: Role(name) for name in ("editor", "reviewer", "former reviewer")}
     HELD.update({name: [TENANTS[0], Role(name)] for name in ("owner", *teams)})

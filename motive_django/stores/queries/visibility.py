@@ -12,6 +12,7 @@ from motive_django.stores import sql
 from motive_django.stores.participants import ANSWERED, EXCLUDED
 from motive_django.stores.sql import ASSIGNMENT, INSTANCE, PARTICIPANT, Statement
 
+FEW = 200  # PostgreSQL expects this many of a merge. Fewer are listed, or it might find it cheaper to read the chart.
 MANY = 3000  # from this many instances on, a page can be found sooner by testing instances in its order
 HEAD, DENSE = 5000, 100  # in order of number, that also takes DENSE of them among the table's first HEAD
 HEADS: dict[object, str] = {
@@ -117,12 +118,13 @@ class _IsGivenBy(Expression):
         number, order = compiler.compile(self.number)[0], next(iter(compiler.query.order_by), "number")
         if compiler.query.high_mark is None:  # not a page, so all are wanted
             return self._listed(number)
-        are_many = _give(self.sources, MANY)
+        count = _count(self.sources, MANY)
+        are_many = count == MANY
         if order not in HEADS:
             return self._tested(number) if are_many else self._listed(number)
-        if are_many and _give(self.sources, DENSE, HEADS[order].format(HEAD)):
+        if are_many and _count(self.sources, DENSE, HEADS[order].format(HEAD)) == DENSE:
             return self._tested(number)
-        if not sql.is_postgres():
+        if count < FEW or not sql.is_postgres():
             return self._listed(number)
         return self._merged(number, "n" if order == "number" else "n DESC", are_many)
 
@@ -150,10 +152,10 @@ class _IsGivenBy(Expression):
         return _joined([merged, self._tested(number)] if sources != list(self.sources) else [merged], " AND ")
 
 
-def _give(sources: Sequence[Source], count: int, only: str = "") -> bool:
-    """Whether they give this many, of those whose number is as `only` says. The excluded count too, to save time."""
+def _count(sources: Sequence[Source], limit: int, only: str = "") -> int:
+    """How many they give, of those whose number is as `only` says. The excluded count too, to save time."""
     select, params = _union([s._replace(unless=(only and f" AND {s.instance} {only}", ())).numbers() for s in sources])
-    return bool(sql.query(f"SELECT count(*) FROM ({select} LIMIT {count}) few", params)[0][0] == count)
+    return int(sql.query(f"SELECT count(*) FROM ({select} LIMIT {limit}) few", params)[0][0])
 
 
 def _union(statements: Sequence[Statement]) -> Statement:
