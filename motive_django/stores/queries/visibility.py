@@ -20,6 +20,8 @@ HEADS: dict[object, str] = {
     "-number": f"> (SELECT max(number) FROM {INSTANCE}) - {{}}",
 }
 FEW_KEYS = 20  # for more, planning a scan of each takes longer than sorting what they give
+# This limits nothing. But PostgreSQL cannot tell, so it expects a tenth of the cost, and prefers an index to a sort.
+LAZILY = "LIMIT (SELECT NULL::bigint)"
 
 
 def relations(ref: str, keys: Sequence[str], *, participants: bool) -> list[tuple[str, str, str]]:
@@ -48,9 +50,7 @@ class Source(NamedTuple):
 
     def scan(self, key: Statement, flag: str, order: str) -> Statement:
         select = f"SELECT {self.instance} AS n FROM {self.table} source WHERE {self.flag} = {flag} AND {self.key} = "
-        # This limits nothing. But the planner cannot tell, so it reads an index in order rather than sort the table.
-        ending = f" ORDER BY {order} LIMIT (SELECT NULL::bigint)"
-        return _joined([(select, ()), key, self.also, self.unless, (ending, ())], "")
+        return _joined([(select, ()), key, self.also, self.unless, (f" ORDER BY {order} {LAZILY}", ())], "")
 
     def numbers(self) -> Statement:
         if not sql.is_postgres():
@@ -131,8 +131,11 @@ class _IsGivenBy(Expression):
     def _listed(self, number: str) -> Statement:
         """List all their numbers, and look each up."""
         select, params = _union([source.numbers() for source in self.sources])
-        # PostgreSQL assumes that an array is short, and so looks its rows up rather than scanning every instance.
-        return f"{number} IN ({f'SELECT unnest(ARRAY({select}))' if sql.is_postgres() else select})", params
+        if sql.is_postgres():
+            # PostgreSQL assumes that an array is short, and so looks its rows up rather than scanning every instance.
+            # The limits keep one busy group from swelling everybody's estimate, which would start the JIT compiler.
+            select = f"SELECT unnest(ARRAY(SELECT n FROM ({select} {LAZILY}) given {LAZILY}))"
+        return f"{number} IN ({select})", params
 
     def _tested(self, number: str) -> Statement:
         """Let the order or a filter lead, and test each instance until the page is full."""
