@@ -45,6 +45,7 @@ class ToldRow(NamedTuple):
     name: str
     payload: str
     receiver: str
+    created_at: datetime
     sender: str  # its ref
 
 
@@ -190,6 +191,13 @@ def receivers(after: str, versions: Mapping[str, int], limit: int) -> list[str]:
         f"SELECT receiver FROM {OUTBOX} WHERE receiver > %s AND {sql.mostly(known)} ORDER BY receiver LIMIT {limit}"
     )
     return list(dict.fromkeys(ref for (ref,) in sql.query(select, [after, *charts], prepare=True)))
+
+
+def with_told(refs: Collection[str]) -> set[str]:
+    """Those of these receivers for which a told event waits."""
+    where, params = sql.among("receiver", refs)
+    select = f"SELECT DISTINCT receiver FROM {OUTBOX} WHERE {where} AND receiver IS NOT NULL"
+    return {ref for (ref,) in sql.query(select, params)} if refs else set()
 
 
 def told_to(refs: Collection[str], limit: int) -> list[ToldRow]:

@@ -159,6 +159,10 @@ def _check_own_events(machine: Machine) -> None:
         for option, event in named:
             if event and event not in taken:
                 fail(node, f"`{option}` names {event.__name__}, which no transition takes. Add on({event.__name__}).")
+        for event in filter(None, (spawn.all_done for spawn in node.spawns)):
+            sources = [edge.source for edge in machine.edges if edge.trigger is event]
+            if not any(s is node or s.holds(node) or node.holds(s) or legal((node, s)) for s in sources):
+                fail(node, f"{event.__name__} is cancelled when this state is left. Add on({event.__name__}) to it.")
 
 
 def check_child(node: Node, spawn: Spawn, child: Machine) -> None:

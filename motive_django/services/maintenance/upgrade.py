@@ -108,7 +108,7 @@ def check() -> Progress:
 def _check(head: Head, queued: Sequence[messages.MessageRow], intents: Sequence[Row]) -> Iterator[Finding]:
     instance = LoadedInstance(registry.find(head.chart), head)
     try:
-        snapshot = instance.snapshot
+        config = instance.config
     except Refused as refusal:
         yield Finding(head, _why_unreadable(instance, refusal))
         return
@@ -129,6 +129,9 @@ def _check(head: Head, queued: Sequence[messages.MessageRow], intents: Sequence[
     if machine.chart.projection and not head.projected:
         yield Finding(head, "it has no projection yet. Run motive_upgrade after the deploy.", False)
     if head.version != machine.version:
-        for state, new in instance.successors(machine.config(snapshot.state, snapshot.memory)).items():
+        for node in config.with_rows:
+            if node.spawns and not instance.children(node.name):
+                yield Finding(head, f"it has no children in {node.name}, and an upgrade starts none.", False)
+        for state, new in instance.successors(config).items():
             if new is None:
                 yield Finding(head, f"its upgrade {state_rows.WITHOUT_SUCCESSOR % state}", False)

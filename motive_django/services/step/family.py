@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 from itertools import groupby
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -64,7 +65,11 @@ def _places_on_subjects(
     # A child's own step locks this row first and may then need its parent, so waiting for it could deadlock.
     rows = subjects.lock_free(subject, by_id)
     if missing := by_id.keys() - rows.keys():
-        raise RowIsLocked if subjects.read(subject, min(missing), lock=None) else Refused("conflict", NO_ROW)
+        if subjects.read(subject, min(missing), lock=None):
+            raise RowIsLocked
+        no_row = Refused("conflict", NO_ROW)
+        no_row.add_note(f"A child of the chart {machine.name} needs the row {min(missing)} of {subject.model}.")
+        raise no_row
     existing = {row[0]: row[1:] for row in subjects.instances([machine.name], by_id).values_list("id", "ref", "done")}
     adopted = {ref: done for id, (ref, done) in existing.items() if by_id[id].ref == ref}
     in_use = children.spawning_states(adopted) - {node.name for node in run.left} if adopted else ()
@@ -72,7 +77,7 @@ def _places_on_subjects(
         raise Refused("conflict", TAKEN)
     if finished := [ref for ref, done in adopted.items() if done]:
         on_its_way = outbox.with_news_for(parent.head.ref)
-        planned.messages.extend(news(parent.head, ref) for ref in finished if ref not in on_its_way)
+        planned.messages.extend(news(parent.head, ref, parent.head.now) for ref in finished if ref not in on_its_way)
     for id, child in by_id.items():
         if id not in existing:
             columns.require_unstarted(machine, rows[id])
@@ -96,9 +101,9 @@ def begin(parent: Head, place: Place) -> tuple[LoadedInstance, Run]:
     return instance, run
 
 
-def news(parent: Head, child: str) -> MessageRow:
+def news(parent: Head, child: str, ended_at: datetime) -> MessageRow:
     """The message that a child has finished. It outlasts its state, and `News.take` finds out if it is stale."""
-    return MessageRow("news", parent.version, outbox.NEWS, child, None, SYSTEM.key, None, None, parent.now, parent.now)
+    return MessageRow("news", parent.version, outbox.NEWS, child, None, SYSTEM.key, None, None, parent.now, ended_at)
 
 
 class News:
@@ -132,12 +137,14 @@ class News:
         return event
 
 
-def count(machine: Machine | None, parent: Head, finished: Collection[Awaited]) -> None:
-    """Stop waiting for some children, and queue `all_done` after the last. The caller must reschedule."""
+def count(
+    machine: Machine | None, parent: Head, finished: Collection[Awaited], ended_at: datetime | None = None
+) -> None:
+    """Stop waiting for some children, and queue `all_done` as of when the last ended. The caller must reschedule."""
     children.stop_waiting([child.ref for child in finished])
     for state, chart in sorted({(child.state, child.chart) for child in finished}):
         if machine and state in machine.nodes and not children.is_waiting(parent.number, state, chart):
-            last = state_rows.all_done(machine, machine.nodes[state], chart, parent.now)
+            last = state_rows.all_done(machine, machine.nodes[state], chart, ended_at or parent.now)
             messages.add((parent.number, message) for message in last)
 
 

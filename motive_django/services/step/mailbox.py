@@ -15,7 +15,7 @@ from motive_django.chart.compiler import Edge, Machine
 from motive_django.chart.definition import SYSTEM, Actor
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold.run import Run
-from motive_django.services.step import access, family, locking, quarantine, reporting, requests, unapplied
+from motive_django.services.step import access, family, locking, quarantine, reporting, requests, telling, unapplied
 from motive_django.services.step.commit import Write, offer_deferred, prepare, save, store_upgrade
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.requests import Request
@@ -90,9 +90,12 @@ def _apply_batch(locked: list[LoadedInstance], until: datetime | None = None) ->
     try:
         with transaction.atomic(using=sql.alias()):
             news = family.News([message for own in queued.values() for message in own])
+            timed = [i.head.ref for i in ready if any(message.kind == "timer" for message in queued[i.head.number])]
+            told = outbox.with_told(timed)
             for instance in ready:
                 head = instance.head
-                own = list(_batch_steps(copy(instance), queued[head.number], news, until or head.now, deadline))
+                in_line = _in_known_order(queued[head.number], is_told=head.ref in told)
+                own = list(_batch_steps(copy(instance), in_line, news, until or head.now, deadline))
                 steps += own
                 if not own:
                     left.add(head.number)
@@ -102,6 +105,15 @@ def _apply_batch(locked: list[LoadedInstance], until: datetime | None = None) ->
     except Exception:
         return 0, {instance.head.number for instance in ready}
     return len(steps), left
+
+
+def _in_known_order(queued: list[MessageRow], *, is_told: bool) -> list[MessageRow]:
+    """The first messages, up to one that a told event on its way, or an `all_done`, may have to come before."""
+    for index, message in enumerate(queued):
+        follows_news = index > 0 and queued[index - 1].kind == "news" and message.kind != "news"
+        if follows_news or (is_told and message.kind == "timer"):
+            return queued[:index]
+    return queued
 
 
 def _batch_steps(
@@ -170,8 +182,11 @@ def _save(steps: Sequence[Taken]) -> None:
         for ref, request_id in trusted:
             failures.close_dropped(ref, request_id)
     # Children are counted first, so that a step which leaves their state also cancels its `all_done`.
-    for instance, own in groupby((step for step in steps if step.child), lambda step: step.instance):
-        family.count(instance.machine, instance.head, [step.child for step in own if step.child])
+    for instance, group in groupby((step for step in steps if step.child), lambda step: step.instance):
+        own = list(group)
+        family.count(
+            instance.machine, instance.head, [step.child for step in own if step.child], own[-1].message.due_at
+        )
     for instance, message, _, write in steps:
         if message.deferred_at and not (write and (write.run.left or "state" in write.values)):
             offer_deferred(instance.head, instance.config, message)
@@ -199,6 +214,8 @@ def apply_next(instance: LoadedInstance, *, lock_timeout: bool = False, claim: C
     head, message = instance.head, messages.first(instance.head.number)
     if message and message.version > instance.machine.version:
         raise Refused("version-mismatch")
+    if message and message.kind == "timer" and telling.move_ahead_of(message, head):
+        return True
     if message and message.due_at and message.due_at <= head.now and _apply(instance, message, lock_timeout, claim):
         _leave_to_a_job(head)
     else:
@@ -230,7 +247,9 @@ def _apply(instance: LoadedInstance, message: MessageRow, lock_timeout: bool, cl
                 run.take(plan)
                 _commit(taken._replace(write=prepare(instance, run, request, None, {})), lock_timeout)
             elif not plan.effect.failed:
-                raise Refused("effect-bound")
+                raise Refused(
+                    "effect-bound", f"Nobody waits for a queued {request.name}, so its effect needs `failed=`."
+                )
             elif claim:
                 _save([taken])
                 claim(instance, request, timer)

@@ -1,6 +1,6 @@
 """Moving told events from the outboxes of their senders to the mailboxes of their receivers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from motive_django.chart import registry
 from motive_django.chart.definition import SYSTEM
@@ -27,14 +27,27 @@ def move(refs: Collection[str]) -> int:
         rows = _movable(outbox.told_to({*refs} - locked - newer, ROWS))
         if not rows:
             return 0
-        queued = [(heads[row.receiver].number, m) for row in rows if (m := _message(row, heads.get(row.receiver)))]
-        reporting.crash_point("before_write")
-        messages.add(queued)
-        outbox.remove([row.number for row in rows])
-        messages.reschedule(*{number for number, _ in queued})
+        _queue(rows, heads)
         reporting.crash_point("before_commit")
     reporting.crash_point("after_commit")
     return len(rows)
+
+
+def move_ahead_of(timer: MessageRow, receiver: Head) -> bool:
+    """Move what a locked instance was told before its timer came due, so that a late worker changes no outcome."""
+    rows = outbox.told_to([receiver.ref], ROWS)
+    if any(timer.due_at and row.created_at < timer.due_at for row in rows) and (rows := _movable(rows)):
+        _queue(rows, {receiver.ref: receiver})
+        return True
+    return False
+
+
+def _queue(rows: list[ToldRow], heads: Mapping[str, Head]) -> None:
+    queued = [(heads[row.receiver].number, m) for row in rows if (m := _message(row, heads.get(row.receiver)))]
+    reporting.crash_point("before_write")
+    messages.add(queued)
+    outbox.remove([row.number for row in rows])
+    messages.reschedule(*{number for number, _ in queued})
 
 
 def _movable(rows: list[ToldRow]) -> list[ToldRow]:
@@ -51,16 +64,17 @@ def _movable(rows: list[ToldRow]) -> list[ToldRow]:
 
 def _message(row: ToldRow, receiver: Head | None) -> MessageRow | None:
     """The message for the receiver's mailbox. An event that cannot be delivered gives None, and leaves a record."""
+    told_at = min(row.created_at, receiver.now) if receiver else row.created_at
     if row.name == NEWS:
-        return family.news(receiver, row.sender) if receiver else None
+        return family.news(receiver, row.sender, told_at) if receiver else None
     name = row.name.removeprefix(TOLD)
     if receiver is None:
         why = f"{name} was told to {row.receiver}, and there is no such instance."
         reporting.record(row.chart, row.sender, "undelivered", why, target=name, content=row.payload, open=True)
         return None
     machine = registry.find(receiver.chart)
-    version, now = machine.version if machine else receiver.version, receiver.now
-    message = MessageRow("event", version, name, row.payload, None, SYSTEM.key, None, None, now, now)
+    version = machine.version if machine else receiver.version
+    message = MessageRow("event", version, name, row.payload, None, SYSTEM.key, None, None, receiver.now, told_at)
     try:
         if machine:
             quarantine.read_message(machine, message)

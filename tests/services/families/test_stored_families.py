@@ -110,7 +110,7 @@ def busy_family():
     assert {*Message.objects.values_list("kind", flat=True)} == {"timer", "event", "news"}
     assert EffectClaim.objects.filter(spent=False).exists() and Message.objects.filter(due_at=None).exists()
     return {
-        parent: ["a Arrived", "charged", "deferred", "b Arrived", "told", "c Arrived", "all"],
+        parent: ["a Arrived", "c Arrived", "charged", "deferred", "told", "b Arrived", "all"],
         claimed: ["all", "charged"],
         due: ["all", "charged"],
         failed: ["all", "declined", "charged"],

@@ -1,0 +1,91 @@
+"""What was told before a timer came due is applied before that timer, however late the worker is."""
+
+from io import StringIO
+
+import pytest
+from django.core.management import call_command
+
+import motive_django as motive
+from motive_django import ChartError, after, on
+from motive_django.chart.compiler import machine_of
+from motive_django.services.workers.messenger import Sweeps
+from motive_django.testing import drain, travel
+from tests.app.charts.families import AllIn, TurnBack
+from tests.services.families.kit import (
+    COUNT,
+    DAY,
+    JOIN,
+    Declined,
+    Go,
+    arrive,
+    children,
+    deploy,
+    fire,
+    load,
+    logs,
+    start,
+    state,
+    states,
+    trucks,
+)  # fmt: skip
+
+pytestmark = pytest.mark.django_db
+END = {"base": motive.Final}
+
+
+def by_a_worker(ref):
+    drain()
+
+
+def by_a_worker_that_has_moved_nothing_yet(ref):
+    sweeps = Sweeps()
+    sweeps.last_receiver = "z"  # its sweep of the told events is past every ref
+    sweeps.take_turns()
+    drain()
+
+
+def by_a_call(ref):
+    fire(ref, Go())
+    drain()
+
+
+@pytest.mark.parametrize("catch_up", [by_a_worker, by_a_worker_that_has_moved_nothing_yet])
+@pytest.mark.parametrize(("cancelled_after", "charges"), [(DAY / 2, 0), (DAY * 1.5, 2)])
+def test_a_cancel_beats_the_charge_of_a_timer_that_was_not_yet_due(catch_up, cancelled_after, charges):
+    calls = []
+    charge = after(DAY, "Paid").effect(lambda call: calls.append(call) or "receipt", failed=Declined)
+    pledge = deploy(
+        name="pledge", Open=state(charge, on(TurnBack, "Void"), on(Declined)), Paid=state(**END), Void=state(**END)
+    )
+    ref = start(deploy(Open=state(on(Go, "Over"), COUNT, JOIN, children=trucks(pledge)), Over=state()), "a", "b")
+    with travel(cancelled_after):
+        fire(ref, Go())
+    with travel(2 * DAY):
+        catch_up(ref)
+        assert (len(calls), states(ref)) == (charges, ["Paid" if charges else "Void"] * 2)
+
+
+@pytest.mark.parametrize("catch_up", [by_a_worker, by_a_worker_that_has_moved_nothing_yet, by_a_call])
+@pytest.mark.parametrize(("last_after", "outcome"), [(DAY / 2, "Met"), (DAY * 1.5, "Missed")])
+def test_children_that_finish_in_time_meet_their_parents_deadline(catch_up, last_after, outcome):
+    waiting = state(COUNT, on(AllIn, "Met"), after(DAY, "Missed"), children=trucks())
+    ref = start(deploy(Open=waiting, Met=state(on(Go)), Missed=state(on(Go))), "a", "b")
+    first, last = children(ref)
+    arrive(first)
+    with travel(last_after):
+        arrive(last)
+    with travel(2 * DAY):
+        catch_up(ref)
+        assert load(ref).state == (outcome,)
+
+
+def test_all_done_that_only_a_later_state_takes_is_a_mistake():
+    with pytest.raises(ChartError, match="cancelled when this state is left"):
+        machine_of(deploy(Open=state(COUNT, on(Go, "Next"), children=trucks(), defer=[AllIn]), Next=state(JOIN)))
+
+
+def test_motive_check_warns_that_a_new_spawn_starts_nothing():
+    start(deploy(Open=state(logs(on(Go), "go"))), "a")
+    deploy(2, Open=state(COUNT, JOIN, children=trucks()))
+    call_command("motive_check", stdout=(out := StringIO()), stderr=out)
+    assert "no children in Open" in out.getvalue()
