@@ -2,6 +2,7 @@
 
 from django.db import models
 from django.db.models import Q
+from django.db.models.functions import Lower
 from django.db.models.signals import pre_save
 from django.utils.translation import gettext_lazy as _
 
@@ -106,6 +107,7 @@ class Instance(models.Model):
             models.Index(fields=["number"], name="motive_instance_parked", condition=Q(parked__isnull=False)),
             models.Index(fields=["number"], name="motive_instance_quarantined", condition=Q(quarantined__isnull=False)),
             models.Index(fields=["prune_due"], name="motive_instance_prune", condition=Q(prune_due__isnull=False)),
+            models.Index(Lower("title"), name="motive_instance_title", condition=Q(title__isnull=False)),
         ]
 
     def __str__(self) -> str:
@@ -285,6 +287,7 @@ class EffectClaim(models.Model):
         indexes = [
             models.Index(fields=["instance", "digest"], name="motive_claim_instance"),
             models.Index(fields=["created_at"], name="motive_claim_age"),
+            models.Index(fields=["effect", "created_at"], name="motive_claim_receipts", condition=Q(spent=True)),
         ]
 
 
@@ -391,6 +394,8 @@ class Scanner(models.Model):
     degraded = models.BooleanField(default=False)  # the present pass missed something
     passed_at = models.DateTimeField(null=True)
     ready = models.BooleanField(default=False)
+    read_since = models.DateTimeField(null=True)  # when it last began to read all unfinished instances
+    read_cursor = models.BigIntegerField(null=True)  # how far it has come; null once it is through
 
     class Meta:
         default_permissions = ()

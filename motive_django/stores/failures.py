@@ -17,7 +17,12 @@ ACTIONS = (
     "move",
 )  # fmt: skip
 # The kinds of failure record that can quote an effect's receipt or its error.
-OF_EFFECTS = ("effect-failed", "effect-unknown", "commit-failed", "draft-changed", "late-receipt", "released")
+OF_EFFECTS = (
+    "effect-failed", "effect-unknown", "commit-failed", "draft-changed", "late-receipt", "released", "corrected",
+    "closed",
+)  # fmt: skip
+# Those that say why something will be tried again.
+OF_RETRIES = ("intent-failed", "message-failed", "effect-unknown", "effect-lapsed", "commit-failed")
 BLANK = {"detail": "The details were erased.", "trace": "", "content": None, "request_id": None, "digest": None}
 
 
@@ -54,20 +59,28 @@ def close_dropped(ref: str, request_id: str) -> None:
     sql.execute(f'UPDATE {Failure._meta.db_table} SET "open" = FALSE WHERE {where}', [ref, request_id])
 
 
-def of_ref(ref: str) -> QuerySet[Failure]:
+def of_ref(ref: str | OuterRef) -> QuerySet[Failure]:
     # As a range, only the index on ref gives this order. Otherwise PostgreSQL may walk back through every record.
     return sql.rows(Failure).filter(ref__range=(ref, ref)).order_by("-ref", "-number")
 
 
-def waiting(ref: str) -> QuerySet[Failure]:
+def waiting(ref: str | OuterRef) -> QuerySet[Failure]:
     return of_ref(ref).filter(open=True).order_by("ref")
 
 
+def last_pause(ref: str) -> Failure | None:
+    """Ask only about a paused instance. For any other, this may read all its records."""
+    return of_ref(ref).filter(kind="pause").first()
+
+
+def to_acknowledge(ref: str, unspent: str | None) -> QuerySet[Failure]:
+    """The open records, except those that settling the unspent claim will close."""
+    return waiting(ref).filter(~Q(target=unspent) | Q(kind="late-receipt")) if unspent else waiting(ref)
+
+
 def acknowledge(ref: str, through: int, unspent: str | None) -> str | None:
-    """Close open records, except those that settling the claim will close. Return their chart, if there were any."""
-    found = waiting(ref).filter(number__lte=through)
-    if unspent:
-        found = found.filter(~Q(target=unspent) | Q(kind="late-receipt"))
+    """Close open records. Return their chart, if there were any."""
+    found = to_acknowledge(ref, unspent).filter(number__lte=through)
     chart = found.values_list("chart", flat=True).first()
     return chart if found.update(open=False) else None
 
@@ -92,10 +105,9 @@ def blank_records(ref: str, person: str, targets: Collection[str], others_claims
     found.exclude(kind__in=(*ACTIONS, "abandoned")).exclude(kind="dropped", open=True).update(**BLANK)
 
 
-def anonymise_records(person: str) -> None:
+def anonymise_records(person: str) -> int:
     found = sql.rows(Failure).filter(actor=person).exclude(kind__in=ACTIONS)
-    found.filter(open=False).delete()
-    found.update(**BLANK, actor=ERASED)
+    return found.filter(open=False).delete()[0] + found.update(**BLANK, actor=ERASED)
 
 
 def without_instance(columns: Collection[str], size: int) -> Iterator[list[Row]]:

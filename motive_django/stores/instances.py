@@ -232,6 +232,11 @@ def pages(size: int, older_than: Mapping[str, int] | None = None) -> Iterator[li
         yield numbers
 
 
+def after(number: int, limit: int) -> list[tuple[int, bool]]:
+    """The next numbers, each with whether that instance has finished."""
+    return sql.query(f"SELECT number, done FROM {INSTANCE} WHERE number > %s ORDER BY number LIMIT %s", [number, limit])
+
+
 def count(older_than: Mapping[str, int] | None = None) -> int:
     where, params = _older(older_than)
     return int(sql.query(f"SELECT count(*) FROM {INSTANCE} WHERE {where}", params)[0][0])
@@ -291,17 +296,27 @@ def tokens_owned_by(person: str) -> dict[str, str]:
     return dict(sql.rows(Instance).filter(owner=person).order_by("number").values_list("ref", "token"))
 
 
-def touched_by(person: str) -> list[int]:
-    """The instances that may have a trace of a person. No index serves the diary's actor: steps would pay for it."""
+def touched_by(person: str) -> tuple[set[int], set[int]]:
+    """The instances that have a trace of a person, and those in which somebody who was erased still has a receipt.
+
+    No index serves the diary's actor: steps would pay for it.
+    """
+    steps = set(sql.rows(DiaryEntry).filter(steps_of(person)).values_list("instance", "actor").distinct())
     sources: list[QuerySet[Any]] = [
-        sql.rows(DiaryEntry).filter(steps_of(person)),
         sql.rows(Message).filter(actor=person),
         sql.rows(Assignment).filter(assignee=person),
         sql.rows(OutboxIntent).filter(state__isnull=False, payload__contains=json.dumps(person)),
         sql.rows(EffectClaim).filter(call__contains=json.dumps(person)),
-        sql.rows(EffectClaim).filter(call__contains=json.dumps(ERASED), spent=False),  # a receipt may have come since
     ]
-    return sorted({number for rows in sources for number in rows.values_list("instance", flat=True).distinct()})
+    own = {number for rows in sources for number in rows.values_list("instance", flat=True).distinct()}
+    others = {number for number, _ in steps}.union(claimed_by(ERASED))  # a receipt may have come since
+    return own | {number for number, actor in steps if actor == person}, others
+
+
+def claimed_by(person: str) -> list[int]:
+    """The instances whose unspent claim names a person, as far as our own table has the claims."""
+    claims = sql.rows(EffectClaim).filter(spent=False, instance__isnull=False, call__contains=json.dumps(person))
+    return list(claims.values_list("instance", flat=True))
 
 
 def with_claims() -> list[int]:

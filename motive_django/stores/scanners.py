@@ -12,7 +12,7 @@ from motive_django.models import Scanner
 from motive_django.stores import sql
 
 HEARTBEAT = timedelta(seconds=30)  # half of the silence that monitoring allows
-PROGRESS = ("cursor", "surveyed", "passed_at", "survey_at")
+PROGRESS = ("cursor", "surveyed", "passed_at", "survey_at", "read_since", "read_cursor")
 
 _unsaved: dict[str, dict[str, Any]] = {}  # by token: the `seen_at` of its row, and this process's progress since
 

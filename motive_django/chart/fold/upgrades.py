@@ -21,12 +21,12 @@ def restore(
     remembered: Memory = tuple((name, tuple(names)) for name, names in json.loads(memory)) if memory else ()
     if version < machine.version:
         remembered = tuple(_upgrade_history(machine, version, name, names, context) for name, names in remembered)
-        state, data = _upgrade(machine, version, state, context)
+        state, data = upgrade(machine, version, state, context)
         context = codec.dump(data)
     return machine.config(state, remembered), machine.read_context(context)
 
 
-def _upgrade(machine: Machine, version: int, state: Sequence[str], context: str) -> tuple[tuple[str, ...], Any]:
+def upgrade(machine: Machine, version: int, state: Sequence[str], context: str) -> tuple[tuple[str, ...], Any]:
     data = json.loads(context)
     for step in range(version, machine.version):
         if step not in machine.chart.upgrades:
@@ -39,7 +39,7 @@ def _upgrade(machine: Machine, version: int, state: Sequence[str], context: str)
 def _new_names(machine: Machine, version: int, names: Sequence[str], context: str) -> tuple[str, ...]:
     """What the upgrades rename these states to. They are written for active leaves, so they may fail here."""
     with suppress(Exception):
-        return _upgrade(machine, version, names, context)[0]
+        return upgrade(machine, version, names, context)[0]
     return ()
 
 

@@ -45,8 +45,9 @@ def _lines(report: health.Report) -> Iterator[str]:
     for chart, counts in report.statuses.items():
         groups = [group for group in report.states if group.chart == chart]
         about = "about " if any(group.estimated for group in groups) else ""
-        not_running = [f"{bounded(n, report.total(s))} {s}" for s, n in counts.items() if n and s != "running"]
-        yield f"{chart}: " + ", ".join([*not_running, f"{about}{counts['running']:,} running"])
+        calm = ("running", "finished")
+        troubled = [f"{bounded(n, report.total(s))} {s}" for s, n in counts.items() if n and s not in calm]
+        yield f"{chart}: " + ", ".join([*troubled, *(f"{about}{counts[s]:,} {s}" for s in calm)])
         for group in groups:
             yield f"  {group.state}: {'about ' if group.estimated else ''}{group.instances:,}"
     yield f"Failures that wait for an operator: {bounded(report.open_failures, report.open_failures)}"

@@ -224,7 +224,7 @@ def release(instance: LoadedInstance, claim: Claim) -> bool:
 
 def _unfreeze(instance: LoadedInstance, claim: Claim, error: Exception) -> None:
     """Follow the release of a claim. If nobody waits for its effect, the chart must be told."""
-    instance.mark(claim_due=None, parked=_still_parked(instance))
+    instance.mark(claim_due=None, parked=still_parked(instance))
     call = parse_call(claim.call)
     if name := call.get("failed"):
         machine = registry.find(instance.head.chart)
@@ -239,6 +239,16 @@ def is_step(instance: LoadedInstance, position: int, claim: Claim) -> bool:
     """Whether the step at this position is the one that the claim's receipt committed."""
     rows = diary.page(instance.head.number, position - 1, 1)
     return claim.receipt is not None and any(row.position == position and row.receipt == claim.receipt for row in rows)
+
+
+def has_step(instance: LoadedInstance, claim: Claim) -> bool:
+    """Whether the present chart can read the claim's event, and has its transition in the instance's state."""
+    try:
+        return bool(_claimed_step(instance, claim))
+    except OUTAGES:
+        raise
+    except Exception:
+        return False
 
 
 def content_is_unchanged(instance: LoadedInstance, claim: Claim) -> bool:
@@ -277,7 +287,7 @@ def _commit(instance: LoadedInstance, claim: Claim) -> Snapshot[Any]:
     if not attempts.change(claim, spent=True, call=json.dumps({"actor": claimed.request.actor.key})):
         raise Refused("effect-in-progress")
     snapshot = commit(
-        instance, run, claimed.request, receipt=claim.receipt, claim_due=None, parked=_still_parked(instance)
+        instance, run, claimed.request, receipt=claim.receipt, claim_due=None, parked=still_parked(instance)
     )
     if run.writes:
         sql.check_constraints()
@@ -285,7 +295,7 @@ def _commit(instance: LoadedInstance, claim: Claim) -> Snapshot[Any]:
     return snapshot
 
 
-def _still_parked(instance: LoadedInstance) -> str | None:
+def still_parked(instance: LoadedInstance) -> str | None:
     return None if instance.head.parked in ("effect", "commit") else instance.head.parked
 
 

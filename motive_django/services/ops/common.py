@@ -1,6 +1,6 @@
 """What every operator's action shares: checking the permission, reason and stamp, locking, and recording it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -9,12 +9,18 @@ from django.utils.translation import gettext as _
 from motive_django.chart import codec
 from motive_django.chart.definition import SYSTEM, Actor
 from motive_django.chart.errors import Refused, printable
+from motive_django.models import Failure, Instance
 from motive_django.services.effects.once import PREFIX
 from motive_django.services.step import access, locking, reporting
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.workers.queues import queue_of_each
-from motive_django.stores import Claim, Head, claim_store, failures, instances, messages, outbox, snapshot_store
+from motive_django.stores import Claim, Head, claim_store, failures, instances, messages, outbox, snapshot_store, sql
 from motive_django.stores.queries import counts
+
+
+class Stale(Refused):
+    def __init__(self) -> None:
+        super().__init__("conflict", _("It has changed since you looked at it. Look at it again first."))
 
 
 class Situation(NamedTuple):
@@ -27,6 +33,7 @@ class Situation(NamedTuple):
     exhausted: tuple[int, int] = (0, 0)  # how many intents, and the newest
     waiting: tuple[int, int] = (0, 0)  # how many open failure records, and the newest
     dropped: bool = False  # some of those records hold an event, which a retry queues again
+    pause: Failure | None = None  # the record of the newest pause, while it is paused
 
     @classmethod
     def of(cls, head: Head) -> "Situation":
@@ -39,6 +46,7 @@ class Situation(NamedTuple):
             counts.count_and_newest(outbox.exhausted(head.number)),
             counts.count_and_newest(failures.waiting(head.ref)),
             failures.dropped_events(head.ref).exists(),
+            failures.last_pause(head.ref) if head.parked == "paused" else None,
         )
 
     @classmethod
@@ -63,6 +71,7 @@ class Situation(NamedTuple):
             self.stuck and self.stuck.number,
             self.exhausted,
             self.waiting,
+            self.pause and self.pause.number,
         )
 
     def require_unchanged(self, token: str | None) -> None:
@@ -73,11 +82,24 @@ def stamp(ref: Any) -> str:
     """Return a hash of all that an operator acts on at this ref or, given a person, of all that they own."""
     if isinstance(ref, str):
         return Situation.at(ref).stamp
-    return codec.fingerprint(instances.tokens_owned_by(Actor.of(ref).key))
+    person = Actor.of(ref).key
+    return codec.fingerprint(instances.tokens_owned_by(person), [claim.key for _, claim in claims_of_person(person)])
+
+
+def claims_of_person(person: str) -> list[tuple[Head, Claim]]:
+    """The unspent claims of the instances that a person owns, and those of their sends to others."""
+    return claims_of(counts.may_have_claim(sql.rows(Instance).filter(owner=person)) + instances.claimed_by(person))
+
+
+def claims_of(numbers: Iterable[int]) -> list[tuple[Head, Claim]]:
+    found = (claim_store().unspent(number) for number in sorted(set(numbers)))
+    heads = ((snapshot_store().read({"number": claim.instance_id}), claim) for claim in found if claim)
+    return [(head, claim) for head, claim in heads if head]
 
 
 def require_token(token: str | None, *current: object) -> None:
-    require(token is None or token in current, _("It has changed since you looked at it. Reload it first."))
+    if token is not None and token not in current:
+        raise Stale
 
 
 def permission(action: str) -> str:

@@ -18,7 +18,7 @@ from motive_django.services.ops.common import Situation, operating, require
 from motive_django.services.step import deletion, family, locking, reporting
 from motive_django.services.step.commit import offer_deferred
 from motive_django.services.step.locking import LoadedInstance
-from motive_django.stores import Claim, children, claim_store, diary, failures, instances, messages, outbox
+from motive_django.stores import Claim, children, claim_store, diary, failures, instances, messages, outbox, participants
 from motive_django.stores.ports import ERASED, ERASED_RECEIPT
 
 
@@ -44,10 +44,10 @@ def _family(instance: LoadedInstance, situation: Situation) -> list[tuple[Loaded
     return members
 
 
-def erase(ref: Any, *, actor: Any, reason: str, token: str | None = None) -> None:
+def erase(ref: Any, *, actor: Any, reason: str, token: str | None = None) -> bool:
     """Delete an instance in any state, with its children.
 
-    Given a user or an Actor, delete all that they own, and their data elsewhere.
+    Given a user or an Actor, delete all that they own, and their data elsewhere. False means that there was none.
     Given "once:KEY", delete the result of that `run_once`.
     """
     if isinstance(ref, str) and ref.startswith(PREFIX):
@@ -62,7 +62,8 @@ def erase(ref: Any, *, actor: Any, reason: str, token: str | None = None) -> Non
         if instance.head.parent:
             family.park_parents_of_vanished(instances.numbers_by_ref([instance.head.parent]).values())
     else:
-        _erase_person(common.authorise("erase", actor, reason), Actor.of(ref), reason, token)
+        return _erase_person(common.authorise("erase", actor, reason), Actor.of(ref), reason, token)
+    return True
 
 
 def _delete(instance: LoadedInstance, situation: Situation, relatives: Collection[str]) -> None:
@@ -98,26 +99,29 @@ def _erase_result(situation: Situation) -> None:
     failures.blank_open_records(situation.ref, None)
 
 
-def _erase_person(operator: Actor, person: Actor, reason: str, token: str | None) -> None:
+def _erase_person(operator: Actor, person: Actor, reason: str, token: str | None) -> bool:
     key = person.key
     if person is SYSTEM or not key or key.startswith(GROUP):
         raise Refused("malformed", _("Only a person can be erased. Pass a user, or the Actor of a person."))
     common.require_token(token, common.stamp(person))
     # One instance at a time, so that no lock waits for another. After a crash, erasing again finishes the job.
-    for owned in instances.tokens_owned_by(key):
+    owned = instances.tokens_owned_by(key)
+    for ref in owned:
         with suppress(Refused):  # deleted meanwhile
-            erase(owned, actor=operator, reason=reason)
+            erase(ref, actor=operator, reason=reason)
     # A claim store need not keep its claims in our table, so it is asked about each instance with an open claim.
     sending = [n for n in instances.with_claims() if (claim := claim_store().unspent(n)) and _sender(claim) == key]
-    for number in sorted({*instances.touched_by(key), *sending}):
+    touched, half_erased = instances.touched_by(key)
+    for number in sorted({*touched, *half_erased, *sending}):
         with suppress(Refused):  # deleted meanwhile
             _commit_step_with_receipt(number, key)
             with locking.atomic():
                 _remove_from(locking.lock(None, {"number": number}), key)
-    failures.anonymise_records(key)
+    found = failures.anonymise_records(key) or owned or sending or touched or participants.held_by(key).exists()
     with locking.atomic():
         users.unassign(key, "a person who was erased")
         reporting.record("", "", "erase", reason, actor=operator.key)
+    return bool(found)
 
 
 def _commit_step_with_receipt(number: int, person: str) -> None:

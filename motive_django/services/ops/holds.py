@@ -1,11 +1,14 @@
 """Pausing and resuming an instance, and retrying or skipping its failed messages and intents."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from django.utils.translation import gettext as _
 
 from motive_django.chart.definition import SYSTEM
-from motive_django.chart.errors import printable
+from motive_django.chart.errors import Refused, printable
+from motive_django.services.ops import open_claims
 from motive_django.services.ops.common import operating, require
 from motive_django.services.step import family, quarantine
 from motive_django.services.step.commit import offer_deferred, store_upgrade, subject_columns, update_subject
@@ -28,28 +31,37 @@ def pause(ref: str, *, actor: Any, reason: str, token: str | None = None) -> Non
 def resume(ref: str, *, actor: Any, reason: str, token: str | None = None) -> None:
     """Let a parked instance go on. A claim that is still open no longer blocks writes to it."""
     with operating("resume", ref, actor, reason, token) as (instance, situation):
-        require(instance.head.parked, _("Only a parked or paused instance can be resumed."))
-        claim = situation.claim
-        if instance.head.parked == "subject":
+        head, claim = instance.head, situation.claim
+        require(head.parked, _("Only a parked or paused instance can be resumed."))
+        if head.parked == "subject":
             _restore_subject(instance)
-        elif instance.head.parked == "child":
-            _count(instance, children.vanished([instance.head.number]).get(instance.head.number, []))
-        elif claim and claim.receipt is None and instance.head.claim_due:
+        elif head.parked == "child":
+            _count(instance, _vanished(instance))
+        elif claim and claim.receipt is None and head.claim_due:
             instance.mark(claim_due=None)
             instance.record(
-                "claim-open", f"The outcome of {claim.effect} is still unknown.", target=claim.key, open=True
+                "claim-open", f"The outcome of {claim.effect} was unknown at the resume.", target=claim.key, open=True
             )
         instance.mark(parked=None)
         _retry_message(instance, situation.stuck)
+        _park_for_other_causes(instance)
+    if claim:
+        open_claims.commit_step(ref)
 
 
-def retry(ref: str, *, actor: Any, reason: str, token: str | None = None, intent: str | None = None) -> None:
-    """Try again now, with all attempts restored: the intent with this key, or else everything that failed."""
-    key = intent and printable(intent)
-    with operating("retry", ref, actor, reason, token, key or "") as (instance, situation):
-        retried = outbox.retry(outbox.of_instance(instance.head.number, key), instance.head.now)
-        queued = key is None and _retry_message(instance, situation.stuck) | _queue_dropped_events(instance)
-        require(queued or retried, _("Nothing has failed, so there is nothing to retry."))
+def retry(
+    ref: str, *, actor: Any, reason: str, token: str | None = None, intent: str | Collection[str] | None = None
+) -> None:
+    """Try again now, with all attempts restored: the intents with these keys, or else everything that failed."""
+    keys = None if intent is None else list(map(printable, [intent] if isinstance(intent, str) else intent))
+    with operating("retry", ref, actor, reason, token, " ".join(keys or ())) as (instance, situation):
+        rows = outbox.of_instance(instance.head.number)
+        retried = outbox.retry(rows if keys is None else rows.filter(key__in=keys), instance.head.now)
+        queued = keys is None and _retry_message(instance, situation.stuck) | _queue_dropped_events(instance)
+        has_step = keys is None and open_claims.can_commit(instance, situation.claim)
+        require(queued or retried or has_step, _("Nothing has failed, so there is nothing to retry."))
+    if has_step:
+        open_claims.commit_step(ref)
 
 
 def skip(ref: str, *, actor: Any, reason: str, token: str | None = None, intent: str | None = None) -> None:
@@ -66,6 +78,22 @@ def skip(ref: str, *, actor: Any, reason: str, token: str | None = None, intent:
         for row in rows:
             instance.record("skipped", f"{row.name} was skipped.", target=row.key, content=row.payload)
         outbox.promote(number)
+
+
+def _vanished(parent: LoadedInstance) -> list[Awaited]:
+    return children.vanished([parent.head.number]).get(parent.head.number, [])
+
+
+def _park_for_other_causes(instance: LoadedInstance) -> None:
+    """An instance has one reason for being parked, which may have hidden another."""
+    with suppress(Refused):  # its chart is not registered
+        if not instance.park_if_subject_changed() and not instance.hold and (gone := _vanished(instance)):
+            family.park_for(instance, gone)
+
+
+def is_stuck(instance: LoadedInstance, message: messages.MessageRow) -> bool:
+    """A deploy may have made the message readable, or a readable one may have been queued ahead of it."""
+    return message.has_failed or quarantine.diagnose(instance)[0] == "message"
 
 
 def _count(parent: LoadedInstance, finished: list[Awaited]) -> None:
@@ -104,9 +132,7 @@ def _retry_message(instance: LoadedInstance, message: messages.MessageRow | None
 
 def _skip_message(instance: LoadedInstance, message: messages.MessageRow) -> None:
     head = instance.head
-    # A deploy may have made the message readable, or a readable one may have been queued ahead of it.
-    stuck = message.has_failed or quarantine.diagnose(instance)[0] == "message"
-    require(stuck, _("The first message can be read now, so it does not need to be skipped."))
+    require(is_stuck(instance, message), _("The first message can be read now, so it does not need to be skipped."))
     if message.request_id:  # the id stays taken, so that a redelivery does not undo the operator's decision
         messages.change(message.number, due_at=None, deferred_at=None, retry_at=None, payload="", created_at=head.now)
     else:

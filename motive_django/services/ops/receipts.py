@@ -1,42 +1,55 @@
 """Recording whether an effect happened, and closing failure records. The ref of a `run_once` is "once:KEY"."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
 from typing import Any
 
 from django.utils.translation import gettext as _
 
-from motive_django.chart import registry
 from motive_django.chart.errors import Refused
 from motive_django.services.effects import attempts, claims
 from motive_django.services.effects.once import PREFIX
+from motive_django.services.ops import open_claims
 from motive_django.services.ops.common import Situation, authorise, operating, operating_on_once, require
 from motive_django.services.step import locking, reporting
 from motive_django.services.step.locking import LoadedInstance
-from motive_django.stores import Claim, claim_store, failures, sql
+from motive_django.stores import Claim, Head, claim_store, failures, sql
 
 
 def record_receipt(ref: str, receipt: Any, *, actor: Any, reason: str, token: str | None = None) -> None:
-    """Say that the effect of the open claim happened, and commit its step."""
+    """Say that the effect of the open claim happened, and commit its step. While that is stuck, correct the receipt."""
     with _operating_on_claim("record_receipt", ref, actor, reason, token) as (instance, claim):
-        require(claim.receipt is None, _("The claim has a receipt already."))
+        require(takes_receipt(instance and instance.head, claim), _("The claim has a receipt already."))
         text = attempts.receipt_text(receipt)
-        if instance:
-            claims.try_receipt(instance, claim, text)
-        completed = attempts.change(claim, receipt=text, spent=instance is None)
-        require(completed, _("The claim has just changed. Reload it first."))
-        reporting.close_claim_records(ref, claim.key)
-        if instance and instance.head.parked == "effect":
-            instance.mark(parked=None)  # so that the scanner commits the step, if this process stops first
-    if machine := instance and registry.find(instance.head.chart):
-        with suppress(Refused):  # the receipt is safe, and the status shows why its step must wait
-            claims.finish(machine, claim, park=True)
+        if instance is None:
+            open_claims.change(claim, receipt=text, spent=True)
+            reporting.close_claim_records(ref, claim.key)
+            return
+        claims.try_receipt(instance, claim, text)
+        completed = open_claims.change(claim, receipt=text)
+        if claim.receipt is not None:
+            instance.record("corrected", "The receipt before its correction.", target=claim.key, content=claim.receipt)
+        instance.mark(parked=claims.still_parked(instance))  # so that a worker commits the step, if this process stops
+        if open_claims.is_outdated(instance, completed):
+            open_claims.report_outdated(instance, completed)
+    open_claims.commit_step(ref)
+
+
+def takes_receipt(head: Head | None, claim: Claim) -> bool:
+    """A receipt whose step a worker or its sender is about to commit is not replaced."""
+    return claim.receipt is None or bool(head and (head.parked or head.quarantined or not head.claim_due))
+
+
+def may_be_running_until(claim: Claim) -> datetime | None:
+    until = attempts.may_run_until(claim)
+    return until if claim.receipt is None and until > sql.now() else None
 
 
 def release_claim(ref: str, *, actor: Any, reason: str, token: str | None = None) -> None:
     """Say that the effect did not happen, or was undone. The next send runs it under a new key."""
     with _operating_on_claim("release_claim", ref, actor, reason, token) as (instance, claim):
-        if claim.receipt is None and (until := attempts.may_run_until(claim)) > sql.now():
+        if until := may_be_running_until(claim):
             problem = _("An attempt has not returned, and may still be running. Try again after %s.")
             raise Refused("effect-in-progress", problem % until.isoformat(timespec="seconds"))
         released = claims.release(instance, claim) if instance else claim_store().delete(claim)

@@ -1,19 +1,24 @@
 """Repairing an instance: an operator replaces its snapshot."""
 
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
+
+from django.utils.translation import gettext as _
 
 from motive_django.chart import codec
-from motive_django.chart.compiler import Node, columns
+from motive_django.chart.compiler import Machine, Node, columns
 from motive_django.chart.definition import Context, Snapshot
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold.run import Run
-from motive_django.services.ops.common import operating
-from motive_django.services.step import access, state_rows
+from motive_django.services.ops import open_claims
+from motive_django.services.ops.common import operating, require
+from motive_django.services.ops.open_claims import Fields
+from motive_django.services.step import access, locking, state_rows
 from motive_django.services.step.commit import commit, store_upgrade
 from motive_django.services.step.locking import LoadedInstance
-from motive_django.services.step.quarantine import stored_content
+from motive_django.services.step.quarantine import snapshot_error, stored_content, stored_fields
 from motive_django.stores import Claim
 from motive_django.stores.queries import live_rows
 
@@ -25,52 +30,96 @@ def repair(
     reason: str,
     state: str | Sequence[str] | None = None,
     context: Mapping[str, Any] | Context | None = None,
+    claim: Literal["keep", "close"] | None = None,
     token: str | None = None,
 ) -> Snapshot[Any]:
-    """Replace the snapshot with one that is valid in the present chart. This is not a step, and no actions run.
+    """Make the snapshot one that is valid in the present chart. This is not a step, and no actions run.
 
-    By default the state is the one that the subject's column names, and the context stays as it is.
+    A mapping changes the fields that it names, and a Context replaces them all. By default the state stays, or
+    follows a subject's column that was changed. `claim` says that an open claim is for the new snapshot ("keep"), or
+    that the new snapshot already has the effect's result ("close").
     """
     with operating("repair", ref, actor, reason, token) as (instance, situation):
+        if claim not in (None, "keep", "close"):
+            raise Refused("malformed", errors={"claim": 'This must be "keep", "close" or None.'})
+        require(situation.claim or not claim, _("There is no open claim to settle."))
         head, machine = instance.head, instance.machine
-        if head.version > machine.version:
-            raise Refused("version-mismatch")
-        old = None
-        with suppress(Refused):
-            old = instance.snapshot
+        old = None if snapshot_error(instance) else instance.snapshot
         if old and head.claim_due and not head.parked:
             raise Refused("effect-in-progress")
+        stored = stored_fields(machine, head.version, head.state, head.context)
+        was_current = situation.claim and (
+            situation.claim.token == head.token or (old and not open_claims.is_outdated(instance, situation.claim))
+        )
         if old:
             store_upgrade(instance)
-        state = state_of_subject(instance) if state is None else state
-        if state is None or (context is None and old is None):
-            raise Refused("malformed", errors={"state" if state is None else "context": "This is required."})
-        leaves = tuple(sorted([state] if isinstance(state, str) else state))
-        try:
-            config = machine.config(leaves, old.memory if old else ())
-        except ChartError as error:
-            raise Refused("unknown-state", errors={"state": str(error)}) from error
-        if old and context is None:
-            content = old.context
-        elif isinstance(context, machine.context):
-            content = context
-        else:
-            content = codec.build(machine.context, codec.dump(dict(context or {})), machine.hidden)
-        origin = Snapshot(head.chart, machine.version, leaves, content, config.memory, **instance.identity)
-        run = Run(machine, origin, access.as_actor(actor), head.now, instance)
-        run.conclude()
-        run.entered = dict.fromkeys(_replace_state_rows(instance, run))
-        if old is None:  # so no upgrade was stored
-            state_rows.add_new_timers(head, run, [node for node in config.with_rows if node not in run.entered])
-        instance.content = None  # so that every column is written
-        quarantined = None if head.quarantined == "snapshot" else head.quarantined
-        parked = None if head.parked == "subject" else head.parked
-        snapshot = commit(instance, run, None, quarantined=quarantined, parked=parked)
-        instance.head = instance.head._replace(parked=parked)
+        snapshot = _replace(instance, actor, old, _leaves(instance, old, state), _context(machine, stored, context))
         instance.record("replaced", "The snapshot before its repair.", content=stored_content(head))
-        if situation.claim and situation.claim.fingerprint != codec.fingerprint(snapshot.state, snapshot.context):
-            _report_outdated_claim(instance, situation.claim)
-        return snapshot
+        if situation.claim:
+            may_follow = old is None or old.state == snapshot.state
+            repaired = locking.lock(machine, {"number": head.number})
+            _settle(repaired, situation.claim, claim, stored if was_current else None, may_follow)
+            snapshot = snapshot._replace(hold=repaired.hold)
+    return (situation.claim and open_claims.commit_step(ref)) or snapshot
+
+
+def _leaves(instance: LoadedInstance, old: Snapshot[Any] | None, state: str | Sequence[str] | None) -> tuple[str, ...]:
+    if state is not None:
+        return tuple(sorted([state] if isinstance(state, str) else state))
+    if not instance.subject_changed():
+        return old.state if old else state_of_subject(instance) or tuple(instance.head.state.split(","))
+    if named := state_of_subject(instance):
+        return named
+    raise Refused("malformed", errors={"state": "This is required."})
+
+
+def _context(machine: Machine, stored: Fields | None, given: Mapping[str, Any] | Context | None) -> Context:
+    """The stored fields with the given ones in their place. Those that the context no longer has are left out."""
+    if isinstance(given, machine.context):
+        return given
+    known = {name: value for name, value in (stored or {}).items() if name in machine.context.model_fields}
+    if given is None and known != stored:
+        raise Refused("malformed", errors={"context": "This is required, since the stored one cannot be kept whole."})
+    named = json.loads(codec.dump(dict(given or {})))
+    changed = {name: value for name, value in named.items() if name not in known or not codec.same(known[name], value)}
+    base = None
+    with suppress(Refused):  # some of the stored values do not fit, so all are validated together
+        base = codec.restore(machine.context, codec.dump(known))
+    if base is None:
+        return codec.build(machine.context, codec.dump(known | changed))
+    return codec.replace(base, changed) if changed else base
+
+
+def _replace(
+    instance: LoadedInstance, actor: Any, old: Snapshot[Any] | None, leaves: tuple[str, ...], content: Context
+) -> Snapshot[Any]:
+    head, machine = instance.head, instance.machine
+    try:
+        config = machine.config(leaves, old.memory if old else ())
+    except ChartError as error:
+        raise Refused("unknown-state", errors={"state": str(error)}) from error
+    origin = Snapshot(head.chart, machine.version, leaves, content, config.memory, **instance.identity)
+    run = Run(machine, origin, access.as_actor(actor), head.now, instance)
+    run.conclude()
+    run.entered = dict.fromkeys(_replace_state_rows(instance, run))
+    if old is None:  # so no upgrade was stored
+        state_rows.add_new_timers(head, run, [node for node in config.with_rows if node not in run.entered])
+    instance.content = None  # so that every column is written
+    quarantined = None if head.quarantined == "snapshot" else head.quarantined
+    return commit(instance, run, None, quarantined=quarantined, parked=None if head.parked == "subject" else head.parked)
+
+
+def _settle(instance: LoadedInstance, claim: Claim, choice: str | None, before: Fields | None, may_follow: bool) -> None:
+    """With no choice, the claim follows a repair that only renames, and is outdated by any other change."""
+    if choice == "close":
+        open_claims.close(instance, claim)
+    elif choice == "keep":
+        moved = open_claims.move_to_snapshot(instance, claim, before, exactly=False)
+        require(moved, _("The step of %s cannot be taken from this state.") % claim.effect)
+    elif open_claims.is_outdated(instance, claim) and not (
+        may_follow and open_claims.move_to_snapshot(instance, claim, before, exactly=True)
+    ):
+        open_claims.report_outdated(instance, claim)
 
 
 def state_of_subject(instance: LoadedInstance) -> tuple[str, ...] | None:
@@ -93,12 +142,3 @@ def _replace_state_rows(instance: LoadedInstance, run: Run) -> list[Node]:
     state_rows.cancel_all(head.number, left)
     before = [nodes[name] for name in head.state.split(",") if name in nodes]
     return [node for name, node in active.items() if name not in with_rows and not any(map(node.holds, before))]
-
-
-def _report_outdated_claim(instance: LoadedInstance, claim: Claim) -> None:
-    """The claim's step can no longer be committed, so the claim would otherwise block writes for ever."""
-    why = f"The repair changed the content that {claim.effect} was claimed for."
-    instance.record("draft-changed", why, target=claim.key, content=claim.receipt, open=True)
-    if instance.head.claim_due:
-        instance.mark(claim_due=None)
-        instance.park("effect" if claim.receipt is None else "commit", why, claim.key)

@@ -79,6 +79,17 @@ def unsealed(sealed: str, otherwise: Any = None) -> Any:
         return sealed if otherwise is None else otherwise
 
 
+def stored_fields(machine: Machine, version: int, state: str, sealed: str) -> dict[str, Any] | None:
+    """Return a context's fields as JSON values, brought as near to the present chart as they can be."""
+    with suppress(Refused):
+        return dict(json.loads(codec.encode(locking.restore(machine, version, state, "", sealed)[1])[0]))
+    text, fields = unsealed(sealed, ""), None
+    with suppress(Exception):  # if an upgrade raises, the fields stay as they were stored
+        fields = json.loads(text)
+        fields = codec.plain(upgrades.upgrade(machine, version, state.split(","), text)[1])
+    return fields if isinstance(fields, dict) else None
+
+
 def stored_content(head: Head) -> str:
     """Return a head's content as JSON, for a failure record."""
     context = unsealed(head.context)

@@ -13,7 +13,7 @@ from django.db import Error
 from motive_django.chart import registry
 from motive_django.chart.definition import name_of
 from motive_django.conf import get_settings, resolve
-from motive_django.models import Instance
+from motive_django.models import Instance, Scanner
 from motive_django.services.reading import Status
 from motive_django.services.step.reporting import log
 from motive_django.stores import messages, scanners, sql
@@ -51,7 +51,7 @@ class Report:
 def report(limit: int = LIMIT) -> Report:
     now, states, scanners = sql.now(), counts.groups(), counts.scanners()
     oldest = counts.backlog().values_list("created_at", flat=True).first()
-    seen_at = max((scanner.seen_at for scanner in scanners), default=None)
+    seen_at = _last_seen(scanners)
     token = registry.deployment_hash()
     return Report(
         states=states,
@@ -62,27 +62,49 @@ def report(limit: int = LIMIT) -> Report:
         message_lag_seconds=_since(min(messages.charts_due(list(registry.charts)).values(), default=None), now),
         limit=limit,
         worker_seen_at=seen_at,
-        # A worker that died holding the lease keeps the others from it until that lapses.
-        worker_alive=seen_at is not None and now - seen_at < get_settings().LEASE + SILENCE,
+        worker_alive=_is_alive(seen_at, now),
         scanner_passed_at=next((scanner.passed_at for scanner in scanners if scanner.token == token), None),
         unready=why_unready(),
     )
 
 
 def _statuses(states: list[counts.Group], now: datetime, limit: int) -> dict[str, dict[str, int]]:
-    totals = Counter[str](dict.fromkeys(registry.charts, 0))
+    totals = Counter[tuple[str, bool]]({(chart, False): 0 for chart in registry.charts})
     for group in states:
-        totals[group.chart] += group.instances
+        totals[group.chart, group.finished] += group.instances
     troubled = {
-        status: Counter(found.values_list("chart", flat=True)[:limit])
+        status: Counter(found.values_list("chart", "done")[:limit])
         for status, found in counts.by_status(sql.rows(Instance), now).items()
         if status != Status.RUNNING
     }
     statuses = {}
-    for chart in sorted(set(totals).union(*troubled.values())):
-        own = {status: found[chart] for status, found in troubled.items()}
-        statuses[chart] = own | {Status.RUNNING.value: max(totals[chart] - sum(own.values()), 0)}
+    for chart in sorted({chart for chart, _done in set(totals).union(*troubled.values())}):
+        statuses[chart] = {status: found[chart, False] + found[chart, True] for status, found in troubled.items()}
+        for name, key in ((Status.RUNNING.value, (chart, False)), (counts.FINISHED, (chart, True))):
+            statuses[chart][name] = max(totals[key] - sum(found[key] for found in troubled.values()), 0)
     return statuses
+
+
+def trouble(limit: int) -> dict[str, int]:
+    """How many instances have each status that needs a person, and how many records wait. It runs no project code."""
+    found = counts.by_status(sql.rows(Instance), sql.now())
+    statuses = {status.value: counts.count(found[status], limit) for status in NEED_A_PERSON}
+    return statuses | {"records": counts.count(counts.open_records(), limit)}
+
+
+def work_waits_for_a_worker() -> bool:
+    if _is_alive(_last_seen(counts.scanners()), sql.now()):
+        return False
+    return counts.backlog().exists() or bool(messages.charts_due(list(registry.charts)))
+
+
+def _last_seen(scanners: list[Scanner]) -> datetime | None:
+    return max((scanner.seen_at for scanner in scanners), default=None)
+
+
+def _is_alive(seen_at: datetime | None, now: datetime) -> bool:
+    # A worker that died holding the lease keeps the others from it until that lapses.
+    return seen_at is not None and now - seen_at < get_settings().LEASE + SILENCE
 
 
 def _since(moment: datetime | None, now: datetime) -> float:

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import datetime, timedelta
 
 from motive_django.chart import registry
@@ -15,11 +15,11 @@ from motive_django.models import Scanner
 from motive_django.services.step import family, quarantine
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.reporting import log
-from motive_django.services.workers import retention, threads
+from motive_django.services.workers import read_through, retention, threads
+from motive_django.services.workers.read_through import HEADS_AT_ONCE
 from motive_django.stores import Head, claim_store, instances, outbox, scanners, snapshot_store, sql
 
 PAGE = 200
-HEADS_AT_ONCE = 20  # each may hold a megabyte
 TURN_SECONDS = 0.25  # for each part of a turn, so that every part gets on, and a Celery task ends soon
 PAUSE = timedelta(seconds=1)  # between turns
 REST = timedelta(milliseconds=5)  # between passes, for each instance surveyed: about 1% of one worker
@@ -72,6 +72,8 @@ def _take_turn(scanner: Scanner, seconds: float) -> bool:
     try:
         for part in (_survey(scanner), *map(_batches, retention.JOBS)):
             unfinished |= _run_part(part, seconds)
+        with closing(read_through.take_turn(scanner, _inspect)) as reading:
+            _run_part(reading, seconds / 5)  # nothing waits for it, so the rest of it is no reason to hurry
     finally:
         scanners.save(scanner, fence=None, due_at=sql.now() + (timedelta(0) if unfinished else PAUSE))
     return unfinished

@@ -23,9 +23,9 @@ MAX_GROUPS = 500  # parallel regions can multiply a chart's configurations witho
 # This skips from each (chart, state) in the index to the next, so each costs one or two index lookups.
 _NEXT = f"SELECT number FROM {INSTANCE} WHERE {{}} ORDER BY chart, state, number LIMIT 1"
 _GROUPS = (
-    "WITH RECURSIVE found(chart, state, hops) AS ("
-    f"SELECT chart, state, 1 FROM {INSTANCE} WHERE number = ({_NEXT.format('1 = 1')}) UNION ALL "
-    f"SELECT head.chart, head.state, hops + 1 FROM found JOIN {INSTANCE} head ON head.number = coalesce("
+    "WITH RECURSIVE found(chart, state, done, hops) AS ("
+    f"SELECT chart, state, done, 1 FROM {INSTANCE} WHERE number = ({_NEXT.format('1 = 1')}) UNION ALL "
+    f"SELECT head.chart, head.state, head.done, hops + 1 FROM found JOIN {INSTANCE} head ON head.number = coalesce("
     f"({_NEXT.format('chart = found.chart AND state > found.state')}), ({_NEXT.format('chart > found.chart')})"
     f") WHERE hops < {MAX_GROUPS}) "
 )
@@ -37,6 +37,9 @@ class Status(StrEnum):
     FAULTED = "faulted"
     PARKED = "parked"
     QUARANTINED = "quarantined"
+
+
+FINISHED = "finished"  # what lists and counts call an instance that has finished and has no other status
 
 
 def _causes(now: datetime, *leases: Q) -> dict[Status, list[Q | QuerySet[Any]]]:
@@ -99,6 +102,11 @@ def has_open_record() -> Exists:
     return Exists(open_records().filter(ref=OuterRef("ref")))
 
 
+def may_have_claim(instances: QuerySet[Instance]) -> list[int]:
+    """An unspent claim freezes its instance, or has an open record."""
+    return list(instances.filter(Q(claim_due__isnull=False) | has_open_record()).values_list("number", flat=True))
+
+
 def needs_attention(now: datetime) -> Q:
     causes, has_record = _causes(now), Q(has_open_record())
     return _has_any(*causes[Status.QUARANTINED], *causes[Status.PARKED], *causes[Status.FAULTED], has_record)
@@ -109,25 +117,26 @@ class Group(NamedTuple):
     state: str
     instances: int
     estimated: bool
+    finished: bool
 
 
-def configurations() -> list[tuple[str, str]]:
-    """Each chart and stored state that has instances."""
-    return sql.query(f"{_GROUPS} SELECT chart, state FROM found")
+def configurations() -> dict[tuple[str, str], bool]:
+    """Each chart and stored state that has instances, and whether those have finished."""
+    return {(chart, state): bool(done) for chart, state, done in sql.query(f"{_GROUPS} SELECT chart, state, done FROM found")}
 
 
 def groups() -> list[Group]:
     """Instances by chart and state. Small groups are counted; in a large table, large ones are estimated."""
     members = f"SELECT 1 FROM {INSTANCE} WHERE chart = found.chart AND state = found.state ORDER BY number"
     counted = sql.query(
-        f"{_GROUPS} SELECT chart, state, (SELECT count(*) FROM ({members} LIMIT {LIMIT}) few) FROM found"
+        f"{_GROUPS} SELECT chart, state, done, (SELECT count(*) FROM ({members} LIMIT {LIMIT}) few) FROM found"
     )
     scale, sampled = _sample()
     return [
-        Group(chart, state, count, False)
+        Group(chart, state, count, False, bool(done))
         if count < LIMIT
-        else Group(chart, state, max(count, round(sampled.get((chart, state), 0) * scale)), scale > 1)
-        for chart, state, count in counted
+        else Group(chart, state, max(count, round(sampled.get((chart, state), 0) * scale)), scale > 1, bool(done))
+        for chart, state, done, count in counted
     ]
 
 

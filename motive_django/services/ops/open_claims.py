@@ -1,0 +1,113 @@
+"""What an operator's action does with an instance's unspent claim, so that no payment is left behind.
+
+An unspent claim always freezes its instance, or has an open record. Only settling the claim closes that record.
+"""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from motive_django.chart import codec, registry
+from motive_django.chart.definition import SYSTEM, Snapshot
+from motive_django.chart.errors import Refused
+from motive_django.fields import parse_call
+from motive_django.services.effects import attempts, claims
+from motive_django.services.ops.common import require
+from motive_django.services.step import reporting
+from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.mailbox import add_message
+from motive_django.services.step.quarantine import stored_fields
+from motive_django.services.step.requests import Request, is_retry
+from motive_django.stores import Claim, claim_store, snapshot_store
+
+Fields = dict[str, Any]
+
+
+def is_outdated(instance: LoadedInstance, claim: Claim) -> bool:
+    """Whether the content is known to differ from what the effect was claimed for."""
+    with suppress(Refused):
+        return not claims.content_is_unchanged(instance, claim)
+    return False
+
+
+def can_commit(instance: LoadedInstance, claim: Claim | None) -> bool:
+    """Whether the effect has happened, and nothing is known to keep its step back."""
+    with suppress(Refused):
+        if claim and claim.receipt is not None and instance.head.parked not in ("paused", "subject", "commit"):
+            return claims.content_is_unchanged(instance, claim)
+    return False
+
+
+def commit_step(ref: str) -> Snapshot[Any] | None:
+    """Commit the step of an effect that has happened, if it can be. Call this after the action's own transaction."""
+    with suppress(Refused):  # the receipt is safe, and the instance's status or records say why its step must wait
+        head = snapshot_store().read({"ref": ref})
+        claim, machine = head and claim_store().unspent(head.number), head and registry.find(head.chart)
+        if head and claim and machine and can_commit(LoadedInstance(machine, head), claim):
+            return claims.finish(machine, claim, park=True)
+    return None
+
+
+def report_outdated(instance: LoadedInstance, claim: Claim) -> None:
+    """No worker can commit the claim's step now, so it must not go on freezing the instance."""
+    why = f"The content has changed since {claim.effect} was claimed for it."
+    instance.record("draft-changed", why, target=claim.key, content=claim.receipt, open=True)
+    if instance.head.claim_due:
+        instance.mark(claim_due=None)
+        instance.park("effect" if claim.receipt is None else "commit", why, claim.key)
+
+
+def move_to_snapshot(instance: LoadedInstance, claim: Claim, before: Fields | None, *, exactly: bool) -> bool:
+    """Make the claim one for the repaired snapshot. False if that has no such step.
+
+    `before` is the content that the effect was claimed for, if it is known. The edits that came with the send are
+    made again in the fields that the repair left alone. With `exactly`, False also if a value or an edit would be lost.
+    """
+    machine, snapshot, call = instance.machine, instance.snapshot, claims.StoredCall.of(claim)
+    now, old = json.loads(codec.encode(snapshot.context)[0]), before or {}
+    sent = stored_fields(machine, call.version, call.state, call.context) if call.context else old
+    alike = {name for name in old.keys() & now.keys() if codec.same(old[name], now[name])}
+    edits = {name: value for name, value in (sent or {}).items() if name not in old or not codec.same(old[name], value)}
+    kept = {name: value for name, value in edits.items() if name in alike} if before is not None else {}
+    if exactly and (before is None or sent is None or kept.keys() != edits.keys() or alike != old.keys() & now.keys()):
+        return False
+    context = snapshot_store().seal(codec.dump(now | kept)) if kept else None
+    place = {"version": snapshot.version, "position": snapshot.position + 1, "state": ",".join(snapshot.state)}
+    # The token stays, since an attempt that is still running knows its claim by that.
+    changes = {
+        "fingerprint": codec.fingerprint(snapshot.state, snapshot.context),
+        "call": json.dumps(call._asdict() | place | {"context": context}),
+    }
+    if not claims.has_step(instance, claim._replace(**changes)):
+        return False
+    change(claim, **changes)
+    if len(kept) < len(edits):
+        why = f"The context that {claim.effect} was given."
+        instance.record("replaced", why, target=claim.key, content=json.dumps(sent))
+    if instance.head.parked == "commit" and claim.receipt is not None:
+        instance.mark(parked=None)
+    return True
+
+
+def close(instance: LoadedInstance, claim: Claim) -> None:
+    """Spend a claim with no step, because the repaired snapshot already has the effect's result."""
+    require(claim.receipt is not None, _("Record the receipt first, or release the claim if nothing happened."))
+    call = parse_call(claim.call)
+    repeats = claims.has_step(instance, claim._replace(call=json.dumps(call | {"context": None})))
+    require(not repeats, _("In this state the effect could run again. Keep the claim, or choose a later state."))
+    change(claim, spent=True, call=json.dumps({"actor": call.get("actor")}))
+    request = Request(claim.effect, SYSTEM, id=claim.request_id, digest=claim.digest)
+    if request.id and not is_retry(instance, request):
+        add_message(instance, request, None)  # so that a retry of its request does not run the effect again
+    instance.mark(claim_due=None, parked=claims.still_parked(instance))
+    reporting.close_claim_records(instance.head.ref, claim.key)
+    why = f"The claim of {claim.effect} was closed with no step."
+    instance.record("closed", why, target=claim.key, content=claim.receipt)
+
+
+def change(claim: Claim, **values: Any) -> Claim:
+    if changed := attempts.change(claim, **values):
+        return changed
+    raise Refused("conflict", _("The claim has just changed. Reload it first."))
