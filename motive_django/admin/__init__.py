@@ -8,7 +8,8 @@ from motive_django.models import EffectClaim, Failure, Instance, OutboxIntent
 
 
 def register(site: admin.AdminSite) -> None:
-    """Add the pages to an admin site. The default one has them already."""
+    """Add the pages to an admin site, and a notice of trouble to its home. The default site has them already."""
+    site.index_template = site.index_template or "admin/motive_django/index.html"
     site.register(Instance, InstanceAdmin)
     site.register(OutboxIntent, IntentAdmin)
     site.register(EffectClaim, ClaimAdmin)

@@ -1,24 +1,40 @@
 """What is wrong with one instance, and which actions fix it."""
 
+from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from django.utils import dateformat, timezone
 from django.utils.translation import gettext as _
 
+from motive_django.admin import people
 from motive_django.admin.privacy import Visibility, fields_of
 from motive_django.chart import codec, registry
 from motive_django.chart.errors import Refused
+from motive_django.models import Instance
+from motive_django.services.effects import claims
+from motive_django.services.ops import open_claims
 from motive_django.services.ops.common import Situation
+from motive_django.services.ops.holds import is_stuck
+from motive_django.services.ops.receipts import may_be_running_until, takes_receipt
 from motive_django.services.ops.repairs import state_of_subject
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.quarantine import unsealed
-from motive_django.stores import Head, children, failures, outbox
-from motive_django.stores.queries import counts
+from motive_django.services.workers.health import NEED_A_PERSON
+from motive_django.stores import Claim, Head, children, failures, outbox
+from motive_django.stores.queries import counts, trouble
+
+NAMED = 5  # of the troubled descendants that it waits for
 
 
 class Advice(NamedTuple):
     sentence: str
     actions: tuple[str, ...] = ()
+
+
+def _clock(moment: datetime) -> str:
+    return dateformat.format(timezone.localtime(moment), "Y-m-d H:i:s T")
 
 
 class Diagnosis:
@@ -31,44 +47,97 @@ class Diagnosis:
         self.problem: Refused | None = None
         self.state = tuple(head.state.split(",")) if head else ()
         self.text = unsealed(head.context) if head else ""
-        instance = LoadedInstance(self.machine, head) if head and self.machine else None
+        self.instance = instance = LoadedInstance(self.machine, head) if head and self.machine else None
         if instance:
             try:
                 self.state, self.text = instance.snapshot.state, codec.encode(instance.snapshot.context)[0]
             except Refused as refusal:
                 self.problem = refusal
         self.is_unreadable = self.problem is not None and self.problem.code == "draft-unreadable"
+        self.is_readable = bool(instance and not self.problem)
         self.fields = fields_of(self.text)
         subject_state = instance and instance.head.parked == "subject" and state_of_subject(instance)
         self.repair_state = subject_state or self.state
+        self.receipt = situation.claim and self.visibility.text(situation.claim.receipt)
 
     def __str__(self) -> str:
         head = self.situation.head
-        return f"{head.chart} {head.id}" if head else self.situation.ref
+        return (head.title or f"{head.chart} {head.id}") if head else self.situation.ref
 
     @cached_property
     def status(self) -> counts.Status | None:
         return self.situation.head and counts.status_of(self.situation.head, unreadable=self.is_unreadable)
 
+    @property
+    def label(self) -> str | None:
+        return self.status and self.situation.head and counts.label(self.status, self.situation.head.done)
+
+    @property
+    def needs_operator(self) -> bool:
+        return bool(self.status in NEED_A_PERSON or self.situation.waiting[0])
+
+    @cached_property
+    def pause(self) -> str | None:
+        """Who paused it, when and why."""
+        if not (record := self.situation.pause):
+            return None
+        who, when = people.names([record.actor])[record.actor], _clock(record.at)
+        return _("Paused by %(who)s at %(when)s: %(why)s") % {"who": who, "when": when, "why": record.detail}
+
+    @cached_property
+    def awaited_in_trouble(self) -> list[Instance]:
+        head = self.situation.head
+        # A chart that is not known here may have children too.
+        may_wait = head and not head.done and (self.machine is None or self.machine.has_family)
+        return list(trouble.awaited_in_trouble(head.number, head.now)[:NAMED]) if head and may_wait else []
+
     def available_actions(self) -> list[str]:
-        head, claim, stuck = self.situation.head, self.situation.claim, self.situation.stuck
-        exhausted, waiting = self.situation.exhausted[0], self.situation.waiting[0]
+        """The actions that would be accepted now."""
+        head, claim = self.situation.head, self.situation.claim
         applies = {
-            "record_receipt": claim and claim.receipt is None,
-            "release_claim": claim,
-            "retry": exhausted or self.situation.dropped or (stuck and stuck.has_failed),
-            "skip": exhausted or stuck,
-            "acknowledge": waiting,
-            "resume": head and head.parked,
+            "record_receipt": claim and takes_receipt(head, claim),
+            "release_claim": claim and not may_be_running_until(claim),
+            "retry": head and self._can_retry(head),
+            "skip": self._can_skip(),
+            "acknowledge": self.situation.waiting[0] and self._can_acknowledge(),
+            "resume": head and head.parked and (self.is_readable or head.parked not in ("subject", "child")),
             "pause": head and not head.parked and not head.done,
-            "repair": head and self.machine and head.version <= self.machine.version,
-            "purge": head and head.done and not (claim or waiting or self._is_still_needed(head)),
+            "repair": self.is_unreadable or (self.is_readable and head and (head.parked or not head.claim_due)),
+            "move": head and self._can_move(head),
+            "purge": head and head.done and not (claim or self.situation.waiting[0] or self._is_still_needed(head)),
             "erase": head,
         }
         return [action for action, does in applies.items() if does]
 
+    def _can_retry(self, head: Head) -> bool:
+        stuck = self.situation.stuck
+        if self.situation.dropped or (stuck and stuck.has_failed) or self._step_waits():
+            return True
+        return outbox.to_retry(outbox.of_instance(head.number)).exists()
+
+    def _step_waits(self) -> bool:
+        return bool(self.instance and open_claims.can_commit(self.instance, self.situation.claim))
+
+    def _can_skip(self) -> bool:
+        if not (stuck := self.situation.stuck):
+            return bool(self.situation.exhausted[0])
+        with suppress(Refused):  # of a newer version
+            if self.instance and self.is_readable:
+                return is_stuck(self.instance, stuck)
+        return stuck.has_failed and stuck.kind != "news"
+
+    def _can_acknowledge(self) -> bool:
+        claim = self.situation.claim
+        return failures.to_acknowledge(self.situation.ref, claim.key if claim else None).exists()
+
+    def _can_move(self, head: Head) -> bool:
+        is_tenanted = self.is_readable and self.machine and self.machine.tenanted
+        return bool(is_tenanted and not (head.parent and head.tenant) and not head.claim_due)
+
     def _is_still_needed(self, head: Head) -> bool:
-        return outbox.has_any(head.number) or bool(head.parent and children.spawning_states([head.ref]))
+        if outbox.has_any(head.number) or (head.parent and children.spawning_states([head.ref])):
+            return True
+        return trouble.has_unfinished_descendant(head.number)
 
     def advice(self) -> Advice:
         """The advice for the most serious problem."""
@@ -101,7 +170,7 @@ class Diagnosis:
         head, claim, stuck = self.situation.head, self.situation.claim, self.situation.stuck
         parked = head and head.parked
         if parked == "paused":
-            return Advice(_("An operator paused it: read the reason below, then resume it."), ("resume",))
+            return Advice(_("An operator paused it: resume it once their reason no longer holds."), ("resume",))
         if parked == "subject":
             return Advice(
                 _(
@@ -126,36 +195,41 @@ class Diagnosis:
             return Advice(_("%s: fix the error below and retry it, or skip it.") % problem, ("retry", "skip"))
         # Workers recover a claim only while it freezes its instance. After that, an operator must settle it.
         if claim and (parked or (not head.claim_due if head else self.situation.waiting[0])):
-            return self._for_claim(claim.effect, claim.receipt is not None, bool(head and head.claim_due))
+            return self._for_claim(claim)
         return Advice(_("It is parked: read the reason below, then resume it."), ("resume",)) if parked else None
 
-    def _for_claim(self, effect: str, happened: bool, frozen: bool) -> Advice:
-        if not happened:
-            return Advice(
-                _(
-                    "Nothing can tell whether %s happened: look up the claim's key at the receiver, "
-                    "then record the receipt if it did, or release the claim if it did not."
-                )
-                % effect,
-                ("record_receipt", "release_claim"),
+    def _for_claim(self, claim: Claim) -> Advice:
+        actions: tuple[str, ...]
+        if claim.receipt is None:
+            sentence = _(
+                "Nothing can tell whether %s happened: look up the claim's key at the receiver, "
+                "then record the receipt if it did, or release the claim if it did not."
             )
-        if frozen:
-            return Advice(
-                _(
-                    "The effect %s happened, but its step cannot be committed: fix the error below and resume, "
-                    "or undo the effect and release the claim."
-                )
-                % effect,
-                ("resume", "release_claim"),
+            if until := may_be_running_until(claim):
+                later = _("An attempt may still be running, so it cannot be released before %s.")
+                sentence += " " + later % _clock(until)
+            actions = ("record_receipt", "release_claim")
+        elif self.instance and open_claims.is_outdated(self.instance, claim):
+            sentence = _(
+                "The effect %s happened, but the draft has changed since. Repair it to what the effect was for, and "
+                "keep the claim; or to what follows the effect, and close the claim. Or undo the effect and release it."
             )
-        return Advice(
-            _(
-                "The effect %s happened, but the draft has changed since: undo the effect and release the claim, "
-                "or repair the draft to what it was, so that the next send commits it."
+            actions = ("repair", "release_claim")
+        elif self.instance and not claims.has_step(self.instance, claim):
+            sentence = _(
+                "The effect %s happened, but the chart no longer has its step, or its sender was erased. Repair the "
+                "instance to what follows the effect, and close the claim. Or undo the effect and release it."
             )
-            % effect,
-            ("release_claim", "repair"),
-        )
+            actions = ("repair", "release_claim")
+        elif self.instance and self.instance.head.parked:
+            sentence = _(
+                "The effect %s happened, but its step cannot be committed. Fix the error below and resume; or record "
+                "the receipt again, if it is wrong; or repair the instance to what follows, and close the claim."
+            )
+            actions = ("resume", "record_receipt", "repair")
+        else:
+            sentence, actions = _("The effect %s happened, but its step is not committed yet: retry it."), ("retry",)
+        return Advice(sentence % claim.effect, actions)
 
     def _for_work(self) -> Advice:
         head, claim = self.situation.head, self.situation.claim
@@ -193,6 +267,8 @@ class Diagnosis:
                 _("A record below waits for an operator: deal with what it says, then acknowledge it."),
                 ("acknowledge",),
             )
+        if self.awaited_in_trouble:
+            return Advice(_("It waits for a child that needs an operator: mend that, and it goes on by itself."))
         if self.status == counts.Status.RECOVERING:
             return Advice(_("Some work failed or was abandoned, and a worker will retry it: no action is needed."))
         if claim:

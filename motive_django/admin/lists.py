@@ -64,7 +64,7 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]  # it is generi
         raise NotImplementedError
 
     def matching(self, term: str) -> Q:
-        """The condition for a search. It compares only whole values of indexed columns."""
+        """The condition for a search. It compares only whole values."""
         raise NotImplementedError
 
     def show(self, request: HttpRequest, row: Any) -> HttpResponse:

@@ -37,6 +37,10 @@ class Visibility:
     def text(self, text: str | None) -> str:
         return "" if text in (None, "", "{}") else str(text if self.shows_all else HIDDEN)
 
+    def outline(self, receipt: str) -> str:
+        """A receipt or, if anything is hidden, only its keys and the types of its values."""
+        return receipt if self.shows_all else json.dumps(_without_values(json.loads(receipt)), ensure_ascii=False)
+
     def cause(self, error: BaseException) -> str:
         """Why a snapshot is unreadable. The names of states and fields are no secret."""
         if isinstance(error, ValidationError) and not self.shows_all:
@@ -57,6 +61,14 @@ class Visibility:
             "trace": failure.trace if self.shows_all else "\n".join(FRAME.findall(failure.trace)),
             "content": self.text(failure.content and unsealed(failure.content)),
         }
+
+
+def _without_values(value: object) -> object:
+    if isinstance(value, dict):
+        return {key if key.isidentifier() else "…": _without_values(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_values, value[:1]))
+    return "…" if isinstance(value, str) else value and type(value)()  # 0 stands for any number
 
 
 def fields_of(text: str) -> dict[str, Any] | None:

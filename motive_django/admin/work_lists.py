@@ -5,11 +5,11 @@ from typing import Any
 from django.contrib import admin
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.utils.html import format_html
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
-from motive_django.admin import people
-from motive_django.admin.actions import BulkActionAdmin, bulk
+from motive_django.admin import bulk, people, search
 from motive_django.admin.lists import ReadOnlyAdmin
 from motive_django.admin.privacy import Visibility
 from motive_django.models import EffectClaim, Failure, Instance, OutboxIntent
@@ -42,10 +42,6 @@ def status_filter(**options: tuple[Any, Q]) -> type[admin.SimpleListFilter]:
     return Filter
 
 
-def instances(term: str) -> QuerySet[Instance]:
-    return sql.rows(Instance).filter(Q(id=term) | Q(ref=term))
-
-
 def purpose(row: OutboxIntent) -> str:
     """The outbox also holds rows that are no intents, under names that only a worker needs to know."""
     if row.name == outbox.NEWS:
@@ -57,7 +53,7 @@ def purpose(row: OutboxIntent) -> str:
     return row.name
 
 
-class IntentAdmin(BulkActionAdmin):
+class IntentAdmin(bulk.BulkActionAdmin):
     list_display = ["work", "instance", "status", "attempts", "created_at", "due_at"]
     list_filter = [
         status_filter(
@@ -65,8 +61,8 @@ class IntentAdmin(BulkActionAdmin):
         )
     ]
     search_fields = ["instance"]
-    search_help_text = _("The whole id or ref of an instance.")
-    actions = [bulk("retry", "instance__ref")]
+    search_help_text = search.HELP
+    actions = [bulk.menu_entry("retry", bulk.among_intents)]
 
     def parts(self, request: HttpRequest, rows: QuerySet[Any]) -> list[QuerySet[Any]]:
         return [rows.filter(EXHAUSTED).order_by("-instance_id"), rows.order_by("number")]
@@ -75,7 +71,7 @@ class IntentAdmin(BulkActionAdmin):
         return list(rows.select_related("instance").defer("payload", *LARGE_COLUMNS))
 
     def matching(self, term: str) -> Q:
-        return Q(instance__in=instances(term))
+        return Q(instance__in=list(search.instances(term).values_list("pk", flat=True)))
 
     def show(self, request: HttpRequest, row: OutboxIntent) -> HttpResponse:
         return HttpResponseRedirect(self.url("instance_change", row.instance_id))
@@ -95,7 +91,7 @@ class ClaimAdmin(ReadOnlyAdmin):
     list_display = ["key", "effect", "instance", "status", "attempts", "created_at"]
     list_filter = [status_filter(unspent=(_("unspent"), Q(spent=False)))]
     search_fields = ["key"]
-    search_help_text = _("The whole key of a claim, or the id or ref of its instance.")
+    search_help_text = _("The whole key of a claim, or whatever finds its instance in the list of instances.")
 
     def parts(self, request: HttpRequest, rows: QuerySet[Any]) -> list[QuerySet[Any]]:
         unspent = rows.filter(spent=False).order_by("instance_id")
@@ -106,7 +102,9 @@ class ClaimAdmin(ReadOnlyAdmin):
 
     def matching(self, term: str) -> Q:
         # The instances are read first, since no index serves an OR with a subquery.
-        return Q(key__in=[term, PREFIX + term]) | Q(instance__in=list(instances(term).values_list("pk", flat=True)))
+        return Q(key__in=[term, PREFIX + term]) | Q(
+            instance__in=list(search.instances(term).values_list("pk", flat=True))
+        )
 
     def show(self, request: HttpRequest, row: EffectClaim) -> HttpResponse:
         return HttpResponseRedirect(self.url("instance_by_ref", ref=row.instance.ref if row.instance else row.key))
@@ -118,10 +116,10 @@ class ClaimAdmin(ReadOnlyAdmin):
 
 
 class FailureAdmin(ReadOnlyAdmin):
-    list_display = ["at", "what", "chart", "summary", "operator"]
+    list_display = ["at", "what", "instance", "summary", "operator"]
     list_filter = [status_filter(open=(_("waits for an operator"), Q(open=True)))]
     search_fields = ["ref"]
-    search_help_text = _("The whole id or ref of an instance.")
+    search_help_text = search.HELP
 
     def parts(self, request: HttpRequest, rows: QuerySet[Any]) -> list[QuerySet[Any]]:
         # Open records are listed in the order of their index. By number, the database would scan the closed ones too.
@@ -132,16 +130,26 @@ class FailureAdmin(ReadOnlyAdmin):
     def fetch(self, request: HttpRequest, rows: QuerySet[Any]) -> list[Any]:
         found = list(rows.defer("content"))
         names = people.names(row.actor for row in found)
+        owners = sql.rows(Instance).defer("context", "memory").in_bulk([row.ref for row in found], field_name="ref")
         for row in found:
+            row.instance = owners.get(row.ref)
             row.summary, row.operator = Visibility(request.user, row.chart).detail(row), names[row.actor]
         return found
 
     def matching(self, term: str) -> Q:
-        return Q(ref__in=[term, PREFIX + term, *instances(term).values_list("ref", flat=True)])
+        return Q(ref__in=[term, PREFIX + term, *search.instances(term).values_list("ref", flat=True)])
 
     def show(self, request: HttpRequest, row: Failure) -> HttpResponse:
         record = Visibility(request.user, row.chart).record(row) | {"actor": people.names([row.actor])[row.actor]}
-        return self.render(request, "failure", title=row.kind, record=record)
+        instance = sql.rows(Instance).filter(ref=row.ref).defer("context", "memory").first()
+        return self.render(request, "failure", title=row.kind, record=record, instance=instance)
+
+    @admin.display(description=_("instance"))
+    def instance(self, row: Any) -> str:
+        if not row.ref:
+            return ""
+        gone = _("%(chart)s (deleted)") % {"chart": row.chart} if row.chart else row.ref
+        return format_html('<a href="{}">{}</a>', self.url("instance_by_ref", ref=row.ref), row.instance or gone)
 
     @admin.display(description=_("detail"))
     def summary(self, row: Any) -> str:

@@ -175,10 +175,10 @@ def delete_old_request_ids(before: datetime, limit: int) -> int:
 
 
 def first_rows(instance: int, limit: int) -> list[Message]:
-    """Those that are in line, then those that are deferred."""
+    """The first of those that are in line, then the first of those that are deferred."""
     rows = sql.rows(Message).filter(instance=instance)
     deferred = rows.filter(due_at=None, deferred_at__isnull=False).order_by("deferred_at", "number")
-    return [*rows.filter(due_at__isnull=False).order_by("due_at", "number")[:limit], *deferred[:limit]][:limit]
+    return [*rows.filter(due_at__isnull=False).order_by("due_at", "number")[:limit], *deferred[:limit]]
 
 
 def queued_events(instance: int, but: str) -> list[str]:

@@ -285,9 +285,14 @@ def exhausted(instance: int) -> QuerySet[OutboxIntent]:
     return of_instance(instance).filter(troubled=True, exhausted=True)
 
 
+def to_retry(rows: QuerySet[OutboxIntent]) -> QuerySet[OutboxIntent]:
+    """Those that have failed, and that no worker is trying now."""
+    return rows.filter(troubled=True, fence=None)
+
+
 def retry(rows: QuerySet[OutboxIntent], now: datetime) -> int:
     """Make the intents that failed due now, with all their attempts."""
-    return rows.filter(troubled=True, fence=None).update(attempts=0, lapses=None, exhausted=False, due_at=now)
+    return to_retry(rows).update(attempts=0, lapses=None, exhausted=False, due_at=now)
 
 
 def delete_idle(rows: QuerySet[OutboxIntent], now: datetime) -> list[OutboxIntent]:

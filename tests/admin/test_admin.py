@@ -111,13 +111,11 @@ def test_a_charge_whose_step_cannot_commit_is_explained_and_mended_by_a_resume(o
     ref = orders.unknown_charge(alice, 1)
     post(operator, "pause", ref)
     post(operator, "record_receipt", ref, receipt="ch_9")
-    post(operator, "resume", ref)
     with monkeypatch.context() as broken:
         broken.delattr("tests.app.charts.operating.OrderReceipt")
-        drain()
-    assert "its step cannot be committed" in page(operator, ref)
-    post(operator, "resume", ref)
-    drain()
+        said = post(operator, "resume", ref).text
+    assert "its step cannot be committed" in said and "Resume: done" not in said
+    assert "Resume: done" in post(operator, "resume", ref).text
     assert services.load(Order, 1, actor=alice).context.receipt == "ch_9"
 
 
@@ -164,7 +162,7 @@ def test_the_list_of_claims_names_the_state_of_each(viewer, alice):
 def test_the_diary_shows_what_changed_and_pages_backwards(viewer, alice, monkeypatch):
     ref = orders.paid(alice, 1)
     assert "receipt: <del>null</del> <ins>&quot;ch_1&quot;</ins>" in page(viewer, ref)
-    monkeypatch.setattr("motive_django.admin.instances.ROWS", 1)
+    monkeypatch.setattr("motive_django.admin.instance_page.ROWS", 1)
     for through, step in (("", "3. Pay"), ("2", "2. Review"), ("9" * 30, "3. Pay")):
         assert re.findall(r"<strong>(\d\. \w+)", page(viewer, ref, through=through)) == [step]
 
@@ -217,7 +215,7 @@ def test_bulk_resume_leaves_out_open_claims_and_instances_that_changed(operator,
         ops.pause(ref, **BY_SYSTEM)
     chosen = {"action": "resume", "index": 0, "_selected_action": Instance.objects.values_list("pk", flat=True)}
     asked = operator.post(LIST, chosen)
-    refs, stamps, _names = zip(*asked.context["targets"], strict=True)
+    refs, stamps, *_ = zip(*asked.context["targets"], strict=True)
     assert (set(refs), status(paused)) == ({paused, changed}, "parked")
     ops.repair(changed, state="Cart", context={}, **BY_SYSTEM)
     data = {"ref": refs, "stamp": stamps, "reason": "The incident is over."}
@@ -248,7 +246,7 @@ def test_a_person_is_erased_by_name_after_a_confirmation(operator, alice, bob):
     orders.paid(alice, 1)
     kept = orders.paid(bob, 1)
     asked = operator.get(f"{LIST}act/erase/", {"person": "alice"})
-    [(key, stamp, name)] = asked.context["targets"]
+    [(key, stamp, name, *_)] = asked.context["targets"]
     assert "of which there are 1" in name
     operator.post(f"{LIST}act/erase/", {"person": key, "stamp": stamp, "reason": "Request 12."})
     assert Instance.objects.get().ref == kept

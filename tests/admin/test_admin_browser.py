@@ -47,7 +47,7 @@ def confirm(page, label):
     page.get_by_label("Reason").fill("Checked with the provider.")
     capture(page, label.split()[0].lower())
     page.get_by_role("button", name=label).click()
-    page.get_by_text(f"{label}: done.").wait_for()
+    page.locator(".messagelist .success").wait_for()
 
 
 def look_on(page):

@@ -13,8 +13,9 @@ from motive_django import SYSTEM, Ref, after, on, services
 from motive_django.services import ops
 from motive_django.services.step import telling
 from motive_django.testing import drain, travel
-from tests.admin.test_admin import ROOT, every_page, page, post, read, signed_in
+from tests.admin.test_admin import ROOT, every_page, listed, page, post, read, signed_in
 from tests.app.charts.families import Arrive, Convoy, Depart, Heard, Radio, Truck, TurnBack
+from tests.services.families import kit
 from tests.support.operating import BY_SYSTEM
 from tests.support.refusals import refused
 
@@ -42,7 +43,7 @@ def test_a_parent_and_its_children_link_to_each_other(operator):
     convoy, first, _ = depart("<b>", "b")
     services.advance(Truck, first, Arrive(), actor=SYSTEM), drain()
     listed = table(page(operator, convoy), "children")
-    assert re.findall(r"<td>(\w+)", listed) == ["Arrived", "Driving"] and listed.count("finished") == 1
+    assert re.findall(r"<td>(\w+)", listed) == ["Arrived", "Driving"] and listed.count(">finished<") == 1
     child = follow(operator, listed, "truck &lt;b&gt;")
     assert f"<code>{first}</code>" in child and "/act/purge/" not in child
     assert f"<code>{convoy}</code>" in follow(operator, child, "convoy 1")
@@ -61,6 +62,42 @@ def test_children_are_listed_a_page_at_a_time_at_the_same_cost(operator):
         [str(n) for n in numbers] for numbers in (range(20), range(20, 30))
     ]
     assert "More children" not in second and queries(few) == queries(many)
+
+
+def test_troubled_children_come_first_and_whoever_waits_for_them_says_so(operator):
+    trips = kit.trucks(Convoy, each=lambda step: {"north": {"plates": [f"t{n}" for n in range(30)]}}, cancel=None)
+    root = kit.start(kit.deploy(Busy=kit.state(kit.COUNT, kit.JOIN, children=trips)))
+    (convoy,) = kit.children(root)
+    kit.fire(convoy, Depart())
+    late = kit.children(convoy)[-1]
+    assert "Nothing is wrong." in page(operator, root)
+    ops.pause(late, actor=SYSTEM, reason="Its brakes are checked.")
+    listed = table(page(operator, convoy), "children")
+    assert re.findall(r">truck t(\d+)<", listed)[:3] == ["29", "0", "1"] and "Its brakes are checked." in listed
+    for waiting in (convoy, root):
+        top = page(operator, waiting).split('class="columns"')[0]
+        assert "It waits for a child that needs an operator" in top and f"?ref={late}" in top
+    ops.repair(convoy, state="Depot", **BY_SYSTEM)
+    assert "Nothing is wrong." in page(operator, root)
+
+
+def test_purge_is_not_offered_while_a_descendant_goes_on(operator):
+    convoy, truck = depart("a")
+    ops.repair(convoy, state="Over", **BY_SYSTEM), ops.pause(truck, **BY_SYSTEM), drain()
+    assert "/act/purge/" not in page(operator, convoy)
+    ops.resume(truck, **BY_SYSTEM), drain()
+    assert "/act/purge/" in page(operator, convoy)
+    assert "Purge: done." in post(operator, "purge", convoy).text
+
+
+def test_the_page_has_the_title_and_the_tenant_and_moves_it_to_another(db):
+    operator = signed_in("mover", "move")
+    chart = kit.deploy(A=kit.state(), shared=True, tenanted=True, title=lambda step: "Nordic <Run>")
+    ref = services.start(chart, 7, actor=SYSTEM, tenant=motive.Role("org:31")).ref
+    text = page(operator, ref)
+    assert "<h1>Nordic &lt;Run&gt;</h1>" in text and "<td>fleet 7</td>" in text and "<td>org:31</td>" in text
+    assert "/act/move/" in text and "<td>org:32</td>" in post(operator, "move", ref, tenant="org:32").text
+    assert listed(operator, q="nordic <run>") == listed(operator, q="Fleet 7") == ["7"]
 
 
 def test_told_events_and_news_are_shown_in_plain_words_on_their_way(operator):
@@ -90,7 +127,7 @@ def test_a_deferred_event_and_a_due_effect_are_shown_in_plain_words(operator):
 
     ref = services.start(Plan, actor=SYSTEM).ref
     services.enqueue(Plan, ref, Heard(text="Early"), actor=SYSTEM), drain()
-    assert "deferred until the state changes" in table(page(operator, ref), "messages")
+    assert "Early" in table(page(operator, ref), "deferred")
     with travel(timedelta(days=2)):
         with refused("effect-in-progress"):
             services.advance(Plan, ref, Depart(), actor=SYSTEM)

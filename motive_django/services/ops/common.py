@@ -15,7 +15,7 @@ from motive_django.services.step import access, locking, reporting
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.workers.queues import queue_of_each
 from motive_django.stores import Claim, Head, claim_store, failures, instances, messages, outbox, snapshot_store, sql
-from motive_django.stores.queries import counts
+from motive_django.stores.queries import counts, trouble
 
 
 class Stale(Refused):
@@ -88,10 +88,15 @@ def stamp(ref: Any) -> str:
 
 def claims_of_person(person: str) -> list[tuple[Head, Claim]]:
     """The unspent claims of the instances that a person owns, and those of their sends to others."""
-    return claims_of(counts.may_have_claim(sql.rows(Instance).filter(owner=person)) + instances.claimed_by(person))
+    return _claims_of(counts.may_have_claim(sql.rows(Instance).filter(owner=person)) + instances.claimed_by(person))
 
 
-def claims_of(numbers: Iterable[int]) -> list[tuple[Head, Claim]]:
+def claims_of_family(head: Head) -> list[tuple[Head, Claim]]:
+    """The unspent claims of an instance and its descendants."""
+    return _claims_of([head.number, *counts.may_have_claim(trouble.descendants(head.number))])
+
+
+def _claims_of(numbers: Iterable[int]) -> list[tuple[Head, Claim]]:
     found = (claim_store().unspent(number) for number in sorted(set(numbers)))
     heads = ((snapshot_store().read({"number": claim.instance_id}), claim) for claim in found if claim)
     return [(head, claim) for head, claim in heads if head]

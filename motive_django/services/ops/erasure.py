@@ -18,7 +18,17 @@ from motive_django.services.ops.common import Situation, operating, require
 from motive_django.services.step import deletion, family, locking, reporting
 from motive_django.services.step.commit import offer_deferred
 from motive_django.services.step.locking import LoadedInstance
-from motive_django.stores import Claim, children, claim_store, diary, failures, instances, messages, outbox, participants
+from motive_django.stores import (
+    Claim,
+    children,
+    claim_store,
+    diary,
+    failures,
+    instances,
+    messages,
+    outbox,
+    participants,
+)
 from motive_django.stores.ports import ERASED, ERASED_RECEIPT
 
 

@@ -76,7 +76,7 @@ def move_to_snapshot(instance: LoadedInstance, claim: Claim, before: Fields | No
     context = snapshot_store().seal(codec.dump(now | kept)) if kept else None
     place = {"version": snapshot.version, "position": snapshot.position + 1, "state": ",".join(snapshot.state)}
     # The token stays, since an attempt that is still running knows its claim by that.
-    changes = {
+    changes: dict[str, Any] = {
         "fingerprint": codec.fingerprint(snapshot.state, snapshot.context),
         "call": json.dumps(call._asdict() | place | {"context": context}),
     }

@@ -20,7 +20,7 @@ from motive_django.stores import Claim, Head, claim_store, failures, sql
 def record_receipt(ref: str, receipt: Any, *, actor: Any, reason: str, token: str | None = None) -> None:
     """Say that the effect of the open claim happened, and commit its step. While that is stuck, correct the receipt."""
     with _operating_on_claim("record_receipt", ref, actor, reason, token) as (instance, claim):
-        require(takes_receipt(instance and instance.head, claim), _("The claim has a receipt already."))
+        require(takes_receipt(instance.head if instance else None, claim), _("The claim has a receipt already."))
         text = attempts.receipt_text(receipt)
         if instance is None:
             open_claims.change(claim, receipt=text, spent=True)

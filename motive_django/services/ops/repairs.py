@@ -106,10 +106,14 @@ def _replace(
         state_rows.add_new_timers(head, run, [node for node in config.with_rows if node not in run.entered])
     instance.content = None  # so that every column is written
     quarantined = None if head.quarantined == "snapshot" else head.quarantined
-    return commit(instance, run, None, quarantined=quarantined, parked=None if head.parked == "subject" else head.parked)
+    return commit(
+        instance, run, None, quarantined=quarantined, parked=None if head.parked == "subject" else head.parked
+    )
 
 
-def _settle(instance: LoadedInstance, claim: Claim, choice: str | None, before: Fields | None, may_follow: bool) -> None:
+def _settle(
+    instance: LoadedInstance, claim: Claim, choice: str | None, before: Fields | None, may_follow: bool
+) -> None:
     """With no choice, the claim follows a repair that only renames, and is outdated by any other change."""
     if choice == "close":
         open_claims.close(instance, claim)

@@ -42,6 +42,10 @@ class Status(StrEnum):
 FINISHED = "finished"  # what lists and counts call an instance that has finished and has no other status
 
 
+def label(status: str, done: bool) -> str:
+    return FINISHED if done and status == Status.RUNNING else str(status)
+
+
 def _causes(now: datetime, *leases: Q) -> dict[Status, list[Q | QuerySet[Any]]]:
     """The definition of status. An instance has the first one for which it has a cause, and otherwise is running.
 
@@ -122,7 +126,10 @@ class Group(NamedTuple):
 
 def configurations() -> dict[tuple[str, str], bool]:
     """Each chart and stored state that has instances, and whether those have finished."""
-    return {(chart, state): bool(done) for chart, state, done in sql.query(f"{_GROUPS} SELECT chart, state, done FROM found")}
+    return {
+        (chart, state): bool(done)
+        for chart, state, done in sql.query(f"{_GROUPS} SELECT chart, state, done FROM found")
+    }
 
 
 def groups() -> list[Group]:

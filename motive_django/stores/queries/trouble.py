@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Case, OuterRef, Q, QuerySet, Subquery, Value, When
+from django.db.models import Case, Exists, OuterRef, Q, QuerySet, Subquery, Value, When
 from django.db.models.expressions import RawSQL
 
 from motive_django.models import Child, EffectClaim, Failure, Instance, OutboxIntent
@@ -14,23 +14,24 @@ from motive_django.stores.queries.counts import Status
 from motive_django.stores.sql import CHILD, INSTANCE
 
 RECENT_RECEIPTS = 200  # of effects with one name, among which those of one chart are looked for
-AWAITED = (
-    f"WITH RECURSIVE awaited(number) AS (SELECT CAST(%s AS bigint) UNION ALL SELECT head.number FROM awaited "
-    f"JOIN {CHILD} child ON child.instance_id = awaited.number AND child.waiting "
-    f"JOIN {INSTANCE} head ON head.ref = child.ref) SELECT number FROM awaited"
+FAMILY = (
+    f"WITH RECURSIVE family(number) AS (SELECT CAST(%s AS bigint) UNION ALL SELECT head.number FROM family "
+    f"JOIN {CHILD} child ON child.instance_id = family.number {{}} "
+    f"JOIN {INSTANCE} head ON head.ref = child.ref) SELECT number FROM family"
 )
 
 
 def listed(instances: QuerySet[Instance], now: datetime) -> QuerySet[Any]:
     """Instances without their content, each with its `status` and whether it `has_record` that waits."""
-    return counts.with_status(instances.defer("context", "memory"), now).annotate(has_record=counts.has_open_record())
+    rows: QuerySet[Any] = instances.defer("context", "memory").annotate(has_record=counts.has_open_record())
+    return counts.with_status(rows, now)
 
 
-def with_cause(instances: QuerySet[Any]) -> QuerySet[Any]:
-    """Annotate `listed` instances with their `cause`: the number of the record that explains their trouble, if any."""
+def causes(numbers: list[int]) -> dict[int, Failure]:
+    """For each of these instances, the record that explains its trouble, if there is one."""
     records = failures.of_ref(OuterRef("ref")).values("number")
     exhausted = sql.rows(OutboxIntent).filter(instance=OuterRef(OuterRef("pk")), troubled=True, exhausted=True)
-    causes = [
+    kinds = [
         (Q(status=Status.QUARANTINED), records.filter(kind="quarantined")),
         (Q(parked="paused"), records.filter(kind="pause")),
         (Q(status=Status.PARKED), records.filter(kind="parked")),
@@ -38,32 +39,36 @@ def with_cause(instances: QuerySet[Any]) -> QuerySet[Any]:
         (Q(has_record=True), failures.waiting(OuterRef("ref")).values("number")),
         (Q(status=Status.RECOVERING), records.filter(kind__in=failures.OF_RETRIES)),
     ]
-    return instances.annotate(cause=Case(*(When(when, then=Subquery(found[:1])) for when, found in causes)))
-
-
-def records(numbers: list[int]) -> dict[int, Failure]:
-    return sql.rows(Failure).defer("content").in_bulk(numbers)
+    cause = Case(*(When(when, then=Subquery(rows[:1])) for when, rows in kinds))
+    instances = listed(sql.rows(Instance).filter(number__in=numbers), sql.now())
+    by_instance = dict(instances.annotate(cause=cause).values_list("number", "cause"))
+    found = sql.rows(Failure).defer("content").in_bulk([record for record in by_instance.values() if record])
+    return {number: found[record] for number, record in by_instance.items() if record in found}
 
 
 def children(parent: int, now: datetime) -> QuerySet[Any]:
     """A parent's children with their `key`. Those that need an operator come first, then the oldest."""
     own = sql.rows(Child).filter(instance=parent)
-    link = sql.rows(Child).filter(ref=OuterRef("ref"))
-    found = listed(sql.rows(Instance).filter(ref__in=own.values("ref")), now)
+    key = Subquery(sql.rows(Child).filter(ref=OuterRef("ref")).values("key"))
+    found = listed(sql.rows(Instance).filter(ref__in=own.values("ref")).annotate(key=key), now)
     is_calm = Case(When(counts.needs_attention(now), then=Value(False)), default=Value(True))
-    return found.annotate(key=Subquery(link.values("key"))).order_by(is_calm, "number")
+    return found.order_by(is_calm, "number")
+
+
+def descendants(parent: int, *, awaited: bool = False) -> QuerySet[Instance]:
+    family = RawSQL(FAMILY.format("AND child.waiting" if awaited else ""), [parent])
+    return sql.rows(Instance).filter(number__in=family).exclude(number=parent)
 
 
 def awaited_in_trouble(parent: int, now: datetime) -> QuerySet[Instance]:
-    """Those that need an operator among the children that a parent waits for, the ones that they wait for, and so on."""
-    found = sql.rows(Instance).filter(counts.needs_attention(now), number__in=RawSQL(AWAITED, [parent]))
-    return found.exclude(number=parent).defer("context", "memory").order_by("number")
+    """Those that need an operator among the descendants that a parent waits for, directly or through others."""
+    return descendants(parent, awaited=True).filter(counts.needs_attention(now)).defer("context", "memory")
 
 
-def has_unfinished_child(parent: int) -> bool:
-    """Whether a child has not finished, has work left, or has a record that waits."""
-    found = sql.rows(Instance).filter(ref__in=sql.rows(Child).filter(instance=parent).values("ref"))
-    return found.filter(Q(done=False) | Q(intents__isnull=False) | counts.has_open_record()).exists()
+def has_unfinished_descendant(parent: int) -> bool:
+    """Whether one has not finished, has work left, or has a record that waits."""
+    has_work = Exists(sql.rows(OutboxIntent).filter(instance=OuterRef("pk")))
+    return descendants(parent).filter(Q(done=False) | has_work | counts.has_open_record()).exists()
 
 
 def earlier_receipts(effect: str, chart: str | None, limit: int) -> list[str]:

@@ -10,7 +10,7 @@ from motive_django.models import Assignment, DiaryEntry, EffectClaim, Failure, I
 from motive_django.services import ops
 from motive_django.stores import failures, sql
 from motive_django.testing import Crash, crash_at, drain, seed, travel
-from tests.app.charts.operating import Invoiced, Order, OrderReceipt, Packed, Pay, Review, outside
+from tests.app.charts.operating import Contents, Invoiced, Order, OrderReceipt, Packed, Pay, Review, outside
 from tests.support import operating as orders
 from tests.support.operating import BY_SYSTEM, failing, staff, status
 from tests.support.refusals import refused
@@ -195,7 +195,7 @@ def test_skip_drops_an_unreadable_message_and_never_a_sound_one(alice):
         ("Packing", {}, "unknown-state"),
         ("Cart", {"items": 3}, "invalid-context"),
         ("Cart", {"items": ["\0"]}, "malformed"),
-        ("Payment", {}, "invalid-context"),
+        ("Payment", {"items": []}, "invalid-context"),
     ],
 )
 def test_a_repair_is_validated_before_it_is_stored(alice, state, context, code):
@@ -213,6 +213,21 @@ def test_a_repair_arms_the_new_state_keeps_the_old_content_and_is_no_step(alice)
     with travel(timedelta(days=2)):
         drain()
     assert (load(ref).state, load(ref).context.items) == (("Cart",), ["desk"])
+
+
+@pytest.mark.parametrize("stored", ["Payment", "Basket"])
+def test_a_repair_changes_only_the_fields_that_it_names(alice, stored):
+    ref = seed(Order, 1, actor=alice, state=stored, context={"items": ["lamp"], "card": "visa"})
+    assert ops.repair(ref, state="Payment", **BY_SYSTEM).context == Contents(items=["lamp"], card="visa")
+    seed(Order, 1, actor=alice, state=stored, context={"items": 3, "card": "visa", "former": 1})
+    with refused("invalid-context"):
+        ops.repair(ref, state="Payment", context={"receipt": "r"}, **BY_SYSTEM)
+    with refused("malformed"):
+        ops.repair(ref, state="Payment", **BY_SYSTEM)
+    ops.repair(ref, state="Payment", context={"items": ["desk"]}, **BY_SYSTEM)
+    repaired = ops.repair(ref, context={"receipt": "r"}, **BY_SYSTEM)
+    assert (repaired.state, repaired.context) == (("Payment",), Contents(items=["desk"], card="visa", receipt="r"))
+    assert ops.repair(ref, state="Cart", context=Contents(), **BY_SYSTEM).context == Contents()
 
 
 def test_a_repair_starts_the_activities_of_the_new_state(db):

@@ -47,7 +47,8 @@ def test_the_exit_code_tells_calm_from_trouble_from_no_worker(alice):
     report = json.loads(text)
     assert (code, report["backlog"], report["statuses"][Order.name]["recovering"]) == (2, 1, 1)
     assert min(report["backlog_seconds"], report["message_lag_seconds"]) >= 3600
-    assert report["states"] == [{"chart": Order.name, "state": "Invoicing,Packing", "instances": 1, "estimated": False}]
+    group = {"chart": Order.name, "state": "Invoicing,Packing", "instances": 1, "estimated": False, "finished": False}
+    assert report["states"] == [group]
     drain()
     assert motive_status()[0] == 0
 
@@ -89,7 +90,7 @@ def test_the_counts_agree_with_the_status_of_each_instance(alice):
             copy(intent, number=None, instance_id=row.pk, due_at=random.choice(moments), **trouble).save()
     expected = Counter(counts.with_status(Instance.objects.all(), now).values_list("status", flat=True))
     assert len(expected) == 5
-    assert health.report().statuses[Order.name] == expected
+    assert health.report().statuses[Order.name] == {**expected, "finished": 0}
     assert {name: found.count() for name, found in counts.by_status(Instance.objects.all(), now).items()} == expected
 
 
@@ -97,7 +98,7 @@ def test_in_a_large_table_small_groups_are_counted_and_large_ones_estimated(alic
     orders.at_payment(alice, 0)
     head = Instance.objects.get()
     Instance.objects.bulk_create(copy(head, number=None, id=n, ref=n, state="AB"[n % 4 > 0]) for n in range(1, 2001))
-    assert [group[1:] for group in counts.groups()] == [("A", 500, False), ("B", 1500, False), ("Payment", 1, False)]
+    assert [group[1:4] for group in counts.groups()] == [("A", 500, False), ("B", 1500, False), ("Payment", 1, False)]
     monkeypatch.setattr(counts, "EXACT", 1000)
-    small, large, single = (group[2:] for group in counts.groups())
+    small, large, single = (group[2:4] for group in counts.groups())
     assert (small, large, single) == ((500, False), (pytest.approx(1500, abs=100), True), (1, False))

@@ -1,0 +1,117 @@
+"""Actions on the rows that an operator has selected in a list."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import zip_longest
+from typing import Any
+
+from django.contrib import admin, messages
+from django.contrib.admin.views.main import PAGE_VAR
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, HttpResponseRedirect
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.utils.translation import gettext as _
+
+from motive_django.admin import actions
+from motive_django.admin.action_forms import ReasonForm
+from motive_django.admin.actions import Target, confirm, is_permitted, what_is_left
+from motive_django.admin.diagnosis import Diagnosis
+from motive_django.admin.lists import ReadOnlyAdmin
+from motive_django.chart.errors import Refused
+from motive_django.services.ops.common import Situation
+from motive_django.stores import outbox
+
+ACTIONS = ("pause", "resume", "retry", "purge")  # the other actions need a decision about each instance
+MAX_ROWS = 200  # each instance takes a few queries, and all must fit in one request
+
+Choose = Callable[[HttpRequest, str, QuerySet[Any]], Iterator[Target]]
+
+
+def menu_entry(action: str, choose: Choose) -> Callable[..., HttpResponse | None]:
+    """An entry for a list's menu of actions. `choose` gives the targets among the selected rows."""
+
+    @admin.action(description=actions.ACTIONS[action].label, permissions=[action])
+    def ask(site: ReadOnlyAdmin, request: HttpRequest, rows: QuerySet[Any]) -> HttpResponse | None:
+        keys = list(rows.order_by().values_list("pk", flat=True)[: MAX_ROWS + 1])
+        if len(keys) > MAX_ROWS:
+            site.message_user(request, _("Select no more than %d at a time.") % MAX_ROWS, messages.ERROR)
+            return None
+        targets = list(choose(request, action, site.get_queryset(request).filter(pk__in=keys).order_by("pk")))
+        if left_out := len(keys) - sum(len(target.intents.split()) or 1 for target in targets):
+            warning = _("Left out, because this action does not apply or needs a separate decision: %d.") % left_out
+            site.message_user(request, warning, messages.WARNING)
+        query = request.GET.copy()
+        query.pop(PAGE_VAR, None)  # the list may be shorter afterwards
+        back = f"{request.path}?{query.urlencode()}".removesuffix("?")
+        return _confirm(site, request, action, ReasonForm(None), targets, back) if targets else None
+
+    ask.__name__ = action
+    return ask
+
+
+def among_instances(request: HttpRequest, action: str, rows: QuerySet[Any]) -> Iterator[Target]:
+    for ref in rows.values_list("ref", flat=True):
+        with suppress(Refused):  # it was deleted meanwhile
+            diagnosis = Diagnosis(Situation.at(ref), request.user)
+            if action in diagnosis.available_actions() and not _needs_decision(action, diagnosis.situation):
+                yield Target.of(diagnosis)
+
+
+def among_intents(request: HttpRequest, action: str, rows: QuerySet[Any]) -> Iterator[Target]:
+    """Each instance is one target, which names its selected intents."""
+    keys = defaultdict(list)
+    for ref, key in outbox.to_retry(rows).values_list("instance__ref", "key"):
+        keys[ref].append(key)
+    for ref, own in keys.items():
+        with suppress(Refused):  # it was deleted meanwhile
+            yield Target.of(Diagnosis(Situation.at(ref), request.user))._replace(intents=" ".join(own))
+
+
+def _needs_decision(action: str, situation: Situation) -> bool:
+    """Whether resuming would leave an effect's outcome unknown, overwrite a subject's column, or give up a child."""
+    head, claim = situation.head, situation.claim
+    is_unknown = claim and claim.receipt is None
+    return action == "resume" and bool(is_unknown or (head and head.parked in ("subject", "child")))
+
+
+def perform(site: ReadOnlyAdmin, request: HttpRequest, action: str, refs: list[str], stamps: list[str]) -> HttpResponse:
+    intents, back = request.POST.getlist("intents"), request.POST.get("list", "")
+    if not 0 < len(refs) == len(stamps) <= MAX_ROWS or len(intents) not in (0, len(refs)):
+        return HttpResponseBadRequest(f"Send 1 to {MAX_ROWS} refs, each with its stamp.")
+    if not url_has_allowed_host_and_scheme(back, allowed_hosts=None):
+        back = site.url("instance_changelist")
+    targets = [Target(ref, stamp, ref, keys or "") for ref, stamp, keys in zip_longest(refs, stamps, intents)]
+    form, chosen = ReasonForm(request.POST), actions.ACTIONS[action]
+    if not form.is_valid():
+        return _confirm(site, request, action, form, targets, back)
+    done = 0
+    for target in targets:
+        more = {"intent": target.intents.split()} if target.intents and action == "retry" else {}
+        try:
+            chosen.service(target.ref, actor=request.user, token=target.stamp, **form.arguments(), **more)
+        except Refused as refusal:
+            messages.error(request, f"{target.ref}: {_(refusal.detail)}")
+            continue
+        if left := what_is_left(action, target.ref, request.user):
+            messages.warning(request, f"{target.ref}: {left}")
+        done += not left
+    outcome = {"action": chosen.label, "outcome": chosen.outcome, "done": done, "all": len(targets)}
+    messages.info(request, _("%(action)s: %(outcome)s for %(done)d of %(all)d.") % outcome)
+    return HttpResponseRedirect(back)
+
+
+def _confirm(
+    site: ReadOnlyAdmin, request: HttpRequest, action: str, form: ReasonForm, targets: list[Target], back: str
+) -> HttpResponse:
+    return confirm(site, request, action, form, targets, back=back, more={"list": back})
+
+
+class BulkActionAdmin(ReadOnlyAdmin):
+    """A list whose menu holds the actions that the operator may perform."""
+
+    has_pause_permission = staticmethod(partial(is_permitted, action="pause"))
+    has_resume_permission = staticmethod(partial(is_permitted, action="resume"))
+    has_retry_permission = staticmethod(partial(is_permitted, action="retry"))
+    has_purge_permission = staticmethod(partial(is_permitted, action="purge"))

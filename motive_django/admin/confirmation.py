@@ -1,0 +1,119 @@
+"""The page that confirms an action on one instance or one person, and performs it."""
+
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBadRequest, HttpResponseRedirect
+from django.utils.translation import gettext as _
+
+from motive_django.admin import bulk, people
+from motive_django.admin.action_forms import ReasonForm
+from motive_django.admin.actions import ACTIONS, Target, confirm, is_permitted, what_is_left
+from motive_django.admin.diagnosis import Diagnosis
+from motive_django.admin.lists import ReadOnlyAdmin
+from motive_django.admin.privacy import HIDDEN
+from motive_django.chart.definition import Actor
+from motive_django.chart.errors import WHOLE, Refused, printable
+from motive_django.services import ops
+from motive_django.services.ops.common import Situation, Stale, claims_of_family, claims_of_person
+from motive_django.stores import instances
+
+
+def act(site: ReadOnlyAdmin, request: HttpRequest, action: str) -> HttpResponse:
+    """GET asks for confirmation. POST performs the action, and needs a stamp for each target."""
+    if action not in ACTIONS:
+        raise Http404
+    if not is_permitted(request, action):
+        raise PermissionDenied
+    posted = request.method == "POST"
+    given = request.POST if posted else request.GET
+    refs, stamps = list(map(printable, given.getlist("ref"))), given.getlist("stamp")
+    if action == "erase" and given.get("person"):
+        return _erase_person(site, request, printable(given["person"].strip()), stamps)
+    if posted and action in bulk.ACTIONS and (len(refs) > 1 or "list" in given):
+        return bulk.perform(site, request, action, refs, stamps)
+    if len(refs) != 1 or (posted and len(stamps) != 1):
+        return HttpResponseBadRequest("Send one ref with its stamp. Only a bulk action takes several.")
+    more = {"intent": printable(given["intent"])} if given.get("intent") and action in ("retry", "skip") else {}
+    return _act_on_one(site, request, action, refs[0], stamps[0] if stamps else None, more)
+
+
+def _act_on_one(
+    site: ReadOnlyAdmin, request: HttpRequest, action: str, ref: str, stamp: str | None, more: dict[str, str]
+) -> HttpResponse:
+    try:
+        diagnosis = Diagnosis(Situation.at(ref), request.user)
+    except Refused as refusal:
+        raise Http404 from refusal
+    situation, back = diagnosis.situation, site.url("instance_by_ref", ref=ref)
+    if request.method != "POST" and stamp not in (None, situation.stamp):
+        messages.warning(request, Stale().detail)
+        return HttpResponseRedirect(back)
+    form = ACTIONS[action].form(request.POST if request.method == "POST" else None, diagnosis)
+    if form.is_valid():
+        try:
+            ACTIONS[action].service(ref, actor=request.user, token=stamp, **form.arguments(), **more)
+        except Refused as refusal:
+            _show(form, refusal, diagnosis)
+        else:
+            _report(request, action, what_is_left(action, ref, request.user))
+            return HttpResponseRedirect(site.url("instance_changelist") if action in ("purge", "erase") else back)
+    is_stale = stamp not in (None, situation.stamp)
+    claims = claims_of_family(situation.head) if action == "erase" and situation.head else []
+    context = {"back": back, "more": more, "diagnosis": diagnosis, "situation": situation, "claims": claims}
+    # The page shows things as they are now, and has their stamp, so that it can be sent again.
+    return confirm(site, request, action, form, [Target.of(diagnosis)], is_stale=is_stale, **context)
+
+
+def _erase_person(site: ReadOnlyAdmin, request: HttpRequest, term: str, stamps: list[str]) -> HttpResponse:
+    posted, overview = request.method == "POST", site.url("instance_overview")
+    if posted and not stamps:
+        return HttpResponseBadRequest("Send the stamp from the confirmation page with the person.")
+    # A key is never looked up as a username, or a user who chose it as a name would be erased by mistake.
+    is_key = posted or ":" in term or "key" in request.GET
+    users = [] if is_key else people.named(term) or ([] if instances.refs_owned_by(term) else people.alike(term))
+    if len(users) > 1:
+        names = ", ".join(sorted(people.names(users).values()))
+        messages.error(request, _("Several users match. Enter one of their usernames: %s") % names)
+        return HttpResponseRedirect(overview)
+    person = Actor.from_key(users[0] if users else term)
+    form, stamp = ReasonForm(request.POST if posted else None), ops.stamp(person)
+    if form.is_valid():
+        try:
+            if ops.erase(person, actor=request.user, token=stamps[0], **form.arguments()):
+                _report(request, "erase", None)
+                return HttpResponseRedirect(site.url("instance_changelist"))
+            messages.error(request, _("Nothing was erased, because no data of “%s” was found.") % term)
+            return HttpResponseRedirect(overview)
+        except Refused as refusal:
+            _show(form, refusal, None)
+    count = len(instances.tokens_owned_by(person.key))
+    facts = {"name": people.names([person.key])[person.key], "key": person, "count": count}
+    name = _(
+        "The instances that %(name)s (%(key)s) owns, of which there are %(count)d, and their personal data in others"
+    )
+    context: dict[str, object] = {
+        "back": overview,
+        "more": {"person": person.key},
+        "claims": claims_of_person(person.key),
+    }
+    context["unknown"] = not (count or person.user) and term
+    target = Target(person.key, stamp, name % facts)
+    return confirm(site, request, "erase", form, [target], is_stale=posted and stamps[0] != stamp, **context)
+
+
+def _show(form: ReasonForm, refusal: Refused, diagnosis: Diagnosis | None) -> None:
+    form.add_error(None, _(refusal.detail))
+    hidden = diagnosis.machine.hidden if diagnosis and diagnosis.machine and not diagnosis.visibility.shows_all else ()
+    for path, texts in refusal.errors.items():
+        if (field := path.partition(".")[0]) in hidden:  # a validator's message can quote the value
+            form.add_error(None, f"{field}: {HIDDEN}")
+        else:
+            form.add_error(None, " ".join(texts if path == WHOLE else [f"{path}:", *texts]))
+
+
+def _report(request: HttpRequest, action: str, left: str | None) -> None:
+    label = ACTIONS[action].label
+    if left:
+        messages.warning(request, f"{label}: {left}")
+    else:
+        messages.success(request, f"{label}: {ACTIONS[action].outcome}.")
