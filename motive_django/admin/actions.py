@@ -69,7 +69,7 @@ ACTIONS = {
     "move": Action(
         ops.move,
         _("Move to another tenant"),
-        _("It and its descendants then belong to that tenant, and their people are asked for again."),
+        _("Its children go with it. Only members of the new tenant can reach it, and its people are worked out again."),
         MoveForm,
         mends=False,
     ),

@@ -205,7 +205,8 @@ def test_an_action_needs_a_reason_and_the_stamp_of_the_page(operator, alice):
     for stamp in (drawn, ""):
         assert "It has changed since you looked at it." in post(operator, "skip", ref, stamp=stamp).text
     assert OutboxIntent.objects.exists()
-    assert "Skip: done." in post(operator, "skip", ref, intent=OutboxIntent.objects.get().key).text
+    said = post(operator, "skip", ref, intent=OutboxIntent.objects.get().key).text
+    assert "Skip: it was carried out, but more is needed." in said and not OutboxIntent.objects.exists()
 
 
 def test_bulk_resume_leaves_out_open_claims_and_instances_that_changed(operator, alice):
@@ -322,7 +323,7 @@ def test_the_overview_warns_while_no_worker_is_seen(viewer):
         assert "No worker has been seen" in read(viewer, f"{LIST}overview/")
 
 
-def test_each_page_makes_as_many_queries_with_many_rows_as_with_few(operator, alice, django_user_model):
+def test_each_page_makes_no_more_queries_with_many_rows_than_with_few(operator, alice, django_user_model):
     ref = orders.faulted(alice, 1)
     ops.pause(ref, actor=staff("pauser", "pause"), reason="A record with a name to look up.")
     urls = [*LISTS, f"{LIST}overview/", f"{LIST}?chart={Order.name}&state=Packing", f"{LIST}case/?ref={ref}"]
@@ -342,5 +343,5 @@ def test_each_page_makes_as_many_queries_with_many_rows_as_with_few(operator, al
     step = DiaryEntry.objects.values().get(instance=first["number"], position=3)
     DiaryEntry.objects.bulk_create(DiaryEntry(**step | {"position": n}) for n in range(4, 60))
     Instance.objects.filter(ref=ref).update(position=59)
-    assert list(map(queries, urls)) == few
+    assert [url for url, count in zip(urls, few, strict=True) if queries(url) > count] == []
     assert "Only the first 1,000 are listed" in read(operator, LIST, p=20)

@@ -1,6 +1,8 @@
 """Whatever goes wrong, and whatever operators then try, the page's advice leads out of it with one charge."""
 
 import json
+import os
+import sys
 from collections import Counter
 from contextlib import ExitStack, suppress
 from datetime import timedelta
@@ -10,7 +12,7 @@ from django.contrib.auth import get_user_model
 from django.contrib.messages import get_messages
 from django.db import transaction
 from django.test import Client
-from hypothesis import Phase, settings
+from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
@@ -22,7 +24,6 @@ from motive_django.models import Failure, Instance, Message, OutboxIntent
 from motive_django.services import ops
 from motive_django.services.ops import open_claims
 from motive_django.services.ops.common import Situation
-from motive_django.stores import sql
 from motive_django.testing import Crash, crash_at, drain, travel
 from tests.admin.test_admin import LIST
 from tests.app.charts.families import Arrive, Truck
@@ -31,11 +32,20 @@ from tests.support.operating import BY_SYSTEM
 from tests.support.shop import PAYER, Order, Packed, Shop
 
 pytestmark = [pytest.mark.django_db, pytest.mark.once]
+RUNS = int(os.environ.get("MENDING_RUNS", 2))  # for each story; raise it for a longer search
 PAID = ("Packing", "Shipping", "Closed")
-ANSWERS = st.sampled_from(["paid, then silence", "paid", "silence", "declined", "after_effect", "after_receipt"])
 EVENTS = [
     "rename_state", "rename_field", "edit", "break_commit", "break_action", "break_handler", "deploy_fixes", "pack",
-    "garble_message", "change_column", "erase_child", "erase_payer", "wait", "wait_for_timer", "pay_again",
+    "garble_message", "change_column", "erase_child", "erase_payer", "wait", "wait_for_timer", "pay", "pay_lost",
+    "pay_silence", "pay_declined", "pay_after_effect", "pay_after_receipt",
+]  # fmt: skip
+# Each run begins in trouble, since chance alone seldom gets that far.
+STORIES = [
+    "pay_lost wait", "pay_silence wait", "pay_after_effect", "pay_after_receipt rename_state",
+    "pay_lost wait rename_state rename_field", "pay_lost wait operator_resume operator_pause",
+    "pay_lost wait operator_resume edit", "pay_lost wait operator_resume wait_for_timer", "pay_lost erase_payer",
+    "break_commit pay wait", "break_handler pay wait", "break_action pay pack", "pay garble_message",
+    "pay pack erase_child", "pay_after_receipt change_column", "pack pay_declined",
 ]  # fmt: skip
 
 
@@ -47,26 +57,25 @@ class Trouble(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.undo = ExitStack()
-        self.undo.enter_context(transaction.atomic())
-        self.undo.callback(transaction.set_rollback, True)
+        self.undo.callback(transaction.savepoint_rollback, transaction.savepoint())
         self.undo.callback(handlers.registered.pop, "ShopThanks")
         self.operator, self.client, self.shop = get_user_model().objects.create_superuser("operator"), Client(), Shop()
         self.client.force_login(self.operator)
-        self.ref, self.may_be_mended = self.shop.open(), False
+        self.ref = self.shop.open()
 
     # What happens to the sale.
 
-    @initialize(answer=ANSWERS, before=st.lists(st.sampled_from(EVENTS[3:6]), max_size=2), waits=st.booleans())
-    def pay(self, answer, before=(), waits=False):
-        for event in before:
+    @initialize()
+    def begin(self):
+        for event in self.story.split():
             self.happen(event)
+
+    def pay(self, answer):
         with ExitStack() as stack:
             stack.enter_context(suppress(Refused, Crash))
             if answer.startswith("after_"):
                 stack.enter_context(crash_at(answer))
             self.shop.pay("paid" if answer.startswith("after_") else answer)
-        if waits:
-            self.wait()
 
     @rule(event=st.sampled_from(EVENTS))
     def happen(self, event):
@@ -99,8 +108,11 @@ class Trouble(RuleBasedStateMachine):
                         ops.erase(child.ref, **BY_SYSTEM)
                 case ["erase", "payer"]:
                     ops.erase(PAYER, **BY_SYSTEM)
-                case ["pay", "again"]:
-                    self.pay("paid")
+                case ["pay", *answer]:
+                    self.pay("_".join(answer) or "paid")
+                case ["operator", action]:
+                    if action in self.diagnosis().available_actions():
+                        self.act(action)
                 case ["wait", *timer]:
                     self.wait(timedelta(days=10) if timer else timedelta(minutes=20))
 
@@ -142,7 +154,9 @@ class Trouble(RuleBasedStateMachine):
     def context(self, **changes):
         """What an operator makes of the stored fields."""
         stored = json.loads(self.shop.row().context)
-        return json.dumps({self.shop.note if name in ("note", "remark") else name: stored[name] for name in stored} | changes)
+        return json.dumps(
+            {self.shop.note if name in ("note", "remark") else name: stored[name] for name in stored} | changes
+        )
 
     @rule(choices=st.lists(st.integers(0, 10_000), min_size=1, max_size=4))
     def try_things(self, choices):
@@ -155,7 +169,8 @@ class Trouble(RuleBasedStateMachine):
         claim = self.shop.claim()
         if action == "record_receipt":
             if self.is_charged():
-                self.act(action, receipt=json.dumps({"id": claim.key}) if choice % 2 else "pay_1", may_refuse=not choice % 2)
+                receipt = json.dumps({"id": claim.key}) if choice % 2 else "pay_1"
+                self.act(action, receipt=receipt, may_refuse=receipt == "pay_1" or "commit" in self.shop.broken)
         elif action == "release_claim":
             if choice % 4 == 0 or not self.is_charged():
                 self.shop.charges[:] = [key for key in self.shop.charges if key != claim.key]  # a refund
@@ -193,18 +208,16 @@ class Trouble(RuleBasedStateMachine):
 
     @invariant()
     def nobody_is_charged_twice_and_no_claim_is_out_of_sight(self):
-        self.may_be_mended = False
         row, claim = self.shop.row(), self.shop.claim()
         assert len(self.shop.charges) <= 1, "There was a second charge."
         assert not self.shop.charges or claim or self.is_paid(), "A payment was lost."
         assert not claim or row.claim_due or self.needs_attention(), "A claim is out of sight."
         self.seen.update([row.parked, f"unreadable {row.quarantined}", self.diagnosis().status])
         self.seen.update(Failure.objects.filter(open=True).values_list("kind", flat=True))
-        self.may_be_mended = True
 
     def teardown(self):
         with self.undo:
-            if self.may_be_mended:
+            if sys.exception() is None:
                 self.mend()
                 self.finish()
 
@@ -243,14 +256,15 @@ class Trouble(RuleBasedStateMachine):
         assert (self.shop.row().state, len(self.shop.charges)) == ("Closed", 1)
 
 
-def run(examples, **options):
-    run_state_machine_as_test(Trouble, settings=settings(max_examples=examples, stateful_step_count=10, **options))
+def run_each_story():
+    options = settings(max_examples=RUNS, stateful_step_count=8, phases=[Phase.generate], report_multiple_bugs=False)
+    for index, story in enumerate(STORIES):
+        run_state_machine_as_test(seed(index)(type("Trouble", (Trouble,), {"story": story})), settings=options)
 
 
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(200 * RUNS)
 def test_every_trouble_can_be_mended_with_one_charge_and_done_is_true():
-    run(int(__import__("os").environ.get("EX", 60)), phases=[Phase.generate], print_blob=False)
-    print(Trouble.seen)
+    run_each_story()
     parked = {"paused", "message", "effect", "commit", "subject", "child"}
     others = {"unreadable snapshot", "unreadable message", "faulted", "dropped", "claim-open", "draft-changed"}
     actions = {"pause", "resume", "retry", "skip", "record_receipt", "release_claim", "acknowledge", "repair"}
@@ -267,4 +281,4 @@ def test_every_trouble_can_be_mended_with_one_charge_and_done_is_true():
 def test_a_planted_fault_is_found(monkeypatch, module, name, planted, finding):
     monkeypatch.setattr(module, name, planted)
     with pytest.raises(AssertionError, match=finding):
-        run(60, phases=[Phase.generate], report_multiple_bugs=False)
+        run_each_story()

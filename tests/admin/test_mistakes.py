@@ -6,7 +6,7 @@ from html import unescape
 
 import pytest
 
-from motive_django import SYSTEM, services
+from motive_django import SYSTEM
 from motive_django.models import Failure, Instance, OutboxIntent
 from motive_django.services import ops
 from motive_django.services.workers import health, read_through, scanner
@@ -34,7 +34,7 @@ def lose_answer(shop, **options):
     """Open a sale whose charge happened, but whose answer never came."""
     ref = shop.open()
     with refused("delivery-failed"):
-        shop.pay("paid, then silence", **options)
+        shop.pay("lost", **options)
     with travel(timedelta(minutes=3)):
         drain()
     return ref
@@ -169,7 +169,7 @@ def test_erasing_names_a_claim_that_has_opened_and_can_then_be_confirmed(operato
     ref = shop.open(alice)
     asked = operator.get(f"{LIST}act/erase/", {"person": "alice"})
     with refused("delivery-failed"):
-        shop.pay("paid, then silence")
+        shop.pay("lost")
     refusal = send_again(operator, asked)
     assert "These claims are open" not in asked.text and Instance.objects.exists()
     for text in (refusal.text, ask(operator, "erase", ref), read(operator, f"{LIST}act/erase/", person="payer")):

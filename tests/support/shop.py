@@ -46,21 +46,17 @@ class Shop:
 
         def charge(call):
             answer = self.answers.pop() if self.answers else "paid"
-            if answer in ("paid", "paid, then silence"):
+            if answer in ("paid", "lost"):
                 self.charges.append(call.key)
             if answer == "paid":
                 return {"id": call.key}
             raise motive.EffectDeclined() if answer == "declined" else TimeoutError()
 
-        def take_receipt(step):
-            if step.receipt is not None and "commit" in self.broken and EffectClaim.objects.exists():
-                self.run("commit")
-            return {"payment": step.receipt["id"]}
-
         def state(*transitions, base=motive.State, **members):
             return type("State", (base,), {"transitions": list(transitions), **members})
 
-        paying = on(Pay, "Packing").allow(lambda step: True).effect(charge).assign(take_receipt)
+        paying = on(Pay, "Packing").allow(lambda step: True).effect(charge)
+        paying = paying.assign(lambda step: {"payment": step.receipt["id"]}).assign(lambda step: self.run("commit"))
         trucks = motive.spawn(Truck, each=lambda step: {"van": {}}, all_done=AllIn, cancel=None)
         fields = {self.note: (str, ""), "items": (int, 1), "payment": (str, ""), "secret": (str, "")}
         context = create_model("Basket", __base__=motive.Context, **fields)
@@ -90,6 +86,7 @@ class Shop:
         return self.ref
 
     def pay(self, answer="paid", actor=PAYER, **options):
+        """The gateway's answer may be "declined"; "lost", after it charged; or "silence", with no charge."""
         self.answers[:] = [answer]
         return services.send(self.chart, self.ref, Pay(), actor=actor, **options)
 

@@ -148,7 +148,7 @@ def try_receipt(instance: LoadedInstance, claim: Claim, receipt: str) -> None:
         if run and run.receipt_was_read:
             cause = error.__cause__ or error if isinstance(error, Refused) else error
             why = reporting.without_values(cause) if instance.machine.hidden else repr(cause)
-            detail = "The step fails with this receipt. Give it as the effect would have returned it."
+            detail = "The step fails with this receipt. Give it as the effect returns it, or fix the chart."
             raise Refused("invalid-input", detail, {"receipt": why}) from error
 
 
