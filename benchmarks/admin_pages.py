@@ -10,6 +10,7 @@ import os
 import sys
 import time
 from statistics import median
+from urllib.parse import urljoin
 
 import django
 
@@ -19,21 +20,31 @@ SIZES = {"small": (10_000, 100), "large": (1_000_000, 100_000)}
 ROUNDS = 15
 CHART = "operated-order"
 PAGES = {
+    "home": "/admin/",
     "overview": "instance/overview/",
     "instances": "instance/",
-    "instances, page 20": "instance/?p=20",
+    "running, page 20": "instance/?status=running&p=20",
     "needs attention": "instance/?status=attention",
     "parked": "instance/?status=parked",
     "faulted": "instance/?status=faulted",
     "recovering": "instance/?status=recovering",
     "running": "instance/?status=running",
+    "finished": "instance/?status=finished",
     "an old chart": "instance/?chart=retired",
     "a chart and a state": f"instance/?chart={CHART}&state=Shipping",
     "search by id": "instance/?q=5000",
     "search by owner": "instance/?q=user:77",
+    "search by chart and id": f"instance/?q={CHART}+5000",
+    "search by title": "instance/?q=ORDER+OF+5000",
+    "search by e-mail address": "instance/?q=Buyer77@example.com",
     "instance": "instance/1/change/",
     "instance, oldest steps": "instance/1/change/?through=20",
-    "confirmation": "instance/act/repair/?ref=ref1&stamp=any",
+    "confirmation": "instance/act/repair/?ref=ref1",
+    "a parent of 1,000": "instance/4005/change/",
+    "a child": "instance/3001/change/",
+    "receipt form": "instance/act/record_receipt/?ref=ref3002",
+    "erasing a parent": "instance/act/erase/?ref=ref4005",
+    "erasing a person": "instance/act/erase/?person=buyer77",
     "intents": "outboxintent/",
     "exhausted intents": "outboxintent/?status=exhausted",
     "search of intents": "outboxintent/?q=ref1",
@@ -44,16 +55,27 @@ PAGES = {
     "search of failures": "failure/?q=ref1",
 }
 
-# Every table grows in proportion. Of the instances, 0.5% each are parked, quarantined, faulted and recovering,
+# Motive's tables grow in proportion. Of the instances, 0.5% each are parked, quarantined, faulted and recovering,
 # which fills a page at either size; the oldest fifth belong to a chart that is no longer registered.
+# At both sizes there are 2,000 users, and one instance has 1,000 children.
 FILL = """
+INSERT INTO auth_user (username, email, password, first_name, last_name, is_superuser, is_staff, is_active, date_joined)
+SELECT 'buyer' || n, 'buyer' || n || '@example.com', '', '', '', false, false, true, now()
+FROM generate_series(1, 2000) n;
+
 INSERT INTO motive_django_instance (number, chart, id, scope, owner, ref, version, state, memory, context, position,
-    token, done, committed, mailed, parked, quarantined, created_at, updated_at, idle_since)
-SELECT n, CASE WHEN n BETWEEN 2 AND {instances} / 5 THEN 'retired' ELSE '{chart}' END, n, owner, owner, 'ref' || n, 1,
+    token, done, committed, mailed, parked, quarantined, created_at, updated_at, idle_since, title, parent)
+SELECT n, CASE WHEN n BETWEEN 2 AND {instances} / 5 AND n NOT BETWEEN 3001 AND 5000 THEN 'retired'
+    ELSE '{chart}' END, n, owner, owner, 'ref' || n, 1,
     (ARRAY['Closed', 'Invoicing,Packing', 'Closed', 'Cart', 'Closed', 'Payment', 'Billed,Packing'])[n % 7 + 1], '',
-    '{{"items": ["lamp"]}}', CASE n WHEN 1 THEN {steps} ELSE 1 END, md5(n::text), false, false, false,
-    CASE n % 200 WHEN 2 THEN 'effect' END, CASE n % 200 WHEN 3 THEN 'snapshot' END, now(), now(), now()
+    '{{"items": ["lamp"]}}', CASE n WHEN 1 THEN {steps} ELSE 1 END, md5(n::text), n % 7 IN (0, 2, 4), false,
+    false, CASE n % 200 WHEN 2 THEN 'effect' END, CASE n % 200 WHEN 3 THEN 'snapshot' END, now(), now(), now(),
+    'Order of ' || n, CASE WHEN n BETWEEN 3001 AND 4000 THEN 'ref4005' END
 FROM generate_series(1, {instances}) n, concat('user:', n / 5) owner;
+
+INSERT INTO motive_django_child (instance_id, ref, chart, key, state, waiting)
+SELECT CASE WHEN n BETWEEN 3001 AND 4000 THEN 4005 ELSE n - 1 END, 'ref' || n, '{chart}', n, 'Payment', true
+FROM generate_series(1, {instances}) n WHERE n BETWEEN 3001 AND 4000 OR n > 4000 AND n % 10 = 8;
 
 INSERT INTO motive_django_diaryentry (instance_id, position, event, payload, trusted, actor, from_state, to_state,
     context, at)
@@ -76,7 +98,10 @@ FROM generate_series(1, {instances}) n WHERE n % 10 IN (1, 2);
 INSERT INTO motive_django_failure (chart, ref, kind, target, detail, trace, actor, open, at)
 SELECT '{chart}', 'ref' || CASE WHEN n <= {steps} THEN 1 ELSE n END, 'intent-failed', '', 'OSError: refused',
     repeat('Traceback ', 50), '', n > {steps} AND n % 200 = 4, now()
-FROM generate_series(1, {instances}) n WHERE n <= {steps} OR n % 10 = 4;
+FROM generate_series(1, {instances}) n WHERE n <= {steps} OR n % 10 = 4
+UNION ALL SELECT '{chart}', 'ref' || n, (ARRAY['intent-exhausted', 'parked', 'quarantined'])[n % 200], md5(n::text),
+    'OSError: refused', '', '', false, now()
+FROM generate_series(1, {instances}) n WHERE n % 200 IN (1, 2, 3);
 """
 
 
@@ -127,7 +152,7 @@ def visit(client, size, url):
     queries = []
     with connections[size].execute_wrapper(lambda execute, *call: queries.append(call) or execute(*call)):
         began = time.perf_counter()
-        response = client.get(f"/admin/motive_django/{url}")
+        response = client.get(urljoin("/admin/motive_django/", url))
         elapsed = time.perf_counter() - began
     if response.status_code != 200:
         raise RuntimeError(f"{url} answered {response.status_code}.")

@@ -75,7 +75,7 @@ class StateFilter(admin.SimpleListFilter):
 
 
 class InstanceAdmin(bulk.BulkActionAdmin):
-    list_display = ["name", "status", "states", "owner_name", "position", "updated_at"]
+    list_display = ["name", "status", "states", "owner_name", "updated_at"]
     list_filter = [StatusFilter, ChartFilter, StateFilter]
     search_fields = ["id", "ref", "owner"]
     search_help_text = search.HELP
@@ -158,7 +158,7 @@ def _in_index_order(request: HttpRequest, rows: QuerySet[Instance]) -> list[Quer
     """All rows, in the order of an index. By number alone, finding those of an old chart or state would be slow."""
     if not request.GET.get("q") and (request.GET.get("state") or request.GET.get("status") in CALM):
         if len(chosen := _state_conditions(request)) <= MAX_PARTS:
-            return [rows.filter(one).order_by("-number") for one in chosen]
+            return [rows.filter(one).order_by("-state", "-number") for one in chosen]
         return [rows.filter(reduce(or_, chosen)).order_by("-chart", "-state", "-number")]
     return [rows.order_by(*(["-state"] if request.GET.get("chart") else []), "-number")]
 
@@ -175,7 +175,9 @@ def _stored_states(request: HttpRequest) -> dict[tuple[str, str], set[str]]:
 
 def _state_conditions(request: HttpRequest) -> list[Q]:
     wanted = set(request.GET.get("state", "").split(",")) - {""}
-    return [Q(chart=chart, state=state) for (chart, state), names in _stored_states(request).items() if names >= wanted]
+    found = [key for key, names in _stored_states(request).items() if names >= wanted]
+    # As a range, only the index on the state gives the list's order. PostgreSQL might walk back through every row.
+    return [Q(chart=chart, state__range=(state, state)) for chart, state in found]
 
 
 def _active_names(chart: str, state: str) -> set[str]:

@@ -28,9 +28,11 @@ class BoundedList(ChangeList):
     def get_results(self, request: HttpRequest) -> None:
         keys: list[Any] = []
         for part in self.model_admin.parts(request, self.queryset):
-            found = part.values_list("pk", flat=True)[: counts.LIMIT + 1 if len(keys) <= counts.LIMIT else 1]
+            found = part.values_list("pk", flat=True)[: counts.LIMIT + 1]
             # A join is left unordered, since the database could not stop at the limit if it had to sort.
             keys = list(dict.fromkeys([*keys, *(found if part.ordered else sorted(found, reverse=True))]))
+            if len(keys) > counts.LIMIT:
+                break
         self.paginator = Paginator(keys[: counts.LIMIT], self.list_per_page)
         try:
             page = list(self.paginator.page(self.page_num))

@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 from motive_django.admin import people
 from motive_django.models import Instance
 from motive_django.stores import sql
-from motive_django.stores.queries import counts
+from motive_django.stores.queries import counts, trouble
 
 HELP = _("A whole title, id, chart and id, or ref; or the owner's username, e-mail address or key.")
 
@@ -17,7 +17,7 @@ def condition(term: str) -> Q:
     """It compares only whole values of indexed columns. The users' table is read through only if those find nothing."""
     chart, _space, id = term.rpartition(" ")
     found = Q(id__in={term, term.lower()}) | Q(ref=term) | Q(owner__in=[term, *people.named(term)])
-    found |= Q(Exact(Lower("title"), Lower(Value(term))), title__isnull=False)
+    found |= Q(number__in=trouble.titled(term))
     if chart:
         found |= Q(id__in={id, id.lower()}, chart__iexact=chart.strip())
     return found if _first(found).exists() else Q(owner__in=people.alike(term))

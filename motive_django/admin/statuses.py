@@ -25,8 +25,7 @@ STATUSES: dict[str, Any] = {
 def describe(request: HttpRequest, rows: QuerySet[Any]) -> list[Any]:
     """Load rows that are `trouble.listed`, and give each a `badge` with its status and the reason."""
     found = list(rows)
-    troubled = [row.pk for row in found if row.status != Status.RUNNING or row.has_record]
-    causes = trouble.causes(troubled) if troubled else {}
+    causes = trouble.causes(found)
     for row in found:
         kinds = {
             Status.QUARANTINED: row.get_quarantined_display(),

@@ -116,7 +116,7 @@ class ClaimAdmin(ReadOnlyAdmin):
 
 
 class FailureAdmin(ReadOnlyAdmin):
-    list_display = ["at", "what", "instance", "summary", "operator"]
+    list_display = ["what", "instance", "summary", "operator", "at"]
     list_filter = [status_filter(open=(_("waits for an operator"), Q(open=True)))]
     search_fields = ["ref"]
     search_help_text = search.HELP

@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from motive_django import services
+from motive_django import SYSTEM, services
+from motive_django.services import ops
 from motive_django.testing import drain
+from tests.admin.test_families import depart
 from tests.app.charts.operating import Order, Pay, Review, outside
 from tests.conftest import need
 from tests.support import operating as orders
@@ -16,13 +18,18 @@ from tests.support.operating import staff
 
 pytestmark = pytest.mark.once
 SCREENSHOTS = os.environ.get("SCREENSHOTS")
+OVERFLOW = """Math.max(...[...document.querySelectorAll("html, .content")].map(e => e.scrollWidth - e.clientWidth))"""
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
 
 
 def capture(page, name):
-    for theme in ("light", "dark") if SCREENSHOTS else ():
-        page.emulate_media(color_scheme=theme)
-        page.screenshot(path=f"{SCREENSHOTS}/{name}-{theme}.png", full_page=True, animations="disabled")
+    """No page may scroll sideways, on a phone or on a desktop."""
+    for suffix, width in (("-phone", 390), ("", 1320)):
+        page.set_viewport_size({"width": width, "height": 640})
+        assert page.evaluate(OVERFLOW) == 0, (name, width)
+        for theme in ("light", "dark") if SCREENSHOTS else ():
+            page.emulate_media(color_scheme=theme)
+            page.screenshot(path=f"{SCREENSHOTS}/{name}-{theme}{suffix}.png", full_page=True, animations="disabled")
 
 
 def sign_in(browser, url, name):
@@ -58,6 +65,13 @@ def look_on(page):
 
 
 def tour(page):
+    page.goto("../")
+    capture(page, "home")
+    page.goto("instance/?q=convoy+north")
+    page.locator("#result_list tbody a").first.click()
+    capture(page, "parent")
+    page.goto("instance/act/erase/?person=alice")
+    capture(page, "erase")
     for name in ("instance", "outboxintent", "effectclaim", "failure"):
         page.goto(f"{name}/")
         capture(page, f"list-{name}")
@@ -72,8 +86,7 @@ def operate(page):
         page.goto(addresses[id])
         capture(page, f"instance-{id}")
 
-    if SCREENSHOTS:
-        tour(page)
+    tour(page)
     addresses = find_orders(page)
 
     open_order("charged")
@@ -106,7 +119,8 @@ def test_an_operator_mends_three_orders_that_then_reach_their_end(transactional_
     staff("operator", "record_receipt", "release_claim", "retry", "skip", "repair", "pause", "erase", "view_hidden")
     refs = [orders.unknown_charge(alice, "charged"), orders.faulted(alice, "faulted")]
     refs.append(orders.quarantined(alice, "unreadable"))
-    orders.at_payment(alice, "healthy")
+    orders.finish(orders.paid(alice, "over"))
+    ops.pause(depart("AB-12", "CD-34", "EF-56", id="north")[-1], actor=SYSTEM, reason="Its brakes are being checked.")
 
     # Playwright runs an event loop, in whose thread Django refuses to query.
     with ThreadPoolExecutor(1) as thread:
@@ -117,4 +131,4 @@ def test_an_operator_mends_three_orders_that_then_reach_their_end(transactional_
     services.send(Order, "unreadable", Pay(), actor=alice)
     ends = [orders.finish(ref) for ref in refs]
     assert [(end.done, end.context.receipt) for end in ends] == [(True, "ch_found"), (True, "ch_1"), (True, "ch_1")]
-    assert (len(outside.charges), len(outside.receipts)) == (3, 3)
+    assert (len(outside.charges), len(outside.receipts)) == (4, 4)

@@ -43,7 +43,7 @@ def test_a_parent_and_its_children_link_to_each_other(operator):
     convoy, first, _ = depart("<b>", "b")
     services.advance(Truck, first, Arrive(), actor=SYSTEM), drain()
     listed = table(page(operator, convoy), "children")
-    assert re.findall(r"<td>(\w+)", listed) == ["Arrived", "Driving"] and listed.count(">finished<") == 1
+    assert re.findall(r'"state">(\w+)', listed) == ["Arrived", "Driving"] and listed.count(">finished<") == 1
     child = follow(operator, listed, "truck &lt;b&gt;")
     assert f"<code>{first}</code>" in child and "/act/purge/" not in child
     assert f"<code>{convoy}</code>" in follow(operator, child, "convoy 1")

@@ -1,10 +1,14 @@
 """What an operator asks about trouble: why an instance has it, which descendants have it, and how receipts look."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from django.db.models import Case, Exists, OuterRef, Q, QuerySet, Subquery, Value, When
 from django.db.models.expressions import RawSQL
+from django.db.models.functions import Lower
 
 from motive_django.models import Child, EffectClaim, Failure, Instance, OutboxIntent
 from motive_django.stores import failures, sql
@@ -27,30 +31,43 @@ def listed(instances: QuerySet[Instance], now: datetime) -> QuerySet[Any]:
     return counts.with_status(rows, now)
 
 
-def causes(numbers: list[int]) -> dict[int, Failure]:
-    """For each of these instances, the record that explains its trouble, if there is one."""
-    records = failures.of_ref(OuterRef("ref")).values("number")
+def causes(rows: Iterable[Any]) -> dict[int, Failure]:
+    """For each of these `listed` instances, by its number, the record that explains its trouble, if there is one."""
+    records = failures.of_ref(OuterRef("ref"))
     exhausted = sql.rows(OutboxIntent).filter(instance=OuterRef(OuterRef("pk")), troubled=True, exhausted=True)
-    kinds = [
-        (Q(status=Status.QUARANTINED), records.filter(kind="quarantined")),
-        (Q(parked="paused"), records.filter(kind="pause")),
-        (Q(status=Status.PARKED), records.filter(kind="parked")),
-        (Q(status=Status.FAULTED), records.filter(kind="intent-exhausted", target__in=exhausted.values("key"))),
-        (Q(has_record=True), failures.waiting(OuterRef("ref")).values("number")),
-        (Q(status=Status.RECOVERING), records.filter(kind__in=failures.OF_RETRIES)),
-    ]
-    cause = Case(*(When(when, then=Subquery(rows[:1])) for when, rows in kinds))
-    instances = listed(sql.rows(Instance).filter(number__in=numbers), sql.now())
-    by_instance = dict(instances.annotate(cause=cause).values_list("number", "cause"))
+    sources = {
+        "paused": records.filter(kind="pause"),
+        Status.QUARANTINED: records.filter(kind="quarantined"),
+        Status.PARKED: records.filter(kind="parked"),
+        Status.FAULTED: records.filter(kind="intent-exhausted", target__in=exhausted.values("key")),
+        Status.RECOVERING: records.filter(kind__in=failures.OF_RETRIES),
+        Status.RUNNING: failures.waiting(OuterRef("ref")),
+    }
+    numbers = defaultdict(list)
+    for row in rows:
+        if row.status != Status.RUNNING or row.has_record:
+            numbers["paused" if (row.status, row.parked) == (Status.PARKED, "paused") else row.status].append(row.pk)
+    if not numbers:
+        return {}
+    cases = (When(pk__in=own, then=Subquery(sources[kind].values("pk")[:1])) for kind, own in numbers.items())
+    instances = sql.rows(Instance).filter(pk__in=list(chain(*numbers.values())))
+    by_instance = dict(instances.values_list("pk", Case(*cases)))
     found = sql.rows(Failure).defer("content").in_bulk([record for record in by_instance.values() if record])
     return {number: found[record] for number, record in by_instance.items() if record in found}
+
+
+def titled(title: str) -> list[int]:
+    """The numbers of the first instances that have this title, in any letter case."""
+    # PostgreSQL keeps no statistics for this index, so only a range and its order keep a search on it.
+    wanted = Lower(Value(title))
+    rows = sql.rows(Instance).alias(text=Lower("title")).filter(title__isnull=False, text__range=(wanted, wanted))
+    return list(rows.order_by("text").values_list("number", flat=True)[: counts.LIMIT + 1])
 
 
 def children(parent: int, now: datetime) -> QuerySet[Any]:
     """A parent's children with their `key`. Those that need an operator come first, then the oldest."""
     own = sql.rows(Child).filter(instance=parent)
-    key = Subquery(sql.rows(Child).filter(ref=OuterRef("ref")).values("key"))
-    found = listed(sql.rows(Instance).filter(ref__in=own.values("ref")).annotate(key=key), now)
+    found = listed(_with_key(sql.rows(Instance).filter(ref__in=own.values("ref"))), now)
     is_calm = Case(When(counts.needs_attention(now), then=Value(False)), default=Value(True))
     return found.order_by(is_calm, "number")
 
@@ -62,7 +79,11 @@ def descendants(parent: int, *, awaited: bool = False) -> QuerySet[Instance]:
 
 def awaited_in_trouble(parent: int, now: datetime) -> QuerySet[Instance]:
     """Those that need an operator among the descendants that a parent waits for, directly or through others."""
-    return descendants(parent, awaited=True).filter(counts.needs_attention(now)).defer("context", "memory")
+    return _with_key(descendants(parent, awaited=True).filter(counts.needs_attention(now)).defer("context", "memory"))
+
+
+def _with_key(children: QuerySet[Instance]) -> QuerySet[Instance]:
+    return children.annotate(key=Subquery(sql.rows(Child).filter(ref=OuterRef("ref")).values("key")))
 
 
 def has_unfinished_descendant(parent: int) -> bool:
