@@ -1,8 +1,6 @@
 """Finding instances by what a list shows of them, or by their owner."""
 
-from django.db.models import Q, QuerySet, Value
-from django.db.models.functions import Lower
-from django.db.models.lookups import Exact
+from django.db.models import Q, QuerySet
 from django.utils.translation import gettext_lazy as _
 
 from motive_django.admin import people

@@ -7,7 +7,7 @@ from html import unescape
 import pytest
 
 from motive_django import SYSTEM
-from motive_django.models import Failure, Instance, OutboxIntent
+from motive_django.models import EffectClaim, Failure, Instance, OutboxIntent
 from motive_django.services import ops
 from motive_django.services.workers import health, read_through, scanner
 from motive_django.stores import failures, sql
@@ -114,6 +114,16 @@ def test_a_receipt_that_was_recorded_during_a_pause_is_committed_by_the_resume(o
     ref = lose_answer(shop)
     for action in ("resume", "pause", "record_receipt", "resume"):
         post(operator, action, ref, receipt='{"id": "pay_1"}')
+    assert (shop.load().context.payment, listed(operator, status="attention")) == ("pay_1", [])
+
+
+def test_a_paid_claim_that_an_earlier_release_forgot_is_found_and_committed(operator, shop):
+    ops.resume(ref := lose_answer(shop), **BY_SYSTEM)
+    EffectClaim.objects.update(receipt='{"id":"pay_1"}'), Failure.objects.update(open=False)
+    with travel(timedelta(days=2)):
+        drain()
+    assert listed(operator, status="attention") and "is not committed yet: retry it" in page(operator, ref)
+    post(operator, "retry", ref)
     assert (shop.load().context.payment, listed(operator, status="attention")) == ("pay_1", [])
 
 

@@ -2,10 +2,14 @@
 
 import time
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from datetime import timedelta
 
+from motive_django.chart.errors import Refused
 from motive_django.models import Scanner
+from motive_django.services.step import locking
 from motive_django.stores import Head, instances, scanners, snapshot_store
+from motive_django.stores.queries import trouble
 
 PER_TURN = 1000  # turns are a second apart, so this takes a small part of one worker
 HEADS_AT_ONCE = 20  # each may hold a megabyte
@@ -21,6 +25,7 @@ def take_turn(scanner: Scanner, inspect: Callable[[Head], object]) -> Generator[
         if scanner.read_since and scanner.read_since >= scanner.seen_at - age:
             return
         scanner.read_since, scanner.read_cursor = scanner.seen_at, 0
+        _report_forgotten_claims()
     page = instances.after(scanner.read_cursor, PER_TURN)
     numbers = [number for number, done in page if not done]
     try:
@@ -32,3 +37,14 @@ def take_turn(scanner: Scanner, inspect: Callable[[Head], object]) -> Generator[
         scanner.read_cursor = page[-1][0] if len(page) == PER_TURN else None
     finally:
         scanners.save(scanner, read_since=scanner.read_since, read_cursor=scanner.read_cursor)
+
+
+def _report_forgotten_claims() -> None:
+    """Release 0.1 could leave a paid claim that neither a worker nor an operator would look at."""
+    for number in trouble.forgotten_claims().values_list("instance", flat=True):
+        with suppress(Refused), locking.atomic():
+            instance = locking.lock(None, {"number": number}, mode="skip")
+            if claim := trouble.forgotten_claims().filter(instance=number).first():
+                instance.record(
+                    "claim-open", f"The step of {claim.effect} is not committed.", target=claim.key, open=True
+                )

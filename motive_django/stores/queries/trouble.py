@@ -92,6 +92,12 @@ def has_unfinished_descendant(parent: int) -> bool:
     return descendants(parent).filter(Q(done=False) | has_work | counts.has_open_record()).exists()
 
 
+def forgotten_claims() -> QuerySet[EffectClaim]:
+    """The unspent claims that neither freeze their instance nor have an open record."""
+    unfrozen = sql.rows(EffectClaim).filter(spent=False, instance__isnull=False, instance__claim_due=None)
+    return unfrozen.exclude(Exists(counts.open_records().filter(ref=OuterRef("instance__ref"), target=OuterRef("key"))))
+
+
 def earlier_receipts(effect: str, chart: str | None, limit: int) -> list[str]:
     """The newest receipts of an effect of one chart or, with no chart, of a function given to `run_once`."""
     spent = sql.rows(EffectClaim).filter(effect=effect, spent=True).order_by("-created_at")
