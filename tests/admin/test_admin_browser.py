@@ -23,13 +23,17 @@ FLAGS = ["--disable-background-networking", "--disable-component-update", "--dis
 
 
 def capture(page, name):
+    for theme in ("light", "dark") if SCREENSHOTS else ():
+        page.emulate_media(color_scheme=theme)
+        page.screenshot(path=f"{SCREENSHOTS}/{name}-{theme}.png", full_page=True, animations="disabled")
+
+
+def look_at(page, name):
     """No page may scroll sideways, on a phone or on a desktop."""
     for suffix, width in (("-phone", 390), ("", 1320)):
         page.set_viewport_size({"width": width, "height": 640})
         assert page.evaluate(OVERFLOW) == 0, (name, width)
-        for theme in ("light", "dark") if SCREENSHOTS else ():
-            page.emulate_media(color_scheme=theme)
-            page.screenshot(path=f"{SCREENSHOTS}/{name}-{theme}{suffix}.png", full_page=True, animations="disabled")
+        capture(page, name + suffix)
 
 
 def sign_in(browser, url, name):
@@ -52,7 +56,7 @@ def find_orders(page):
 
 def confirm(page, label):
     page.get_by_label("Reason").fill("Checked with the provider.")
-    capture(page, label.split()[0].lower())
+    look_at(page, label.split()[0].lower())
     page.get_by_role("button", name=label).click()
     page.locator(".messagelist .success").wait_for()
 
@@ -66,25 +70,25 @@ def look_on(page):
 
 def tour(page):
     page.goto("../")
-    capture(page, "home")
+    look_at(page, "home")
     page.goto("instance/?q=convoy+north")
     page.locator("#result_list tbody a").first.click()
-    capture(page, "parent")
+    look_at(page, "parent")
     page.goto("instance/act/erase/?person=alice")
-    capture(page, "erase")
+    look_at(page, "erase")
     for name in ("instance", "outboxintent", "effectclaim", "failure"):
         page.goto(f"{name}/")
-        capture(page, f"list-{name}")
+        look_at(page, f"list-{name}")
     page.locator("#result_list tbody a").first.click()
-    capture(page, "failure")
+    look_at(page, "failure")
     page.goto("instance/overview/")
-    capture(page, "overview")
+    look_at(page, "overview")
 
 
 def operate(page):
     def open_order(id):
         page.goto(addresses[id])
-        capture(page, f"instance-{id}")
+        look_at(page, f"instance-{id}")
 
     tour(page)
     addresses = find_orders(page)
