@@ -129,6 +129,7 @@ def _erase_person(operator: Actor, person: Actor, reason: str, token: str | None
                 _remove_from(locking.lock(None, {"number": number}), key)
     found = failures.anonymise_records(key) or owned or sending or touched or participants.held_by(key).exists()
     with locking.atomic():
+        participants.erase(key, has_account=person.user is not None)
         users.unassign(key, "a person who was erased")
         reporting.record("", "", "erase", reason, actor=operator.key)
     return bool(found)
@@ -170,7 +171,7 @@ def _erase_unspent(instance: LoadedInstance, person: str) -> bool:
     """Without its command the effect cannot be tried again, so the instance parks and an operator decides."""
     # A receipt is stored without the head's lock, so the claim can change between these two calls.
     while (claim := claim_store().unspent(instance.head.number)) and _sender(claim) in (person, ERASED):
-        call = json.dumps(parse_call(claim.call) | {"actor": ERASED, "payload": ""})
+        call = json.dumps(parse_call(claim.call) | {"actor": ERASED, "payload": "", "roles": None})
         if attempts.change(claim, call=call, receipt=claim.receipt and ERASED_RECEIPT):
             if _sender(claim) == person:
                 why = f"The sender of {claim.effect} was erased, so its step cannot be committed. {_outcome(claim)}"
