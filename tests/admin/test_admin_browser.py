@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from motive_django import services
+from motive_django import SYSTEM, services
+from motive_django.services import ops
 from motive_django.testing import drain
+from tests.admin.test_families import depart
 from tests.app.charts.operating import Order, Pay, Review, outside
 from tests.conftest import need
 from tests.support import operating as orders
@@ -16,6 +18,7 @@ from tests.support.operating import staff
 
 pytestmark = pytest.mark.once
 SCREENSHOTS = os.environ.get("SCREENSHOTS")
+OVERFLOW = """Math.max(...[...document.querySelectorAll("html, .content")].map(e => e.scrollWidth - e.clientWidth))"""
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
 
 
@@ -23,6 +26,14 @@ def capture(page, name):
     for theme in ("light", "dark") if SCREENSHOTS else ():
         page.emulate_media(color_scheme=theme)
         page.screenshot(path=f"{SCREENSHOTS}/{name}-{theme}.png", full_page=True, animations="disabled")
+
+
+def look_at(page, name):
+    """No page may scroll sideways, on a phone or on a desktop."""
+    for suffix, width in (("-phone", 390), ("", 1320)):
+        page.set_viewport_size({"width": width, "height": 640})
+        assert page.evaluate(OVERFLOW) == 0, (name, width)
+        capture(page, name + suffix)
 
 
 def sign_in(browser, url, name):
@@ -45,9 +56,9 @@ def find_orders(page):
 
 def confirm(page, label):
     page.get_by_label("Reason").fill("Checked with the provider.")
-    capture(page, label.split()[0].lower())
+    look_at(page, label.split()[0].lower())
     page.get_by_role("button", name=label).click()
-    page.get_by_text(f"{label}: done.").wait_for()
+    page.locator(".messagelist .success").wait_for()
 
 
 def look_on(page):
@@ -58,22 +69,28 @@ def look_on(page):
 
 
 def tour(page):
+    page.goto("../")
+    look_at(page, "home")
+    page.goto("instance/?q=convoy+north")
+    page.locator("#result_list tbody a").first.click()
+    look_at(page, "parent")
+    page.goto("instance/act/erase/?person=alice")
+    look_at(page, "erase")
     for name in ("instance", "outboxintent", "effectclaim", "failure"):
         page.goto(f"{name}/")
-        capture(page, f"list-{name}")
+        look_at(page, f"list-{name}")
     page.locator("#result_list tbody a").first.click()
-    capture(page, "failure")
+    look_at(page, "failure")
     page.goto("instance/overview/")
-    capture(page, "overview")
+    look_at(page, "overview")
 
 
 def operate(page):
     def open_order(id):
         page.goto(addresses[id])
-        capture(page, f"instance-{id}")
+        look_at(page, f"instance-{id}")
 
-    if SCREENSHOTS:
-        tour(page)
+    tour(page)
     addresses = find_orders(page)
 
     open_order("charged")
@@ -106,7 +123,8 @@ def test_an_operator_mends_three_orders_that_then_reach_their_end(transactional_
     staff("operator", "record_receipt", "release_claim", "retry", "skip", "repair", "pause", "erase", "view_hidden")
     refs = [orders.unknown_charge(alice, "charged"), orders.faulted(alice, "faulted")]
     refs.append(orders.quarantined(alice, "unreadable"))
-    orders.at_payment(alice, "healthy")
+    orders.finish(orders.paid(alice, "over"))
+    ops.pause(depart("AB-12", "CD-34", "EF-56", id="north")[-1], actor=SYSTEM, reason="Its brakes are being checked.")
 
     # Playwright runs an event loop, in whose thread Django refuses to query.
     with ThreadPoolExecutor(1) as thread:
@@ -117,4 +135,4 @@ def test_an_operator_mends_three_orders_that_then_reach_their_end(transactional_
     services.send(Order, "unreadable", Pay(), actor=alice)
     ends = [orders.finish(ref) for ref in refs]
     assert [(end.done, end.context.receipt) for end in ends] == [(True, "ch_found"), (True, "ch_1"), (True, "ch_1")]
-    assert (len(outside.charges), len(outside.receipts)) == (3, 3)
+    assert (len(outside.charges), len(outside.receipts)) == (4, 4)
