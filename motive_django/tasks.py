@@ -12,7 +12,8 @@ from celery import shared_task, signals
 from motive_django.conf import get_settings
 from motive_django.services.step.reporting import log
 from motive_django.services.workers import inline, wakeups
-from motive_django.services.workers.dispatcher import Dispatcher, Shift
+from motive_django.services.workers.dispatch.dispatcher import Dispatcher
+from motive_django.services.workers.dispatch.shifts import Shift
 from motive_django.services.workers.queues import all_queues
 
 POLL_SECONDS = 1.0

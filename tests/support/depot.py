@@ -17,7 +17,8 @@ from django.db.models import F
 
 from motive_django import SYSTEM, Refused, services
 from motive_django.models import Failure, Instance, Message, OutboxIntent
-from motive_django.services.workers.dispatcher import Dispatcher, Shift
+from motive_django.services.workers.dispatch.dispatcher import Dispatcher
+from motive_django.services.workers.dispatch.shifts import Shift
 from motive_django.stores import sql
 from tests.app.depot import Assign, Depot, Pay, Probe, Till
 from tests.support.servers import wait_until

@@ -6,7 +6,8 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from motive_django.chart.errors import suggest
 from motive_django.conf import get_settings
 from motive_django.services.workers import inline
-from motive_django.services.workers.dispatcher import Dispatcher, Shift
+from motive_django.services.workers.dispatch.dispatcher import Dispatcher
+from motive_django.services.workers.dispatch.shifts import Shift
 from motive_django.services.workers.queues import all_queues
 from motive_django.stores import sql
 

@@ -132,7 +132,9 @@ class LoadedInstance(DatabaseHost):
     def successors(self, config: Configuration) -> dict[str, str | None]:
         """Map each state that has rows, but is not active after an upgrade, to the one that takes them over, if any."""
         head, stored = self.head, live_rows.labels(self.head.number)
-        return upgrades.successors(config, head.version, head.state.split(","), snapshot_store().unseal(head.context), stored)
+        return upgrades.successors(
+            config, head.version, head.state.split(","), snapshot_store().unseal(head.context), stored
+        )
 
     def run(self, actor: Actor) -> Run:
         return Run(self.machine, self.snapshot, actor, self.head.now, self)

@@ -85,7 +85,7 @@ class Messenger:
         self.results: deque[tuple[Job, Result]] = deque()
         self.blocked: deque[tuple[Job, Result]] = deque()  # results whose rows another transaction has locked
         self.settled: deque[Job] = deque()
-        self.may_apply = False  # the dispatcher decides this
+        self.may_apply = False
         self.has_messages = False
         self.is_behind = False  # its last turn found messages, so the one under way is likely to leave some
         self.is_busy = False
@@ -98,6 +98,16 @@ class Messenger:
     @property
     def is_idle(self) -> bool:
         return not (self.results or (self.has_messages and self.may_apply) or self.is_busy)
+
+    def allow(self, may_apply: bool) -> None:
+        """Messages are applied only while the worker has a shift, or work that is left from one."""
+        was_allowed, self.may_apply = self.may_apply, may_apply
+        if may_apply and not was_allowed and self.has_messages:
+            self.alarm.set()
+
+    def offer_messages(self) -> None:
+        self.has_messages = True
+        self.alarm.set()
 
     def run(self) -> None:
         while not self.ended:

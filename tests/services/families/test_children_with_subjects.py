@@ -9,8 +9,24 @@ from motive_django.testing import Crash, crash_at, drain, travel
 from tests.app.charts.parcels import Arrive, Dispatch, ParcelJourney, Scan
 from tests.app.models import Parcel
 from tests.services.families.kit import (
-    COUNT, DAY, JOIN, OPERATOR, Back, Declined, Go, children, deploy, fire, lines, load, queue, records, row, start,
-    state, trucks,
+    COUNT,
+    DAY,
+    JOIN,
+    OPERATOR,
+    Back,
+    Declined,
+    Go,
+    children,
+    deploy,
+    fire,
+    lines,
+    load,
+    queue,
+    records,
+    row,
+    start,
+    state,
+    trucks,
 )  # fmt: skip
 from tests.support.locks import held_by_the_host
 from tests.support.refusals import refused

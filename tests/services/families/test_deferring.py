@@ -13,7 +13,19 @@ from motive_django.testing import drain, travel
 from tests.app.charts.families import Heard, Radio
 from tests.services.families import kit
 from tests.services.families.kit import (
-    HEAR, OPERATOR, Declined, Go, deploy, fire, lines, logs, records, row, start, state, use_up_attempts,
+    HEAR,
+    OPERATOR,
+    Declined,
+    Go,
+    deploy,
+    fire,
+    lines,
+    logs,
+    records,
+    row,
+    start,
+    state,
+    use_up_attempts,
 )  # fmt: skip
 from tests.support.refusals import refused
 

@@ -12,8 +12,29 @@ from motive_django.services import ops
 from motive_django.testing import Crash, crash_at, drain, travel
 from tests.app.charts.families import Heard, TurnBack
 from tests.services.families.kit import (
-    COUNT, DAY, HEAR, JOIN, OPERATOR, Back, Declined, Go, arrive, children, deploy, fire, lines, load, logs, queue,
-    records, row, run_as, start, state, states, trucks,
+    COUNT,
+    DAY,
+    HEAR,
+    JOIN,
+    OPERATOR,
+    Back,
+    Declined,
+    Go,
+    arrive,
+    children,
+    deploy,
+    fire,
+    lines,
+    load,
+    logs,
+    queue,
+    records,
+    row,
+    run_as,
+    start,
+    state,
+    states,
+    trucks,
 )  # fmt: skip
 
 pytestmark = pytest.mark.django_db

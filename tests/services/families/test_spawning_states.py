@@ -9,8 +9,27 @@ from motive_django.services import ops
 from motive_django.testing import drain
 from tests.app.charts.families import AllIn, Heard, Radio, TruckDone, TurnBack
 from tests.services.families.kit import (
-    COUNT, HEAR, JOIN, OPERATOR, Back, Declined, Go, arrive, children, deploy, fire, lines, load, logs, records, row,
-    start, state, states, trucks, use_up_attempts,
+    COUNT,
+    HEAR,
+    JOIN,
+    OPERATOR,
+    Back,
+    Declined,
+    Go,
+    arrive,
+    children,
+    deploy,
+    fire,
+    lines,
+    load,
+    logs,
+    records,
+    row,
+    start,
+    state,
+    states,
+    trucks,
+    use_up_attempts,
 )  # fmt: skip
 from tests.support.refusals import refused
 
@@ -196,7 +215,9 @@ def test_only_those_who_see_the_parent_can_list_its_children_and_they_can_page()
     chart = fleet()
     ref = start(chart, *"abc")
     first = services.children(chart, ref, actor=SYSTEM, limit=2)
-    assert [child.key for child in first + services.children(chart, ref, actor=SYSTEM, after=first[1].number)] == [*"abc"]
+    assert [child.key for child in first + services.children(chart, ref, actor=SYSTEM, after=first[1].number)] == [
+        *"abc"
+    ]
     with refused("not-found"):
         services.children(chart, ref, actor=Actor("stranger"))
 

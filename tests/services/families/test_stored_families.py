@@ -17,8 +17,26 @@ from motive_django.stores import DjangoSnapshotStore
 from motive_django.testing import Crash, crash_at, drain, seed, travel
 from tests.app.charts.families import Convoy, Depart, Heard, Radio, Truck
 from tests.services.families.kit import (
-    COUNT, DAY, HEAR, JOIN, OPERATOR, Declined, Go, arrive, children, deploy, fire, lines, load, logs, queue, records,
-    row, start, state, trucks,
+    COUNT,
+    DAY,
+    HEAR,
+    JOIN,
+    OPERATOR,
+    Declined,
+    Go,
+    arrive,
+    children,
+    deploy,
+    fire,
+    lines,
+    load,
+    logs,
+    queue,
+    records,
+    row,
+    start,
+    state,
+    trucks,
 )  # fmt: skip
 from tests.support.locks import threads
 from tests.support.refusals import refused
@@ -189,7 +207,10 @@ def test_a_seeded_state_has_its_assignees_and_a_fold_agrees(alice, bob):
     seed(chart, 1, actor=Actor("owner"))
     ref = seed(chart, 1, actor=Actor("owner"), state="Waiting")
     assert list(services.inbox(alice)) == [row(ref)] and not services.inbox(bob).exists()
-    for take in (lambda actor: motive.fold(chart, load(ref), Go(), actor=actor), lambda actor: services.advance(chart, ref, Go(), actor=actor)):
+    for take in (
+        lambda actor: motive.fold(chart, load(ref), Go(), actor=actor),
+        lambda actor: services.advance(chart, ref, Go(), actor=actor),
+    ):
         with refused("forbidden"):
             take(bob)
         take(alice)

@@ -12,7 +12,19 @@ from motive_django.services.step import telling
 from motive_django.testing import Crash, crash_at, drain, seed
 from tests.app.charts.families import Heard, Radio
 from tests.services.families.kit import (
-    HEAR, OPERATOR, Declined, Go, deploy, fire, lines, logs, records, row, run_as, start, state,
+    HEAR,
+    OPERATOR,
+    Declined,
+    Go,
+    deploy,
+    fire,
+    lines,
+    logs,
+    records,
+    row,
+    run_as,
+    start,
+    state,
 )  # fmt: skip
 from tests.support.locks import held_by_the_host
 from tests.support.refusals import refused
@@ -42,7 +54,9 @@ def test_each_of_several_receivers_hears_it_once_as_from_the_system(form):
     assert row(refs[0]).diary.get(position=2).actor == SYSTEM.key
 
 
-@pytest.mark.parametrize("chart", [lambda: speaker(lambda step: None), lambda: speaker(lambda s: s.ref, lambda s: None)])
+@pytest.mark.parametrize(
+    "chart", [lambda: speaker(lambda step: None), lambda: speaker(lambda s: s.ref, lambda s: None)]
+)
 def test_no_receiver_or_no_event_tells_nothing(chart):
     say(start(chart()), "hello")
     assert not OutboxIntent.objects.exists()

@@ -166,7 +166,9 @@ def test_every_release_queues_exactly_one_failure(way, trigger):
             assert events(chart) == []
             operate(load(chart).ref), drain()
     assert events(chart) == ["Declined"] and len(calls) == len(answers)
-    assert not (Message.objects.exists() or EffectClaim.objects.exists() or records(open=True) or records(kind="dropped"))
+    assert not (
+        Message.objects.exists() or EffectClaim.objects.exists() or records(open=True) or records(kind="dropped")
+    )
 
 
 def test_a_decline_that_comes_after_an_operators_release_queues_no_second_failure():

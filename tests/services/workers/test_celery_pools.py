@@ -1,7 +1,6 @@
 """Sharing a Celery worker with the project's own tasks, and filling its pool."""
 
 import json
-import os
 import signal
 import time
 from itertools import count
@@ -68,8 +67,9 @@ def test_neither_a_backlog_nor_the_projects_own_tasks_crowd_the_other_out(proces
 
 
 @pytest.mark.heavy
-def test_a_backlog_fills_a_pool_of_sixty_threads_and_a_stop_lets_its_work_finish(processes, journal, own_task):
-    worker = processes.celery("-P", os.environ.get("TEST_CELERY_POOL", "threads"), concurrency=60)
+@pytest.mark.parametrize("pool", ["threads", "gevent"])
+def test_a_backlog_fills_a_pool_of_sixty_and_a_stop_lets_its_work_finish(processes, journal, own_task, pool):
+    worker = processes.celery("-P", pool, concurrency=60)
     assign(SlowChore, *["slow"] * 3000, seconds=0.3)
     wait_until(lambda: len(journal.running("slow")) >= 55)
     began = time.time()

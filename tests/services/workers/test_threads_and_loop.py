@@ -8,8 +8,10 @@ from django.core.management import call_command
 
 from motive_django import SYSTEM, Refused, services
 from motive_django.models import Failure, Message, OutboxIntent
-from motive_django.services.workers import dispatcher, pools, threads
-from motive_django.services.workers.dispatcher import Dispatcher, Shift
+from motive_django.services.workers import threads
+from motive_django.services.workers.dispatch import dispatcher, pools
+from motive_django.services.workers.dispatch.dispatcher import Dispatcher
+from motive_django.services.workers.dispatch.shifts import Shift
 from motive_django.stores import permits, sql
 from tests.app import depot
 from tests.app.depot import AsyncChore, HastyAsyncChore, HastyChore, QuickChore, SlowChore, Till
@@ -154,7 +156,7 @@ def test_a_stop_lets_running_work_finish_and_hands_back_what_was_leased_ahead(jo
     assign(AsyncChore, "held"), assign(depot.LimitedChore, "held")
     with worker_in_this_process(8) as worker:
         journal.wait_for_starts("held", 4)
-        worker.shifts[0].until = 0
+        worker.shifts.present[0].until = 0
         wait_until(lambda: not worker.threads.capacity)
     assert len(journal.succeeded("held")) == 4 and not journal.running()
     left = OutboxIntent.objects.values_list("fence", "attempts", "lapses", "troubled")
@@ -235,5 +237,5 @@ def test_a_notification_wakes_a_worker_and_behind_a_pooler_it_polls(journal, set
             # Until then, a look that follows the start or the last notification would find the work.
             wait_until(lambda: not is_direct or worker.next_look > time.monotonic() + 60)
             assign(QuickChore, label), journal.wait_for_successes(label)
-        worker.shifts[0].until = 0
+        worker.shifts.present[0].until = 0
         worker.alarm.set()

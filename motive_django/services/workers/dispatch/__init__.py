@@ -1,0 +1,1 @@
+"""What runs a worker's jobs side by side: the dispatcher, with its shifts, leases and pools."""

@@ -1,0 +1,298 @@
+"""The thread that finds due jobs, leases them, and hands them to the pools.
+
+It never runs the project's code and never waits for a row lock, so nothing that a job does can hold it up.
+"""
+
+import threading
+import time
+from collections.abc import Iterable
+from functools import partial
+from math import ceil, inf
+from secrets import token_hex
+
+from motive_django.chart import registry
+from motive_django.conf import get_settings
+from motive_django.services.step.locking import OUTAGES
+from motive_django.services.step.reporting import MESSAGES, log
+from motive_django.services.workers import runners, scanner, threads, wakeups
+from motive_django.services.workers.dispatch.leases import Leases
+from motive_django.services.workers.dispatch.pools import ASYNC_CAPACITY, AsyncPool, Pool, ThreadPool
+from motive_django.services.workers.dispatch.shifts import Shift, Shifts, Workload
+from motive_django.services.workers.dispatch.suspects import Suspects
+from motive_django.services.workers.effect_jobs import EffectKind
+from motive_django.services.workers.messenger import Messenger
+from motive_django.services.workers.queues import Queues, job_kinds
+from motive_django.services.workers.runners import JobKind, Result
+from motive_django.stores import instances, messages, outbox
+
+POLL_SECONDS = 0.1  # between looks for due jobs and messages
+SLOW_POLL_SECONDS = 0.9  # between looks for unfinished effects, and tries for the scanner's lease
+BUSY_TICK_SECONDS = 0.02  # how long a finished job may wait to be settled
+RETRY_SECONDS = 0.5  # after the database has failed twice in a row
+RENEWALS = 3  # in each lease, so that one can be missed
+MAX_UNSETTLED = 2000  # results that wait to be stored, beyond which nothing more is leased
+
+
+class Dispatcher:
+    def __init__(self, queues: Queues, *, single: bool = False, grows: bool = False, listen: bool = False) -> None:
+        """`single` promises that there is never more than one thread, and `grows` that asking for help can add some.
+
+        With `listen`, PostgreSQL's NOTIFY wakes it.
+        """
+        self.queues, self.single, self.grows, self.name = queues, single, grows, token_hex(12)
+        self.alarm, self.starter = threading.Event(), threads.Starter()
+        self.threads, self.loop = ThreadPool(self.alarm, self.starter), AsyncPool(self.alarm, self.starter)
+        self.pools: tuple[Pool, ...] = (self.threads, self.loop)
+        self.messenger, self.scanner = Messenger(self.alarm), scanner.Turns(self.alarm, self.starter)
+        self.shifts, self.leases, self.suspects = Shifts(), Leases(), Suspects()
+        self.kinds: dict[str, JobKind] = {}
+        self.next_look = self.next_slow_look = self.next_renewal = self.retry_at = 0.0
+        self.looked_at = self.worked_at = 0.0
+        self.failures = 0  # of the database, in a row
+        self.ended = False
+        self._add_kinds()
+        self.own_threads = [
+            self.starter.start("dispatcher", self._run, unpooled=True),
+            self.starter.start("messenger", self.messenger.run, unpooled=True),
+        ]
+        if listen:
+            listening = partial(wakeups.listen, self._hear, lambda: self.ended)
+            self.own_threads.append(self.starter.start("listener", listening, unpooled=True))
+
+    def begin(self, shift: Shift) -> Shift:
+        self.shifts.new.append(shift)
+        self.alarm.set()
+        return shift
+
+    def end(self) -> None:
+        """End the worker's threads, once every shift is over. It waits up to a lease for results to be stored."""
+        deadline = time.monotonic() + get_settings().LEASE.total_seconds()
+        while self.leases.held and time.monotonic() < deadline:
+            time.sleep(BUSY_TICK_SECONDS)
+        for pool in self.pools:
+            pool.end()
+        self.ended = self.messenger.ended = True
+        self.alarm.set()
+        self.messenger.alarm.set()
+        for thread in self.own_threads:
+            thread.join()
+
+    def _hear(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self.kinds:
+                self.kinds[name].has_due_rows = True
+            elif name in MESSAGES and None in self.queues:
+                self.messenger.offer_messages()
+        # Commits that follow closely send no notification of their own.
+        self.next_look = min(self.next_look, time.monotonic() + 1.5 * wakeups.NOTIFY_GAP)
+        self.alarm.set()
+
+    def _run(self) -> None:
+        while not self.ended:
+            self.alarm.wait(self._seconds_to_wait())
+            self.alarm.clear()
+            if self.shifts.admit_new() and not any(kind.has_due_rows for kind in self.kinds.values()):
+                self.next_look = 0
+            self._set_capacity()
+            self._collect_results()
+            if time.monotonic() >= self.retry_at:
+                self._use_the_database()
+            self._review_shifts()
+        if not self.failures:
+            self._use_the_database()  # this gives its part of each `limit` back to the other workers
+
+    def _seconds_to_wait(self) -> float:
+        now = time.monotonic()
+        wait = min(self.next_look - now, POLL_SECONDS) if self.shifts.present else 1.0
+        return max(min(wait, BUSY_TICK_SECONDS) if self.leases.held else wait, self.retry_at - now, 0)
+
+    def _use_the_database(self) -> None:
+        try:
+            self._renew()
+            is_looking = bool(self.shifts.present) and time.monotonic() >= self.next_look
+            if is_looking:
+                self._look_for_jobs()
+            self._hand_out()
+            self._settle()
+            if is_looking and None in self.queues:
+                self._look_for_other_work()
+            self.failures = 0
+        except Exception as error:
+            # What it holds stays in memory. A connection that was only cut is opened again at once.
+            threads.close_connections()
+            self.failures += 1
+            self.retry_at = time.monotonic() + RETRY_SECONDS * (self.failures > 1)
+            if self.failures == 2:
+                log.warning("Work waits, as the database failed: %r", error, exc_info=not isinstance(error, OUTAGES))
+
+    @property
+    def _is_running_jobs(self) -> bool:
+        return bool(self.threads.running or self.loop.running)
+
+    def _set_capacity(self) -> None:
+        self.threads.capacity = self.shifts.open_threads
+        self.loop.capacity = ASYNC_CAPACITY if self.threads.capacity else 0
+        self.messenger.allow(bool(self.threads.capacity or self._is_running_jobs or self.scanner.turn))
+
+    def _review_shifts(self) -> None:
+        load = self._workload()
+        self.shifts.ask_for_help(load)
+        if self.shifts.close_unneeded(load):
+            self.next_look = 0
+        if self.shifts.open_threads != self.threads.capacity:
+            self._set_capacity()
+            self.alarm.set()
+        self.shifts.end_closed(load)
+
+    def _workload(self) -> Workload:
+        messenger, is_running = self.messenger, self._is_running_jobs
+        has_jobs = bool(self.suspects.waiting) or any(
+            kind.ready or (kind.has_due_rows and (self.grows or pool.most_for(kind) > 0))
+            for pool in self.pools
+            for kind in pool.kinds
+        )
+        is_settled = len(self.leases.held) == len(messenger.blocked)
+        return Workload(
+            busy_threads=self.threads.running,
+            has_backlog=has_jobs or messenger.has_messages or messenger.is_behind or self.scanner.is_unfinished,
+            is_quiet=is_settled and messenger.is_idle and not self.scanner.turn and not is_running,
+            is_stuck=self.failures > 1 and not is_running,
+            looked_at=self.looked_at,
+            worked_at=max(self.worked_at, messenger.worked_at, self.scanner.ended_at),
+        )
+
+    def _collect_results(self) -> None:
+        """Sort the jobs that have ended by what is still to be done about them."""
+        now, leases = time.monotonic(), self.leases
+        for pool in self.pools:
+            pool.give_up_overdue(now)
+            while pool.finished:
+                job, result = pool.finished.popleft()
+                self.worked_at, job.is_waiting = now, False
+                if not (result.done or result.error):
+                    leases.unstarted.append(job)
+                elif job.needs_only_deleting(result):
+                    leases.delivered.append(job)
+                else:
+                    self.messenger.results.append((job, result))
+                job.kind.has_due_rows |= bool(job.kind.options.limit)
+            for kind in pool.kinds:
+                leases.unstarted += kind.take_late(now if pool.capacity else inf)
+        if not self.threads.capacity:
+            leases.unstarted += self.suspects.take_all()
+        if self.messenger.results:
+            self.messenger.alarm.set()
+        while self.messenger.settled:
+            job = self.messenger.settled.popleft()
+            leases.held.discard(job)
+            job.kind.has_due_rows |= job.rows[0].ordered
+
+    def _add_kinds(self) -> None:
+        effects = [EffectKind(name) for name in registry.versions()] if None in self.queues else []
+        for kind in (*job_kinds(self.queues), *effects):
+            if kind.options.is_async and threads.are_green():
+                # Django would take every green thread to be inside the event loop, and refuse their queries.
+                log.warning("%s is async, so it is left for a worker without gevent or eventlet.", kind.name)
+            elif self.kinds.setdefault(kind.name, kind) is kind:
+                (self.loop if kind.options.is_async else self.threads).kinds.append(kind)
+        self.outbox_names = [name for name, kind in self.kinds.items() if not isinstance(kind, EffectKind)]
+        self.known_charts = len(registry.charts)
+
+    def _look_for_jobs(self) -> None:
+        self.looked_at = time.monotonic()
+        self.next_look = self.looked_at + POLL_SECONDS
+        for name in outbox.due(self.outbox_names, registry.versions()) if self.threads.capacity else ():
+            self.kinds[name].has_due_rows = True
+
+    def _look_for_other_work(self) -> None:
+        """Look for messages and, less often, for a turn as the scanner and for unfinished effects."""
+        now, versions = time.monotonic(), registry.versions()
+        may_offer = not self.messenger.has_messages and now >= self.messenger.rest_until
+        if may_offer and (messages.charts_due(versions) or outbox.receivers("", versions, 1)):
+            self.messenger.offer_messages()
+        is_time = now >= self.next_slow_look
+        if (is_time or self.scanner.is_unfinished) if self.threads.capacity else (is_time and self._is_running_jobs):
+            self.scanner.begin_if_due()
+        if is_time:
+            self.next_slow_look = now + SLOW_POLL_SECONDS
+            if self.known_charts != len(registry.charts):
+                self._add_kinds()
+            frozen = instances.frozen()
+            for kind in self.kinds.values():
+                if isinstance(kind, EffectKind):
+                    kind.note_frozen({row.number: row.is_overdue for row in frozen if row.chart == kind.source})
+                    if kind.has_due_rows:
+                        self.alarm.set()
+
+    def _hand_out(self) -> None:
+        # A job that has run, but is not settled, would also lapse in a crash.
+        is_idle = len(self.leases.held) == len(self.suspects.waiting) + len(self.messenger.blocked)
+        if self.threads.capacity and (job := self.suspects.next_to_run(is_idle)):
+            self.leases.unstarted.append(job)  # it goes back unless its attempt can be counted
+            if job.count_attempt():
+                job.kind.ready.append(self.leases.unstarted.pop())
+                is_idle = False
+        may_lease = not self.suspects.holds_others_back(is_idle)
+        may_lease &= len(self.messenger.results) + len(self.messenger.blocked) < MAX_UNSETTLED
+        for pool in self.pools:
+            if may_lease and pool.capacity:
+                self._fill(pool, alone=is_idle and self.single and not self.loop.kinds)
+            pool.start_ready()
+
+    def _fill(self, pool: Pool, *, alone: bool) -> None:
+        """Share the pool among the kinds that have work, and lease for each what its share can start soon."""
+        able = (kind for kind in pool.kinds if kind.has_due_rows and pool.most_for(kind) > 0)
+        waiting, unshared = sorted(able, key=lambda kind: kind.next_turn), pool.capacity
+        taken = pool.running + sum(1 for kind in pool.kinds if kind.ready and not kind.running)
+        for place, kind in enumerate(waiting):
+            share = min(ceil(unshared / (len(waiting) - place)), pool.most_for(kind))
+            unshared -= share
+            if not share or kind.running > share:
+                continue
+            starts = min(share - kind.running, pool.room_for(kind, taken))
+            ahead = min((kind.running + starts) * kind.batch, runners.MAX_BATCH) if pool is self.threads else 0
+            kind.refill_at = ahead // 2
+            if (count := starts + ahead - len(kind.ready)) > 0 and len(kind.ready) <= kind.refill_at + starts:
+                jobs = kind.lease(count, self.name, self._holding(kind), alone=alone, durable=False)
+                kind.has_due_rows = len(jobs) == count
+                self.leases.held.update(jobs)
+                for job in jobs:
+                    (self.suspects.waiting if job.must_run_alone else kind.ready).append(job)
+                taken += min(len(jobs), starts)
+                pool.start_ready()
+                if not kind.has_due_rows and len(waiting) > 1:
+                    self.alarm.set()  # the others can have what is left of its share
+                if jobs and jobs[0].counted and not jobs[0].must_run_alone:
+                    self.suspects.note_running(jobs[0])
+                    return
+                alone &= not jobs
+
+    def _holding(self, kind: JobKind) -> int:
+        """How much of a kind's `limit` this worker uses."""
+        if not kind.options.limit:
+            return 0
+        waiting = len(kind.ready) + sum(job.kind is kind for job in self.suspects.waiting)
+        return waiting + kind.running + kind.given_up
+
+    def _settle(self) -> None:
+        if self.leases.delivered:
+            locked = self.leases.delete_delivered()
+            self.messenger.results += [(job, Result(1)) for job in locked]  # it tries again until their rows are free
+            if locked or self.suspects.running:
+                self.alarm.set()
+        self.leases.hand_back_unstarted()
+        for kind in self.kinds.values():
+            if kind.is_throttled:
+                kind.confirm_starts()
+                if kind.reported != (holding := self._holding(kind)):
+                    kind.report(self.name, holding)
+
+    def _renew(self) -> None:
+        if (now := time.monotonic()) >= self.next_renewal:
+            gap = get_settings().LEASE.total_seconds() / RENEWALS
+            self.leases.renew(taken_before=now - gap / 2)
+            for kind in self.kinds.values():
+                if kind.reported:
+                    kind.report(self.name, self._holding(kind))
+            self.scanner.renew()
+            self.next_renewal = now + gap

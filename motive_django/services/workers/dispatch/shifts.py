@@ -1,0 +1,83 @@
+"""When a worker may start jobs, and on how many threads."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import inf
+from typing import NamedTuple
+
+FRESH_SECONDS = 0.1  # a backlog that was seen this long before a shift began is taken to be there still
+
+
+@dataclass(eq=False)
+class Shift:
+    """Permission to run jobs on some threads: `motive_worker` gives one for its life, a Celery task one for a slice."""
+
+    threads: int
+    until: float = inf  # after this time it starts no more jobs
+    until_idle: bool = False  # whether it also closes as soon as nothing is due
+    ask_for_help: Callable[[], None] | None = None  # called once, if there is more work than it can start
+    began: float = field(default_factory=time.monotonic)
+    is_open: bool = True
+    left_work: bool = False
+    over: threading.Event = field(default_factory=threading.Event)  # set when its jobs have ended, and are settled
+
+
+class Workload(NamedTuple):
+    """What decides whether a shift is still needed."""
+
+    busy_threads: int
+    has_backlog: bool  # work is due that has not started
+    is_quiet: bool  # nothing runs, and every result that can be stored is stored
+    is_stuck: bool  # nothing runs, and the database is down
+    looked_at: float  # when the dispatcher last looked for due work
+    worked_at: float  # when the last piece of work ended
+
+
+class Shifts:
+    """A process's shifts share their threads, so a closed shift is over once the others can cover what is running."""
+
+    def __init__(self) -> None:
+        self.new: deque[Shift] = deque()  # other threads add to this
+        self.present: list[Shift] = []
+        self.open_threads = 0
+
+    def admit_new(self) -> bool:
+        admitted = [self.new.popleft() for _ in range(len(self.new))]
+        self.present += admitted
+        self.open_threads += sum(shift.threads for shift in admitted)
+        return bool(admitted)
+
+    def ask_for_help(self, load: Workload) -> None:
+        for shift in self.present if load.has_backlog else ():
+            if shift.ask_for_help and shift.is_open and load.looked_at > shift.began - FRESH_SECONDS:
+                shift.ask_for_help()
+                shift.ask_for_help = None
+
+    def close_unneeded(self, load: Workload) -> bool:
+        """Close the shifts whose time is up, or that have nothing to do. True asks for another look for due work."""
+        now, must_look = time.monotonic(), False
+        for shift in (shift for shift in self.present if shift.is_open):
+            is_unneeded = False
+            if shift.until_idle and not load.has_backlog:
+                others = self.open_threads - shift.threads
+                is_spare = load.busy_threads <= others if others else load.is_quiet
+                # The last shift stays for one more look, since the last job may have left more to do.
+                has_looked = load.looked_at > (shift.began if others else max(shift.began, load.worked_at))
+                is_unneeded = is_spare and has_looked
+                must_look |= load.looked_at <= shift.began or (is_spare and not has_looked)
+            if is_unneeded or now >= shift.until:
+                shift.is_open, shift.left_work = False, load.has_backlog
+                self.open_threads -= shift.threads
+        return must_look
+
+    def end_closed(self, load: Workload) -> None:
+        threads = sum(shift.threads for shift in self.present)
+        for shift in [shift for shift in self.present if not shift.is_open]:
+            others = threads - shift.threads
+            if load.busy_threads <= others if others else load.is_quiet or load.is_stuck:
+                threads = others
+                self.present.remove(shift)
+                shift.over.set()
