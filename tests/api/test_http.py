@@ -18,7 +18,7 @@ from rest_framework.throttling import UserRateThrottle
 
 import motive_django as motive
 from motive_django import SYSTEM, Actor, Ref, services
-from motive_django.api import ChartViewSet, viewsets
+from motive_django.api import ChartViewSet, lists, viewsets
 from motive_django.models import Instance
 from tests.app.charts.http import SECRET, Booking, Remark, RiskAssessed
 from tests.app.http_urls import Bookings
@@ -261,7 +261,7 @@ def test_pages_cover_every_instance_and_every_step_once(call, alice, monkeypatch
             yield from (result[field] for result in page["results"])
             path = page["next"]
 
-    monkeypatch.setattr(viewsets, "INSTANCES_PER_PAGE", 2)
+    monkeypatch.setattr(lists, "PER_PAGE", 2)
     monkeypatch.setattr(viewsets, "ENTRIES_PER_PAGE", 2)
     for id in range(1, 6):
         services.autosave(Booking, id, actor=alice, state="Paying" if id % 2 else None)
@@ -277,7 +277,7 @@ def test_an_unreadable_draft_does_not_break_the_list(call, draft):
     assert call("GET", "/bookings/").json()["results"] == [{"id": "1", "ref": draft.ref, "code": "draft-unreadable"}]
 
 
-def test_the_view_adds_no_statement_to_a_step(transactional_db, client, settings):
+def test_the_view_adds_no_statement_to_a_step(transactional_db, client, settings, no_notifications):
     settings.MOTIVE = {"PRINCIPAL": lambda request: Actor("visitor")}
     services.start(Booking, 1, actor=Actor("visitor"))
     with CaptureQueriesContext(connection) as service:
