@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import sys
+import time
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -64,9 +65,11 @@ def main() -> int:
         with psycopg.connect(postgres.url) as connection:
             setup["postgresql"] = connection.info.parameter_status("server_version")
         for work in options.only:
+            began = time.monotonic()
             entries = harness.run(narrowed(work, options.peers), postgres, redis, quick=options.quick)
             summaries.append(report.summarize(work, entries))
             print(report.table(summaries[-1]), flush=True)
+            print(f"That took {time.monotonic() - began:.0f} s.\n", file=sys.stderr)
     options.json.parent.mkdir(parents=True, exist_ok=True)
     options.json.write_text(json.dumps(setup | {"works": summaries}, indent=1) + "\n")
     if find_spec("matplotlib"):

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -81,10 +82,14 @@ class Entry:
     def check(self) -> None:
         self._ask(self.clients[:1], "check", self.calls)
 
-    def close(self) -> None:
+    def dismiss(self) -> None:
+        """Tell the clients to end, without waiting for them."""
         for client in self.clients:
             with suppress(BrokenPipeError):
                 client.stdin.close()
+
+    def close(self) -> None:
+        self.dismiss()
         for client in self.clients:
             try:
                 client.wait(30)
@@ -160,10 +165,12 @@ def run(work: Work, postgres: Postgres, redis: Redis, *, quick: bool) -> list[En
             postgres.create_database(name)
             database = f"postgresql://postgres@{HOST}:{database_port}/{name}"
             entries.append(Entry(work, contender, database, f"redis://{HOST}:{broker_port}/{number}", stack))
-        _each(entries, Entry.start)
-        _each(entries, Entry.warm_up, calls / 4)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(lambda entry: _each([entry], Entry.start), entries))
+        _each(entries, Entry.warm_up, calls / 2)
         for number in range(rounds):
             # Nobody always follows the same neighbour.
             _each(entries[::-1] if number % 2 else entries, Entry.measure, calls)
         _each(entries, Entry.check)
+        _each(entries, Entry.dismiss)
     return entries

@@ -39,7 +39,7 @@ def drain(task: Any, queue: str | None = None) -> None:
         return  # that slice answered this wake-up too, and the project's own tasks may be waiting behind it
     threads, ask = get_settings().CONCURRENCY or 1, partial(wakeups.publish, {queue}, urgent=True)
     shift = Shift(threads, time.monotonic() + SLICE_SECONDS, until_idle=True, ask_for_help=ask)
-    _dispatcher(queue, threads).begin(shift).over.wait()
+    _dispatcher(queue, threads).begin(shift, task.request.get(wakeups.NAMES) or ()).over.wait()
     if shift.left_work:
         _busy_slices[queue] = began, time.time()
         ask(force=True)

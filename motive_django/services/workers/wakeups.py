@@ -24,7 +24,7 @@ from motive_django.stores import sql
 Queue = str | None
 
 TASK = "motive_django.drain"
-SENT_AT = "motive_sent_at"  # a header of the task
+SENT_AT, NAMES = "motive_sent_at", "motive_names"  # headers of the task: when it was sent, and for what work
 CHANNEL = "motive_django"
 NOTIFY_GAP = 0.02  # seconds between one process's notifications; a worker looks again after that long
 MIN_GAP, MAX_GAP = 0.01, 0.08  # seconds between messages: the gap doubles while commits keep crowding it
@@ -41,24 +41,32 @@ _notified_at = 0.0
 
 def wake(work: Work) -> None:
     """Never raises: the step is committed, and the workers' own polls will find it."""
+    if _waker.running:  # the project uses Celery, and its thread can publish while this one notifies
+        publish(set(work.values()), work)
+        _notify(work)
+    else:
+        _notify(work)
+        publish(set(work.values()), work)
+
+
+def _notify(names: Collection[str]) -> None:
     global _notified_at
     try:
         # After the commit: a NOTIFY inside a transaction makes all such commits queue on one lock.
         if time.monotonic() - _notified_at > NOTIFY_GAP and sql.is_postgres():
             _notified_at = time.monotonic()
-            sql.execute("SELECT pg_notify(%s, %s)", [CHANNEL, "\n".join(work)[:1500]])
+            sql.execute("SELECT pg_notify(%s, %s)", [CHANNEL, "\n".join(names)[:1500]])
     except Exception as error:
         log.warning("Could not notify the workers: %r", error)
-    publish(set(work.values()))
 
 
-def publish(queues: Collection[Queue], *, urgent: bool = False, force: bool = False) -> None:
+def publish(queues: Collection[Queue], names: Collection[str] = (), *, urgent: bool = False, force: bool = False) -> None:
     """An `urgent` wake-up asks for one more of Celery's processes or threads, so it does not wait for the gap.
 
     None is sent to a queue in which something waits, except by `force`: what waits may be the project's own tasks.
     """
     try:
-        _waker.wake(queues, urgent, force)
+        _waker.wake(queues, names, urgent, force)
     except Exception:
         log.exception("Could not wake a worker.")
 
@@ -120,11 +128,14 @@ def _advise(advice: str) -> None:
 
 
 class _Waker:
+    """The thread that publishes to Celery. It starts at the first wake-up, and ends when it has been idle."""
+
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.signal = threading.Event()
         self.pending: set[Queue] = set()
         self.forced: set[Queue] = set()
+        self.names: set[str] = set()
         self.commits = 0
         self.running = False
         self.app: Any = None
@@ -133,7 +144,7 @@ class _Waker:
         self.sent_at: dict[Queue, float] = {}
         self.failing = False
 
-    def wake(self, queues: Collection[Queue], urgent: bool, force: bool) -> None:
+    def wake(self, queues: Collection[Queue], names: Collection[str], urgent: bool, force: bool) -> None:
         app = current_app.amqp.app  # the app itself: on the publisher's thread, the proxy could mean another
         if app.conf.task_always_eager:
             for queue in queues:
@@ -147,6 +158,7 @@ class _Waker:
             self.app = app
             self.pending.update(queues)
             self.forced.update(queues if force else ())
+            self.names.update(names)
             self.commits += 1
             if not self.running:
                 # No daemon: a script's last commit is published before its process exits.
@@ -162,8 +174,8 @@ class _Waker:
         while True:
             exiting = not threading.main_thread().is_alive()
             with self.lock:
-                queues, forced, commits = self.pending, self.forced, self.commits
-                self.pending, self.forced, self.commits = set(), set(), 0
+                queues, forced, names, commits = self.pending, self.forced, self.names, self.commits
+                self.pending, self.forced, self.names, self.commits = set(), set(), set(), 0
                 self.signal.clear()
                 self.urgent.clear()
                 if not queues and (exiting or time.monotonic() - busy_at > LINGER_SECONDS):
@@ -173,7 +185,7 @@ class _Waker:
                 gap = MIN_GAP
                 self.signal.wait(TICK)
                 continue
-            unsent = {queue for queue in queues if not self.publish(queue, queue in forced)}
+            unsent = {queue for queue in queues if not self.publish(queue, names, queue in forced)}
             if not exiting:
                 with self.lock:
                     self.pending |= unsent
@@ -182,7 +194,7 @@ class _Waker:
             busy_at = time.monotonic()
         _disconnect(producer)  # outside the lock, which every commit takes
 
-    def publish(self, queue: Queue, force: bool) -> bool:
+    def publish(self, queue: Queue, names: Collection[str], force: bool) -> bool:
         try:
             name = route(self.app, queue)
             if self.producer is None:
@@ -190,7 +202,7 @@ class _Waker:
                 connection = self.app.connection_for_write(transport_options=options, connect_timeout=1)
                 self.producer = self.app.amqp.Producer(connection, auto_declare=False)
             if force or not self.waiting(name):
-                self.send(queue, name)
+                self.send(queue, name, names)
                 self.sent_at[queue] = time.monotonic()
             elif time.monotonic() - self.sent_at.setdefault(queue, time.monotonic()) > UNHEARD_SECONDS:
                 _advise(f"A wake-up waits in the queue {name}. Is `celery worker -Q {name}` running?")
@@ -204,15 +216,15 @@ class _Waker:
         self.failing = False
         return True
 
-    def send(self, queue: Queue, name: str) -> None:
+    def send(self, queue: Queue, destination: str, names: Collection[str]) -> None:
         self.app.send_task(
             TASK,
             [queue],
-            queue=name,
+            queue=destination,
             # With the project's routes, Celery would let their exchange and routing key override the queue.
             router=Router(queues=self.app.amqp.queues, app=self.app),
             priority=_route_options(self.app, queue).get("priority"),
-            headers={SENT_AT: time.time()},
+            headers={SENT_AT: time.time(), NAMES: sorted(names)},
             producer=self.producer,
             retry=False,
             ignore_result=True,

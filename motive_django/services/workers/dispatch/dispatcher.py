@@ -5,6 +5,7 @@ It never runs the project's code and never waits for a row lock, so nothing that
 
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable
 from functools import partial
 from math import ceil, inf
@@ -46,6 +47,7 @@ class Dispatcher:
         self.messenger, self.scanner = Messenger(self.alarm), scanner.Turns(self.alarm, self.starter)
         self.shifts, self.leases, self.suspects = Shifts(), Leases(), Suspects()
         self.kinds: dict[str, JobKind] = {}
+        self.heard: deque[str] = deque(maxlen=1000)  # names from wake-ups; a look finds any that are dropped
         self.next_look = self.next_slow_look = self.next_renewal = self.retry_at = 0.0
         self.looked_at = self.worked_at = 0.0
         self.failures = 0  # of the database, in a row
@@ -59,8 +61,10 @@ class Dispatcher:
             listening = partial(wakeups.listen, self._hear, lambda: self.ended)
             self.own_threads.append(self.starter.start("listener", listening, unpooled=True))
 
-    def begin(self, shift: Shift) -> Shift:
+    def begin(self, shift: Shift, names: Iterable[str] = ()) -> Shift:
+        """`names` are those of the work that is likely to be due."""
         self.shifts.new.append(shift)
+        self.heard.extend(names)
         self.alarm.set()
         return shift
 
@@ -78,11 +82,7 @@ class Dispatcher:
             thread.join()
 
     def _hear(self, names: Iterable[str]) -> None:
-        for name in names:
-            if name in self.kinds:
-                self.kinds[name].has_due_rows = True
-            elif name in MESSAGES and None in self.queues:
-                self.messenger.offer_messages()
+        self.heard.extend(names)
         # Commits that follow closely send no notification of their own.
         self.next_look = min(self.next_look, time.monotonic() + 1.5 * wakeups.NOTIFY_GAP)
         self.alarm.set()
@@ -109,6 +109,8 @@ class Dispatcher:
     def _use_the_database(self) -> None:
         try:
             self._renew()
+            if self.heard:
+                self._start_what_was_announced()
             is_looking = bool(self.shifts.present) and time.monotonic() >= self.next_look
             if is_looking:
                 self._look_for_jobs()
@@ -197,6 +199,15 @@ class Dispatcher:
                 (self.loop if kind.options.is_async else self.threads).kinds.append(kind)
         self.outbox_names = [name for name, kind in self.kinds.items() if not isinstance(kind, EffectKind)]
         self.known_charts = len(registry.charts)
+
+    def _start_what_was_announced(self) -> None:
+        """This comes before any look for due work, which would delay it by a query."""
+        while self.heard:
+            if (name := self.heard.popleft()) in self.kinds:
+                self.kinds[name].has_due_rows = True
+            elif name in MESSAGES and None in self.queues:
+                self.messenger.offer_messages()
+        self._hand_out()
 
     def _look_for_jobs(self) -> None:
         self.looked_at = time.monotonic()
