@@ -29,7 +29,7 @@ class Work:
     contenders: list[Contender]
     # Calls a round, by each client.
     calls: int
-    rounds: int = 9
+    rounds: int = 7
     # The method of the job that runs a round.
     method: str = "round"
     kilobytes: int = 1
@@ -92,26 +92,29 @@ def procrastinate(share: float, **options: object) -> Contender:
     )
 
 
-def dbos(share: float, **options: object) -> Contender:
-    return Contender("DBOS queue", "dbos_queue:Delivery", ORM, share, options)
+def dbos(share: float, at_once: int | None = None, **options: object) -> Contender:
+    queue = {"polling_interval_sec": 0.05, "worker_concurrency": at_once}
+    return Contender("DBOS queue", "dbos_queue:Delivery", ORM, share, options | {"queue": queue})
 
 
-def celery_outbox(share: float, **options: object) -> Contender:
-    return Contender("django-celery-outbox", "fsm_stack.jobs:Delivery", f"{FSM} {ORM}", share, options)
+def celery_outbox(share: float) -> Contender:
+    relay = ["--batch-size=1000", "--idle-time=0.1"]
+    return Contender("django-celery-outbox", "fsm_stack.jobs:Delivery", f"{FSM} {ORM}", share, {"relay": relay})
 
 
 def backlog(
     name: str, title: str, contenders: list[Contender], calls: int, limit: float | None = None, **options: object
 ) -> Work:
-    return Work(name, title, contenders, calls, rounds=5, method="drain", options=options, limit=limit)
+    return Work(name, title, contenders, calls, rounds=3, method="drain", options=options, limit=limit)
 
 
 # Each peer's options are the fastest of those that were tried for that work.
 THREADS = 100
 WAITING = [motive_worker(), celery(threads=THREADS), procrastinate(0.25, tasks=THREADS), dbos(0.5)]
-AWAITING = [motive_worker(), celery(), procrastinate(0.05, tasks=100), dbos(0.1)]
-WRITING = [motive_worker(), celery(), procrastinate(0.25, tasks=8), dbos(0.25), celery_outbox(0.25, relay=[])]
-DRAINING = [motive_worker(), celery(), procrastinate(0.05, tasks=8), dbos(0.1), celery_outbox(0.05, relay=[])]
+AWAITING = [motive_worker(), celery(), procrastinate(0.05, tasks=100), dbos(0.1, threads=4)]
+FEW = {"tasks": 32, "threads": 4, "connections": 8}
+WRITING = [motive_worker(), celery(), procrastinate(0.15, **FEW), dbos(0.3, 400, threads=8), celery_outbox(0.06)]
+DRAINING = [motive_worker(), celery(), procrastinate(0.03, **FEW), dbos(0.08, 400, threads=4), celery_outbox(0.015)]
 ORDERED = [motive_worker(), celery(), procrastinate(0.05, tasks=1)]
 IDLE = [motive_worker(), celery(), procrastinate(1, tasks=2, handler="mark_async")]
 DIRECT = worker("DirectSteps", "direct steps")
@@ -127,10 +130,10 @@ def fold(shape: str) -> list[Contender]:
 
 
 WORKS = [
-    Work("step", "One step", STEP, 400),
-    Work("step-delayed", "One step, 1 ms more each round trip", STEP, 80, delay=0.001),
-    Work("step-clients", "Steps by 4 clients, an instance each", STEP, 120, clients=4),
-    Work("step-hot", "Steps by 4 clients, one instance", STEP, 120, clients=4, one_instance=True),
+    Work("step", "One step", STEP, 200),
+    Work("step-delayed", "One step, 1 ms more each round trip", STEP, 32, delay=0.001),
+    Work("step-clients", "Steps by 4 clients, an instance each", STEP, 40, clients=4),
+    Work("step-hot", "Steps by 4 clients, one instance", STEP, 32, clients=4, one_instance=True),
     Work("autosave-1k", "Autosave, 1 KB", AUTOSAVE, 400),
     Work("autosave-64k", "Autosave, 64 KB", AUTOSAVE, 120, kilobytes=64),
     Work("send-1k", "Send, 1 KB", SEND, 160),
@@ -148,8 +151,8 @@ WORKS = [
     backlog("write", "Handlers that make one ORM write, two processes", WRITING, 4000, handler="write", processes=2),
     backlog("drain", "Handlers that do nothing, two processes", DRAINING, 20_000, processes=2),
     backlog("ordered", "Ordered intents of one instance, one process", ORDERED, 4000, ordered=True),
-    Work("timers", "Due timers, one process", [worker("Timers", "due timers"), DIRECT], 1500, rounds=5),
-    Work("messages", "Queued messages, one process", [worker("Messages", "queued messages"), DIRECT], 1500, rounds=5),
+    Work("timers", "Due timers, one process", [worker("Timers", "due timers"), DIRECT], 1000, rounds=3),
+    Work("messages", "Queued messages, one process", [worker("Messages", "queued messages"), DIRECT], 1000, rounds=3),
     Work("latency", "Commit to handler, idle", IDLE, 30, rounds=5, method="idle"),
     Work("fold-flat", "Pure fold, flat", fold("Flat"), 20_000),
     Work("fold-nested", "Pure fold, nested and parallel", fold("Nested"), 20_000),

@@ -7,7 +7,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
@@ -60,7 +60,9 @@ def _notify(names: Collection[str]) -> None:
         log.warning("Could not notify the workers: %r", error)
 
 
-def publish(queues: Collection[Queue], names: Collection[str] = (), *, urgent: bool = False, force: bool = False) -> None:
+def publish(
+    queues: Collection[Queue], names: Collection[str] = (), *, urgent: bool = False, force: bool = False
+) -> None:
     """An `urgent` wake-up asks for one more of Celery's processes or threads, so it does not wait for the gap.
 
     None is sent to a queue in which something waits, except by `force`: what waits may be the project's own tasks.
@@ -69,23 +71,6 @@ def publish(queues: Collection[Queue], names: Collection[str] = (), *, urgent: b
         _waker.wake(queues, names, urgent, force)
     except Exception:
         log.exception("Could not wake a worker.")
-
-
-def listen(hear: Callable[[list[str]], None], has_ended: Callable[[], bool]) -> None:
-    """Pass on the names in each notification, until the worker ends. Behind a pooler there are none to hear."""
-    db = sql.connection()
-    while db.vendor == "postgresql" and not has_ended():
-        try:
-            # A pooler greets its clients with a process id of its own making.
-            if sql.query("SELECT pg_backend_pid()")[0][0] != db.connection.info.backend_pid:
-                return
-            sql.execute(f"LISTEN {CHANNEL}")
-            while not has_ended():
-                for notification in db.connection.notifies(timeout=RETRY_SECONDS):
-                    hear(notification.payload.split("\n"))
-        except Exception:  # the dispatcher reports an outage, and polls meanwhile
-            db.close()
-            time.sleep(RETRY_SECONDS)
 
 
 def route(app: Any, queue: Queue) -> str:
@@ -142,6 +127,7 @@ class _Waker:
         self.producer: Any = None
         self.urgent = threading.Event()
         self.sent_at: dict[Queue, float] = {}
+        self.was_empty: dict[str, bool | None] = {}  # each Celery queue after the last wake-up; None if not yet known
         self.failing = False
 
     def wake(self, queues: Collection[Queue], names: Collection[str], urgent: bool, force: bool) -> None:
@@ -180,9 +166,11 @@ class _Waker:
                 self.urgent.clear()
                 if not queues and (exiting or time.monotonic() - busy_at > LINGER_SECONDS):
                     producer, self.producer, self.running = self.producer, None, False
+                    self.was_empty.clear()
                     break
             if not queues:
                 gap = MIN_GAP
+                self.check_ahead()
                 self.signal.wait(TICK)
                 continue
             unsent = {queue for queue in queues if not self.publish(queue, names, queue in forced)}
@@ -201,8 +189,9 @@ class _Waker:
                 options = {**self.app.conf.broker_transport_options, **IMPATIENT}
                 connection = self.app.connection_for_write(transport_options=options, connect_timeout=1)
                 self.producer = self.app.amqp.Producer(connection, auto_declare=False)
-            if force or not self.waiting(name):
+            if self.was_empty.pop(name, False) or force or not self.waiting(name):
                 self.send(queue, name, names)
+                self.was_empty[name] = None
                 self.sent_at[queue] = time.monotonic()
             elif time.monotonic() - self.sent_at.setdefault(queue, time.monotonic()) > UNHEARD_SECONDS:
                 _advise(f"A wake-up waits in the queue {name}. Is `celery worker -Q {name}` running?")
@@ -230,6 +219,13 @@ class _Waker:
             ignore_result=True,
             add_to_parent=False,
         )
+
+    def check_ahead(self) -> None:
+        """See whether the last wake-ups were taken while there is time, so that the next can be sent at once."""
+        for name in [name for name, was_empty in self.was_empty.items() if was_empty is None]:
+            del self.was_empty[name]
+            with suppress(Exception):  # the next wake-up meets the same error, and reports it
+                self.was_empty[name] = not self.waiting(name)
 
     def waiting(self, name: str) -> bool:
         """Whether a wake-up that this or another process published may still be in the queue."""

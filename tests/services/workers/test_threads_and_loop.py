@@ -201,12 +201,12 @@ def test_threads_hold_a_connection_only_while_their_work_needs_one(journal, monk
     journal.close("held", "query")
     with worker_in_this_process(20, listen=True):
         assign(SlowChore, *["held"] * 10), journal.wait_for_starts("held", 10)
-        wait_until(lambda: connections_of("counted") == 2)  # of the dispatcher and the listener
+        wait_until(lambda: connections_of("counted") == 1)  # of the dispatcher
         assign(QuickChore, *["query"] * 5), assign(AsyncChore, *["query"] * 50)
         journal.wait_for_starts("query", 55)
-        wait_until(lambda: connections_of("counted") == 2 + 5)
+        wait_until(lambda: connections_of("counted") == 1 + 5)
         journal.open(), wait_until_settled()
-        wait_until(lambda: connections_of("counted") == 2, 10)
+        wait_until(lambda: connections_of("counted") == 1, 10)
         assert len(motive_threads("runner")) >= 15
     wait_until(lambda: connections_of("counted") == 0)
 
@@ -225,17 +225,16 @@ def test_a_notification_wakes_a_worker_and_behind_a_pooler_it_polls(journal, set
     is_direct = settings.TEST_DATABASE != "pgbouncer"
     if is_direct:
         monkeypatch.setattr(dispatcher, "POLL_SECONDS", 600)
-    listening = "SELECT pid FROM pg_stat_activity WHERE query LIKE 'LISTEN%%' AND state = 'idle' AND pid <> %s"
     with worker_in_this_process(2, listen=True) as worker:
-        listener = 0
-        for label in ("first", "second"):
-            if is_direct:
-                sql.query("SELECT pg_terminate_backend(%s)", [listener]) if listener else None
-                ((listener,),) = wait_until(lambda old=listener: sql.query(listening, [old]))
-            else:
-                wait_until(lambda: not motive_threads("listener"))
+        alarm, cut = worker.alarm, None
+        for label in ("first", "after its connection was cut"):
+            wait_until(lambda old=cut: alarm.connection not in (None, old) and alarm.is_waiting)
+            assert (alarm.socket is not None) == is_direct
             # Until then, a look that follows the start or the last notification would find the work.
             wait_until(lambda: not is_direct or worker.next_look > time.monotonic() + 60)
-            assign(QuickChore, label), journal.wait_for_successes(label)
+            assign(QuickChore, label), journal.wait_for_successes(label), wait_until_settled()
+            if is_direct:
+                cut = alarm.connection
+                sql.query("SELECT pg_terminate_backend(%s)", [cut.info.backend_pid])
         worker.shifts.present[0].until = 0
-        worker.alarm.set()
+        alarm.set()

@@ -7,7 +7,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable
-from functools import partial
 from math import ceil, inf
 from secrets import token_hex
 
@@ -17,6 +16,7 @@ from motive_django.services.step.locking import OUTAGES
 from motive_django.services.step.reporting import MESSAGES, log
 from motive_django.services.workers import runners, scanner, threads, wakeups
 from motive_django.services.workers.dispatch.leases import Leases
+from motive_django.services.workers.dispatch.listener import ListeningEvent
 from motive_django.services.workers.dispatch.pools import ASYNC_CAPACITY, AsyncPool, Pool, ThreadPool
 from motive_django.services.workers.dispatch.shifts import Shift, Shifts, Workload
 from motive_django.services.workers.dispatch.suspects import Suspects
@@ -24,7 +24,7 @@ from motive_django.services.workers.effect_jobs import EffectKind
 from motive_django.services.workers.messenger import Messenger
 from motive_django.services.workers.queues import Queues, job_kinds
 from motive_django.services.workers.runners import JobKind, Result
-from motive_django.stores import instances, messages, outbox
+from motive_django.stores import instances, messages, outbox, sql
 
 POLL_SECONDS = 0.1  # between looks for due jobs and messages
 SLOW_POLL_SECONDS = 0.9  # between looks for unfinished effects, and tries for the scanner's lease
@@ -41,7 +41,8 @@ class Dispatcher:
         With `listen`, PostgreSQL's NOTIFY wakes it.
         """
         self.queues, self.single, self.grows, self.name = queues, single, grows, token_hex(12)
-        self.alarm, self.starter = threading.Event(), threads.Starter()
+        self.alarm = ListeningEvent(self._hear) if listen and sql.is_postgres() else threading.Event()
+        self.starter = threads.Starter()
         self.threads, self.loop = ThreadPool(self.alarm, self.starter), AsyncPool(self.alarm, self.starter)
         self.pools: tuple[Pool, ...] = (self.threads, self.loop)
         self.messenger, self.scanner = Messenger(self.alarm), scanner.Turns(self.alarm, self.starter)
@@ -57,9 +58,6 @@ class Dispatcher:
             self.starter.start("dispatcher", self._run, unpooled=True),
             self.starter.start("messenger", self.messenger.run, unpooled=True),
         ]
-        if listen:
-            listening = partial(wakeups.listen, self._hear, lambda: self.ended)
-            self.own_threads.append(self.starter.start("listener", listening, unpooled=True))
 
     def begin(self, shift: Shift, names: Iterable[str] = ()) -> Shift:
         """`names` are those of the work that is likely to be due."""
@@ -80,6 +78,8 @@ class Dispatcher:
         self.messenger.alarm.set()
         for thread in self.own_threads:
             thread.join()
+        if isinstance(self.alarm, ListeningEvent):
+            self.alarm.close()
 
     def _hear(self, names: Iterable[str]) -> None:
         self.heard.extend(names)
@@ -109,12 +109,12 @@ class Dispatcher:
     def _use_the_database(self) -> None:
         try:
             self._renew()
-            if self.heard:
-                self._start_what_was_announced()
             is_looking = bool(self.shifts.present) and time.monotonic() >= self.next_look
+            if self._note_what_was_heard() or not is_looking:
+                self._hand_out()  # before the look, which would delay this work by a query
             if is_looking:
                 self._look_for_jobs()
-            self._hand_out()
+                self._hand_out()
             self._settle()
             if is_looking and None in self.queues:
                 self._look_for_other_work()
@@ -200,14 +200,14 @@ class Dispatcher:
         self.outbox_names = [name for name, kind in self.kinds.items() if not isinstance(kind, EffectKind)]
         self.known_charts = len(registry.charts)
 
-    def _start_what_was_announced(self) -> None:
-        """This comes before any look for due work, which would delay it by a query."""
-        while self.heard:
-            if (name := self.heard.popleft()) in self.kinds:
+    def _note_what_was_heard(self) -> bool:
+        names = [self.heard.popleft() for _ in range(len(self.heard))]
+        for name in names:
+            if name in self.kinds:
                 self.kinds[name].has_due_rows = True
             elif name in MESSAGES and None in self.queues:
                 self.messenger.offer_messages()
-        self._hand_out()
+        return bool(names)
 
     def _look_for_jobs(self) -> None:
         self.looked_at = time.monotonic()
