@@ -100,11 +100,11 @@ def _stop_polling(**kwargs: Any) -> None:
 
 
 @signals.worker_init.connect
-def _hush(**kwargs: Any) -> None:
+def _quieten_routine_logs(**kwargs: Any) -> None:
     """Two lines a second of "received" and "succeeded" would drown the project's own log."""
     for name in ("celery.app.trace", "celery.worker.strategy"):
-        logging.getLogger(name).addFilter(_is_no_routine_drain)
+        logging.getLogger(name).addFilter(_is_worth_logging)
 
 
-def _is_no_routine_drain(record: logging.LogRecord) -> bool:
+def _is_worth_logging(record: logging.LogRecord) -> bool:
     return record.levelno != logging.INFO or getattr(record, "data", {}).get("name") != wakeups.TASK

@@ -48,7 +48,7 @@ class ToldRow(NamedTuple):
     sender: str  # its ref
 
 
-# The names of rows that are no intents. No class can have such a name by accident.
+# How the names of the other kinds of row begin. No class can have such a name by accident.
 TOLD, NEWS, DUE_EFFECT = "tell:", "news:", "effect:"
 
 RETURNING = (
@@ -57,11 +57,13 @@ RETURNING = (
 )
 # A lease that a crash of the database forgets only makes its job run again, which any crash may do.
 NO_FSYNC = " AND (SELECT set_config('synchronous_commit', 'off', true)) IS NOT NULL"
-KEPT = "lease"  # the name of the permits that stand in for a renewal, while another transaction has locked a row
+LOCKED_LEASES = (
+    "lease"  # the name of the permits that stand in for a renewal, while another transaction has locked a row
+)
 
 
 def is_intent(name: str) -> bool:
-    """Of a row that is no activity."""
+    """Whether a row with this name, which is not an activity, is an intent."""
     return not name.startswith((TOLD, NEWS, DUE_EFFECT))
 
 
@@ -90,7 +92,7 @@ def lease(
     fence = token_hex(12)
     (now, clock), (end, length) = sql.now_plus(), sql.now_plus(span)
     known, charts = sql.understood(versions, "chart", "version")
-    kept, keys = permits.holders(KEPT)
+    kept, keys = permits.holders(LOCKED_LEASES)
     able = f"{known} AND (fence IS NULL OR fence NOT IN ({kept}))"
     # In a plain subquery, LIMIT with SKIP LOCKED can take more than its limit.
     # A limit that the planner cannot see makes it prefer the plan with the quickest first row.
@@ -137,7 +139,7 @@ def held(numbers: Collection[int], fences: Collection[str], *, lock: bool = Fals
 
 
 def extend(numbers: Collection[int], fences: Collection[str], span: timedelta) -> None:
-    """Renew leases. That of a locked row is renewed beside it, or any worker would take the row once it was free."""
+    """Renew leases. A locked row cannot be changed, so a permit keeps other workers off it when it is free again."""
     if not numbers:
         return
     (end, length), (where, keys) = sql.now_plus(span), _under_fence(numbers, fences)
@@ -146,7 +148,7 @@ def extend(numbers: Collection[int], fences: Collection[str], span: timedelta) -
     if missed := set(numbers) - renewed:
         where, keys = _under_fence(missed, fences)
         for (fence,) in sql.query(f"SELECT DISTINCT fence FROM {OUTBOX} WHERE {where}", keys):
-            permits.hold(KEPT, fence, 1, span)
+            permits.hold(LOCKED_LEASES, fence, 1, span)
 
 
 def count_attempt(number: int, fence: str, change: int = 1) -> bool:

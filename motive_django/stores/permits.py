@@ -12,7 +12,7 @@ PERMIT = Permit._meta.db_table
 
 
 def try_lock(name: str) -> bool:
-    """Keep other workers from taking permits of this name until the transaction ends. On SQLite, they cannot."""
+    """Keep other workers from taking permits of this name until the transaction ends. SQLite has one writer."""
     key = int.from_bytes(sha256(f"motive {name}".encode()).digest()[:8], signed=True)
     return not sql.is_postgres() or bool(sql.query("SELECT pg_try_advisory_xact_lock(%s)", [key])[0][0])
 

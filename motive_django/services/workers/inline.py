@@ -16,7 +16,7 @@ from motive_django.services.effects import recovery
 from motive_django.services.workers import scanner
 from motive_django.services.workers.messenger import Sweeps
 from motive_django.services.workers.queues import Queues, job_kinds
-from motive_django.services.workers.runners import TOO_LONG, Job
+from motive_django.services.workers.runners import TIMED_OUT, Job
 from motive_django.stores import instances, messages, outbox, permits, sql
 
 BATCH = 100
@@ -103,5 +103,5 @@ async def _await_in_time(job: Job, call: Callable[[], Any]) -> Any:
             return await call()
     except TimeoutError as error:
         if clock.expired():
-            raise TimeoutError(TOO_LONG) from error
+            raise TimeoutError(TIMED_OUT) from error
         raise

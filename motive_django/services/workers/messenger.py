@@ -81,13 +81,13 @@ class Sweeps:
 
 class Messenger:
     def __init__(self, wake_dispatcher: threading.Event) -> None:
-        self.wake_dispatcher, self.alarm = wake_dispatcher, threading.Event()
+        self.wake_dispatcher, self.wakeup = wake_dispatcher, threading.Event()
         self.results: deque[tuple[Job, Result]] = deque()
         self.blocked: deque[tuple[Job, Result]] = deque()  # results whose rows another transaction has locked
         self.settled: deque[Job] = deque()
         self.may_apply = False
         self.has_messages = False
-        self.is_behind = False  # its last turn found messages, so the one under way is likely to leave some
+        self.is_behind = False  # its last turn found messages, so more are likely to be due
         self.is_busy = False
         self.worked_at = 0.0
         self.rest_until = 0.0
@@ -103,17 +103,17 @@ class Messenger:
         """Messages are applied only while the worker has a shift, or work that is left from one."""
         was_allowed, self.may_apply = self.may_apply, may_apply
         if may_apply and not was_allowed and self.has_messages:
-            self.alarm.set()
+            self.wakeup.set()
 
     def offer_messages(self) -> None:
         self.has_messages = True
-        self.alarm.set()
+        self.wakeup.set()
 
     def run(self) -> None:
         while not self.ended:
-            if not self.alarm.wait(RETRY_SECONDS if self.blocked else threads.MAX_AGE_SECONDS) and not self.blocked:
+            if not self.wakeup.wait(RETRY_SECONDS if self.blocked else threads.MAX_AGE_SECONDS) and not self.blocked:
                 threads.close_connections()
-            self.alarm.clear()
+            self.wakeup.clear()
             self.is_busy = True
             try:
                 while self._settle_some() | self._apply_some():

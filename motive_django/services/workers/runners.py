@@ -25,7 +25,7 @@ BATCH_SECONDS = 0.05  # how much work is leased ahead for each thread, and so wh
 MAX_BATCH = 1000
 LATE_SECONDS = 0.25  # a row that has not started this long after its lease goes back, for any worker to take
 MAX_LAPSES = 2  # a job whose lease has lapsed this often may be what kills its process, so it runs alone
-TOO_LONG = "It ran past its timeout."
+TIMED_OUT = "It ran past its timeout."
 
 
 class Result(NamedTuple):
@@ -45,7 +45,8 @@ class Job:
     cancel: Callable[[], object] | None = None
 
     def __init__(self, kind: "JobKind", rows: list[LeasedRow], fence: str, counted: bool) -> None:
-        self.kind, self.rows, self.fence = kind, rows, fence
+        self.kind, self.rows = kind, rows
+        self.fence = fence  # the token of its lease; a worker changes only rows that still have its token
         self.counted = counted  # the first row's `attempts` includes this one, so a crash would cost an attempt
         self.leased_at = time.monotonic()
 
@@ -64,7 +65,7 @@ class Job:
         try:
             for row in self.rows:
                 Context().run(run_row, row, wrap)  # a new context has Django's default language and time zone
-                if not self.go_on():
+                if not self.count_success():
                     break
         except Exception as error:
             return Result(self.done, error)
@@ -77,8 +78,8 @@ class Job:
         reporting.crash_point("after_handler")
         self.accept(result)
 
-    def go_on(self) -> bool:
-        """Count a row that succeeded. A run of ordered intents ends early if it is slower than was expected."""
+    def count_success(self) -> bool:
+        """Count a row that succeeded, and say whether to run the next. Ordered intents stop early if they are slow."""
         self.done += 1
         return self.done < len(self.rows) and not self.given_up and time.monotonic() - self.leased_at < LATE_SECONDS
 
@@ -90,7 +91,7 @@ class Job:
         return bool(self.rows) and (self.rows[0].lapses or 0) >= MAX_LAPSES
 
     def count_attempt(self, counted: bool = True) -> bool:
-        """Count the attempt before it starts, since a crash can now only be this job's fault. Or take that back."""
+        """Count the attempt in advance, for a job that runs alone and so is to blame for a crash. False undoes it."""
         first, change = self.rows[0], counted - self.counted
         if change and outbox.count_attempt(first.number, self.fence, change):
             self.counted, self.rows[0] = counted, first._replace(attempts=first.attempts + change)
@@ -154,7 +155,7 @@ class IntentJob(Job):
 
 
 class JobKind:
-    """All the jobs of one handler or activity, and how this process has been getting on with them."""
+    """All the jobs of one handler or activity, and what this process has measured of them."""
 
     def __init__(self, name: str, job: type[Job], source: Any, options: Options) -> None:
         self.name, self.job, self.source, self.options = name, job, source, options

@@ -1,4 +1,4 @@
-"""The scanner: one process at a time reads the instances that have work left, and deletes what has had its time."""
+"""The scanner: one process at a time reads the instances that have work left, and deletes what has expired."""
 
 import math
 import threading
@@ -26,10 +26,10 @@ REST = timedelta(milliseconds=5)  # between passes, for each instance surveyed: 
 BYTES_PER_REST = 4096  # a large context counts as that many instances
 
 
-class Turns:
+class ScannerTurns:
     """Takes a worker's turns as the scanner, each on a thread of its own."""
 
-    def __init__(self, wake_dispatcher: threading.Event, starter: threads.Starter) -> None:
+    def __init__(self, wake_dispatcher: threading.Event, starter: threads.ThreadStarter) -> None:
         self.wake_dispatcher, self.starter = wake_dispatcher, starter
         self.turn: Scanner | None = None
         self.is_unfinished = False
@@ -109,7 +109,7 @@ def _survey_page(scanner: Scanner) -> bool:
                 scanner.surveyed += 1 + len(head.context) // BYTES_PER_REST
                 if not _inspect(head):
                     scanner.degraded, scanner.ready = True, False
-        _unsort_renamed_activities(numbers)
+        _release_renamed_activities(numbers)
         family.park_parents_of_vanished(numbers)
     except Exception:
         scanners.save(scanner, ready=False)
@@ -141,8 +141,8 @@ def _inspect(head: Head) -> bool:
     return True
 
 
-def _unsort_renamed_activities(numbers: list[int]) -> None:
-    """No worker asks for the name of a function that a deploy has renamed. The row is sorted anew when it runs."""
+def _release_renamed_activities(numbers: list[int]) -> None:
+    """No worker leases rows under a function's old name, so they get the name that stands for any activity."""
     for number, chart, version, name in outbox.activities_of(numbers):
         machine = registry.find(chart)
         if machine and machine.activity_options and name not in machine.activity_options and version <= machine.version:

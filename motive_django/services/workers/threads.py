@@ -22,7 +22,7 @@ MAX_AGE_SECONDS = 5.0  # and so does a busy one, since its present jobs may have
 MAX_WAITING_CALLS = 32  # calls of `asend` and `arun_once` that run at once, each with a connection
 
 
-class Starter:
+class ThreadStarter:
     """Gives each new thread the schema and the Celery app of the thread that made the worker."""
 
     def __init__(self) -> None:
@@ -32,7 +32,7 @@ class Starter:
     def start(self, name: str, fn: Callable[[], object], *, unpooled: bool = False) -> threading.Thread:
         def run() -> None:
             self.set_up(unpooled=unpooled)
-            then_close(fn)
+            call_and_close(fn)
 
         # A daemon, since a handler that hangs must not keep its process from ending.
         thread = threading.Thread(target=run, name=f"motive-{name}", daemon=True)
@@ -82,7 +82,7 @@ def close_connections() -> None:
         connections.close_all()
 
 
-def then_close(fn: Callable[..., T], *arguments: Any) -> T:
+def call_and_close(fn: Callable[..., T], *arguments: Any) -> T:
     try:
         return fn(*arguments)
     finally:
@@ -104,7 +104,7 @@ def side_by_side(service: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]
         call, in_schema = partial(service, *args, **kwargs), await sync_to_async(schema_keeper)()
         if in_schema is None:
             return await sync_to_async(call)()
-        whole: Callable[[], T] = partial(then_close, in_schema(call))
+        whole: Callable[[], T] = partial(call_and_close, in_schema(call))
         return await sync_to_async(whole, thread_sensitive=False, executor=_waiting_calls)()
 
     return twin

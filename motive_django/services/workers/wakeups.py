@@ -28,12 +28,12 @@ SENT_AT, NAMES = "motive_sent_at", "motive_names"  # headers of the task: when i
 CHANNEL = "motive_django"
 NOTIFY_GAP = 0.02  # seconds between one process's notifications; a worker looks again after that long
 MIN_GAP, MAX_GAP = 0.01, 0.08  # seconds between messages: the gap doubles while commits keep crowding it
-UNHEARD_SECONDS = 3.0  # after which a message that still waits suggests that no worker serves its queue
+UNSERVED_SECONDS = 3.0  # after which a message that still waits suggests that no worker serves its queue
 RETRY_SECONDS = 0.5
 LINGER_SECONDS = 5.0  # before an idle thread ends
 TICK = 0.05  # how soon the thread notices that the process wants to exit
 # Without every one of these, a publish to a hung Redis blocks for half a minute.
-IMPATIENT = {"max_retries": 0, "socket_timeout": 1, "socket_connect_timeout": 1}
+SHORT_TIMEOUTS = {"max_retries": 0, "socket_timeout": 1, "socket_connect_timeout": 1}
 
 
 _notified_at = 0.0
@@ -186,14 +186,14 @@ class _Waker:
         try:
             name = route(self.app, queue)
             if self.producer is None:
-                options = {**self.app.conf.broker_transport_options, **IMPATIENT}
+                options = {**self.app.conf.broker_transport_options, **SHORT_TIMEOUTS}
                 connection = self.app.connection_for_write(transport_options=options, connect_timeout=1)
                 self.producer = self.app.amqp.Producer(connection, auto_declare=False)
             if self.was_empty.pop(name, False) or force or not self.waiting(name):
                 self.send(queue, name, names)
                 self.was_empty[name] = None
                 self.sent_at[queue] = time.monotonic()
-            elif time.monotonic() - self.sent_at.setdefault(queue, time.monotonic()) > UNHEARD_SECONDS:
+            elif time.monotonic() - self.sent_at.setdefault(queue, time.monotonic()) > UNSERVED_SECONDS:
                 _advise(f"A wake-up waits in the queue {name}. Is `celery worker -Q {name}` running?")
         except Exception as error:
             if not self.failing:

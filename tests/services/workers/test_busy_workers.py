@@ -173,6 +173,14 @@ def test_a_handler_that_hangs_leaves_a_record_and_room_for_the_others(site, jour
     OutboxIntent.objects.all().delete()
 
 
+def test_timers_fire_while_every_process_waits_for_a_handler_that_hangs(site, journal):
+    journal.close("hung")
+    assign(SlowChore, *["hung"] * 30), site.wake()
+    wait_until(lambda: len({call.pid for call in journal.running("hung")}) == 2)
+    check_timers_are_prompt(over=1.5)  # past the end of a slice
+    assert not journal.succeeded()
+
+
 def test_work_that_succeeded_is_settled_though_every_connection_was_cut_meanwhile(site, journal):
     journal.close("query")
     shift = start(depot.PlainShift, label="query")

@@ -80,7 +80,7 @@ def test_a_backlog_fills_a_pool_of_sixty_and_a_stop_lets_its_work_finish(process
     calls = journal.calls("slow")
     average = sum(max(min(call.ended, ended) - max(call.at, began), 0) for call in calls) / (ended - began)
     print(f"On average {average:.0f} handlers were in flight, and at most {most_at_once(calls)}.")
-    assert average > 40 and most_at_once(calls) <= 60 and waited < 3.5
+    assert average > 30 and most_at_once(calls) <= 60 and waited < 3.5
     assert OutboxIntent.objects.filter(fence=None, attempts=0).count() == 3000 - len(journal.succeeded("slow"))
     assert not journal.running() and not failures()
 

@@ -226,15 +226,15 @@ def test_a_notification_wakes_a_worker_and_behind_a_pooler_it_polls(journal, set
     if is_direct:
         monkeypatch.setattr(dispatcher, "POLL_SECONDS", 600)
     with worker_in_this_process(2, listen=True) as worker:
-        alarm, cut = worker.alarm, None
+        wakeup, cut = worker.wakeup, None
         for label in ("first", "after its connection was cut"):
-            wait_until(lambda old=cut: alarm.connection not in (None, old) and alarm.is_waiting)
-            assert (alarm.socket is not None) == is_direct
+            wait_until(lambda old=cut: wakeup.connection not in (None, old) and wakeup.is_waiting)
+            assert (wakeup.socket is not None) == is_direct
             # Until then, a look that follows the start or the last notification would find the work.
             wait_until(lambda: not is_direct or worker.next_look > time.monotonic() + 60)
             assign(QuickChore, label), journal.wait_for_successes(label), wait_until_settled()
             if is_direct:
-                cut = alarm.connection
+                cut = wakeup.connection
                 sql.query("SELECT pg_terminate_backend(%s)", [cut.info.backend_pid])
         worker.shifts.present[0].until = 0
-        alarm.set()
+        wakeup.set()

@@ -41,11 +41,11 @@ class Dispatcher:
         With `listen`, PostgreSQL's NOTIFY wakes it.
         """
         self.queues, self.single, self.grows, self.name = queues, single, grows, token_hex(12)
-        self.alarm = ListeningEvent(self._hear) if listen and sql.is_postgres() else threading.Event()
-        self.starter = threads.Starter()
-        self.threads, self.loop = ThreadPool(self.alarm, self.starter), AsyncPool(self.alarm, self.starter)
+        self.wakeup = ListeningEvent(self._hear) if listen and sql.is_postgres() else threading.Event()
+        self.starter = threads.ThreadStarter()
+        self.threads, self.loop = ThreadPool(self.wakeup, self.starter), AsyncPool(self.wakeup, self.starter)
         self.pools: tuple[Pool, ...] = (self.threads, self.loop)
-        self.messenger, self.scanner = Messenger(self.alarm), scanner.Turns(self.alarm, self.starter)
+        self.messenger, self.scanner = Messenger(self.wakeup), scanner.ScannerTurns(self.wakeup, self.starter)
         self.shifts, self.leases, self.suspects = Shifts(), Leases(), Suspects()
         self.kinds: dict[str, JobKind] = {}
         self.heard: deque[str] = deque(maxlen=1000)  # names from wake-ups; a look finds any that are dropped
@@ -63,7 +63,7 @@ class Dispatcher:
         """`names` are those of the work that is likely to be due."""
         self.shifts.new.append(shift)
         self.heard.extend(names)
-        self.alarm.set()
+        self.wakeup.set()
         return shift
 
     def end(self) -> None:
@@ -74,23 +74,23 @@ class Dispatcher:
         for pool in self.pools:
             pool.end()
         self.ended = self.messenger.ended = True
-        self.alarm.set()
-        self.messenger.alarm.set()
+        self.wakeup.set()
+        self.messenger.wakeup.set()
         for thread in self.own_threads:
             thread.join()
-        if isinstance(self.alarm, ListeningEvent):
-            self.alarm.close()
+        if isinstance(self.wakeup, ListeningEvent):
+            self.wakeup.close()
 
     def _hear(self, names: Iterable[str]) -> None:
         self.heard.extend(names)
         # Commits that follow closely send no notification of their own.
         self.next_look = min(self.next_look, time.monotonic() + 1.5 * wakeups.NOTIFY_GAP)
-        self.alarm.set()
+        self.wakeup.set()
 
     def _run(self) -> None:
         while not self.ended:
-            self.alarm.wait(self._seconds_to_wait())
-            self.alarm.clear()
+            self.wakeup.wait(self._seconds_to_wait())
+            self.wakeup.clear()
             if self.shifts.admit_new() and not any(kind.has_due_rows for kind in self.kinds.values()):
                 self.next_look = 0
             self._set_capacity()
@@ -143,13 +143,13 @@ class Dispatcher:
             self.next_look = 0
         if self.shifts.open_threads != self.threads.capacity:
             self._set_capacity()
-            self.alarm.set()
+            self.wakeup.set()
         self.shifts.end_closed(load)
 
     def _workload(self) -> Workload:
         messenger, is_running = self.messenger, self._is_running_jobs
         has_jobs = bool(self.suspects.waiting) or any(
-            kind.ready or (kind.has_due_rows and (self.grows or pool.most_for(kind) > 0))
+            kind.ready or (kind.has_due_rows and (self.grows or pool.max_running(kind) > 0))
             for pool in self.pools
             for kind in pool.kinds
         )
@@ -183,7 +183,7 @@ class Dispatcher:
         if not self.threads.capacity:
             leases.unstarted += self.suspects.take_all()
         if self.messenger.results:
-            self.messenger.alarm.set()
+            self.messenger.wakeup.set()
         while self.messenger.settled:
             job = self.messenger.settled.popleft()
             leases.held.discard(job)
@@ -233,7 +233,7 @@ class Dispatcher:
                 if isinstance(kind, EffectKind):
                     kind.note_frozen({row.number: row.is_overdue for row in frozen if row.chart == kind.source})
                     if kind.has_due_rows:
-                        self.alarm.set()
+                        self.wakeup.set()
 
     def _hand_out(self) -> None:
         # A job that has run, but is not settled, would also lapse in a crash.
@@ -252,15 +252,15 @@ class Dispatcher:
 
     def _fill(self, pool: Pool, *, alone: bool) -> None:
         """Share the pool among the kinds that have work, and lease for each what its share can start soon."""
-        able = (kind for kind in pool.kinds if kind.has_due_rows and pool.most_for(kind) > 0)
+        able = (kind for kind in pool.kinds if kind.has_due_rows and pool.max_running(kind) > 0)
         waiting, unshared = sorted(able, key=lambda kind: kind.next_turn), pool.capacity
         taken = pool.running + sum(1 for kind in pool.kinds if kind.ready and not kind.running)
         for place, kind in enumerate(waiting):
-            share = min(ceil(unshared / (len(waiting) - place)), pool.most_for(kind))
+            share = min(ceil(unshared / (len(waiting) - place)), pool.max_running(kind))
             unshared -= share
             if not share or kind.running > share:
                 continue
-            starts = min(share - kind.running, pool.room_for(kind, taken))
+            starts = min(share - kind.running, pool.may_start(kind, taken))
             ahead = min((kind.running + starts) * kind.batch, runners.MAX_BATCH) if pool is self.threads else 0
             kind.refill_at = ahead // 2
             if (count := starts + ahead - len(kind.ready)) > 0 and len(kind.ready) <= kind.refill_at + starts:
@@ -272,7 +272,7 @@ class Dispatcher:
                 taken += min(len(jobs), starts)
                 pool.start_ready()
                 if not kind.has_due_rows and len(waiting) > 1:
-                    self.alarm.set()  # the others can have what is left of its share
+                    self.wakeup.set()  # the others can have what is left of its share
                 if jobs and jobs[0].counted and not jobs[0].must_run_alone:
                     self.suspects.note_running(jobs[0])
                     return
@@ -290,7 +290,7 @@ class Dispatcher:
             locked = self.leases.delete_delivered()
             self.messenger.results += [(job, Result(1)) for job in locked]  # it tries again until their rows are free
             if locked or self.suspects.running:
-                self.alarm.set()
+                self.wakeup.set()
         self.leases.hand_back_unstarted()
         for kind in self.kinds.values():
             if kind.is_throttled:

@@ -15,7 +15,7 @@ from asgiref.sync import sync_to_async
 from motive_django.services.step import reporting
 from motive_django.services.workers import threads
 from motive_django.services.workers.activities import ActivityJob
-from motive_django.services.workers.runners import LATE_SECONDS, TOO_LONG, Job, JobKind, Result
+from motive_django.services.workers.runners import LATE_SECONDS, TIMED_OUT, Job, JobKind, Result
 from motive_django.stores.outbox import LeasedRow
 
 TURN_SECONDS = 0.02  # how long a thread stays with one kind of job before it chooses again
@@ -26,7 +26,7 @@ ASYNC_CAPACITY = 1000
 class Pool:
     """Runs the jobs that the dispatcher puts in each kind's `ready`, and gives their results in `finished`."""
 
-    def __init__(self, wake_dispatcher: threading.Event, starter: threads.Starter) -> None:
+    def __init__(self, wake_dispatcher: threading.Event, starter: threads.ThreadStarter) -> None:
         self.wake_dispatcher, self.starter = wake_dispatcher, starter
         self.kinds: list[JobKind] = []
         self.capacity = 0
@@ -35,13 +35,13 @@ class Pool:
         self.finished: deque[tuple[Job, Result]] = deque()
         self.lock = threading.Lock()
 
-    def room_for(self, kind: JobKind, running: int) -> int:
+    def may_start(self, kind: JobKind, running: int) -> int:
         """How many more of a kind may start. The last place is kept for a kind that has none."""
         busy, free = kind.running + kind.given_up, self.capacity - running
-        return max(min(free - bool(busy or free > 1), self.most_for(kind) - kind.running), 0)
+        return max(min(free - bool(busy or free > 1), self.max_running(kind) - kind.running), 0)
 
-    def most_for(self, kind: JobKind) -> int:
-        """The places that a kind could have if it had the pool to itself."""
+    def max_running(self, kind: JobKind) -> int:
+        """How many of a kind could run if it had the pool to itself."""
         return max(self.capacity - 1, 1) - kind.given_up
 
     def start_ready(self) -> None:
@@ -54,7 +54,7 @@ class Pool:
     def give_up_overdue(self, now: float) -> None:
         for job in [job for job in self.in_progress.copy() if job.deadline <= now]:
             job.given_up = True  # first, so that no later one of its ordered intents starts
-            if self._end(job, Result(job.done, TimeoutError(TOO_LONG))):
+            if self._end(job, Result(job.done, TimeoutError(TIMED_OUT))):
                 with self.lock:
                     self.running -= 1
                     job.kind.running -= 1
@@ -63,7 +63,7 @@ class Pool:
                     cancel()
 
     def _end(self, job: Job, result: Result) -> bool:
-        """Only one of a job's runner and the dispatcher, which may be giving it up, gets to give its result."""
+        """Record a job's result. Its runner may race the dispatcher, which gives it up, and the loser gets False."""
         try:
             self.in_progress.remove(job)
         except KeyError:
@@ -71,7 +71,7 @@ class Pool:
         self.finished.append((job, result))
         return True
 
-    def _leave(self, kind: JobKind, seconds: float, jobs: int, *, in_time: bool) -> None:
+    def _free_place(self, kind: JobKind, seconds: float, jobs: int, *, in_time: bool) -> None:
         with self.lock:
             kind.note_time(seconds, jobs)
             if in_time:
@@ -84,15 +84,15 @@ class Pool:
 
 
 class ThreadPool(Pool):
-    def __init__(self, wake_dispatcher: threading.Event, starter: threads.Starter) -> None:
+    def __init__(self, wake_dispatcher: threading.Event, starter: threads.ThreadStarter) -> None:
         super().__init__(wake_dispatcher, starter)
-        self.sleepers: list[threading.Lock] = []  # the newest wakes first, so that spare threads get to end
-        self.waking = 0
+        self.sleepers: list[threading.Lock] = []  # a lock for each idle thread; the last wakes first, so spare ones end
+        self.waking = 0  # threads that have been woken or started, and have not yet chosen a job
         self.ended = False
 
     def start_ready(self) -> None:
         with self.lock:
-            wanted = sum(min(len(kind.ready), self.room_for(kind, self.running)) for kind in self.kinds if kind.ready)
+            wanted = sum(min(len(kind.ready), self.may_start(kind, self.running)) for kind in self.kinds if kind.ready)
             count = max(min(wanted, self.capacity - self.running) - self.waking, 0)
             self.waking += count
             woken = [self.sleepers.pop() for _ in range(min(count, len(self.sleepers)))]
@@ -104,41 +104,41 @@ class ThreadPool(Pool):
     def end(self) -> None:
         with self.lock:
             self.ended, sleepers, self.sleepers = True, self.sleepers, []
-        for alarm in sleepers:
-            alarm.release()
+        for wakeup in sleepers:
+            wakeup.release()
 
     def _serve(self) -> None:
-        alarm, woken = threading.Lock(), True
-        alarm.acquire()
+        wakeup, woken = threading.Lock(), True
+        wakeup.acquire()
         keeper = threads.ConnectionKeeper()
         while True:
             with self.lock:
                 if self.ended:
                     return
                 self.waking -= woken
-                able = (kind for kind in self.kinds if kind.ready and self.room_for(kind, self.running))
+                able = (kind for kind in self.kinds if kind.ready and self.may_start(kind, self.running))
                 kind = min(able, key=lambda kind: (not kind.is_throttled, kind.running, kind.next_turn), default=None)
                 if kind:
                     self.running += 1
                     kind.running += 1
                 else:
-                    self.sleepers.append(alarm)
+                    self.sleepers.append(wakeup)
             woken = kind is None
-            if not (self._take_turn(kind, keeper) if kind else self._sleep(alarm, keeper)):
+            if not (self._take_turn(kind, keeper) if kind else self._sleep(wakeup, keeper)):
                 return
 
-    def _sleep(self, alarm: threading.Lock, keeper: threads.ConnectionKeeper) -> bool:
+    def _sleep(self, wakeup: threading.Lock, keeper: threads.ConnectionKeeper) -> bool:
         """False means that the thread is to end."""
-        if alarm.acquire(timeout=threads.IDLE_SECONDS):
+        if wakeup.acquire(timeout=threads.IDLE_SECONDS):
             return True
         keeper.close()
-        if alarm.acquire(timeout=KEEP_THREAD_SECONDS):
+        if wakeup.acquire(timeout=KEEP_THREAD_SECONDS):
             return True
         with self.lock:
-            if alarm in self.sleepers:
-                self.sleepers.remove(alarm)
+            if wakeup in self.sleepers:
+                self.sleepers.remove(wakeup)
                 return False
-        return alarm.acquire()
+        return wakeup.acquire()
 
     def _take_turn(self, kind: JobKind, keeper: threads.ConnectionKeeper) -> bool:
         """Run jobs of one kind for a moment. False means that this thread was given up, and has been replaced."""
@@ -163,7 +163,7 @@ class ThreadPool(Pool):
             if len(ready) == kind.refill_at and ready:
                 self.wake_dispatcher.set()
         keeper.after_work(now - began)
-        self._leave(kind, now - began, done, in_time=in_time)
+        self._free_place(kind, now - began, done, in_time=in_time)
         return in_time
 
 
@@ -174,7 +174,7 @@ class AsyncPool(Pool):
         jobs = []
         with self.lock:
             for kind in self.kinds:
-                for _ in range(min(len(kind.ready), self.room_for(kind, self.running))):
+                for _ in range(min(len(kind.ready), self.may_start(kind, self.running))):
                     self.running += 1
                     kind.running += 1
                     jobs.append(kind.ready.popleft())
@@ -215,12 +215,12 @@ class AsyncPool(Pool):
                 attempt = self._run_row(job, row)
                 # A task of its own gives a later row a new context too.
                 error = await (asyncio.create_task(attempt, context=Context()) if job.done else attempt)
-                if error or not job.go_on():
+                if error or not job.count_success():
                     break
         except asyncio.CancelledError as cancelled:
             error = cancelled
         job.cancel = None
-        self._leave(job.kind, time.monotonic() - began, job.done, in_time=self._end(job, Result(job.done, error)))
+        self._free_place(job.kind, time.monotonic() - began, job.done, in_time=self._end(job, Result(job.done, error)))
 
     async def _run_row(self, job: Job, row: LeasedRow) -> BaseException | None:
         """It gives an exception instead of raising it, since a SystemExit that left a task would end the loop."""
@@ -238,7 +238,7 @@ class AsyncPool(Pool):
     async def _off_the_loop(self, fn: Callable[[Any], Any], argument: Any) -> Any:
         """An activity's input and result pass through the chart's own code, which may read the database."""
         call = partial(Context().run, fn, argument)
-        return await asyncio.get_running_loop().run_in_executor(self.helpers, threads.then_close, call)
+        return await asyncio.get_running_loop().run_in_executor(self.helpers, threads.call_and_close, call)
 
     async def _close_connections(self) -> None:
         """Django's async ORM calls all share one thread. No request ends there, so its connection is closed here."""
