@@ -153,7 +153,7 @@ WORKS = [
     backlog("ordered", "Ordered intents of one instance, one process", ORDERED, 4000, ordered=True),
     Work("timers", "Due timers, one process", [worker("Timers", "due timers"), DIRECT], 1000, rounds=3),
     Work("messages", "Queued messages, one process", [worker("Messages", "queued messages"), DIRECT], 1000, rounds=3),
-    Work("latency", "Commit to handler, idle", IDLE, 30, rounds=5, method="idle"),
+    Work("latency", "Commit to handler, idle", IDLE, 26, rounds=4, method="idle"),
     Work("fold-flat", "Pure fold, flat", fold("Flat"), 20_000),
     Work("fold-nested", "Pure fold, nested and parallel", fold("Nested"), 20_000),
     Work("http", "A step over HTTP", HTTP, 400, parts=True),
