@@ -12,7 +12,8 @@ from celery import shared_task, signals
 from motive_django.conf import get_settings
 from motive_django.services.step.reporting import log
 from motive_django.services.workers import inline, wakeups
-from motive_django.services.workers.dispatcher import Dispatcher, Shift
+from motive_django.services.workers.dispatch.dispatcher import Dispatcher
+from motive_django.services.workers.dispatch.shifts import Shift
 from motive_django.services.workers.queues import all_queues
 
 POLL_SECONDS = 1.0
@@ -38,7 +39,7 @@ def drain(task: Any, queue: str | None = None) -> None:
         return  # that slice answered this wake-up too, and the project's own tasks may be waiting behind it
     threads, ask = get_settings().CONCURRENCY or 1, partial(wakeups.publish, {queue}, urgent=True)
     shift = Shift(threads, time.monotonic() + SLICE_SECONDS, until_idle=True, ask_for_help=ask)
-    _dispatcher(queue, threads).begin(shift).over.wait()
+    _dispatcher(queue, threads).begin(shift, task.request.get(wakeups.NAMES) or ()).over.wait()
     if shift.left_work:
         _busy_slices[queue] = began, time.time()
         ask(force=True)
@@ -99,11 +100,11 @@ def _stop_polling(**kwargs: Any) -> None:
 
 
 @signals.worker_init.connect
-def _hush(**kwargs: Any) -> None:
+def _quieten_routine_logs(**kwargs: Any) -> None:
     """Two lines a second of "received" and "succeeded" would drown the project's own log."""
     for name in ("celery.app.trace", "celery.worker.strategy"):
-        logging.getLogger(name).addFilter(_is_no_routine_drain)
+        logging.getLogger(name).addFilter(_is_worth_logging)
 
 
-def _is_no_routine_drain(record: logging.LogRecord) -> bool:
+def _is_worth_logging(record: logging.LogRecord) -> bool:
     return record.levelno != logging.INFO or getattr(record, "data", {}).get("name") != wakeups.TASK
