@@ -63,7 +63,10 @@ ACTIONS = {
     "repair": Action(
         ops.repair,
         _("Repair"),
-        _("The snapshot is checked against the chart, then replaced. No actions run. A record keeps the old one."),
+        _(
+            "The snapshot is checked against the chart, then replaced. No actions run, but a state that it enters "
+            "starts its timers, activities and children, which may charge again. A record keeps the old snapshot."
+        ),
         RepairForm,
     ),
     "move": Action(

@@ -35,9 +35,7 @@ class StoredCall(NamedTuple):
     context: str | None  # sealed; None if the sender changed nothing in it
     failed: str | None = None  # if nobody waits for it: the event that its release queues
     edited: bool = False  # the sender changed a field, and so becomes an author with the step
-    roles: list[str] | None = (
-        None  # the sender's, so that no change or outage of ROLES can stop a step that is paid for
-    )
+    roles: list[str] | None = None  # the sender's, so that ROLES cannot stop a step that is paid for
 
     @classmethod
     def of(cls, claim: Claim) -> "StoredCall":
