@@ -74,6 +74,10 @@ async def async_work(errand, call):
             translation.activate("fr"), timezone.activate("Europe/Paris")
         if errand.label == "exit":
             sys.exit()
+        if errand.label == "exit in a task":
+            await asyncio.gather(asyncio.to_thread(sys.exit))
+        while errand.label == "blocking" and is_closed("blocking"):
+            time.sleep(0.02)
         if errand.label == "gather":
             ids = [f"gathered{number}" for number in range(10)]
             await asyncio.gather(*(services.asend(Till, id, Pay(), actor=SYSTEM) for id in ids))

@@ -100,6 +100,8 @@ def handler(
     def register(fn: Delivers[Handled, R]) -> Delivers[Any, R]:
         options = _options(fn, attempts, timeout, queue, limit, rate)
         require_takes(fn, "intent", "delivery")
+        if not isinstance(ordered, bool):
+            raise ChartError(f"{name_of(fn)}: ordered must be True or False, not {ordered!r}.")
         if earlier := registered.get(intent.stored_name):
             displaced.append(earlier)
         registered[intent.stored_name] = Handler(fn, intent, ordered, options)

@@ -160,6 +160,8 @@ class JobKind:
     def __init__(self, name: str, job: type[Job], source: Any, options: Options) -> None:
         self.name, self.job, self.source, self.options = name, job, source, options
         self.is_throttled = bool(options.limit or options.rate)
+        # With the period in the name, starts under an earlier deploy's "2/d" do not hold up "2/s" for a day.
+        self.rate_name = f"rate:{options.rate and options.rate.period}:{name}"
         self.has_due_rows = False
         self.ready: deque[Job] = deque()  # leased, and waiting for a thread
         self.refill_at = 0  # the length of `ready` at which the dispatcher leases more
@@ -201,12 +203,12 @@ class JobKind:
             if limit:
                 count = min(count, limit - holding - permits.used(f"limit:{self.name}", worker))
             if rate:
-                count = min(count, rate.starts - permits.used(f"rate:{self.name}"))
+                count = min(count, rate.starts - permits.used(self.rate_name))
             jobs = self._lease(count, alone, True) if count > 0 else []
             if jobs:
                 self.report(worker, holding + len(jobs))
             if jobs and rate:
-                permits.hold(f"rate:{self.name}", jobs[0].fence, len(jobs), rate.period + timedelta(seconds=1))
+                permits.hold(self.rate_name, jobs[0].fence, len(jobs), rate.period + timedelta(seconds=1))
         if jobs and rate:
             self.unconfirmed.append(jobs)
         return jobs
@@ -216,7 +218,7 @@ class JobKind:
         for jobs in list(self.unconfirmed):
             if self.options.rate and not any(job.is_waiting for job in jobs):
                 started = sum(job.deadline < inf for job in jobs)
-                permits.hold(f"rate:{self.name}", jobs[0].fence, started, self.options.rate.period)
+                permits.hold(self.rate_name, jobs[0].fence, started, self.options.rate.period)
                 self.unconfirmed.remove(jobs)
 
     def report(self, worker: str, holding: int) -> None:

@@ -1,18 +1,21 @@
 """How one worker shares its threads and its event loop, and what it does about work that takes too long."""
 
 import time
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 from django.core.management import call_command
 
 from motive_django import SYSTEM, Refused, services
+from motive_django.chart.definition import handlers
 from motive_django.models import Failure, Message, OutboxIntent
 from motive_django.services.workers import threads
-from motive_django.services.workers.dispatch import dispatcher, pools
+from motive_django.services.workers.dispatch import dispatcher, event_loop
 from motive_django.services.workers.dispatch.dispatcher import Dispatcher
 from motive_django.services.workers.dispatch.shifts import Shift
 from motive_django.stores import permits, sql
+from motive_django.testing import drain
 from tests.app import depot
 from tests.app.depot import AsyncChore, HastyAsyncChore, HastyChore, QuickChore, SlowChore, Till
 from tests.support.depot import (
@@ -47,11 +50,11 @@ def test_async_work_runs_on_the_loop_up_to_its_capacity_and_takes_no_thread(jour
     journal.close("held")
     assign(AsyncChore, *["held"] * 1100)
     with worker_in_this_process(1):
-        journal.wait_for_starts("held", pools.ASYNC_CAPACITY - 1)
+        journal.wait_for_starts("held", event_loop.ASYNC_CAPACITY - 1)
         shift = start(depot.AsyncShift, label="query")
         assign(QuickChore, "quick"), journal.wait_for_successes("quick")
         wait_until(lambda: state_of(depot.AsyncShift, shift) == "Done")
-        assert len(journal.calls("held")) == pools.ASYNC_CAPACITY - 1
+        assert len(journal.calls("held")) == event_loop.ASYNC_CAPACITY - 1
         journal.open(), wait_until_settled()
     assert len(journal.calls("held")) == 1100 and not failures()
 
@@ -102,6 +105,46 @@ def test_a_handler_that_calls_exit_only_fails(journal):
     call_command("motive_worker", "--once", "--concurrency=1")
     assert [call.error for call in journal.calls("exit")] == ["SystemExit"] * 3
     assert len(journal.succeeded("next")) == 2 and failures() == ["intent-failed"] * 3
+
+
+def test_an_exit_in_a_handlers_own_task_fails_only_that_handler(journal):
+    journal.close("held")
+    assign(AsyncChore, "held", "exit in a task")
+    with worker_in_this_process(1):
+        wait_until(failures)
+        journal.open(), journal.wait_for_successes("held")
+    assert len(journal.calls("held")) == 1 and "SystemExit" in Failure.objects.first().detail
+
+
+def test_a_blocked_loop_leaves_async_work_to_other_workers(journal):
+    journal.close("blocking")
+    assign(AsyncChore, "blocking")
+    with worker_in_this_process(1) as blocked:
+        journal.wait_for_starts("blocking")
+        assign(AsyncChore, "next")
+        wait_until(lambda: blocked.loop.is_blocked and len(blocked.leases.held) == 1)
+        with worker_in_this_process(1):
+            journal.wait_for_successes("next")
+            assert journal.running("blocking")
+
+
+def test_a_loop_that_stays_blocked_is_replaced(journal, monkeypatch, caplog):
+    monkeypatch.setattr(event_loop, "STUCK_SECONDS", 0.3)
+    journal.close("blocking")
+    assign(HastyAsyncChore, "blocking")
+    with worker_in_this_process(1):
+        journal.wait_for_starts("blocking")
+        assign(AsyncChore, "next"), journal.wait_for_successes("next")
+        assert journal.running("blocking") and "blocks it: HastyAsyncChore" in caplog.text
+
+
+def test_a_deploy_that_shortens_the_period_of_a_rate_takes_effect_at_once(journal, monkeypatch):
+    usual = handlers.registered["RatedChore"]
+    daily = replace(usual, options=usual.options._replace(rate=handlers.Rate(depot.RATE, timedelta(days=1))))
+    assign(depot.RatedChore, *["rated"] * (depot.RATE + 1))
+    for handler, delivered in ((daily, depot.RATE), (usual, 1)):
+        monkeypatch.setitem(handlers.registered, "RatedChore", handler)
+        assert drain() == delivered
 
 
 def test_an_async_effect_is_cancelled_at_its_timeout_and_a_worker_takes_it_up_again(journal):

@@ -15,9 +15,10 @@ from motive_django.conf import get_settings
 from motive_django.services.step.locking import OUTAGES
 from motive_django.services.step.reporting import MESSAGES, log
 from motive_django.services.workers import runners, scanner, threads, wakeups
+from motive_django.services.workers.dispatch.event_loop import ASYNC_CAPACITY, AsyncPool
 from motive_django.services.workers.dispatch.leases import Leases
 from motive_django.services.workers.dispatch.listener import ListeningEvent
-from motive_django.services.workers.dispatch.pools import ASYNC_CAPACITY, AsyncPool, Pool, ThreadPool
+from motive_django.services.workers.dispatch.pools import Pool, ThreadPool
 from motive_django.services.workers.dispatch.shifts import Shift, Shifts, Workload
 from motive_django.services.workers.dispatch.suspects import Suspects
 from motive_django.services.workers.effect_jobs import EffectKind
@@ -133,7 +134,7 @@ class Dispatcher:
 
     def _set_capacity(self) -> None:
         self.threads.capacity = self.shifts.open_threads
-        self.loop.capacity = ASYNC_CAPACITY if self.threads.capacity else 0
+        self.loop.capacity = ASYNC_CAPACITY if self.threads.capacity and not self.loop.is_blocked else 0
         self.messenger.allow(bool(self.threads.capacity or self._is_running_jobs or self.scanner.turn))
 
     def _review_shifts(self) -> None:

@@ -1,26 +1,14 @@
-"""Where jobs run: plain functions on threads, and `async def` ones on an event loop."""
+"""Where jobs run: what both pools share, and the threads for plain functions."""
 
-import asyncio
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import Context
-from functools import partial
-from typing import Any
 
-from asgiref.sync import sync_to_async
-
-from motive_django.services.step import reporting
 from motive_django.services.workers import threads
-from motive_django.services.workers.activities import ActivityJob
 from motive_django.services.workers.runners import LATE_SECONDS, TIMED_OUT, Job, JobKind, Result
-from motive_django.stores.outbox import LeasedRow
 
 TURN_SECONDS = 0.02  # how long a thread stays with one kind of job before it chooses again
 KEEP_THREAD_SECONDS = 30.0
-ASYNC_CAPACITY = 1000
 
 
 class Pool:
@@ -165,86 +153,3 @@ class ThreadPool(Pool):
         keeper.after_work(now - began)
         self._free_place(kind, now - began, done, in_time=in_time)
         return in_time
-
-
-class AsyncPool(Pool):
-    loop: asyncio.AbstractEventLoop | None = None
-
-    def start_ready(self) -> None:
-        jobs = []
-        with self.lock:
-            for kind in self.kinds:
-                for _ in range(min(len(kind.ready), self.may_start(kind, self.running))):
-                    self.running += 1
-                    kind.running += 1
-                    jobs.append(kind.ready.popleft())
-        if jobs:
-            self.in_progress.update(jobs)
-            self._running_loop().call_soon_threadsafe(self._create_tasks, jobs)
-
-    def _running_loop(self) -> asyncio.AbstractEventLoop:
-        if self.loop is None:
-            self.loop, self.tasks = asyncio.new_event_loop(), set[asyncio.Task[None]]()
-            self.helpers = ThreadPoolExecutor(2, "motive-helper", self.starter.set_up)
-            self.thread = self.starter.start("loop", partial(self._run_loop, self.loop))
-            self.closer = asyncio.run_coroutine_threadsafe(self._close_connections(), self.loop)
-        return self.loop
-
-    def _run_loop(self, loop: asyncio.AbstractEventLoop) -> None:
-        with asyncio.Runner(loop_factory=lambda: loop):  # which cancels what is left, and closes the loop
-            loop.run_forever()
-
-    def end(self) -> None:
-        if self.loop:
-            self.loop.call_soon_threadsafe(self.loop.stop)
-            self.thread.join(threads.IDLE_SECONDS)  # no longer, since a handler may ignore its cancellation
-            self.helpers.shutdown(wait=False)
-
-    def _create_tasks(self, jobs: list[Job]) -> None:
-        loop = asyncio.get_running_loop()
-        for job in jobs:
-            task = loop.create_task(self._run(job), context=Context())
-            job.cancel = partial(loop.call_soon_threadsafe, task.cancel)
-            self.tasks.add(task)  # the loop keeps only a weak reference
-            task.add_done_callback(self.tasks.discard)
-
-    async def _run(self, job: Job) -> None:
-        began, error = time.monotonic(), None
-        try:
-            for row in job.rows:
-                attempt = self._run_row(job, row)
-                # A task of its own gives a later row a new context too.
-                error = await (asyncio.create_task(attempt, context=Context()) if job.done else attempt)
-                if error or not job.count_success():
-                    break
-        except asyncio.CancelledError as cancelled:
-            error = cancelled
-        job.cancel = None
-        self._free_place(job.kind, time.monotonic() - began, job.done, in_time=self._end(job, Result(job.done, error)))
-
-    async def _run_row(self, job: Job, row: LeasedRow) -> BaseException | None:
-        """It gives an exception instead of raising it, since a SystemExit that left a task would end the loop."""
-        is_activity = isinstance(job, ActivityJob)
-        try:
-            call = await self._off_the_loop(job.prepare, row) if is_activity else job.prepare(row)
-            reporting.crash_point("before_handler")
-            value = await call()
-            reporting.crash_point("after_handler")
-            await self._off_the_loop(job.accept, value) if is_activity else job.accept(value)
-        except BaseException as error:
-            return error
-        return None
-
-    async def _off_the_loop(self, fn: Callable[[Any], Any], argument: Any) -> Any:
-        """An activity's input and result pass through the chart's own code, which may read the database."""
-        call = partial(Context().run, fn, argument)
-        return await asyncio.get_running_loop().run_in_executor(self.helpers, threads.call_and_close, call)
-
-    async def _close_connections(self) -> None:
-        """Django's async ORM calls all share one thread. No request ends there, so its connection is closed here."""
-        await sync_to_async(self.starter.set_up)()
-        while True:
-            try:
-                await asyncio.sleep(threads.IDLE_SECONDS)
-            finally:
-                await sync_to_async(threads.close_connections)()
