@@ -164,7 +164,8 @@ def test_a_batch_is_one_lease_and_one_settle(draft):
     assert 2 <= sum(f"{sql.OUTBOX} SET fence" in text or f"DELETE FROM {sql.OUTBOX}" in text for text in seen) < 40
 
 
-def test_commits_that_follow_closely_share_a_notification_which_is_outside_their_transactions(draft):
+def test_commits_that_follow_closely_share_a_notification_which_is_outside_their_transactions(draft, monkeypatch):
+    monkeypatch.setattr(wakeups, "NOTIFY_GAP", 0.02)  # the other tests here have notifications off
     began = time.monotonic()
     with CaptureQueriesContext(connection) as captured:
         wait_until(lambda: tap(30) or time.monotonic() - began > 2 * wakeups.NOTIFY_GAP)

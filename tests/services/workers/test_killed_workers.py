@@ -79,7 +79,7 @@ def test_leases_are_renewed_while_handlers_hold_every_connection_of_djangos_pool
     assign(depot.SlowChore, *["query"] * 20)  # the size of the pool
     (worker,) = processes.motive_workers(1, "--concurrency", "30", TEST_DATABASE="pool", PGAPPNAME="pooled")
     journal.wait_for_starts("query", 20)
-    wait_until(lambda: connections_of("pooled") >= 20 + 2)
+    wait_until(lambda: connections_of("pooled") >= 20 + 1)  # and the dispatcher has its own
     check_timers_are_prompt()
     wait_for_leases_to_end()
     assert OutboxIntent.objects.filter(due_at__gt=timezone.now(), lapses=None).count() == 20

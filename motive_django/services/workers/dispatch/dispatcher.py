@@ -123,6 +123,7 @@ class Dispatcher:
             # What it holds stays in memory. A connection that was only cut is opened again at once.
             threads.close_connections()
             self.failures += 1
+            self.next_look = 0  # notifications are lost with the connection
             self.retry_at = time.monotonic() + RETRY_SECONDS * (self.failures > 1)
             if self.failures == 2:
                 log.warning("Work waits, as the database failed: %r", error, exc_info=not isinstance(error, OUTAGES))
