@@ -40,6 +40,7 @@ class Instance(models.Model):
     state = models.TextField()  # the active leaves, sorted, with commas between
     memory = models.TextField(default="")
     context = models.TextField()
+    notes = models.TextField(null=True)  # for its pages: the languages of their input, and their starting values
     position = models.BigIntegerField()
     token = models.TextField()
     done = models.BooleanField(default=False)

@@ -1,5 +1,6 @@
 """Drafts for people who have not logged in: MOTIVE = {"PRINCIPAL": "motive_django.visitors.principal"}."""
 
+from django.utils import timezone
 from secrets import token_hex
 from typing import Any
 
@@ -13,7 +14,8 @@ from motive_django.chart.definition import Actor
 from motive_django.chart.errors import Refused
 from motive_django.services.host.users import hand_over
 
-SESSION_KEY = "motive_visitor"
+SESSION_KEY, SEEN_KEY = "motive_visitor", "motive_visitor_seen"
+HOUR = 3600
 
 
 def principal(request: Any) -> Actor:
@@ -23,7 +25,19 @@ def principal(request: Any) -> Actor:
     # DRF checks CSRF only for users who are logged in.
     if CsrfViewMiddleware(HttpResponse).process_view(request, HttpResponse, (), {}):
         raise Refused("forbidden", _("The CSRF check failed. Reload the page."))
+    _extend(request.session)
     return Actor(request.session.setdefault(SESSION_KEY, f"visitor:{token_hex(16)}"))
+
+
+def _extend(session: Any) -> None:
+    """Django extends a session only when it is modified. Doing so at every request would cost a write each time."""
+    now = int(timezone.now().timestamp())
+    if now - session.get(SEEN_KEY, 0) >= min(session.get_expiry_age() // 100, HOUR):
+        session[SEEN_KEY] = now
+
+
+def is_visitor(request: Any, actor: Actor) -> bool:
+    return bool(getattr(request, "session", {}).get(SESSION_KEY) == actor.key)
 
 
 @receiver(user_logged_in)

@@ -31,8 +31,8 @@ class FilesViewSet(ChartViewSet):
         actor, files = self.actor, request.FILES.getlist("file")
         if len(files) != 1:
             raise Refused("malformed", errors={"file": "Send one file, as multipart/form-data."})
-        replace = request.POST.get("replace")
-        return self._snapshot_response(services.attach(self.chart, id, field, files[0], actor=actor, replace=replace))
+        options = {name: request.POST.get(name) for name in ("replace", "row")}
+        return self._snapshot_response(services.attach(self.chart, id, field, files[0], actor=actor, **options))
 
     @action(["get"], detail=True, url_path="files/(?P<field>[^/]+)/(?P<key>[^/]+)")
     def file(self, request: Request, id: str, key: str, **kwargs: Any) -> FileResponse:

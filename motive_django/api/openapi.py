@@ -220,7 +220,7 @@ class ChartSchema(AutoSchema):
             "partial_update": (JSON, self.schemas.save),
             "advance": (JSON, {"oneOf": self.schemas.commands[False]}),
             "send": (JSON, {"oneOf": self.schemas.commands[True]}),
-            "attach": ("multipart/form-data", object_of({"file": BINARY}, replace=TEXT)),
+            "attach": ("multipart/form-data", object_of({"file": BINARY}, replace=TEXT, row=TEXT)),
         }.get(self.action)
 
     def _responses(self) -> Schema:

@@ -1,5 +1,7 @@
-"""Django forms and DRF serializers as `.validate` functions."""
+"""Django forms, formsets and DRF serializers as the pages of a chart."""
 
-from motive_django.forms.pages import Page, all_of
+from motive_django.forms.pages import Page
+from motive_django.forms.sequences import all_of
+from motive_django.forms.wizards import Back, Next, Wizard
 
-__all__ = ["Page", "all_of"]
+__all__ = ["Back", "Next", "Page", "Wizard", "all_of"]

@@ -1,5 +1,6 @@
 """Attaching files to a draft. Each change edits a `Files` field, so a file's hash is part of the context."""
 
+from functools import partial
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -14,7 +15,7 @@ from django.utils.translation import gettext as _
 from motive_django.chart import codec, registry
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import SYSTEM, Actor, Attachment, C, Chart, Files, Snapshot, file_fields
-from motive_django.chart.definition.files import Limits
+from motive_django.chart.definition.files import MAX_ROWS, ROW_KEY, Limits
 from motive_django.chart.errors import Refused, suggest
 from motive_django.chart.fold.run import Run, reserved_fields
 from motive_django.services.effects import attempts
@@ -29,34 +30,45 @@ MAX_NAME = 200
 
 
 def attach(
-    chart: type[Chart[C]], id: access.Id, field: str, file: "File[Any]", *, actor: Any, replace: str | None = None
+    chart: type[Chart[C]],
+    id: access.Id,
+    field: str,
+    file: "File[Any]",
+    *,
+    actor: Any,
+    replace: str | None = None,
+    row: str | None = None,
 ) -> Snapshot[C]:
     """Store a file and add it to `field`, in place of the one whose key is `replace`. A repeat changes nothing."""
     attempts.require_no_transaction("attach")  # a rollback would forget the row, and leave the file
     machine, actor = registry.use(chart), access.as_actor(actor)
     key, limits = access.key_of(machine, id, actor), _limits(machine, field, actor)
-    entry = _describe(file, field, limits)
+    entry = _describe(file, field, limits, row)
     with _editing(machine, key, actor) as instance:
         # Try the edit before storing the file, so that a refused upload stores nothing.
         if _edit(instance, actor, field, _files_with(instance, field, entry, replace)) is None:
             return instance.snapshot
+        run = instance.run(actor)
+        for page in machine.pages if actor is not SYSTEM else ():
+            check = partial(page.check_file, field=field, row=row, file=file, name=entry.name)
+            run.call(check, run.step(machine.root))
         # The path says nothing of the name, the type or the key, in case the storage is served to the public.
-        row = files.add(entry.key, f"motive/{token_hex(16)}", instance.head.now + UPLOAD_TIME)
+        stored = files.add(entry.key, f"motive/{token_hex(16)}", instance.head.now + UPLOAD_TIME)
     attached = False
     try:
         file.seek(0)
-        row.path = files.storage().save(row.path, File(file))
+        stored.path = files.storage().save(stored.path, File(file))
         with _editing(machine, {"number": instance.head.number}, actor) as instance:
             entries = _files_with(instance, field, entry, replace)
             snapshot = _commit(instance, _edit(instance, actor, field, entries))
-            if entry in entries and not files.change(row, instance=instance.head.number, path=row.path):
+            if entry in entries and not files.change(stored, instance=instance.head.number, path=stored.path):
                 raise Refused("conflict", _("The upload took too long. Upload the file again."))
             attached = entry in entries
         return snapshot
     finally:
         # If the commit itself fails its outcome is unknown, so the file stays. A worker deletes it if it is unused.
         if not attached:
-            deletion.delete_file(row)
+            deletion.delete_file(stored)
 
 
 def detach(chart: type[Chart[C]], id: access.Id, field: str, key: str, *, actor: Any) -> Snapshot[C]:
@@ -72,17 +84,15 @@ def open_attachment(chart: type[Chart[Any]], id: access.Id, key: str, *, actor: 
     """Open the file with this key, under its uploaded name. Anyone who may see the instance may open it."""
     machine, actor = registry.use(chart), access.as_actor(actor)
     instance = locking.read(machine, access.key_of(machine, id, actor), actor)
-    rows = files.held(instance.head.number)
-    for field in file_fields(machine.context).keys() - (() if actor is SYSTEM else machine.hidden):
+    for field in machine.file_fields.keys() - (() if actor is SYSTEM else machine.hidden):
         for entry in getattr(instance.snapshot.context, field):
-            if entry.key == key and key in rows:
-                storage = files.locate(rows[key]) or files.storage()
-                return File(storage.open(rows[key].path), entry.name)
+            if entry.key == key and (file := files.open_held(instance.head.number, key)) is not None:
+                return File(file, entry.name)
     raise Refused("not-found")
 
 
 def _limits(machine: Machine, field: str, actor: Actor) -> Limits:
-    fields = file_fields(machine.context)
+    fields = machine.file_fields
     if field in machine.hidden and actor is not SYSTEM:
         raise reserved_fields([field])
     if field not in fields:
@@ -91,8 +101,10 @@ def _limits(machine: Machine, field: str, actor: Actor) -> Limits:
     return fields[field]
 
 
-def _describe(file: "File[Any]", field: str, limits: Limits) -> Attachment:
+def _describe(file: "File[Any]", field: str, limits: Limits, row: str | None) -> Attachment:
     """Check the file against the limits, and hash it. The bytes are counted, because `file.size` may be wrong."""
+    if row is not None and not (isinstance(row, str) and ROW_KEY.fullmatch(row)):
+        raise Refused("malformed", errors={"row": "A row's key has 1 to 64 characters from A-Z, a-z, 0-9, _ and -."})
     name = str(file.name or "").replace("\\", "/").rpartition("/")[2]
     name = "".join(filter(str.isprintable, name)).strip(". ")[-MAX_NAME:] or "file"
     if limits.extensions and not name.lower().endswith(tuple(f".{ending}" for ending in limits.extensions)):
@@ -105,7 +117,7 @@ def _describe(file: "File[Any]", field: str, limits: Limits) -> Attachment:
         digest.update(chunk.encode() if isinstance(chunk, str) else chunk)
     if not size:
         raise Refused("invalid-input", errors={field: _("The file is empty.")})
-    return Attachment(key=token_hex(16), name=name, size=size, sha256=digest.hexdigest())
+    return Attachment(key=token_hex(16), name=name, size=size, sha256=digest.hexdigest(), row=row)
 
 
 @contextmanager
@@ -118,17 +130,21 @@ def _editing(machine: Machine, key: access.Key, actor: Actor) -> Iterator[Loaded
 def _files_with(instance: LoadedInstance, field: str, entry: Attachment, replace: str | None) -> Files:
     """Return the field's files with `entry` among them. In a field for one file, it replaces the old one."""
     held: Files = getattr(instance.snapshot.context, field)
-    room = file_fields(instance.machine.context)[field].max_count
-    if same := next((old for old in held if (old.name, old.sha256) == (entry.name, entry.sha256)), None):
-        return tuple(old for old in held if old is same or old.key != replace)
+    room, in_row = instance.machine.file_fields[field].max_count, [old for old in held if old.row == entry.row]
+    if same := next((old for old in in_row if (old.name, old.sha256) == (entry.name, entry.sha256)), None):
+        return tuple(old for old in held if old is same or (old.key, old.row) != (replace, entry.row))
+    if replace is None and room == 1 and in_row:
+        return (*(old for old in held if old.row != entry.row), entry)
     if replace is not None:
-        if all(old.key != replace for old in held):
+        if all(old.key != replace for old in in_row):
             problem = _("The file to replace has been removed. Attach this one as a new file.")
             raise Refused("conflict", problem, {field: problem}, instance.snapshot)
         return tuple(entry if old.key == replace else old for old in held)
-    if len(held) >= room > 1:
+    if len(in_row) >= room:
         raise Refused("invalid-input", errors={field: _("Attach up to %d files. Remove one first.") % room})
-    return (entry,) if room == 1 else (*held, entry)
+    if len({entry.row, *(old.row for old in held)}) > MAX_ROWS:
+        raise Refused("too-large", errors={field: _("Up to %d rows can have files.") % MAX_ROWS})
+    return (*held, entry)
 
 
 def _edit(instance: LoadedInstance, actor: Actor, field: str, entries: Files) -> Run | None:
@@ -142,9 +158,4 @@ def _edit(instance: LoadedInstance, actor: Actor, field: str, entries: Files) ->
 
 
 def _commit(instance: LoadedInstance, run: Run | None) -> Snapshot[Any]:
-    if run is None:
-        return instance.snapshot
-    # Searching the whole context for each key keeps a file that an action has moved to another field.
-    text, number = codec.dump(run.context), instance.head.number
-    files.release(number, instance.head.now, [key for key in files.held(number) if key not in text])
-    return commit(instance, run, None)
+    return instance.snapshot if run is None else commit(instance, run, None)

@@ -1,5 +1,6 @@
 """Saving a draft while a person works on it, and discarding it."""
 
+from motive_django.chart.definition.pages import BasePage
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -133,6 +134,18 @@ def _target_states(machine: Machine, state: str | Sequence[str] | None) -> int:
     if not all(isinstance(name, str) for name in names):
         raise Refused("malformed", errors={"state": "This must be a state's name, or a list of them."})
     return sum({machine.requested_state(str(name)).bit for name in names})
+
+
+def take_new_values(chart: type[Chart[C]], id: access.Id, page: BasePage, *, actor: Any) -> Snapshot[C]:
+    """Let a page start again from its row. The person's changes stay, but for those to fields that changed there."""
+    machine, actor = registry.use(chart), access.as_actor(actor)
+    with lock_for_write(machine, access.key_of(machine, id, actor), actor) as instance:
+        instance.require_editor(actor)
+        instance.require_writable()
+        run = instance.run(actor)
+        run.edit({page.field: run.call(page.take_new_values, run.step(machine.root))})
+        run.conclude()
+        return commit(instance, run, None)
 
 
 def discard(chart: type[Chart[Any]], id: access.Id, *, actor: Any, token: str | None = None) -> None:

@@ -36,7 +36,7 @@ def start(
     if actor is not SYSTEM:
         if owner != actor:
             raise Refused("forbidden", gettext_noop("You can start this only for yourself."))
-        if (tenant and not actor.holds(tenant)) or (machine.shared and not _may_start(machine, actor, tenant)):
+        if not may_start(machine, actor, tenant):
             raise Refused("forbidden", CANNOT_START)
         if machine.shared and not chart.subject:
             id = None  # otherwise one person could take the ids of others, or find out which exist
@@ -66,10 +66,12 @@ def _can_start_takes_row(machine: Machine) -> bool:
     return bool(machine.chart.can_start) and has_parameter(machine.chart.can_start, "row")
 
 
-def _may_start(machine: Machine, actor: Actor, tenant: Role | None) -> bool:
+def may_start(machine: Machine, actor: Actor, tenant: Role | None) -> bool:
     """Check what needs no subject row. Unless `can_start` sees the row, the user must be allowed to change any row."""
     subject = machine.chart.subject
-    if _can_start_takes_row(machine):
+    if tenant and not actor.holds(tenant):
+        return False
+    if not machine.shared or _can_start_takes_row(machine):
         return True
     if subject:
         meta = subjects.model_of(subject)._meta

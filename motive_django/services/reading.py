@@ -157,7 +157,7 @@ def steps(chart: type[Chart[Any]], *, actor: Any, tenant: Role | None = None) ->
 def _narrowed(
     found: QuerySet[Instance], machine: Machine | None, state: States | None, tenant: Role | None
 ) -> QuerySet[Instance]:
-    found = found.defer("context")
+    found = found.defer("context", "notes")
     if tenant := access.as_tenant(tenant):
         found = found.filter(tenant=tenant.key)
     if state is None:

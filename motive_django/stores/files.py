@@ -59,6 +59,11 @@ def held(instance: int) -> dict[str, StoredFile]:
     return {row.key: row for row in sql.rows(StoredFile).filter(instance=instance)}
 
 
+def open_held(instance: int, key: str) -> Any:
+    row = sql.rows(StoredFile).filter(instance=instance, key=key).first()
+    return None if row is None else (locate(row) or storage()).open(row.path)
+
+
 def release(instance: int, now: datetime, keys: Collection[str] | None = None) -> None:
     rows = sql.rows(StoredFile).filter(instance=instance)
     (rows if keys is None else rows.filter(key__in=keys)).update(instance=None, due_at=now)

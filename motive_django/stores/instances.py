@@ -315,4 +315,4 @@ def in_states(instances: QuerySet[Instance], leaves: Collection[str], *, paralle
 
 
 def owned(*keys: str) -> QuerySet[Instance]:
-    return sql.rows(Instance).filter(owner__in=keys).defer("context")
+    return sql.rows(Instance).filter(owner__in=keys).defer("context", "notes")

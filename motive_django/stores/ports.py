@@ -33,6 +33,7 @@ class Head(NamedTuple):
     state: str
     memory: str
     context: str
+    notes: str | None  # sealed, as the context is
     position: int
     token: str
     done: bool

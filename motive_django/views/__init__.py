@@ -1,5 +1,6 @@
 """A chart's steps as plain Django pages, which work without JavaScript."""
 
-from motive_django.views.charts import ChartListView, ChartView
+from motive_django.views.charts import ChartView
+from motive_django.views.lists import ChartListView, InboxView
 
-__all__ = ["ChartListView", "ChartView"]
+__all__ = ["ChartListView", "ChartView", "InboxView"]

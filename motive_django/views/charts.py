@@ -1,238 +1,211 @@
-"""The HTML views: the list of a person's instances, and the page of one instance."""
+"""The page of one instance: its requests. `screens.py` works out what it shows."""
 
+from motive_django.views.words import actor_in_words
+from motive_django.chart.definition import Actor
 from collections.abc import Mapping
 from typing import Any
-from uuid import uuid4
 
-from django.contrib.auth.decorators import login_not_required
-from django.contrib.auth.mixins import AccessMixin
-from django.core.exceptions import PermissionDenied, ValidationError
-from django.forms import Media
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
-from django.urls import reverse
-from django.utils.decorators import method_decorator
-from django.utils.http import urlencode
-from django.utils.text import camel_case_to_spaces, capfirst
+from django.contrib.auth.views import redirect_to_login
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect, QueryDict
+from django.utils.datastructures import MultiValueDict
 from django.utils.translation import gettext as _
-from django.views.decorators.cache import never_cache
-from django.views.decorators.csrf import csrf_protect
-from django.views.generic import TemplateView
 
 from motive_django import services
 from motive_django.api import bodies
 from motive_django.api.attachments import download
-from motive_django.api.lists import Lister, ListOptions
-from motive_django.api.viewsets import ChartMixin, outside_transactions
-from motive_django.chart.compiler import Node
-from motive_django.chart.definition import Chart, Snapshot, Step
-from motive_django.chart.errors import Refused
-from motive_django.chart.fold.rehearsal import Option
-from motive_django.chart.fold.run import Run
-from motive_django.forms.pages import upload_fields
-from motive_django.services.step import locking
-from motive_django.services.step.locking import DatabaseHost
-from motive_django.views.page_forms import Edits, PageForm, ShownPage, pages_of, progress_states
+from motive_django.chart.errors import CODES, Refused
+from motive_django.forms import Page
+from motive_django.services import drafts
+from motive_django.services.step import access, locking
+from motive_django.views import commands, rescue
+from motive_django.views.base import BaseView
+from motive_django.views.outline import Outline
+from motive_django.views.posts import Changes, Edits, ShownPage, applied
+from motive_django.views.screens import Screen
 
-
-@method_decorator([never_cache, csrf_protect], name="dispatch")
-class BaseView(ChartMixin, AccessMixin, TemplateView):
-    chart: type[Chart[Any]] = None  # type: ignore[assignment]
-    base_template = "motive_django/base.html"
-    labels: Mapping[str, Any] = {}  # The keys are the names of states and commands.
-
-    @classmethod
-    def as_view(cls, **initkwargs: Any) -> Any:
-        # A claim, or a file's row, must be committed before the work outside the database starts.
-        view = outside_transactions(super().as_view(**initkwargs))
-        # PRINCIPAL decides who must log in, as in the API. LoginRequiredMiddleware knows only `request.user`.
-        return login_not_required(view)
-
-    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
-        try:
-            self.actor  # noqa: B018  (This requires a login even on a subclass's page that never uses the actor.)
-            if "id" in kwargs:
-                self.require_tenant_of(kwargs["id"])
-            return super().dispatch(request, *args, **kwargs)
-        except Refused as refusal:
-            if refusal.code == "unauthenticated":
-                return self.handle_no_permission()
-            if refusal.code == "not-found" or (refusal.code == "malformed" and "id" in refusal.errors):
-                raise Http404 from refusal
-            if refusal.code == "forbidden":
-                raise PermissionDenied(_(refusal.detail)) from refusal
-            problem = bodies.problem(refusal)
-            context = {"problem": problem, "base_template": self.base_template}
-            return self.response_class(request, "motive_django/problem.html", context, status=problem["status"])
-
-    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
-        return super().get_context_data(base_template=self.base_template, nonce=uuid4().hex, **kwargs)
-
-    def label(self, name: str) -> Any:
-        return self.labels.get(name) or capfirst(camel_case_to_spaces(name))
-
-
-class ChartListView(ListOptions, BaseView):
-    """The instances that a person may see, and a button that starts one. Route `ChartView` at `<id>/` below it."""
-
-    template_name = "motive_django/list.html"
-
-    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
-        lister, params = Lister(self.machine, self), self.request.GET
-        page, following = lister.page(params, self.actor, self.tenant, self.request)
-        rows = [(row, [self.label(name) for name in row.state.split(",")]) for row in page]
-        next_query = following and urlencode({**dict(params.lists()), **following}, doseq=True)
-        return super().get_context_data(rows=rows, next_query=next_query, **kwargs)
-
-    def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        started = self.start_instance(request_id=request.POST.get("nonce"))
-        return HttpResponseRedirect(f"{started.id}/")
+MERGES = range(5)  # each further try needs yet another save to have come between reading and writing
 
 
 class ChartView(BaseView):
-    """The page of one instance. It has one URL, which always shows the current step."""
+    """The page of one instance. Its URL always shows the current step, and `?page=Name` another editable page."""
 
     template_name = "motive_django/step.html"
     api: str | None = None  # The name of the chart's detail route. With it, the page saves as a person types.
+    forms: Mapping[Any, Any] = {}  # For each command with data: a form's class, `fn(snapshot)` giving one, or None.
+    history = False
 
     def get(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:  # type: ignore[override]
         if "file" in request.GET:
             return download(services.open_attachment(self.chart, kwargs["id"], request.GET["file"], actor=self.actor))
-        return self.render_to_response(self._page_context(self._load(), None, {}))
+        screen = Screen(self, self._load())
+        if (post := rescue.take(request, self.actor)) and post.get("ref") == screen.outline.instance.head.ref:
+            shown = ShownPage.from_post(post, screen.outline)
+            detail = _("You were logged out, so what you typed is not saved yet. Check it, then go on.")
+            edits = self._read(screen.outline, shown, post, MultiValueDict()).edits
+            screen = Screen(self, screen.outline, {"detail": detail, "errors": {}}, edits, shown.pages, post)
+        elif "page" in request.GET and not screen.is_other_page:
+            return HttpResponseRedirect(request.path)
+        return self.render_to_response(self.get_context_data(**screen.context()))
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        snapshot, unsaved = self._load(), Edits()
+        outline, unsaved, pages = self._load(), Edits(), list[str]()
         try:
-            shown = ShownPage.from_post(request, snapshot)
+            shown = ShownPage.from_post(request.POST, outline)
             if "discard" in request.POST:
-                services.discard(self.chart, snapshot.id, actor=self.actor)
+                services.discard(self.chart, kwargs["id"], actor=self.actor)
                 return HttpResponseRedirect("../")
             # Input is saved even if the page was out of date. Only a command needs an up-to-date page.
-            nodes = [node for node in self.machine.ordered if node.name in shown.states and node.ancestors]
-            page_forms = self._page_forms(self._step(snapshot), nodes) if shown.base is not None else []
-            unsaved = edits = shown.edits(request, page_forms)
-            if edits:
-                snapshot = services.autosave(
-                    self.chart, snapshot.id, actor=self.actor, context=edits, base=shown.base_of(edits)
-                )
-            unsaved = {}
-            snapshot = self._save_files(snapshot, page_forms)
-            if "command" in request.POST:
-                self._fire(snapshot, request.POST["command"], shown, edits)
+            changes, pages = self._read(outline, shown, request.POST, request.FILES), shown.pages
+            unsaved = dict(changes.edits)
+            saved = self._save(outline, shown, changes, unsaved)
+            return HttpResponseRedirect(self._press_button(shown, changes, saved))
         except Refused as refusal:
-            if refusal.code == "unauthenticated":
-                raise  # `dispatch` redirects to the login page.
+            if refusal.code in ("unauthenticated", "not-found"):
+                raise
             # After a double click, the first click's effect is still running. Redirect to a page that waits for it.
-            if refusal.code != "effect-in-progress" or unsaved:
-                problem = bodies.problem(refusal)
-                context = self._page_context(self._load(), problem, unsaved)
-                return self.render_to_response(context, status=problem["status"])
-        return HttpResponseRedirect(request.get_full_path())
+            if refusal.code == "effect-in-progress" and not unsaved:
+                return HttpResponseRedirect(request.get_full_path())
+            problem = bodies.problem(refusal)
+            screen = Screen(self, self._load(), problem, unsaved, pages if unsaved else (), request.POST)
+            return self.render_to_response(self.get_context_data(**screen.context()), status=problem["status"])
 
-    def _load(self) -> Snapshot[Any]:
-        return services.load(self.chart, self.kwargs["id"], actor=self.actor)
+    def handle_refusal(self, refusal: Refused) -> HttpResponseBase:
+        is_lost = refusal.code in ("unauthenticated", "not-found") and "discard" not in self.request.POST
+        if not is_lost or (context := rescue.keep(self.request)) is None:
+            return super().handle_refusal(refusal)
+        login = redirect_to_login(self.request.get_full_path(), self.get_login_url(), self.get_redirect_field_name())
+        context |= {"base_template": self.base_template, "login_url": login.url}
+        status = 403 if context["must_log_in"] else 404
+        return self.response_class(self.request, "motive_django/unsaved.html", context, status=status)
 
-    def _save_files(self, snapshot: Snapshot[Any], page_forms: list[PageForm]) -> Snapshot[Any]:
-        if "detach" in self.request.POST:
-            field, _colon, key = self.request.POST["detach"].partition(":")
-            snapshot = services.detach(self.chart, snapshot.id, field, key, actor=self.actor)
-        for page in page_forms:
-            for name, file in page.uploaded(self.request):
-                try:
-                    page.form.fields[name].clean(file)
-                    snapshot = services.attach(self.chart, snapshot.id, name, file, actor=self.actor)
-                except ValidationError as error:
-                    raise Refused("invalid-input", errors={f"{page.field}.{name}": error.messages}) from error
-                except Refused as refusal:
-                    refusal.errors = {f"{page.field}.{path}": texts for path, texts in refusal.errors.items()}
-                    raise
-        return snapshot
+    def command_form(self, name: str, outline: Outline, post: QueryDict | None = None) -> Any:
+        """The form of a command, or None if `forms` does not name it."""
+        command = self.machine.events.get(name)
+        key = next((key for key in (name, command) if command and key in self.forms), None)
+        if command is None or key is None:
+            return None
+        return commands.command_form(self.forms[key], command, outline.instance.snapshot, post)
 
-    def _fire(self, snapshot: Snapshot[Any], name: str, shown: ShownPage, edits: Edits) -> None:
-        if name not in self.machine.events or not self._takes_no_data(name):
-            raise Refused("unknown-event")
-        effect = any(option.effect for option in self._commands(snapshot) if option.name == name)
-        is_current = shown.states == self._active_states(snapshot)
-        if effect or shown.base is None:  # A person pays for, or agrees to, only what they were shown.
-            is_current = is_current and shown.matches(self._visible_fields(snapshot), edits)
-        # A blank token never matches, so an outdated page is a replay if it was posted before, and else a conflict.
-        token, request_id = snapshot.token if is_current else "", f"{shown.nonce}:{name}"
-        fire = services.send if effect else services.advance
-        fire(self.chart, snapshot.id, self.machine.events[name](), actor=self.actor, token=token, request_id=request_id)
+    def actor_label(self, actor: Actor) -> str:
+        """The name by which the history calls someone."""
+        return actor_in_words(actor)
 
-    def _page_context(self, snapshot: Snapshot[Any], problem: dict[str, Any] | None, unsaved: Edits) -> dict[str, Any]:
-        step, active, errors = self._step(snapshot), self._active_states(snapshot), problem["errors"] if problem else {}
-        config, owns = self.machine.config(snapshot.state, snapshot.memory), self._is_editor(snapshot)
-        page_forms = self._page_forms(step, config.nodes, unsaved) if owns and not config.read_only else []
-        by_state = {node.name: self._page_forms(step, [node]) for node in progress_states(self.machine, step)}
-        labels = self._path_labels(by_state, active)
-        return self.get_context_data(
-            snapshot=snapshot,
-            owns=owns,
-            read_only=config.read_only,
-            hold=snapshot.hold and _(Refused(snapshot.hold).detail),
-            title=", ".join(str(self.label(name)) for name in snapshot.state),
-            steps=[{"label": self.label(name), "current": name in active} for name in by_state],
-            rows=[row for page in page_forms for row in page.rows(errors)],
-            media=sum((page.form.media for page in page_forms), Media()),
-            summary=[
-                {"label": self.label(name), "answers": [answer for page in found for answer in page.answers()]}
-                for name, found in by_state.items()
-                if found and not page_forms
-            ],
-            commands=[
-                {"name": option.name, "label": self.label(option.name), "effect": option.effect}
-                for option in self._commands(snapshot)
-                if option.code != "forbidden" and not snapshot.hold and self._takes_no_data(option.name)
-            ],
-            problem=problem,
-            errors=[(labels.get(path, ""), text) for path, texts in errors.items() for text in texts],
-            unsaved=[
-                (labels.get(f"{field}.{name}", name), value, getattr(snapshot.context, field).get(name, ""))
-                for field, values in unsaved.items()
-                for name, value in values.items()
-            ],
-            shown=ShownPage.hidden_inputs(snapshot, active, self._visible_fields(snapshot), page_forms),
-            # The script would replace unsaved input with what is stored.
-            client=self._script_options(snapshot, labels) if self.api and owns and not unsaved else None,
-        )
-
-    def _path_labels(self, by_state: dict[str, list[PageForm]], active: list[str]) -> dict[str, str]:
-        """The label of each path that an error can name. A field of another step gets that step's label too."""
-        labels = {}
-        for name, page_forms in by_state.items():
-            for page in page_forms:
-                labels[page.field] = "" if name in active else str(self.label(name))
-                for bound in page.form:
-                    words = (labels[page.field], str(bound.label))
-                    labels[f"{page.field}.{bound.name}"] = ", ".join(filter(None, words))
-        return labels
-
-    def _script_options(self, snapshot: Snapshot[Any], labels: dict[str, str]) -> dict[str, Any]:
-        """The options that step.js reads."""
-        body = bodies.snapshot(self.machine, snapshot, self.actor)
-        url = reverse(self.api, kwargs=self.kwargs)
-        return {"url": url, "actor": self.actor.key, "snapshot": body, "places": labels}
-
-    def _is_editor(self, snapshot: Snapshot[Any]) -> bool:
-        return DatabaseHost.of(self.machine, snapshot).is_editable_by(self.actor)
-
-    def _step(self, snapshot: Snapshot[Any]) -> Step:
-        host = DatabaseHost.of(self.machine, snapshot)
-        return Run(self.machine, snapshot, self.actor, None, host).step(self.machine.root)
-
-    def _page_forms(self, step: Step, nodes: list[Node], unsaved: Edits | None = None) -> list[PageForm]:
-        pages = dict.fromkeys(page for node in nodes for page in pages_of(node))
-        found = (PageForm(page, step, (unsaved or {}).get(page.field)) for page in pages if page.applies(step))
-        return [page for page in found if self.machine.hidden.isdisjoint([page.field, *upload_fields(page.form)])]
-
-    def _active_states(self, snapshot: Snapshot[Any]) -> list[str]:
-        return [node.name for node in self.machine.config(snapshot.state, snapshot.memory).nodes if node.ancestors]
-
-    def _visible_fields(self, snapshot: Snapshot[Any]) -> dict[str, Any]:
-        return {name: value for name, value in snapshot.context if name not in self.machine.hidden}
-
-    def _commands(self, snapshot: Snapshot[Any]) -> list[Option]:
-        return locking.commands_of(self.chart, snapshot, self.actor)
-
-    def _takes_no_data(self, name: str) -> bool:
+    def needs_no_data(self, name: str) -> bool:
         return not any(field.is_required() for field in self.machine.events[name].model_fields.values())
+
+    def _load(self) -> Outline:
+        instance = locking.read(self.machine, access.key_of(self.machine, self.kwargs["id"], self.actor), self.actor)
+        try:
+            return Outline(instance, self.actor)
+        except Refused:
+            services.load(self.chart, self.kwargs["id"], actor=self.actor)  # it quarantines what cannot be read
+            raise
+
+    def _read(self, outline: Outline, shown: ShownPage, post: QueryDict, files: Any) -> Changes:
+        """A page that has stopped applying is read too, since its input is kept until the draft is submitted."""
+        changes = Changes()
+        for page in self._pages_shown(outline, shown):
+            changes.read(page, outline.steps.get(page, outline.step), shown, post, files)
+        return changes
+
+    def _pages_shown(self, outline: Outline, shown: ShownPage) -> list[Page]:
+        nodes = [node for node in self.machine.ordered if node.name in shown.pages]
+        return list(dict.fromkeys(page for node in nodes for page in outline.pages_of(node) if page.field in shown.base))
+
+    def _save(self, outline: Outline, shown: ShownPage, changes: Changes, unsaved: Edits) -> Edits:
+        """Save all that can be saved, take that out of `unsaved`, and then refuse for the rest."""
+        saved, refusals = Edits(), list[Refused]()
+        for name in dict.fromkeys(path[0] for path in (*changes.edits, *changes.defaults)):
+            try:
+                merged, conflicts = self._save_input(outline, name, shown.base[name], changes)
+            except Refused as refusal:
+                if any(path[0] == name for path in changes.edits):
+                    refusals.append(refusal)
+                continue
+            saved |= merged
+            for path in merged:
+                unsaved.pop(path, None)
+            if conflicts:
+                unsaved |= conflicts
+                refusals.append(Refused("conflict", errors={".".join(p): CODES["conflict"][1] for p in conflicts}))
+        refusals += self._save_files(outline, shown, changes, saved)
+        if refusals:
+            errors: dict[str, list[str]] = {}
+            for path, texts in (item for refusal in refusals for item in refusal.errors.items()):
+                errors.setdefault(path, []).extend(texts)
+            raise Refused(refusals[0].code, refusals[0].detail, errors) from refusals[0]
+        return saved
+
+    def _save_input(self, outline: Outline, name: str, base: Any, changes: Changes) -> tuple[Edits, Edits]:
+        snapshot = outline.instance.snapshot
+        for _try in MERGES:
+            theirs = getattr(snapshot.context, name)
+            edits, conflicts = changes.split(name, base, theirs)
+            mine, seen = applied({name: theirs}, edits), {name: theirs}
+            try:
+                services.autosave(self.chart, snapshot.ref, actor=self.actor, context=mine, base=seen)
+                return edits, conflicts
+            except Refused as refusal:
+                if refusal.code != "conflict" or refusal.snapshot is None:
+                    raise
+                snapshot = refusal.snapshot
+        raise Refused("conflict")
+
+    def _save_files(self, outline: Outline, shown: ShownPage, changes: Changes, saved: Edits) -> list[Refused]:
+        """One refused file does not keep the others from being saved."""
+        snapshot, post, refusals = outline.instance.snapshot, self.request.POST, []
+        removed = [post["detach"].partition(":")[::2]] if "detach" in post else []
+        page_field, _dot, row = post.get("remove", "").partition(".")
+        for page in self._pages_shown(outline, shown) if (page_field, row) in saved else ():
+            names = page.file_names if page.field == page_field else ()
+            removed += [(name, f.key) for name in names for f in getattr(snapshot.context, name) if f.row == row]
+        for name, key in removed:
+            services.detach(self.chart, snapshot.ref, name, key, actor=self.actor)
+        for part, name, file in changes.uploads:
+            try:
+                services.attach(self.chart, snapshot.ref, name, file, actor=self.actor, row=part.row)
+            except Refused as refusal:
+                texts = [text for texts in refusal.errors.values() for text in texts] or [refusal.detail]
+                refusal.errors = {part.place(name): [f"{_(text)} ({file.name})" for text in texts]}
+                refusals.append(refusal)
+        return refusals
+
+    def _press_button(self, shown: ShownPage, changes: Changes, saved: Edits) -> str:
+        """Gives the address to go to."""
+        post, here = self.request.POST, self.request.get_full_path()
+        if "command" in post:
+            self._fire(self._load(), post["command"], shown, saved)
+        elif "done" in post:
+            outline = self._load()
+            pages = outline.forms_of(shown.pages).items()
+            if errors := {path: texts for page, step in pages for path, texts in page.check(step).errors.items()}:
+                raise Refused("invalid-input", errors=errors)
+            return str(self.request.path)
+        elif "take" in post:
+            for page in self._pages_shown(self._load(), shown):
+                if page.field == post["take"] and page.edits_rows:
+                    drafts.take_new_values(self.chart, self.kwargs["id"], page, actor=self.actor)
+        elif place := post.get("add") or post.get("remove", "").partition(".")[0]:
+            return f"{here}#motive-{place}"
+        elif changes.uploads:
+            part, name, _file = changes.uploads[-1]
+            return f"{here}#motive-{part.place(name)}"
+        return str(here)
+
+    def _fire(self, outline: Outline, name: str, shown: ShownPage, edits: Edits) -> None:
+        snapshot, form = outline.instance.snapshot, self.command_form(name, outline, self.request.POST)
+        if form is None and not (name in self.machine.events and self.needs_no_data(name)):
+            raise Refused("unknown-event")
+        event = self.machine.events[name]() if form is None else commands.event_of(form, self.machine.events[name])
+        effect = any(one.effect for one in locking.commands_of(self.chart, snapshot, self.actor) if one.name == name)
+        is_current = shown.states == outline.active
+        if effect or not shown.base:  # A person pays for, or agrees to, only what they were shown.
+            is_current = is_current and shown.matches(outline, edits)
+        # A blank token never matches, so an outdated page is a replay if it was posted before, and else a conflict.
+        token, request_id = snapshot.token if is_current else "", f"{self.request.POST.get('nonce', '')}:{name}"
+        try:
+            fire = services.send if effect else services.advance
+            fire(self.chart, snapshot.id, event, actor=self.actor, token=token, request_id=request_id)
+        except Refused as refusal:
+            refusal.errors = refusal.errors if form is None else commands.errors_of(form, refusal.errors)
+            raise

@@ -1,1 +1,1 @@
-"""A grant application: five steps, one of them conditional, with attachments and a fee."""
+"""A grant application: a wizard with conditional pages, repeating rows, attachments and a fee."""

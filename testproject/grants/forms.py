@@ -1,6 +1,9 @@
 from datetime import date
 
 from django import forms
+from django.core.validators import FileExtensionValidator
+
+from motive_django.forms import Page
 
 KINDS = {"individual": "Myself", "organisation": "An organisation"}
 THEMES = {"arts": "Arts", "nature": "Nature", "science": "Science"}
@@ -16,6 +19,21 @@ class OrganisationForm(forms.Form):
     name = forms.CharField(label="Registered name", max_length=100)
     number = forms.RegexField(r"^\d{8}$", label="Registration number", help_text="Eight digits.")
     charity = forms.BooleanField(label="It is a charity", required=False)
+
+
+class PartnerForm(forms.Form):
+    name = forms.CharField(label="Partner's name", max_length=100)
+    share = forms.IntegerField(label="Share of the grant, in per cent", min_value=1, max_value=99)
+    agreement = forms.FileField(label="Signed agreement", help_text="A PDF file.", validators=[FileExtensionValidator(["pdf"])])
+
+
+class Shares(forms.BaseFormSet):
+    def clean(self):
+        if sum(form.cleaned_data.get("share", 0) for form in self.forms) >= 100:
+            raise forms.ValidationError("The partners' shares must leave something for you.")
+
+
+PartnerFormSet = forms.formset_factory(PartnerForm, Shares, max_num=10, validate_max=True)
 
 
 class ProjectForm(forms.Form):
@@ -34,3 +52,16 @@ class ProjectForm(forms.Form):
 class DocumentsForm(forms.Form):
     budget = forms.FileField(help_text="A PDF or CSV file of up to 5 MB.")
     letters = forms.FileField(label="Letters of support", help_text="Up to three.", required=False)
+
+
+def for_organisation(step):
+    return step.context.applicant.get("kind") == "organisation"
+
+
+PAGES = {
+    "Applicant": Page(ApplicantForm, "applicant", into="contact"),
+    "Organisation": Page(OrganisationForm, "organisation", into="grantee", when=for_organisation),
+    "Partners": Page(PartnerFormSet, "partners", into="consortium", when=for_organisation),
+    "Project": Page(ProjectForm, "project", into="proposal"),
+    "Documents": Page(DocumentsForm, "documents"),
+}

@@ -13,7 +13,8 @@ from rest_framework import serializers
 import motive_django as motive
 from motive_django import ChartError, Refused, on, services
 from motive_django.forms import Page, all_of
-from testproject.grants.charts import Application, Continue, Grant, PayFee
+from motive_django.forms import Next
+from testproject.grants.charts import Application, Grant, PayFee
 from tests.support.grants import APPLICANT, PROJECT
 from tests.support.refusals import refused
 
@@ -63,11 +64,11 @@ def check(validator, typed):
         name = "form"
 
         class Filling(motive.State):
-            transitions = [on(Continue, "Filled").validate(validator)]
+            transitions = [on(Next, "Filled").validate(validator)]
 
         class Filled(motive.Final): ...
 
-    return motive.fold(Form, motive.begin(Form, {"typed": typed}).snapshot, Continue()).snapshot.context
+    return motive.fold(Form, motive.begin(Form, {"typed": typed}).snapshot, Next()).snapshot.context
 
 
 @pytest.mark.parametrize("kind", [TermsForm, TermsSerializer])
@@ -132,10 +133,10 @@ def test_autosave_keeps_what_is_invalid_and_moving_on_checks_only_that_step(alic
     typed = {"applicant": {"email": "unfinished@"}, "project": {"amount": "lots"}}
     draft = services.autosave(Grant, 1, actor=alice, context=typed)
     with refused("invalid-input") as caught:
-        services.advance(Grant, 1, Continue(), actor=alice)
+        services.advance(Grant, 1, Next(), actor=alice)
     assert caught.value.errors.keys() == {"applicant.name", "applicant.email", "applicant.kind"}
     assert services.load(Grant, 1, actor=alice) == draft
-    moved = services.advance(Grant, 1, Continue(), actor=alice, context={"applicant": APPLICANT})
+    moved = services.advance(Grant, 1, Next(), actor=alice, context={"applicant": APPLICANT})
     assert (moved.state, moved.context.project) == (("Project",), {"amount": "lots"})
 
 

@@ -5,7 +5,8 @@ from html.parser import HTMLParser
 from django.core.files.base import ContentFile
 
 from motive_django import services
-from testproject.grants.charts import Continue, Grant
+from motive_django.forms import Next
+from testproject.grants.charts import Grant
 
 APPLICANT = {"name": "Applicant", "email": "applicant@example.org", "kind": "individual"}
 PROJECT = {"title": "Pond", "summary": "Dig it.", "amount": "1200.50", "starts": "2099-05-01"}
@@ -15,7 +16,7 @@ def ready_to_pay(actor):
     draft = services.start(Grant, actor=actor, context={"applicant": APPLICANT, "project": PROJECT})
     services.attach(Grant, draft.id, "budget", ContentFile(b"spade,9", "budget.csv"), actor=actor)
     while draft.state != ("Review",):
-        draft = services.advance(Grant, draft.id, Continue(), actor=actor)
+        draft = services.advance(Grant, draft.id, Next(), actor=actor)
     return draft
 
 

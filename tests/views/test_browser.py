@@ -139,6 +139,8 @@ def test_two_tabs_a_lost_connection_and_a_double_click_lose_nothing_and_charge_o
     first.get_by_label("Registration number").fill("12345678")
     first.get_by_label("It is a charity").check()
     press(first, "Continue")
+    is_at(first, "Partners")
+    press(first, "Continue")
     is_at(first, "Project")
 
     window.set_offline(True)
@@ -240,7 +242,7 @@ def test_lost_answers_and_a_deploy_cause_no_conflict_and_no_second_step(window):
     with page.expect_response("**/advance/") as retry:
         page.goto(url)
     assert (retry.value.status, retry.value.request.post_data_json) == (200, requests[-1])
-    assert events() == ["start", "Continue"]
+    assert events() == ["start", "Next"]
 
 
 def test_a_queue_is_never_sent_as_another_person(client, window, alice, bob):
@@ -290,11 +292,11 @@ def test_the_module_alone_sends_edits_and_commands_in_order_once_it_is_online(cl
     status = page.evaluate(
         """([applicant, project]) => {
             draft.edit("applicant", applicant);
-            const fired = [draft.fire("Continue"), draft.fire("Continue")];
+            const fired = [draft.fire("Next"), draft.fire("Next")];
             draft.edit("project", project);
-            fired.push(draft.fire("Continue"));
+            fired.push(draft.fire("Next"));
             draft.edit("project.title", "Lake");
-            fired.push(draft.fire("Continue"), draft.fire("Back"));
+            fired.push(draft.fire("Next"), draft.fire("Back"));
             window.outcomes = Promise.all(fired.map((one) => one.then(({ state }) => state[0], ({ code }) => code)));
             return draft.flush();
         }""",
@@ -303,7 +305,7 @@ def test_the_module_alone_sends_edits_and_commands_in_order_once_it_is_online(cl
     assert status == "offline"
     window.set_offline(False)
     assert page.evaluate("outcomes") == ["Project", "Project", "Documents", "invalid-input", "invalid-input"]
-    assert (events(), stored("project")["title"]) == (["start", "Continue", "Continue"], "Lake")
+    assert (events(), stored("project")["title"]) == (["start", "Next", "Next"], "Lake")
 
 
 @pytest.mark.parametrize("fault", ["full", "refused"])

@@ -15,7 +15,8 @@ from motive_django.forms import Page
 from motive_django.testing import Crash, crash_at, drain, seed, travel
 from motive_django.views import ChartView
 from testproject import gateway as remote
-from testproject.grants.charts import Back, Continue, Grant, PayFee
+from motive_django.forms import Back, Next
+from testproject.grants.charts import Grant, PayFee
 from tests.forms.test_forms import Everything, Held, TermsForm
 from tests.support.gateway import Gateway
 from tests.support.grants import APPLICANT, PROJECT, Tab, ready_to_pay
@@ -77,13 +78,13 @@ def test_a_whole_application_with_every_button_pressed_twice(transactional_db, b
 
     tab = twice(Tab(browser, "/grants/"), "Applicant")
     assert "no-store" in tab.headers["Cache-Control"]
-    tab = twice(tab, "Project", "Continue", "applicant", **APPLICANT)
+    tab = twice(tab, "Project", "Next", "applicant", **APPLICANT)
     project = PROJECT | {"summary": "a\r\nb", "themes": ["arts", "nature"]}
-    tab = twice(tab, "Documents", "Continue", "project", **project)
+    tab = twice(tab, "Documents", "Next", "project", **project)
     tab = twice(tab, "Project", "Back")
     assert tab.values["project-themes"] == ["arts", "nature"]
-    tab = twice(tab, "Documents", "Continue", "project", themes=[])
-    tab = twice(tab, "Review", "Continue", "documents", budget=ContentFile(b"spade,9", "budget.csv"))
+    tab = twice(tab, "Documents", "Next", "project", themes=[])
+    tab = twice(tab, "Review", "Next", "documents", budget=ContentFile(b"spade,9", "budget.csv"))
     assert "Myself" in tab.html and "budget.csv" in tab.html and "Registered name" not in tab.html
     twice(tab, "Submitted", "PayFee")
     done = only(alice)
@@ -92,7 +93,7 @@ def test_a_whole_application_with_every_button_pressed_twice(transactional_db, b
 
 
 def test_invalid_input_is_saved_and_shown_with_its_errors_as_text(browser, alice):
-    tab = begin(browser).press("Continue", "applicant", name="</script><b>", email="unfinished@")
+    tab = begin(browser).press("Next", "applicant", name="</script><b>", email="unfinished@")
     assert (tab.status, tab.heading, tab.values["applicant-name"]) == (422, "Applicant", ["</script><b>"])
     assert "Email: Enter a valid email address." in tab.html and "<b>" not in tab.html
     assert only(alice).context.applicant == {"name": "</script><b>", "email": "unfinished@"}
@@ -101,9 +102,9 @@ def test_invalid_input_is_saved_and_shown_with_its_errors_as_text(browser, alice
 def test_an_old_page_saves_its_input_but_fires_nothing(browser, alice):
     first = begin(browser)
     old = Tab(browser, first.url)
-    first.press("Continue", "applicant", **APPLICANT | {"name": ""}).press("Continue", "applicant", name="Applicant")
+    first.press("Next", "applicant", **APPLICANT | {"name": ""}).press("Next", "applicant", name="Applicant")
     services.autosave(Grant, only(alice).id, actor=alice, context={"project": PROJECT}, base={})
-    after = old.press("Continue", "applicant", kind="individual")
+    after = old.press("Next", "applicant", kind="individual")
     assert (after.status, after.heading) == (409, "Project")
     assert only(alice).context.applicant == APPLICANT
 
@@ -146,9 +147,9 @@ def test_a_second_click_during_the_charge_waits_for_it(browser, alice, gateway, 
 def test_files_are_refused_by_field_and_removed_and_a_draft_is_discarded(browser, alice):
     draft = ready_to_pay(alice)
     tab = Tab(browser, f"/grants/{draft.id}/").press("Back")
-    wrong = tab.press("Continue", "documents", budget=ContentFile(b"x", "budget.exe"))
+    wrong = tab.press("Next", "documents", budget=ContentFile(b"x", "budget.exe"))
     assert wrong.status == 422 and "Budget: Choose a file of type pdf, csv." in wrong.html
-    tab = wrong.press(extra={"detach": f"budget:{draft.context.budget[0].key}"}).press("Continue")
+    tab = wrong.press(extra={"detach": f"budget:{draft.context.budget[0].key}"}).press("Next")
     assert "Budget: This field is required." in tab.html
     assert tab.press(extra={"discard": ""}).url == "/grants/"
     assert not services.instances(Grant, actor=alice)
@@ -162,7 +163,7 @@ def test_files_are_refused_by_field_and_removed_and_a_draft_is_discarded(browser
         (400, {"command": "Nothing"}),
         (400, {"applicant-name": "\0"}),
         (409, {"ref": "another", "applicant-name": "x"}),
-        (409, {"states": "Nowhere", "command": "Continue"}),
+        (409, {"states": "Nowhere", "command": "Next"}),
         (422, {"detach": "applicant"}),
     ],
 )
@@ -188,7 +189,7 @@ def test_widgets_of_several_inputs_come_back_as_they_were_typed(rf, alice):
 
         class Filling(motive.State):
             editable = ["typed"]
-            transitions = [on(Continue, "Filled").validate(Page(Everything, "typed", into="plain"))]
+            transitions = [on(Next, "Filled").validate(Page(Everything, "typed", into="plain"))]
 
         class Filled(motive.Final): ...
 
@@ -205,7 +206,7 @@ def test_widgets_of_several_inputs_come_back_as_they_were_typed(rf, alice):
     ask(rf.post("/", Tab(None, "/", ask(rf.get("/"))).values | posted))
     again = Tab(None, "/", ask(rf.get("/"))).values
     assert posted.items() <= again.items()
-    ask(rf.post("/", again | {"command": "Continue"}))
+    ask(rf.post("/", again | {"command": "Next"}))
     assert services.load(Wide, 1, actor=alice).context.plain == {
         "text": "x", "day": f"{year}-02-03", "moment": "2030-01-02T10:00:00Z",
         "number": 1.5, "agreed": True, "many": ["a"], "data": {"a": 1},
@@ -232,7 +233,7 @@ def test_a_viewer_gets_a_summary_with_no_hidden_answer_or_file(rf, alice, bob):
         class Filling(motive.State):
             editable = ["told"]
             transitions = [
-                on(Continue).validate(Page(TermsForm, "told")).validate(Page(TermsForm, "kept")),
+                on(Next).validate(Page(TermsForm, "told")).validate(Page(TermsForm, "kept")),
                 on(Back).validate(Page(Scan, "files")),
             ]
 
@@ -241,7 +242,7 @@ def test_a_viewer_gets_a_summary_with_no_hidden_answer_or_file(rf, alice, bob):
     request.user = bob
     html = ChartView.as_view(chart=Review)(request, id="1").render().text
     assert "<dd>told</dd>" in html
-    assert not any(text in html for text in ("private", "told-amount", "Continue", "Discard"))
+    assert not any(text in html for text in ("private", "told-amount", "Next", "Discard"))
 
 
 def test_a_visitor_needs_a_csrf_token_and_sees_no_other_visitors_draft(visitor):
@@ -250,7 +251,7 @@ def test_a_visitor_needs_a_csrf_token_and_sees_no_other_visitors_draft(visitor):
     upload = {"file": ContentFile(b"x", "x.pdf")}
     assert visitor.patch(url, body, "application/json").status_code == 403
     assert visitor.post(url + "files/budget/", {"file": ContentFile(b"x", "x.pdf")}).status_code == 403
-    assert tab.press("Continue", extra={"csrfmiddlewaretoken": ""}).status == 403
+    assert tab.press("Next", extra={"csrfmiddlewaretoken": ""}).status == 403
     headers = {"X-CSRFToken": visitor.cookies["csrftoken"].value}
     foreign = headers | {"Origin": "https://elsewhere.example"}
     assert visitor.patch(url, body, "application/json", headers=foreign).status_code == 403

@@ -1,5 +1,6 @@
 """A compiled chart, and its configurations."""
 
+from motive_django.chart.definition.pages import Checker
 from collections.abc import Mapping
 from functools import cached_property, lru_cache, partial
 from typing import Any, get_args
@@ -7,7 +8,7 @@ from typing import Any, get_args
 from motive_django.chart.compiler.builder import ROOT, Compiler
 from motive_django.chart.compiler.nodes import Edge, Node, StateTree, legal
 from motive_django.chart.compiler.planner import Plan, Planner
-from motive_django.chart.definition import Chart, Command, Context, name_of
+from motive_django.chart.definition import Chart, Command, Context, file_fields, name_of
 from motive_django.chart.definition.handlers import ATTEMPTS, TIMEOUT, Options, unsorted_activities
 from motive_django.chart.definition.snapshot import Memory
 from motive_django.chart.errors import ChartError, Refused, suggest
@@ -34,12 +35,15 @@ class Machine(StateTree):
         self.has_excluded = any(node.assignees and node.excluded for node in self.ordered)
         self.has_people = bool(chart.editors or chart.viewers or self.has_excluded)  # who are asked for at every step
         self.has_listing = bool(chart.projection or chart.title)
-        self.events = compiled.events
+        self.events, self.actions = compiled.events, compiled.actions
         self.column_values: Mapping[Any, Any] = getattr(chart.subject, "values", None) or {}
         self.edges = [edge for node in self.ordered for edge in node.edges]
         self.effect_targets = sum({t.bit for edge in self.edges if edge.effect for t in edge.targets})
         self.hidden = frozenset(chart.hidden)
         self.editable = frozenset(name for node in self.ordered for name in node.declared.editable)
+        checkers = (c.fn for edge in self.edges for c in edge.conditions if isinstance(c.fn, Checker))
+        self.pages = list(dict.fromkeys(page for checker in checkers for page in checker.pages))
+        self.file_fields = file_fields(self.context)
         self.has_effects = any(edge.effect for edge in self.edges)
         self.has_family = any(node.spawns for node in self.ordered) or any(action.to for action in compiled.actions)
         self.activity_options = self._activity_options()

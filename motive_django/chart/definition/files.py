@@ -1,5 +1,6 @@
 """Context fields that hold attachments."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from motive_django.chart.schemas import layout
 
 LIMITS = "x-files"  # where a field's limits sit in its JSON schema
 MAX_COUNT, MAX_BYTES = 10, 10 * 1024 * 1024  # the default limits
+MAX_ROWS = 2000  # that have files in one field; a formset takes as many by default
+ROW_KEY = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 class Attachment(Value):
@@ -21,6 +24,7 @@ class Attachment(Value):
     name: str
     size: int
     sha256: str
+    row: str | None = None  # the key of the formset's row that it belongs to
 
 
 Files = tuple[Attachment, ...]
@@ -33,7 +37,7 @@ class Limits(NamedTuple):
 
 
 def files(*, max_count: int = MAX_COUNT, max_bytes: int = MAX_BYTES, extensions: Sequence[str] = ()) -> Any:
-    """The default of a `Files` field, with its limits. `max_bytes` is for each file."""
+    """The default of a `Files` field, with its limits. `max_bytes` is for each file, and `max_count` for each row."""
     if max_count < 1 or max_bytes < 1 or isinstance(extensions, str):
         raise ChartError('files() takes limits of at least 1, and a list of extensions such as ["pdf"].')
     limits = Limits(max_count, max_bytes, [extension.lower().lstrip(".") for extension in extensions])

@@ -56,6 +56,20 @@ class Host:
     def parent(self) -> Ref | None:
         return None
 
+    def notes(self) -> dict[str, Any]:
+        """What is kept for each page, by the name of its field."""
+        return {}
+
+    def locale(self) -> list[Any] | None:
+        """The language and the time zone of the caller."""
+        return None
+
+    def open_file(self, key: str) -> Any:
+        raise FileNotFoundError("Only a stored instance has the bytes of its attachments.")
+
+    def save_notes(self, notes: dict[str, Any]) -> None:
+        """Store notes that an `in_transaction` action has changed."""
+
     def children(self, state: str) -> list[KnownChild]:
         """Those that an active state has started."""
         return []

@@ -3,6 +3,7 @@
 This is the part of the W3C SCXML algorithm (Appendix D) that needs data. `compiler/planner.py` has the rest.
 """
 
+from motive_django.chart.definition.pages import Cleaned
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from functools import cached_property, partial
@@ -35,7 +36,9 @@ class Run:
     deferred: Mapping[str, Any] = {}  # a person's edits that wait for the end of the step
     edited_read_only = False
     edited = False  # the actor has changed a field, and so is an author
-    cleaned: Mapping[Edge, Any] = {}  # what each transition's `.validate` functions returned
+    cleaned: Mapping[Edge, Any] = {}  # what each transition's `.validate` functions returned, and left out
+    left_out: Mapping[str, Any] = {}  # the fields of skipped pages, as a step that submits leaves them
+    memo: Mapping[Any, Any] = {}  # what pages have worked out while the present transitions are chosen
     writes: tuple[tuple[Callable[[Step], object], Step], ...] = ()
     entered: Mapping[Node, Any] = {}  # the entered states that have state rows, each with the event that entered it
     left: frozenset[Node] = frozenset()  # the states whose rows must be cancelled
@@ -65,6 +68,14 @@ class Run:
     def family(self) -> Family:
         return Family(self)
 
+    @cached_property
+    def notes(self) -> dict[str, Any]:
+        return self.host.notes()
+
+    @cached_property
+    def locale(self) -> list[Any] | None:
+        return self.host.locale()
+
     def select(self, event: Event, trigger: object = None) -> Plan:
         """Choose the transitions for an outside event, and assign the fields that their `.validate` returned."""
         self.event = event
@@ -76,6 +87,8 @@ class Run:
         plan = self._select(trigger or type(event), person)
         if plan is None:
             raise self.refusal or Refused("no-transition")
+        if self.left_out:
+            self._leave_out_if_submitted(plan)
         return plan
 
     def fire(self, event: Event, trigger: object = None) -> None:
@@ -95,6 +108,8 @@ class Run:
                 return
             if following.effect:
                 raise Refused("effect-bound")
+            if self.left_out:
+                self._leave_out_if_submitted(following)
             plan = following
         loop = RuntimeError(
             f"{self.machine.root.path} is still looping in {plan.state} after {len(MICROSTEPS)} microsteps."
@@ -251,6 +266,13 @@ class Run:
     def _copy_integers(self) -> None:
         self.context, self.event = with_own_integers(self.context), with_own_integers(self.event)
 
+    def _leave_out_if_submitted(self, plan: Plan) -> None:
+        reached = self.machine.config(plan.state, plan.memory)
+        entered = self.machine.among(reached.active & ~self.config.active)
+        if plan.effect or reached.committed or any(node.kind == "final" for node in entered):
+            self.assign(self.left_out, from_chart=True)
+            self.left_out = {}
+
     def _next_plan(self) -> Plan | None:
         plan = self._select(None, False)
         while plan is None and self.queue:
@@ -264,6 +286,8 @@ class Run:
         enabled = config.unconditional.get(trigger)
         if enabled and (not person or self.may_edit()):
             return self.machine.plan(config, enabled)
+        if self.memo:
+            self.memo = {}
         results: dict[Edge, bool] = {}
         for chain in config.chains.get(trigger, ()):
             for edge in chain:
@@ -277,7 +301,9 @@ class Run:
         plan = self.machine.plan(config, enabled)
         if self.cleaned:
             for edge in plan.edges:
-                self.assign(self.cleaned.get(edge), from_chart=True)
+                fields, left_out = self.cleaned.get(edge, (None, {}))
+                self.assign(fields, from_chart=True)
+                self.left_out = {**self.left_out, **left_out}
             self.cleaned = {}
         return plan
 
@@ -293,6 +319,7 @@ class Run:
 
     def _meets_conditions(self, edge: Edge) -> bool:
         context, cleaned = self.context, dict[str, Any]()
+        left_out: dict[str, Any] = {}
         try:
             for kind, fn, because in edge.conditions:
                 if kind == "validate":
@@ -300,14 +327,16 @@ class Run:
                     fields = self.validate(fn, edge.source)
                     self.assign(fields, from_chart=True)
                     cleaned.update(fields or {})
+                    if type(fields) is Cleaned:
+                        left_out.update(fields.left_out)
                 elif not self.call(fn, Step(self, self.config.active, edge.source)):
                     if self.refusal is None or self.refusal.code == "forbidden":
                         self.refusal = Refused("guard-failed", because)
                     return False
         finally:
             self.context = context
-        if cleaned:
-            self.cleaned = {**self.cleaned, edge: cleaned}
+        if cleaned or left_out:
+            self.cleaned = {**self.cleaned, edge: (cleaned, left_out)}
         return True
 
     def validate(self, fn: Callable[[Step], Any], node: Node) -> Any:

@@ -35,6 +35,7 @@ class StoredCall(NamedTuple):
     context: str | None  # sealed; None if the sender changed nothing in it
     failed: str | None = None  # if nobody waits for it: the event that its release queues
     edited: bool = False  # the sender changed a field, and so becomes an author with the step
+    locale: list[Any] | None = None  # the sender's language and time zone, for the input that came with it
 
     @classmethod
     def of(cls, claim: Claim) -> "StoredCall":
@@ -77,6 +78,7 @@ def create(
     call = StoredCall(
         request.name, request.payload, request.actor.key, snapshot.version, head.position + 1,
         ",".join(snapshot.state), chosen, text and snapshot_store().seal(text), failed, edited,
+        instance.locale() if instance.machine.pages else None,
     )._asdict()  # fmt: skip
     attempt = attempts.first_attempt(
         plan.effect, head.now, instance_id=head.number, request_id=request.id, digest=request.fingerprint(),
@@ -265,7 +267,8 @@ def _replay(instance: LoadedInstance, claim: Claim, claimed: ClaimedStep) -> Run
     """A run that is where the sender's was when it made the claim, and has the receipt."""
     run = instance.run(claimed.request.actor)
     run.now, run.event, run.context = claim.created_at, claimed.request.event, claimed.context
-    run.receipt, run.edited = json.loads(claim.receipt or ""), StoredCall.of(claim).edited
+    call = StoredCall.of(claim)
+    run.receipt, run.edited, run.locale = json.loads(claim.receipt or ""), call.edited, call.locale or run.locale
     return run
 
 

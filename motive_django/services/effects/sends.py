@@ -93,9 +93,19 @@ def rehearse_and_claim(
         people.plan(instance, run, {}, ask=True)
         listing.plan(instance, run, {})
         is_rehearsed = True
+    if run.writes or not is_rehearsed:
+        _require_no_conflict_with_rows(instance, request, prepared)
     if instance.machine.has_family and not is_rehearsed:
         _require_room_for_children(instance, request, plan, prepared)
     return claims.create(instance, request, plan, prepared, text, unattended=unattended, edited=run.edited)
+
+
+def _require_no_conflict_with_rows(instance: LoadedInstance, request: Request, context: Any) -> None:
+    """An `in_transaction` action may save any page, and runs only after the effect."""
+    run = instance.run(request.actor)
+    run.event, run.context = request.event, context
+    for page in instance.machine.pages if any(a.kind == "in_transaction" for a in run.machine.actions) else ():
+        run.call(page.require_no_conflict, run.step(run.machine.root))
 
 
 def _require_room_for_children(instance: LoadedInstance, request: Request, plan: Plan, context: Any) -> None:

@@ -62,7 +62,7 @@ class Sealed(Record):
 
 class Table(NamedTuple):
     model: type[models.Model]
-    sealed: str | None = None  # the column that the snapshot store seals
+    sealed: tuple[str, ...] = ()  # the columns that the snapshot store seals
     json_column: str | None = None  # the column of JSON in which the store seals "context"
 
     @property
@@ -72,7 +72,7 @@ class Table(NamedTuple):
     def schema(self) -> Any:
         fields: dict[str, Any] = {}
         for field in self.columns.values():
-            kind = _python_type(field) | Sealed if field.name == self.sealed else _python_type(field)
+            kind = _python_type(field) | Sealed if field.name in self.sealed else _python_type(field)
             fields[field.name] = (kind | None, None) if field.null else (kind, ...)
         return create_model(self.model.__name__, __base__=Record, **fields)
 
@@ -82,8 +82,8 @@ class Table(NamedTuple):
 
     def with_content(self, row: Row, convert: Callable[[Any], Any]) -> Row:
         """The row with its sealed content converted: an export unseals it, and an import seals it."""
-        if self.sealed and row[self.sealed] is not None:
-            return row | {self.sealed: convert(row[self.sealed])}
+        if self.sealed:
+            return row | {name: convert(row[name]) for name in self.sealed if row[name] is not None}
         # An intent has no state. Its payload is the project's own, and may have a "context" field that is not sealed.
         if self.json_column and row.get("state", "") is not None:
             inner = parse_call(row[self.json_column])
@@ -104,12 +104,12 @@ def _python_type(field: "models.Field[Any, Any]") -> Any:
     return {models.BooleanField: bool, models.DateTimeField: Moment}[type(field)]
 
 
-HEAD = Table(Instance, sealed="context")
+HEAD = Table(Instance, sealed=("context", "notes"))
 CLAIMS = Table(EffectClaim, json_column="call")
-FAILURES = Table(Failure, sealed="content")
+FAILURES = Table(Failure, sealed=("content",))
 # The tables with a foreign key to an instance that are read directly, and not through a replaceable store.
 PARTS = {
-    "diary": Table(DiaryEntry, sealed="context"),
+    "diary": Table(DiaryEntry, sealed=("context",)),
     "intents": Table(OutboxIntent, json_column="payload"),
     "messages": Table(Message),
     "assignments": Table(Assignment),

@@ -1,6 +1,7 @@
 """The one way to write a head. Start, advance, send, autosave, messages, timers and repairs all end here."""
 
 import json
+import re
 from collections import deque
 from collections.abc import Sequence
 from datetime import datetime
@@ -18,7 +19,7 @@ from motive_django.chart.fold.family import too_many_children
 from motive_django.chart.fold.run import Run
 from motive_django.conf import get_settings
 from motive_django.services.step import family, listing, people, reporting, state_rows
-from motive_django.services.step.locking import LoadedInstance, column_text
+from motive_django.services.step.locking import LoadedInstance, column_text, sealed_notes
 from motive_django.services.step.requests import Request, RequestIdTaken
 from motive_django.services.step.state_rows import NOTHING
 from motive_django.stores import (
@@ -29,6 +30,7 @@ from motive_django.stores import (
     children,
     claim_store,
     failures,
+    files,
     instances,
     messages,
     outbox,
@@ -36,6 +38,8 @@ from motive_django.stores import (
     sql,
 )
 from motive_django.stores.host import subjects
+
+FILE_KEY = re.compile("(?=([0-9a-f]{32}))")
 
 
 class Write(NamedTuple):
@@ -110,6 +114,8 @@ def _prepare_one(
     # Once an effect has run, nothing that the receipt added may be turned away for its size.
     limit = None if receipt else size_limit(instance, run, request)
     values: dict[str, Any] = _changed_columns(instance, run, limit) | {"token": token, "updated_at": head.now} | marks
+    if machine.pages:
+        values |= _notes_column(instance, run, values)
     planned = state_rows.plan(run, now) if run.entered else NOTHING
     entry, intents = None, _outbox_rows(instance, run, planned, token, limit)
     if planned.children and not head.kept:
@@ -152,6 +158,8 @@ def save(writes: Sequence[Write]) -> list[int]:
             listing.save(write.instance, number, write.projection)
         if write.head.deferring and (write.run.left or write.values.keys() & {"state", "version"}):
             with_new_times += [write.head.number] * offer_deferred(write.head, write.run.config)
+        if write.run.machine.file_fields:
+            _release_files(number, write)
         update_subject(write.instance, write.run.config)
         for fn, step in write.run.writes:
             write.run.call(fn, step)
@@ -283,6 +291,25 @@ def _changed_columns(instance: LoadedInstance, run: Run, limit: int | None) -> d
     if head.done and not head.kept:  # a repair may take it out of its final state
         values["kept"] = True
     return values | subject_columns(machine, run.config) if machine.chart.subject else values
+
+
+def _notes_column(instance: LoadedInstance, run: Run, values: dict[str, Any]) -> dict[str, Any]:
+    """The notes are sealed again with every context, so that the key which opens one opens the other."""
+    notes, step = dict[str, Any](), run.step(run.machine.root)
+    for page in run.machine.pages:
+        if note := run.call(page.note, step):
+            notes.setdefault(page.field, {}).update(note)
+    is_written = "context" in values or notes != instance.notes()
+    run.notes = notes
+    return {"notes": sealed_notes(notes)} if is_written else {}
+
+
+def _release_files(number: int, write: Write) -> None:
+    old, new = write.run.origin.context, write.run.context
+    if any(getattr(old, name) != getattr(new, name) for name in write.run.machine.file_fields):
+        # Searching the whole context for each key keeps a file that an action has moved to another field.
+        keys = set(FILE_KEY.findall(codec.dump(new)))
+        files.release(number, write.head.now, files.held(number).keys() - keys)
 
 
 def _step_columns(machine: Machine, head: Head, run: Run) -> dict[str, Any]:

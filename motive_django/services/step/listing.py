@@ -39,8 +39,11 @@ def _ask(instance: LoadedInstance, run: Run, fn: Callable[[Step], Any]) -> Any:
     if machine.hidden:
         defaults = codec.defaults(machine.context).__dict__
         snapshot = snapshot._replace(context=run.context.model_copy(update={n: defaults[n] for n in machine.hidden}))
+    after = Run(machine, snapshot, SYSTEM, instance.head.now, instance)
+    if machine.pages:
+        after.notes = run.notes
     try:
-        return fn(Run(machine, snapshot, SYSTEM, instance.head.now, instance).step(machine.root))
+        return fn(after.step(machine.root))
     except OUTAGES:
         raise
     except Exception as error:  # it reads half-typed input, and a save must not fail for that

@@ -1,5 +1,6 @@
 """Reading and locking an instance, and what a write can then ask of it."""
 
+from django.utils import timezone, translation
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -22,7 +23,7 @@ from motive_django.chart.fold.rehearsal import Option, OptionsRun
 from motive_django.chart.fold.run import Run, only_editors
 from motive_django.conf import get_settings
 from motive_django.services.step import access, reporting
-from motive_django.stores import Head, children, instances, outbox, participants, snapshot_store, sql
+from motive_django.stores import Head, children, files, instances, outbox, participants, snapshot_store, sql
 from motive_django.stores.host import subjects
 from motive_django.stores.ports import Lock
 from motive_django.stores.queries import live_rows
@@ -91,6 +92,22 @@ class DatabaseHost(Host):
     def parent(self) -> Ref | None:
         head = self._head()
         return Ref(head.parent) if head and head.parent else None
+
+    def notes(self) -> dict[str, Any]:
+        head = self._head()
+        with suppress(ValueError):  # they are sealed with the context, which is being replaced if it is unreadable
+            return dict(json.loads(snapshot_store().unseal(head.notes))) if head and head.notes else {}
+        return {}
+
+    def locale(self) -> list[Any]:
+        zone = timezone.get_current_timezone()
+        return [translation.get_language(), getattr(zone, "key", None) or datetime.now(zone).strftime("%z")]
+
+    def open_file(self, key: str) -> Any:
+        head = self._head()
+        if head is None or (file := files.open_held(head.number, key)) is None:
+            raise FileNotFoundError("The instance no longer has this attachment.")
+        return file
 
     def _head(self) -> Head | None:
         return snapshot_store().read({"ref": self._ref})
@@ -199,6 +216,9 @@ class LoadedInstance(DatabaseHost):
         if "people" in values:
             self._standings.clear()
 
+    def save_notes(self, notes: dict[str, Any]) -> None:
+        self.mark(notes=sealed_notes(notes))
+
     def record(self, kind: str, why: BaseException | str, **more: Any) -> None:
         reporting.record(self.head.chart, self.head.ref, kind, why, **more)
 
@@ -248,6 +268,10 @@ def restore(machine: Machine, version: int, state: str, memory: str, sealed: str
         raise
     except Exception as error:
         raise Refused("draft-unreadable") from error
+
+
+def sealed_notes(notes: dict[str, Any]) -> str | None:
+    return snapshot_store().seal(json.dumps(notes, default=str)) if notes else None
 
 
 def column_text(value: object) -> str:
@@ -324,7 +348,7 @@ def blank_instance(
         parent=parent and parent.ref, version=machine.version, state="", memory="", context="", position=0, token="",
         done=False, committed=False, kept=bool(parent), subject_value=None, mailed=False, deferring=None, parked=None,
         quarantined=None, mail_due=None, timer_due=None, claim_due=None, prune_due=None, now=now,
-        tenant=tenant, title=None, people=None, projected=None,
+        tenant=tenant, title=None, people=None, projected=None, notes=None,
     )  # fmt: skip
     instance = LoadedInstance(machine, head, row, is_new=True)
     return instance, Run(machine, origin, actor, now, instance)

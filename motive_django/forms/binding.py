@@ -1,0 +1,254 @@
+"""A page's Django form or formset, bound to stored input and stored files."""
+
+from secrets import token_hex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from itertools import count, islice
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.forms.formsets import DELETION_FIELD_NAME, INITIAL_FORM_COUNT, ORDERING_FIELD_NAME, TOTAL_FORM_COUNT
+from django.forms.models import InlineForeignKeyField
+from django.http import QueryDict
+from django.utils.datastructures import MultiValueDict
+from django.utils.translation import gettext as _
+
+from motive_django.chart import codec
+from motive_django.chart.definition import Attachment, Step, file_fields
+from motive_django.chart.definition.files import ROW_KEY
+from motive_django.chart.definition.pages import run_of
+from motive_django.chart.errors import WHOLE, ChartError
+from motive_django.forms import inputs
+from motive_django.forms.locales import Locales, pin
+
+GIVEN = "given_"  # begins the key of a row that comes from the formset's `initial` or queryset
+
+
+@dataclass(eq=False)
+class Part:
+    """One Django form of a page: its only one, or a row of its formset."""
+
+    form: Any
+    path: tuple[str, ...]  # of its input in the context
+    input: Mapping[str, Any]
+    is_given: bool = False  # a row that the person did not add
+    ours: Sequence[str] = ()  # the fields that tie a row to its model, which no post may set
+
+    @property
+    def row(self) -> str | None:
+        return self.path[1] if len(self.path) > 1 else None
+
+    @cached_property
+    def inputs(self) -> dict[str, dict[str, inputs.Kind]]:
+        """The inputs of each field."""
+        form = self.form
+        return {name: inputs.inputs_of(f.widget, form.add_prefix(name), form.prefix) for name, f in form.fields.items()}
+
+    @cached_property
+    def uploads(self) -> list[str]:
+        return inputs.file_fields_of(self.form.fields)
+
+    def is_typed(self, name: str) -> bool:
+        return name in self.input or not self.input.keys().isdisjoint(self.inputs[name])
+
+    def place(self, name: str = WHOLE) -> str:
+        """The path by which errors name a field."""
+        return ".".join(self.path if name == WHOLE else (*self.path, name))
+
+
+class KeyedRows:
+    """Names a formset's inputs by the keys of their rows, which stay the same when another row is removed."""
+
+    prefix: str
+
+    def __init__(self, *, row_keys: Sequence[str], **arguments: Any) -> None:
+        self.row_keys = row_keys
+        super().__init__(**arguments)
+
+    def add_prefix(self, index: int | str) -> str:
+        return f"{self.prefix}-{self.row_keys[index] if isinstance(index, int) else index}"
+
+
+@cache
+def _keyed(formset: type) -> Any:
+    return type(formset.__name__, (KeyedRows, formset), {})
+
+
+def given_rows(formset: Any, saved: Mapping[str, str]) -> dict[str, Any]:
+    """The rows that an unbound formset starts with, by key. `saved` has the primary keys of rows that were added."""
+    if not isinstance(formset, forms.BaseModelFormSet):
+        return dict.fromkeys(f"{GIVEN}{index}" for index in range(formset.initial_form_count()))
+    keys = {pk: key for key, pk in saved.items()}
+    return {keys.get(str(r.pk)) or GIVEN + codec.fingerprint(str(r.pk))[:16]: r for r in formset.get_queryset()}
+
+
+class Binding:
+    def __init__(
+        self,
+        form: Any,
+        field: str,
+        step: Step,
+        arguments: Mapping[str, Any],
+        stored: Mapping[str, Any],
+        *,
+        saved: Mapping[str, str],
+        extra_rows: bool = False,
+    ) -> None:
+        self.field, self.step, self.stored, self.data = field, step, stored, QueryDict(mutable=True)
+        self.formset: Any = None
+        self.bad_keys = False
+        arguments = {**arguments, "prefix": field}
+        if issubclass(form, forms.BaseFormSet):
+            self.parts = self._rows(form, arguments, saved, extra_rows)
+        else:
+            # A form that reads `self.data` itself may not expect a prefix.
+            for prefix in ("", f"{field}-"):
+                inputs.add_input(self.data, prefix, stored)
+            self.parts = [Part(form(**arguments, data=self.data), (field,), stored)]
+        for part in self.parts:
+            self._complete(part)
+
+    def _rows(self, kind: Any, arguments: Mapping[str, Any], saved: Mapping[str, str], extra: bool) -> Any:
+        unbound = kind(**_with_fresh_queryset(arguments))
+        given = given_rows(unbound, saved)
+        rows = {key: row if isinstance(row, dict) else {} for key, row in self.stored.items() if row is not None}
+        self.bad_keys = not all(map(ROW_KEY.fullmatch, map(str, rows)))
+        added = (key for key in rows if ROW_KEY.fullmatch(str(key)) and not key.startswith(GIVEN) and key not in saved)
+        keys = [*given, *added]
+        is_untouched = len(keys) == len(given)
+        needed = (f"needed_{index}" for index in count() if f"needed_{index}" not in keys)
+        keys += list(islice(needed, max(unbound.min_num - len(keys), 0)))
+        if extra and is_untouched:  # their keys are random, so that two people who each fill one in make two rows
+            keys += [f"row_{token_hex(6)}" for _blank in range(unbound.total_form_count() - len(keys))]
+        self.data[f"{self.field}-{TOTAL_FORM_COUNT}"] = str(len(keys))
+        self.data[f"{self.field}-{INITIAL_FORM_COUNT}"] = str(len(given))
+        pk = kind.model._meta.pk.name if issubclass(kind, forms.BaseModelFormSet) else None
+        for key in keys:
+            inputs.add_input(self.data, f"{self.field}-{key}-", rows.get(key, {}))
+            if pk and key in given:
+                self.data[f"{self.field}-{key}-{pk}"] = str(given[key].pk)
+        self.formset = _keyed(kind)(**_with_fresh_queryset(arguments), row_keys=keys, data=self.data)
+        return [
+            Part(form, (self.field, key), rows.get(key, {}), key in given, self._ours(form, pk, key in given))
+            for key, form in zip(keys, self.formset.forms, strict=False)  # Django builds only so many
+        ]
+
+    def _ours(self, form: Any, pk: str | None, is_given: bool) -> list[str]:
+        names = [name for name, field in form.fields.items() if isinstance(field, InlineForeignKeyField)]
+        names += [pk] if pk in form.fields and (is_given or form[pk].is_hidden) else []
+        for name in names:
+            if name != pk or not is_given:
+                self.data.pop(form.add_prefix(name), None)
+        return names
+
+    def _complete(self, part: Part) -> None:
+        """Give a form what depends on its fields."""
+        form = part.form
+        form.initial = dict(form.initial)  # it is the caller's, and is about to be changed
+        inputs.require_no_password(type(form), form.fields)
+        if missing := set(part.uploads) - file_fields(type(self.step.context)).keys():
+            raise ChartError(f'{type(form).__name__}: give the context a motive.Files field named "{min(missing)}".')
+        form.files, open_file = MultiValueDict(), run_of(self.step).host.open_file
+        for name in part.uploads:
+            if files := self.files(part, name):
+                uploads = [inputs.StoredUpload(file.name, file.size, partial(open_file, file.key)) for file in files]
+                form.files.setlist(form.add_prefix(name), uploads)
+        for name, field in form.fields.items() if part.input else ():
+            if name not in part.ours and (text := inputs.json_as_text(field, part.input.get(name))):
+                self.data[form.add_prefix(name)] = text
+        for kinds in part.inputs.values() if "" in part.input.values() else ():
+            for name in (name for name, kind in kinds.items() if kind != "one" and part.input.get(name) == ""):
+                self.data.pop(f"{form.prefix}-{name}", None)  # an empty text stands for a box that is not ticked
+
+    def files(self, part: Part, name: str) -> Sequence[Attachment]:
+        return self._files.get((name, part.row), ())
+
+    @cached_property
+    def _files(self) -> dict[tuple[str, str | None], list[Attachment]]:
+        found: dict[tuple[str, str | None], list[Attachment]] = {}
+        for name in file_fields(type(self.step.context)):
+            for file in getattr(self.step.context, name):
+                found.setdefault((name, file.row), []).append(file)
+        return found
+
+    def clean(self, locales: Locales, *, from_initial: bool) -> None:
+        """Validate. With `from_initial`, a field that nobody has typed in has its initial value."""
+        for part in self.parts:
+            for name, field in part.form.fields.items():
+                field.show_hidden_initial = False  # the server knows the initial value
+                is_plain = from_initial and name not in (*part.uploads, *part.ours) and not field.disabled
+                if is_plain and part.form[name].initial not in field.empty_values and not part.is_typed(name):
+                    field.disabled = True  # Django then cleans the initial value
+                elif locales.others:
+                    _read_as_typed(part, field, field.widget, part.form.add_prefix(name), locales, f"clean_{name}")
+        (self.parts[0].form if self.formset is None else self.formset).is_valid()
+        for part in self.kept_parts:
+            for name in part.uploads:
+                _clean_earlier_files(part.form, name)
+
+    @cached_property
+    def kept_parts(self) -> list[Part]:
+        """The forms that count, in their order: all but the rows that are blank or marked for deletion."""
+        if self.formset is None:
+            return self.parts
+        kept = [part for part in self.parts if not part.form.empty_permitted or part.form.has_changed()]
+        if self.formset.can_delete:
+            kept = [part for part in kept if not part.form.cleaned_data.get(DELETION_FIELD_NAME)]
+        if self.formset.can_order:
+            order = {part: part.form.cleaned_data.get(ORDERING_FIELD_NAME) for part in kept}
+            kept.sort(key=lambda part: (order[part] is None, order[part] or 0))
+        return kept
+
+    def errors(self) -> dict[str, list[str]]:
+        found = {part.place(name): list(texts) for part in self.kept_parts for name, texts in part.form.errors.items()}
+        whole = list(self.formset.non_form_errors()) if self.formset is not None else []
+        whole += [_("A row's key has 1 to 64 characters from A-Z, a-z, 0-9, _ and -.")] if self.bad_keys else []
+        return found | ({self.field: whole} if whole else {})
+
+    def cleaned(self, *, files: bool = True) -> Any:
+        """The valid fields. For a formset, a list with those of each row."""
+        controls = () if self.formset is None else [
+            name for name, is_used in
+            ((DELETION_FIELD_NAME, self.formset.can_delete), (ORDERING_FIELD_NAME, self.formset.can_order)) if is_used
+        ]  # fmt: skip
+        rows = [
+            {k: v for k, v in part.form.cleaned_data.items() if k not in controls and (files or k not in part.uploads)}
+            for part in self.kept_parts
+        ]
+        return rows[0] if self.formset is None else rows
+
+
+def _with_fresh_queryset(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Validation changes the rows that it is given."""
+    return {name: value.all() if name == "queryset" and value is not None else value for name, value in arguments.items()}
+
+
+def _read_as_typed(part: Part, field: Any, widget: Any, html_name: str, locales: Locales, hook: str = "") -> None:
+    names = (name for name in inputs.inputs_of(widget, html_name, part.form.prefix) if name in part.input)
+    locale = locales.of(".".join((*part.path[1:], name)) for name in names)
+    pin(field, ("clean", "has_changed"), locale)
+    pin(widget, ("value_from_datadict",), locale)
+    pin(part.form, (hook,), locale)
+    for inner, inner_widget, suffix in _subfields(field, widget):
+        _read_as_typed(part, inner, inner_widget, html_name + suffix, locales)
+
+
+def _subfields(field: Any, widget: Any) -> Iterator[tuple[Any, Any, str]]:
+    if isinstance(field, forms.MultiValueField) and isinstance(widget, forms.MultiWidget):
+        yield from zip(field.fields, widget.widgets, widget.widgets_names, strict=False)  # type: ignore[attr-defined]
+
+
+def _clean_earlier_files(form: Any, name: str) -> None:
+    """An ordinary file input has one file, so Django has cleaned only the last."""
+    if name not in form.cleaned_data or getattr(form.fields[name].widget, "allow_multiple_selected", False):
+        return
+    last = form.cleaned_data[name]
+    try:
+        for file in form.files.getlist(form.add_prefix(name))[:-1]:
+            form.cleaned_data[name] = form.fields[name].clean(file)
+            getattr(form, f"clean_{name}", lambda: None)()
+        form.cleaned_data[name] = last
+    except ValidationError as error:
+        form.add_error(name, error)

@@ -1,0 +1,106 @@
+"""Hands stored input and stored files to a Django form, as a request would."""
+
+from copy import deepcopy
+import json
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from mimetypes import guess_type
+from typing import Any, Literal
+
+from django import forms
+from django.core.files.uploadedfile import UploadedFile
+from django.http import QueryDict
+
+from motive_django.chart.errors import ChartError
+
+Kind = Literal["one", "many", "flag"]  # a flag has no value: its widget asks only whether it was posted
+
+
+class _Questions(QueryDict):
+    """Stands for a post, and records which inputs a widget asks it for."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.kinds: dict[str, Kind] = {}
+
+    def __contains__(self, name: object) -> bool:
+        self.kinds.setdefault(str(name), "flag")
+        return True
+
+    def __getitem__(self, name: str) -> str:
+        self.kinds[name] = "many" if self.kinds.get(name) == "many" else "one"
+        return ""
+
+    def getlist(self, name: str, default: Any = None) -> list[str]:
+        self.kinds[name] = "many"
+        return []
+
+
+def inputs_of(widget: forms.Widget, html_name: str, prefix: str) -> dict[str, Kind]:
+    """The inputs that a widget reads, by their names under the form's prefix. Only the widget knows them."""
+    questions = _Questions()
+    asked = deepcopy(widget)  # a widget may remember what it has read
+    with suppress(Exception):  # it may not cope with blank answers, and has asked by then
+        asked.value_from_datadict(questions, QueryDict(), html_name)  # type: ignore[arg-type]
+    found = questions.kinds or ({} if widget.needs_multipart_form else {html_name: "one"})
+    return {name.removeprefix(f"{prefix}-"): kind for name, kind in found.items() if name.startswith(f"{prefix}-")}
+
+
+def as_texts(value: Any) -> list[str]:
+    """A stored value as it would be posted. Autosave stores any JSON, but Django's fields can crash on all but text."""
+    items = value if isinstance(value, list) else [value]
+    return [item if isinstance(item, str) else json.dumps(item, default=str) for item in items if item is not None]
+
+
+def add_input(data: QueryDict, prefix: str, stored: Mapping[str, Any]) -> None:
+    for name, value in stored.items():
+        if texts := as_texts(value):
+            data.setlist(prefix + name, texts)
+
+
+def json_as_text(field: forms.Field, value: Any) -> str | None:
+    """The text for a value that a client of the API stored as JSON, if `as_texts` would change its meaning."""
+    if value is None or isinstance(value, str):
+        return None
+    if isinstance(field, forms.JSONField):
+        return json.dumps(value)
+    if isinstance(field, forms.BooleanField) and not (isinstance(value, list) and value):
+        return str(bool(value))  # the text "0" would tick the box
+    return None
+
+
+def require_no_password(form: type, fields: Mapping[str, forms.Field]) -> None:
+    for name, field in fields.items():
+        if any(getattr(widget, "input_type", None) == "password" for widget in _widgets(field.widget)):
+            raise password_error(form, name)
+
+
+def password_error(form: type, name: str) -> ChartError:
+    return ChartError(f"{form.__name__}.{name} is a password, which would be stored and shown. Use a view of your own.")
+
+
+def _widgets(widget: forms.Widget) -> Iterator[forms.Widget]:
+    yield widget
+    for part in getattr(widget, "widgets", ()):
+        yield from _widgets(part)
+
+
+def file_fields_of(fields: Mapping[str, forms.Field]) -> list[str]:
+    return [name for name, field in fields.items() if isinstance(field, forms.FileField)]
+
+
+class StoredUpload(UploadedFile):  # type: ignore[type-arg]
+    """An attachment, as the file that a form expects. It is opened only if something reads it."""
+
+    def __init__(self, name: str, size: int | None, open_file: Callable[[], Any]) -> None:
+        super().__init__(None, name, guess_type(name)[0] or "application/octet-stream", size)
+        del self.file
+        self._open_file = open_file
+
+    @cached_property
+    def file(self) -> Any:  # type: ignore[override]
+        file = self._open_file()
+        weakref.finalize(self, file.close)
+        return file

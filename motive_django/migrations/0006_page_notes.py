@@ -1,0 +1,7 @@
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    dependencies = [("motive_django", "0005_teams")]
+
+    operations = [migrations.AddField(model_name="instance", name="notes", field=models.TextField(null=True))]

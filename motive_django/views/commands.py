@@ -1,0 +1,99 @@
+"""The forms of commands that have data."""
+
+from django.utils.html import escape
+from collections.abc import Mapping
+from typing import Any
+
+from django import forms
+from django.forms.utils import pretty_name
+from django.http import QueryDict
+
+from motive_django.chart import codec
+from motive_django.chart.definition import Event, Snapshot
+from motive_django.chart.errors import WHOLE, Refused
+from motive_django.forms.inputs import require_no_password
+from motive_django.forms.pages import as_json
+
+ONE_LINE = 200  # a text that may be longer gets a box of several lines
+BY_FORMAT: dict[str, Any] = {
+    "date": forms.DateField,
+    "date-time": forms.DateTimeField,
+    "time": forms.TimeField,
+    "duration": forms.DurationField,
+    "email": forms.EmailField,
+    "uuid": forms.UUIDField,
+}
+BY_TYPE: dict[str, Any] = {"boolean": forms.BooleanField, "integer": forms.IntegerField, "number": forms.DecimalField}
+
+
+def command_form(given: Any, command: type[Event], snapshot: Snapshot[Any], post: QueryDict | None = None) -> Any:
+    """`given` is a form's class, a function that gives one, or None for the command's own fields."""
+    kind = given if given is None or isinstance(given, type) else given(snapshot)
+    form = (kind or _own_form(command))(data=post, prefix=command.stored_name, use_required_attribute=False)
+    require_no_password(type(form), form.fields)
+    return form
+
+
+def event_of(form: Any, command: type[Event]) -> Event:
+    """Errors are keyed by the command's name and the form's field."""
+    if not form.is_valid():
+        raise Refused("invalid-input", errors=errors_of(form, form.errors))
+    fields = command.model_fields
+    data = {
+        name: value
+        for name, value in form.cleaned_data.items()
+        if name in fields and (value is not None or fields[name].is_required())
+    }
+    try:
+        return codec.build(command, codec.dump(as_json(data)))
+    except Refused as refusal:
+        raise Refused("invalid-input", errors=errors_of(form, refusal.errors)) from refusal
+
+
+def errors_of(form: Any, errors: Mapping[str, Any]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for path, texts in errors.items():
+        name = path.partition(".")[0]
+        place = f"{form.prefix}.{name}" if name in form.fields else form.prefix if name == WHOLE else path
+        found.setdefault(place, []).extend(texts)
+    return found
+
+
+def _own_form(command: type[Event]) -> Any:
+    schema = command.model_json_schema(by_alias=False)
+    fields = {}
+    for name, info in command.model_fields.items():
+        initial = None if info.is_required() else info.get_default(call_default_factory=True, validated_data={})
+        options = {"label": info.title or pretty_name(name), "help_text": escape(info.description or "")}
+        own = _resolved(schema["properties"][name], schema)
+        fields[name] = _field(own, schema, **options, required=info.is_required(), initial=getattr(initial, "value", initial))
+    return type(f"{command.__name__}Form", (forms.Form,), fields)
+
+
+def _resolved(part: Mapping[str, Any], schema: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Of a union, the first type that is not null."""
+    if "anyOf" in part:
+        part = next(one for one in part["anyOf"] if one.get("type") != "null")
+    return schema["$defs"][part["$ref"].rpartition("/")[2]] if "$ref" in part else part  # type: ignore[no-any-return]
+
+
+def _field(own: Mapping[str, Any], schema: Mapping[str, Any], **options: Any) -> Any:
+    """The command checks its own limits, so the field only has to read the right type."""
+    is_list = own.get("type") == "array"
+    item = _resolved(own.get("items", {}), schema) if is_list else own
+    if values := item.get("enum", [item["const"]] if "const" in item else None):
+        by_text = {str(value): value for value in values}
+        options |= {"choices": {text: pretty_name(text) for text in by_text}, "coerce": by_text.get}
+        if is_list:
+            return forms.TypedMultipleChoiceField(**options, widget=forms.CheckboxSelectMultiple)
+        blank = {} if options["initial"] is not None else {"": "---------"}
+        return forms.TypedChoiceField(**options | {"choices": blank | options["choices"]}, empty_value=None)
+    if own.get("type") == "boolean":
+        options["required"] = False
+    if kind := BY_FORMAT.get(own.get("format", "")) or BY_TYPE.get(own.get("type", "")):
+        return kind(**options)
+    if own.get("type") != "string":
+        return forms.JSONField(**options)
+    most = own.get("maxLength")
+    widget = forms.Textarea({"rows": 3}) if most and most > ONE_LINE else None
+    return forms.CharField(**options, max_length=most, widget=widget, empty_value="" if options["initial"] else None)

@@ -1,0 +1,116 @@
+"""The pages that list instances: all that a person may see, and those that wait for them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import reverse
+from django.utils.http import urlencode
+from django.utils.text import capfirst
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from motive_django import services
+from motive_django.api import bodies
+from motive_django.api.lists import PER_PAGE, Lister, ListOptions
+from motive_django.chart.definition import SYSTEM
+from motive_django.chart.errors import Refused
+from motive_django.models import Instance
+from motive_django.services.events import may_start
+from motive_django.views.base import BaseView
+
+
+class RowsView(BaseView):
+    heading: Any = None
+
+    def get_url(self, instance: Instance) -> str | None:
+        return f"{instance.id}/"
+
+    def rows_context(self, page: list[Instance], following: Mapping[str, Any] | None) -> dict[str, Any]:
+        return {
+            "heading": self.heading,
+            "rows": [
+                {"instance": row, "url": self.get_url(row), "state": self.states_label(row.state.split(","))}
+                for row in page
+            ],
+            "next_query": following and urlencode({**dict(self.request.GET.lists()), **following}, doseq=True),
+        }
+
+
+class ChartListView(ListOptions, RowsView):
+    """The instances that a person may see, and a button that starts one. Route `ChartView` at `<id>/` below it."""
+
+    template_name = "motive_django/list.html"
+    heading = gettext_lazy("Your drafts")
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        lister, params, errors = Lister(self.machine, self), self.request.GET, {}
+        try:
+            page, following = lister.page(params, self.actor, self.tenant, self.request)
+        except Refused as refusal:
+            if refusal.code not in ("malformed", "unknown-state"):
+                raise
+            page, following, errors = [], None, bodies.problem(refusal)["errors"]
+        search, filters = self._search_form(lister), self._filter_form(lister)
+        labels = {bound.name: bound.label for form in (search, filters) for bound in form}
+        return super().get_context_data(
+            **self.rows_context(page, following),
+            search=search,
+            filters=filters,
+            is_narrowed=any(params.get(name) for name in labels),
+            is_filtered=any(params.get(name) for name in filters.fields),
+            errors=[(labels.get(name), text) for name, texts in errors.items() for text in texts],
+            may_start=self._may_start(),
+            **kwargs,
+        )
+
+    def render_to_response(self, context: dict[str, Any], **options: Any) -> HttpResponse:
+        return super().render_to_response(context, **{"status": 400 if context["errors"] else 200} | options)
+
+    def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        started = self.start_instance(request_id=request.POST.get("nonce"))
+        return HttpResponseRedirect(f"{started.id}/")
+
+    def _may_start(self) -> bool:
+        machine = self.machine
+        if machine.chart.subject or bool(self.tenant) != machine.tenanted:  # the button can name no row and no tenant
+            return False
+        return self.actor is SYSTEM or may_start(machine, self.actor, self.tenant)
+
+    def _search_form(self, lister: Lister) -> forms.Form:
+        states = [node.name for node in self.machine.ordered if node.ancestors and node.kind != "history"]
+        orders = [("", _("The usual order") if self.ordering else _("Newest first"))]
+        for name, column in lister.orderings().items():
+            words = capfirst(column.field.verbose_name)
+            orders += [(name, _("%s, ascending") % words), (f"-{name}", _("%s, descending") % words)]
+        form = forms.Form(initial=self.request.GET.dict(), use_required_attribute=False)
+        if lister.searches():
+            form.fields["search"] = forms.CharField(label=_("Search"), widget=forms.SearchInput)
+        choices = [("", _("Any")), *((name, self.label(name)) for name in states)]
+        form.fields["state"] = forms.ChoiceField(label=_("Step"), choices=choices)
+        form.fields["ordering"] = forms.ChoiceField(label=_("Order"), choices=orders)
+        return form
+
+    def _filter_form(self, lister: Lister) -> forms.Form:
+        form: forms.Form = lister.filterset()(self.request.GET, Instance.objects.none(), request=self.request).form
+        return form
+
+
+class InboxView(RowsView):
+    """What waits for the person, oldest first: of one chart or, with no `chart`, of all."""
+
+    template_name = "motive_django/inbox.html"
+    heading = gettext_lazy("Waiting for you")
+    routes: Mapping[str, str] = {}  # for each chart's name, the name of the route to its `ChartView`
+
+    def get_url(self, instance: Instance) -> str | None:
+        if instance.chart in self.routes:
+            return reverse(self.routes[instance.chart], kwargs={**self.kwargs, "id": instance.id})
+        return f"../{instance.id}/" if self.chart else None
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        found = services.inbox(self.actor, self.chart, tenant=self.tenant)
+        rows = list(found.filter(number__gt=bodies.cursor_of(self.request.GET) or 0)[: PER_PAGE + 1])
+        following = {"cursor": rows[PER_PAGE - 1].number} if len(rows) > PER_PAGE else None
+        return super().get_context_data(**self.rows_context(rows[:PER_PAGE], following), **kwargs)

@@ -1,0 +1,190 @@
+"""Reads the post of a step's page: what that page showed, and what the person changed on it."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from django.http import QueryDict
+from django.utils.translation import gettext as _
+
+from motive_django.chart import codec
+from motive_django.chart.definition import Step, deep_copy
+from motive_django.chart.definition.files import ROW_KEY
+from motive_django.chart.errors import Refused
+from motive_django.chart.fold.editing import MISSING, merge
+from motive_django.forms import Page
+from motive_django.forms.binding import Part
+from motive_django.forms.inputs import as_texts
+from motive_django.views.outline import Outline
+
+Path = tuple[str, ...]
+Edits = dict[Path, Any]  # the new value of each input or row. MISSING removes a row.
+Inputs = dict[str, dict[str, Any]]  # the input of each page, by the name of its field
+
+
+class ShownPage(NamedTuple):
+    """What a page showed, as its hidden inputs post it back. Forging it allows nothing that autosave does not."""
+
+    states: list[str]
+    pages: list[str]  # the states whose forms it showed
+    base: Inputs  # the input in those forms
+    rows: dict[str, list[str]]  # the keys of each formset's rows
+    content: str  # A hash of the other fields. Hidden ones are left out, or it could confirm a guess at them.
+
+    @staticmethod
+    def hidden_inputs(outline: Outline, pages: list[str], base: Inputs, rows: Mapping[str, Any]) -> dict[str, str]:
+        return {
+            "ref": outline.instance.head.ref,
+            "states": ",".join(outline.active),
+            "pages": ",".join(pages),
+            "base": codec.dump(base or None),
+            "rows": codec.dump(rows),
+            "content": _hash(outline, base),
+        }
+
+    @classmethod
+    def from_post(cls, post: QueryDict, outline: Outline) -> "ShownPage":
+        try:
+            base, rows = (codec.parse(post.get(name, none).encode()) for name, none in (("base", ""), ("rows", "{}")))
+            base = {} if base is None else base
+            is_valid = all(isinstance(v, dict) for v in base.values()) and all(
+                isinstance(keys, list) and all(map(ROW_KEY.fullmatch, keys)) for keys in rows.values()
+            )
+        except (ValueError, AttributeError, TypeError):
+            is_valid = False
+        if not is_valid:
+            raise Refused("malformed", _("The form did not arrive as expected. Reload the page and try again."))
+        if post.get("ref") != outline.instance.head.ref:
+            raise Refused("conflict", _("That page was for an earlier draft. Check this one and try again."))
+        states = post.get("states", "")
+        return cls(states.split(","), post.get("pages", states).split(","), base, rows, post.get("content", ""))
+
+    def matches(self, outline: Outline, edits: Edits) -> bool:
+        """Whether the context is still what the page showed, apart from the page's own edits."""
+        context, wanted = outline.step.context, applied(self.base, edits)
+        is_same = all(getattr(context, name, {}) == wanted[name] for name in self.base.keys() - outline.machine.hidden)
+        return is_same and self.content == _hash(outline, self.base)
+
+
+def _hash(outline: Outline, base: Inputs) -> str:
+    left_out = {*base, *outline.machine.hidden}
+    return codec.fingerprint({name: value for name, value in outline.step.context if name not in left_out})
+
+
+@dataclass
+class Changes:
+    edits: Edits = field(default_factory=dict)
+    defaults: Edits = field(default_factory=dict)  # initial values that came back unchanged; they never conflict
+    uploads: list[tuple[Part, str, Any]] = field(default_factory=list)
+
+    def read(self, page: Page, step: Step, shown: ShownPage, post: QueryDict, files: Any) -> None:
+        stored = shown.base.get(page.field, {})
+        blank = {key: {} for key in shown.rows.get(page.field, ()) if not isinstance(stored.get(key), dict)}
+        binding = page.bind(step, {**stored, **blank} if page.is_formset else stored)
+        page.begin_from_start(step, binding)
+        posted = _by_prefix(post, {part.form.prefix for part in binding.parts})
+        is_adding = post.get("add", "").startswith(f"{page.field}.")
+        unsaved_rows: list[Path] = []
+        for part in binding.parts:
+            if part.row and part.row not in stored and part.row not in blank:
+                continue  # it has appeared since the page was drawn
+            part.form.data = post
+            edits, defaults = _changes_of(part, posted[part.form.prefix])
+            uploads = [(part, name, file) for name in part.uploads for file in files.getlist(part.form.add_prefix(name))]
+            unsaved_rows += [part.path] if part.row in blank and not part.is_given else []
+            if edits or uploads or is_adding:  # the blank rows above it are stored too, to keep their order
+                self.edits |= {path: {} for path in unsaved_rows} | edits
+                unsaved_rows = []
+            if page.keeps_defaults(part) and (not part.row or edits or uploads or part.input):
+                self.defaults |= defaults
+            self.uploads += uploads
+        if page.is_formset:
+            self._read_buttons(page.field, post, is_full=len(binding.parts) >= binding.formset.max_num)
+
+    def _read_buttons(self, name: str, post: QueryDict, *, is_full: bool) -> None:
+        added, removed = (tuple(post.get(button, "").split(".", 1)) for button in ("add", "remove"))
+        if added[0] == name and ROW_KEY.fullmatch(added[-1]) and len(added) == 2 and not is_full:
+            self.edits.setdefault(added, {})
+        if removed[0] == name and len(removed) == 2:
+            self.edits = {path: value for path, value in self.edits.items() if path[:2] != removed} | {removed: MISSING}
+            self.defaults = {path: value for path, value in self.defaults.items() if path[:2] != removed}
+            self.uploads = [upload for upload in self.uploads if upload[0].path != removed]
+
+    def split(self, name: str, base: Mapping[str, Any], theirs: Mapping[str, Any]) -> tuple[Edits, Edits]:
+        """One page's edits that can be saved, and those that conflict with someone else's."""
+        own = {path: value for path, value in self.edits.items() if path[0] == name}
+        mine, found = applied({name: base}, own)[name], list[codec.Path]()
+        merge(base, mine, theirs, (name,), found)
+        conflicts: set[Any] = set(found)
+        refused = {path: value for path, value in own.items() if path in conflicts or path[:2] in conflicts}
+        for row in (path for path in found if isinstance(mine.get(str(path[-1])), dict) and len(path) == 2):
+            # Someone has removed the row, so all of it must be shown again.
+            refused |= {(name, str(row[1]), key): value for key, value in mine[str(row[1])].items()}
+        defaults = {
+            path: value
+            for path, value in self.defaults.items()
+            if path[0] == name and path[:2] not in conflicts and at({name: theirs}, path) is MISSING
+            and (len(path) == 2 or path[1] in theirs or path[1] not in base)
+        }  # fmt: skip
+        return defaults | {path: value for path, value in own.items() if path not in refused}, refused
+
+
+def _changes_of(part: Part, posted: dict[str, list[str]]) -> tuple[Edits, Edits]:
+    """Compare a form's posted inputs with those that it was shown with. A box that is not ticked posts nothing."""
+    edits, defaults = Edits(), Edits()
+    changed = part.form.changed_data
+    for name, kinds in part.inputs.items():
+        field, texts = part.form.fields[name], {key: posted.pop(key, []) for key in kinds}
+        typed = {key: texts[key] if kinds[key] == "many" else "".join(texts[key][-1:]) for key in kinds}
+        if field.disabled or name in part.ours:
+            continue
+        if part.is_typed(name):
+            differing = {key: value for key, value in typed.items() if not _alike(value, part.input.get(key))}
+            absent = {key: value for key, value in typed.items() if key not in part.input and differing}
+            edits |= _at(part, absent | differing)
+        elif name in changed:
+            edits |= _at(part, typed)
+        elif any(typed.values()):
+            defaults |= _at(part, typed)
+    unread = {key: texts if len(texts) > 1 else texts[0] for key, texts in posted.items() if key not in part.uploads}
+    return edits | _at(part, {k: v for k, v in unread.items() if not _alike(v, part.input.get(k))}), defaults
+
+
+def _at(part: Part, values: Mapping[str, Any]) -> Edits:
+    return {(*part.path, key): value for key, value in values.items()}
+
+
+def _alike(one: Any, other: Any) -> bool:
+    return (as_texts(one) or [""]) == (as_texts(other) or [""])
+
+
+def _by_prefix(post: QueryDict, prefixes: set[str]) -> dict[str, dict[str, list[str]]]:
+    """The posted inputs of each form. Lines end as they do in what the script saves."""
+    found: dict[str, dict[str, list[str]]] = defaultdict(dict)
+    lengths = sorted({len(prefix) for prefix in prefixes}, reverse=True)
+    for name, texts in post.lists():
+        if size := next((n for n in lengths if name[n : n + 1] == "-" and name[:n] in prefixes), None):
+            found[name[:size]][name[size + 1 :]] = [text.replace("\r\n", "\n") for text in texts]
+    return found
+
+
+def applied(inputs: Mapping[str, Any], edits: Edits) -> Inputs:
+    result: Inputs = deep_copy(dict(inputs))
+    for (*parents, key), value in edits.items():
+        place: Any = result
+        for parent in parents:
+            if not isinstance(place.get(parent), dict):
+                place[parent] = {}
+            place = place[parent]
+        if value is MISSING:
+            place.pop(key, None)
+        elif value != {} or not isinstance(place.get(key), dict):  # adding a row that is there changes nothing
+            place[key] = deep_copy(value)
+    return result
+
+
+def at(inputs: Any, path: Path) -> Any:
+    for key in path:
+        inputs = inputs.get(key, MISSING) if isinstance(inputs, dict) else MISSING
+    return inputs

@@ -1,0 +1,195 @@
+"""Works out what the page of an instance shows: the context of `step.html`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+from django.forms import Media
+from django.http import QueryDict
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.http import urlencode
+from django.utils.timesince import timeuntil
+from django.utils.translation import gettext as _
+
+from motive_django import services, visitors
+from motive_django.api import bodies
+from motive_django.chart.definition import Actor
+from motive_django.chart.errors import Refused
+from motive_django.chart.fold.editing import MISSING
+from motive_django.forms import Back, Next
+from motive_django.forms.inputs import as_texts
+from motive_django.services.step import deletion, locking
+from motive_django.views import rescue, words
+from motive_django.views.outline import Outline
+from motive_django.views.page_forms import PageForm, field_row, places
+from motive_django.views.posts import Edits, ShownPage, applied, at
+
+ENTRIES_PER_PAGE = 50
+
+
+class Screen:
+    def __init__(
+        self,
+        view: Any,
+        outline: Outline,
+        problem: Mapping[str, Any] | None = None,
+        unsaved: Edits | None = None,
+        posted_pages: Sequence[str] = (),
+        post: QueryDict | None = None,
+    ) -> None:
+        self.view, self.outline, self.problem, self.unsaved, self.post = view, outline, problem, unsaved or {}, post
+        self.snapshot, self.errors = outline.instance.snapshot, problem["errors"] if problem else {}
+        # Unsaved input is shown on the page where it was typed, even if the draft has moved on.
+        wanted = [posted_pages, view.request.GET.getlist("page")[-1:]]
+        self.pages = next((list(names) for names in wanted if outline.editable_forms_of(names)), outline.active)
+        self.pages = outline.active if set(self.pages) <= set(outline.active) else self.pages
+        self.is_other_page = self.pages is not outline.active
+        self.places: dict[str, str] = {page.field: view.label(node.name) for page, node in outline.homes.items()}
+
+    def context(self) -> dict[str, Any]:
+        view, outline, snapshot = self.view, self.outline, self.snapshot
+        page_forms = list(self._page_forms())
+        summary = [] if page_forms else list(self._summary())
+        commands = [] if self.is_other_page or snapshot.hold else self._commands(page_forms)
+        base = {form.field: dict(form.stored) for form in page_forms}
+        rows = {form.field: [part.row for part in form.binding.parts] for form in page_forms if form.page.is_formset}
+        shown = ShownPage.hidden_inputs(outline, self.pages, base, rows) | {"actor": rescue.signature(view.actor)}
+        is_draft = not outline.config.read_only and not snapshot.hold and outline.instance.is_owned_by(view.actor)
+        leaves = [name for name in self.pages if not outline.machine.nodes[name].children] if self.is_other_page else ()
+        media = [form.media for form in page_forms] + [one["form"].media for one in commands if one["form"]]
+        return {
+            "snapshot": snapshot,
+            "owns": outline.is_editor,
+            "read_only": outline.config.read_only,
+            "may_discard": is_draft and not deletion.must_keep_history(outline.instance),
+            "hold": snapshot.hold and _(Refused(snapshot.hold).detail),
+            "title": view.states_label(leaves or snapshot.state),
+            "steps": list(self._steps()),
+            "pages": page_forms,
+            "is_other_page": self.is_other_page,
+            "media": sum(media, Media()),
+            "summary": summary,
+            "commands": commands,
+            "default": next((one for one in commands if one["is_default"]), None),
+            "problem": self.problem,
+            "errors": [(self._place(path), text) for path, texts in self.errors.items() for text in texts],
+            "unsaved": list(self._unsaved()),
+            "shown": shown,
+            "kept_for": self._kept_for(),
+            **(self._history() if view.history else {}),
+            # The script would replace unsaved input with what is stored.
+            "client": self._script_options() if view.api and outline.is_editor and not self.unsaved else None,
+        }
+
+    def _page_forms(self) -> Iterator[PageForm]:
+        for page, step in self.outline.editable_forms_of(self.pages).items():
+            own = {path: value for path, value in self.unsaved.items() if path[0] == page.field and value is not MISSING}
+            shown = applied({page.field: page.input(step.context)}, own)[page.field] if own else None
+            form = PageForm(page, step, self.places[page.field], shown, self.errors)
+            self.places |= places(form.binding)
+            yield form
+
+    def _summary(self) -> Iterator[dict[str, Any]]:
+        outline = self.outline
+        for page, step in outline.steps.items():
+            name, checked, may_edit = outline.homes[page].name, page.check(step), outline.may_edit(page)
+            label, errors = self.view.label(name), checked.errors if may_edit else {}
+            self.places |= places(checked.binding, label)
+            yield {
+                "label": label,
+                "url": self._url(name) if may_edit else None,
+                "forms": list(words.answers(checked, errors)),
+                "errors": errors.get(page.field, ()) if page.is_formset else (),
+                "has_new_values": may_edit and bool(checked.new_values),
+            }
+
+    def _steps(self) -> Iterator[dict[str, Any]]:
+        outline = self.outline
+        nodes = list(outline.progress())
+        for node in nodes if any(node.name in self.pages for node in nodes) else ():
+            is_link = node.name in outline.active or outline.editable_forms_of([node.name])
+            is_current = node.name in self.pages
+            url = self._url(node.name) if is_link and not is_current else None
+            yield {"label": self.view.label(node.name), "current": is_current, "url": url}
+
+    def _url(self, name: str) -> str:
+        return str(self.view.request.path) if name in self.outline.active else f"?{urlencode({'page': name})}"
+
+    def _commands(self, page_forms: list[PageForm]) -> list[dict[str, Any]]:
+        view, outline, found = self.view, self.outline, []
+        pages = [form.page for form in page_forms]
+        for option in locking.commands_of(view.chart, self.snapshot, view.actor):
+            name = option.name
+            was_typed = self.post and any(key.startswith(f"{name}-") for key in self.post)
+            form = None if option.code == "forbidden" else view.command_form(name, outline, self.post if was_typed else None)
+            if form is None and (option.code == "forbidden" or not view.needs_no_data(name)):
+                continue
+            checks = outline.checks(outline.machine.events[name], pages or list(outline.homes))
+            found.append({
+                "name": name, "label": view.label(name), "effect": option.effect, "checks": checks,
+                # The Enter key goes on from a page. It never goes back, pays, or answers for a reviewer.
+                "is_default": checks and bool(pages) and not option.effect and form is None,
+                "form": form, "rows": form and self._command_rows(form), "errors": self.errors.get(name, ()),
+            })  # fmt: skip
+        forward = [one for one in found if one["checks"]] or [one for one in found if one["name"] != Back.stored_name]
+        for command in forward[:1]:
+            command["is_primary"] = True
+        return found
+
+    def _command_rows(self, form: Any) -> list[dict[str, Any]]:
+        form.errors.clear()  # the template shows the refusal's
+        self.places |= {form.prefix: ""} | {f"{form.prefix}.{bound.name}": str(bound.label) for bound in form}
+        return [field_row(bound, f"{form.prefix}.{bound.name}", self.errors) for bound in form]
+
+    def _place(self, path: str) -> str:
+        return self.places.get(path, self.places.get(path.partition(".")[0], ""))
+
+    def _unsaved(self) -> Iterator[tuple[str, str, str]]:
+        context = dict(self.snapshot.context)
+        for path, mine in self.unsaved.items():
+            if mine is not MISSING and not isinstance(mine, dict):
+                theirs = at(context, path)
+                texts = (", ".join(as_texts(None if value is MISSING else value)) for value in (mine, theirs))
+                yield self.places.get(".".join(path), path[-1]), next(texts), next(texts)
+
+    def _kept_for(self) -> str | None:
+        """How long a visitor can come back to this."""
+        request, ttl = self.view.request, self.view.chart.ttl
+        if not visitors.is_visitor(request, self.view.actor):
+            return None
+        if request.session.get_expire_at_browser_close():
+            return _("You can come back to this until you close this browser. Log in to keep it.")
+        span, now = timedelta(seconds=request.session.get_expiry_age()), timezone.now()
+        if ttl and ttl <= span and not self.outline.config.read_only:
+            return _("This draft is kept for %s after its last change.") % timeuntil(now + ttl, now)
+        text = _("You can come back to this in this browser for %s after your last visit. Log in to keep it longer.")
+        return text % timeuntil(now + span, now)
+
+    def _history(self) -> dict[str, Any]:
+        """The latest entries, or those up to the position in `?cursor=`. Turning a wizard's pages is left out."""
+        view, machine = self.view, self.outline.machine
+        last = min(bodies.cursor_of(view.request.GET) or self.snapshot.position, self.snapshot.position)
+        after = max(last - ENTRIES_PER_PAGE, 0)
+        diary = services.history(view.chart, self.snapshot.id, actor=view.actor, after=after, limit=ENTRIES_PER_PAGE)
+        entries = [e for e in diary if e.position <= last and machine.events.get(e.event) not in (Next, Back)]
+        people: dict[Actor, str] = {actor: view.actor_label(actor) for actor in {entry.actor for entry in entries}}
+        forms = {name: view.command_form(name, self.outline) for name in {entry.event for entry in entries}}
+        history = [
+            {
+                "at": entry.at,
+                "who": people[entry.actor],
+                "what": words.event_in_words(entry.event, view.labels, view.label),
+                "data": words.data_in_words(machine, entry, view.actor, getattr(forms[entry.event], "fields", {})),
+                "state": view.states_label(entry.to_state) if entry.to_state != entry.from_state else "",
+            }
+            for entry in entries
+        ]
+        return {"history": history, "earlier": after if after >= diary.retained_from else None}
+
+    def _script_options(self) -> dict[str, Any]:
+        """The options that step.js reads."""
+        view = self.view
+        body = bodies.snapshot(view.machine, self.snapshot, view.actor)
+        url = reverse(view.api, kwargs=view.kwargs)
+        return {"url": url, "actor": view.actor.key, "snapshot": body, "places": self.places}

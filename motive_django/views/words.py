@@ -1,0 +1,109 @@
+"""Answers and history in words."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.forms.formsets import DELETION_FIELD_NAME, ORDERING_FIELD_NAME
+from django.forms.utils import pretty_name
+from django.template.defaultfilters import yesno
+from django.utils.choices import flatten_choices
+from django.utils.formats import localize
+from django.utils.timezone import template_localtime  # type: ignore[attr-defined]
+from django.utils.translation import gettext as _
+
+from motive_django.api import bodies
+from motive_django.chart.compiler import Machine
+from motive_django.chart.definition import SYSTEM, USER, Actor
+from motive_django.forms.binding import Part
+from motive_django.forms.pages import Checked
+from motive_django.services.reading import Entry
+from motive_django.services.step.state_rows import TIMER
+
+
+def value_in_words(field: Any, value: Any, chosen: Any = None) -> str:
+    """A cleaned value. `chosen` is the option that was posted, which tells its label if cleaning has changed it."""
+    if value is None or (isinstance(value, str) and not value):
+        return ""
+    if isinstance(field, forms.JSONField):
+        return str(field.prepare_value(value))
+    if isinstance(field, forms.ModelChoiceField):  # its choices are its whole table
+        rows = value if isinstance(field, forms.ModelMultipleChoiceField) else [value]
+        return ", ".join(str(field.label_from_instance(row) if hasattr(row, "pk") else row) for row in rows)
+    choices = getattr(field, "choices", None) or getattr(field and field.widget, "choices", ())
+    labels = {str(key): str(label) for key, label in flatten_choices(choices)}
+    items, posted = _listed(value), _listed(chosen)
+    return ", ".join(
+        labels.get(str(item)) or (len(posted) == len(items) and labels.get(str(posted[index]))) or _plain(item)
+        for index, item in enumerate(items)
+        if item is not None and item != ""
+    )
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _plain(value: Any) -> str:
+    return str(yesno(value) if isinstance(value, bool) else localize(template_localtime(value)))
+
+
+def answer_in_words(part: Part, name: str) -> str:
+    bound, cleaned = part.form[name], part.form.cleaned_data
+    value = bound.initial if bound.field.disabled else bound.data
+    if name in cleaned:
+        return value_in_words(bound.field, cleaned[name], value)
+    # It may have been valid when it was submitted, like a day that has now passed.
+    with suppress(ValidationError):
+        return value_in_words(bound.field, bound.field.clean(value), value)
+    return value_in_words(None if isinstance(bound.field, forms.ModelChoiceField | forms.JSONField) else bound.field, value)
+
+
+def answers(checked: Checked, errors: Mapping[str, list[str]]) -> Iterator[dict[str, Any]]:
+    """For each form of a page, the label and the words of each answer."""
+    binding = checked.binding
+    for number, part in enumerate(binding.kept_parts, 1):
+        controls = (DELETION_FIELD_NAME, ORDERING_FIELD_NAME) if part.row else ()
+        found = [
+            {"label": bound.label, "errors": errors.get(part.place(bound.name), ())}
+            | ({"files": binding.files(part, bound.name), "text": _kept_file(part, bound.name)}
+               if bound.name in part.uploads else {"text": answer_in_words(part, bound.name)})
+            for bound in part.form.visible_fields()
+            if bound.name not in controls
+        ]  # fmt: skip
+        yield {"number": part.row and number, "answers": found, "errors": errors.get(part.place(), ())}
+
+
+def _kept_file(part: Part, name: str) -> str:
+    """The file that a model's row has already."""
+    value = part.form.cleaned_data.get(name)
+    return str(value).rpartition("/")[2] if value and value is part.form[name].initial else ""
+
+
+def actor_in_words(actor: Actor) -> str:
+    if actor is SYSTEM:
+        return _("The system")
+    if user := actor.user:
+        return str(getattr(user, "get_full_name", str)() or user)
+    return _("A deleted account") if actor.key.startswith((USER, "erased:")) else _("A visitor")
+
+
+def event_in_words(name: str, labels: Mapping[str, Any], label: Callable[[str], str]) -> str:
+    if name not in labels and name.startswith(TIMER):
+        return _("Time passed in “%s”") % label(name.removeprefix(TIMER).partition(":")[0])
+    return _("Started") if name == "start" and name not in labels else label(name)
+
+
+def data_in_words(machine: Machine, entry: Entry, reader: Actor, fields: Mapping[str, Any]) -> list[tuple[Any, str]]:
+    """What the API shows of a step's data. `fields` are those of the command's form, if it has one."""
+    found = []
+    for name, value in (bodies.history_entry(machine, entry, reader)["data"] or {}).items():
+        field = fields.get(name)
+        if isinstance(field, forms.ModelChoiceField):
+            with suppress(ValidationError):
+                value = field.clean(value)
+        if text := value_in_words(field, value):
+            found.append((getattr(field, "label", None) or pretty_name(name), text))
+    return found
