@@ -1,6 +1,5 @@
 """Drafts for people who have not logged in: MOTIVE = {"PRINCIPAL": "motive_django.visitors.principal"}."""
 
-from django.utils import timezone
 from secrets import token_hex
 from typing import Any
 
@@ -8,6 +7,7 @@ from django.contrib.auth.signals import user_logged_in
 from django.dispatch import receiver
 from django.http import HttpResponse
 from django.middleware.csrf import CsrfViewMiddleware
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from motive_django.chart.definition import Actor

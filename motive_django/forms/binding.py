@@ -1,10 +1,10 @@
 """A page's Django form or formset, bound to stored input and stored files."""
 
-from secrets import token_hex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import count, islice
+from secrets import token_hex
 from typing import Any
 
 from django import forms
@@ -222,7 +222,9 @@ class Binding:
 
 def _with_fresh_queryset(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Validation changes the rows that it is given."""
-    return {name: value.all() if name == "queryset" and value is not None else value for name, value in arguments.items()}
+    return {
+        name: value.all() if name == "queryset" and value is not None else value for name, value in arguments.items()
+    }
 
 
 def _read_as_typed(part: Part, field: Any, widget: Any, html_name: str, locales: Locales, hook: str = "") -> None:

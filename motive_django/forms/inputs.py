@@ -1,10 +1,10 @@
 """Hands stored input and stored files to a Django form, as a request would."""
 
-from copy import deepcopy
 import json
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from functools import cached_property
 from mimetypes import guess_type
 from typing import Any, Literal

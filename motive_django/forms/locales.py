@@ -1,6 +1,6 @@
 """The language and the time zone in which input was typed. Without them, `39,50` and `03/04/2030` are ambiguous."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NamedTuple

@@ -1,6 +1,5 @@
 """`Page`, which checks the input that a draft holds with a Django form, a formset or a DRF serializer."""
 
-from rest_framework.exceptions import ValidationError as SerializerError
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -15,6 +14,7 @@ from django.db import router, transaction
 from django.db.models import Model, QuerySet
 from django.utils.translation import gettext as _
 from pydantic_core import to_jsonable_python
+from rest_framework.exceptions import ValidationError as SerializerError
 from rest_framework.serializers import Serializer
 from rest_framework.settings import api_settings
 

@@ -1,9 +1,9 @@
 """Attaching files to a draft. Each change edits a `Files` field, so a file's hash is part of the context."""
 
-from functools import partial
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from hashlib import sha256
 from secrets import token_hex
 from typing import Any
@@ -12,9 +12,9 @@ from django.core.files import File
 from django.template.defaultfilters import filesizeformat
 from django.utils.translation import gettext as _
 
-from motive_django.chart import codec, registry
+from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
-from motive_django.chart.definition import SYSTEM, Actor, Attachment, C, Chart, Files, Snapshot, file_fields
+from motive_django.chart.definition import SYSTEM, Actor, Attachment, C, Chart, Files, Snapshot
 from motive_django.chart.definition.files import MAX_ROWS, ROW_KEY, Limits
 from motive_django.chart.errors import Refused, suggest
 from motive_django.chart.fold.run import Run, reserved_fields

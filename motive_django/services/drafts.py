@@ -1,12 +1,12 @@
 """Saving a draft while a person works on it, and discarding it."""
 
-from motive_django.chart.definition.pages import BasePage
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from motive_django.chart import registry
 from motive_django.chart.compiler import Machine, columns
 from motive_django.chart.definition import SYSTEM, Actor, C, Chart, Ref, Snapshot
+from motive_django.chart.definition.pages import BasePage
 from motive_django.chart.errors import CODES, Refused, gettext_noop
 from motive_django.chart.fold import editing
 from motive_django.chart.fold.pure import initial_snapshot

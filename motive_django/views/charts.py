@@ -1,7 +1,5 @@
 """The page of one instance: its requests. `screens.py` works out what it shows."""
 
-from motive_django.views.words import actor_in_words
-from motive_django.chart.definition import Actor
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +11,7 @@ from django.utils.translation import gettext as _
 from motive_django import services
 from motive_django.api import bodies
 from motive_django.api.attachments import download
+from motive_django.chart.definition import Actor
 from motive_django.chart.errors import CODES, Refused
 from motive_django.forms import Page
 from motive_django.services import drafts
@@ -22,6 +21,7 @@ from motive_django.views.base import BaseView
 from motive_django.views.outline import Outline
 from motive_django.views.posts import Changes, Edits, ShownPage, applied
 from motive_django.views.screens import Screen
+from motive_django.views.words import actor_in_words
 
 MERGES = range(5)  # each further try needs yet another save to have come between reading and writing
 
@@ -110,7 +110,9 @@ class ChartView(BaseView):
 
     def _pages_shown(self, outline: Outline, shown: ShownPage) -> list[Page]:
         nodes = [node for node in self.machine.ordered if node.name in shown.pages]
-        return list(dict.fromkeys(page for node in nodes for page in outline.pages_of(node) if page.field in shown.base))
+        return list(
+            dict.fromkeys(page for node in nodes for page in outline.pages_of(node) if page.field in shown.base)
+        )
 
     def _save(self, outline: Outline, shown: ShownPage, changes: Changes, unsaved: Edits) -> Edits:
         """Save all that can be saved, take that out of `unsaved`, and then refuse for the rest."""

@@ -1,12 +1,12 @@
 """The forms of commands that have data."""
 
-from django.utils.html import escape
 from collections.abc import Mapping
 from typing import Any
 
 from django import forms
 from django.forms.utils import pretty_name
 from django.http import QueryDict
+from django.utils.html import escape
 
 from motive_django.chart import codec
 from motive_django.chart.definition import Event, Snapshot
@@ -66,7 +66,9 @@ def _own_form(command: type[Event]) -> Any:
         initial = None if info.is_required() else info.get_default(call_default_factory=True, validated_data={})
         options = {"label": info.title or pretty_name(name), "help_text": escape(info.description or "")}
         own = _resolved(schema["properties"][name], schema)
-        fields[name] = _field(own, schema, **options, required=info.is_required(), initial=getattr(initial, "value", initial))
+        fields[name] = _field(
+            own, schema, **options, required=info.is_required(), initial=getattr(initial, "value", initial)
+        )
     return type(f"{command.__name__}Form", (forms.Form,), fields)
 
 

@@ -59,9 +59,10 @@ class Outline:
         parents = {node.parent for node in homes if node.ancestors}
         for node in self.machine.ordered:
             is_after = node.declared.committed or node.bit & self.machine.effect_targets
-            if node.ancestors and node.parent in parents and node.kind not in ("final", "history") and not is_after:
-                if node not in homes or node.name in self.active or self.forms_of([node.name]):
-                    yield node
+            is_step = node.ancestors and node.parent in parents and node.kind not in ("final", "history")
+            is_skipped = node in homes and node.name not in self.active and not self.forms_of([node.name])
+            if is_step and not (is_after or is_skipped):
+                yield node
 
     def checks(self, command: type, pages: Sequence[Page]) -> bool:
         """Whether a command validates one of these pages, and so is the way forward."""

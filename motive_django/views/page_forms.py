@@ -75,7 +75,10 @@ class PageForm:
         # It was made with the input, since its fields may depend on that. Bound, it would show errors too early.
         form.is_bound = form.use_required_attribute = False
         is_removable = bool(part.row) and not part.is_given
-        left_out = [*part.ours, *([DELETION_FIELD_NAME] if is_removable and DELETION_FIELD_NAME not in part.input else ())]
+        left_out = [
+            *part.ours,
+            *([DELETION_FIELD_NAME] if is_removable and DELETION_FIELD_NAME not in part.input else ()),
+        ]
         return {
             "key": part.row,
             "number": number,

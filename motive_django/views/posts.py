@@ -91,7 +91,9 @@ class Changes:
                 continue  # it has appeared since the page was drawn
             part.form.data = post
             edits, defaults = _changes_of(part, posted[part.form.prefix])
-            uploads = [(part, name, file) for name in part.uploads for file in files.getlist(part.form.add_prefix(name))]
+            uploads = [
+                (part, name, file) for name in part.uploads for file in files.getlist(part.form.add_prefix(name))
+            ]
             unsaved_rows += [part.path] if part.row in blank and not part.is_given else []
             if edits or uploads or is_adding:  # the blank rows above it are stored too, to keep their order
                 self.edits |= {path: {} for path in unsaved_rows} | edits

@@ -84,7 +84,9 @@ class Screen:
 
     def _page_forms(self) -> Iterator[PageForm]:
         for page, step in self.outline.editable_forms_of(self.pages).items():
-            own = {path: value for path, value in self.unsaved.items() if path[0] == page.field and value is not MISSING}
+            own = {
+                path: value for path, value in self.unsaved.items() if path[0] == page.field and value is not MISSING
+            }
             shown = applied({page.field: page.input(step.context)}, own)[page.field] if own else None
             form = PageForm(page, step, self.places[page.field], shown, self.errors)
             self.places |= places(form.binding)
@@ -122,7 +124,11 @@ class Screen:
         for option in locking.commands_of(view.chart, self.snapshot, view.actor):
             name = option.name
             was_typed = self.post and any(key.startswith(f"{name}-") for key in self.post)
-            form = None if option.code == "forbidden" else view.command_form(name, outline, self.post if was_typed else None)
+            form = (
+                None
+                if option.code == "forbidden"
+                else view.command_form(name, outline, self.post if was_typed else None)
+            )
             if form is None and (option.code == "forbidden" or not view.needs_no_data(name)):
                 continue
             checks = outline.checks(outline.machine.events[name], pages or list(outline.homes))

@@ -58,7 +58,9 @@ def answer_in_words(part: Part, name: str) -> str:
     # It may have been valid when it was submitted, like a day that has now passed.
     with suppress(ValidationError):
         return value_in_words(bound.field, bound.field.clean(value), value)
-    return value_in_words(None if isinstance(bound.field, forms.ModelChoiceField | forms.JSONField) else bound.field, value)
+    return value_in_words(
+        None if isinstance(bound.field, forms.ModelChoiceField | forms.JSONField) else bound.field, value
+    )
 
 
 def answers(checked: Checked, errors: Mapping[str, list[str]]) -> Iterator[dict[str, Any]]:
@@ -92,7 +94,7 @@ def actor_in_words(actor: Actor) -> str:
 
 def event_in_words(name: str, labels: Mapping[str, Any], label: Callable[[str], str]) -> str:
     if name not in labels and name.startswith(TIMER):
-        return _("Time passed in “%s”") % label(name.removeprefix(TIMER).partition(":")[0])
+        return _("Time passed in “%s”") % label(name.removeprefix(TIMER))
     return _("Started") if name == "start" and name not in labels else label(name)
 
 

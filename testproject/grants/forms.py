@@ -24,7 +24,9 @@ class OrganisationForm(forms.Form):
 class PartnerForm(forms.Form):
     name = forms.CharField(label="Partner's name", max_length=100)
     share = forms.IntegerField(label="Share of the grant, in per cent", min_value=1, max_value=99)
-    agreement = forms.FileField(label="Signed agreement", help_text="A PDF file.", validators=[FileExtensionValidator(["pdf"])])
+    agreement = forms.FileField(
+        label="Signed agreement", help_text="A PDF file.", validators=[FileExtensionValidator(["pdf"])]
+    )
 
 
 class Shares(forms.BaseFormSet):

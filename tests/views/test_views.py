@@ -11,11 +11,10 @@ from django.test import Client
 
 import motive_django as motive
 from motive_django import SYSTEM, Actor, on, services
-from motive_django.forms import Page
+from motive_django.forms import Back, Next, Page
 from motive_django.testing import Crash, crash_at, drain, seed, travel
 from motive_django.views import ChartView
 from testproject import gateway as remote
-from motive_django.forms import Back, Next
 from testproject.grants.charts import Grant, PayFee
 from tests.forms.test_forms import Everything, Held, TermsForm
 from tests.support.gateway import Gateway

@@ -1,6 +1,5 @@
 """A compiled chart, and its configurations."""
 
-from motive_django.chart.definition.pages import Checker
 from collections.abc import Mapping
 from functools import cached_property, lru_cache, partial
 from typing import Any, get_args
@@ -10,6 +9,7 @@ from motive_django.chart.compiler.nodes import Edge, Node, StateTree, legal
 from motive_django.chart.compiler.planner import Plan, Planner
 from motive_django.chart.definition import Chart, Command, Context, file_fields, name_of
 from motive_django.chart.definition.handlers import ATTEMPTS, TIMEOUT, Options, unsorted_activities
+from motive_django.chart.definition.pages import Checker
 from motive_django.chart.definition.snapshot import Memory
 from motive_django.chart.errors import ChartError, Refused, suggest
 from motive_django.chart.schemas import layout

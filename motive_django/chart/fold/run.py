@@ -3,7 +3,6 @@
 This is the part of the W3C SCXML algorithm (Appendix D) that needs data. `compiler/planner.py` has the rest.
 """
 
-from motive_django.chart.definition.pages import Cleaned
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from functools import cached_property, partial
@@ -15,6 +14,7 @@ from motive_django.chart import codec
 from motive_django.chart.compiler import Configuration, Edge, Machine, Node, Plan
 from motive_django.chart.definition import SYSTEM, Actor, Command, Event, Intent, Ref, Snapshot, Step, deep_copy
 from motive_django.chart.definition.actors import keys_of
+from motive_django.chart.definition.pages import Cleaned
 from motive_django.chart.definition.step import Host
 from motive_django.chart.definition.values import deep_copy_model
 from motive_django.chart.errors import CODES, BadField, Invalid, Refused, gettext_noop
@@ -209,8 +209,8 @@ class Run:
         else:
             names = self.host.stored_names(tuple(node.name for node in nodes))
             nodes = [node for node, name in zip(nodes, names, strict=True) if name in standing.assigned]
-        # An instance that has had no step since a deploy added `excluded` has none of them stored.
-        if self.machine.has_excluded and not self.host.has_stored_people():
+        # What is stored knows neither of an edit in this very step, nor of an `excluded` that a deploy has just added.
+        if self.machine.has_excluded and (self.edited or not self.host.has_stored_people()):
             return any(not self.actor.is_among(self.excluded_from(node)) for node in nodes)
         return bool(nodes)
 

@@ -1,6 +1,5 @@
 """Reading and locking an instance, and what a write can then ask of it."""
 
-from django.utils import timezone, translation
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -9,6 +8,7 @@ from secrets import token_hex
 from typing import Any
 
 from django.db import InterfaceError, OperationalError, transaction
+from django.utils import timezone, translation
 
 from motive_django import signals
 from motive_django.chart import registry
