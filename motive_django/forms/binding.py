@@ -16,7 +16,7 @@ from django.utils.datastructures import MultiValueDict
 from django.utils.translation import gettext as _
 
 from motive_django.chart import codec
-from motive_django.chart.definition import Attachment, Step, file_fields
+from motive_django.chart.definition import Attachment, Step
 from motive_django.chart.definition.files import ROW_KEY
 from motive_django.chart.definition.pages import run_of
 from motive_django.chart.errors import WHOLE, ChartError
@@ -97,6 +97,7 @@ class Binding:
         extra_rows: bool = False,
     ) -> None:
         self.field, self.step, self.stored, self.data = field, step, stored, QueryDict(mutable=True)
+        self.limits = run_of(step).machine.file_fields
         self.formset: Any = None
         self.bad_keys = False
         arguments = {**arguments, "prefix": field}
@@ -110,7 +111,7 @@ class Binding:
         for part in self.parts:
             self._complete(part)
 
-    def _rows(self, kind: Any, arguments: Mapping[str, Any], saved: Mapping[str, str], extra: bool) -> Any:
+    def _rows(self, kind: Any, arguments: Mapping[str, Any], saved: Mapping[str, str], extra: bool) -> list[Part]:
         unbound = kind(**_with_fresh_queryset(arguments))
         given = given_rows(unbound, saved)
         rows = {key: row if isinstance(row, dict) else {} for key, row in self.stored.items() if row is not None}
@@ -148,7 +149,7 @@ class Binding:
         form = part.form
         form.initial = dict(form.initial)  # it is the caller's, and is about to be changed
         inputs.require_no_password(type(form), form.fields)
-        if missing := set(part.uploads) - file_fields(type(self.step.context)).keys():
+        if missing := set(part.uploads) - self.limits.keys():
             raise ChartError(f'{type(form).__name__}: give the context a motive.Files field named "{min(missing)}".')
         form.files, open_file = MultiValueDict(), run_of(self.step).host.open_file
         for name in part.uploads:
@@ -168,7 +169,7 @@ class Binding:
     @cached_property
     def _files(self) -> dict[tuple[str, str | None], list[Attachment]]:
         found: dict[tuple[str, str | None], list[Attachment]] = {}
-        for name in file_fields(type(self.step.context)):
+        for name in self.limits:
             for file in getattr(self.step.context, name):
                 found.setdefault((name, file.row), []).append(file)
         return found

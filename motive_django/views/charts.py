@@ -133,8 +133,8 @@ class ChartView(BaseView):
         refusals += self._save_files(outline, shown, changes, saved)
         if refusals:
             errors: dict[str, list[str]] = {}
-            for path, texts in (item for refusal in refusals for item in refusal.errors.items()):
-                errors.setdefault(path, []).extend(texts)
+            for place, texts in (item for refusal in refusals for item in refusal.errors.items()):
+                errors.setdefault(place, []).extend(texts)
             raise Refused(refusals[0].code, refusals[0].detail, errors) from refusals[0]
         return saved
 

@@ -76,7 +76,7 @@ def _resolved(part: Mapping[str, Any], schema: Mapping[str, Any]) -> Mapping[str
     """Of a union, the first type that is not null."""
     if "anyOf" in part:
         part = next(one for one in part["anyOf"] if one.get("type") != "null")
-    return schema["$defs"][part["$ref"].rpartition("/")[2]] if "$ref" in part else part  # type: ignore[no-any-return]
+    return schema["$defs"][part["$ref"].rpartition("/")[2]] if "$ref" in part else part
 
 
 def _field(own: Mapping[str, Any], schema: Mapping[str, Any], **options: Any) -> Any:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from motive_django.chart.compiler import Edge, Node
+from motive_django.chart.compiler import Node
 from motive_django.chart.definition import SYSTEM, Actor, Step
-from motive_django.chart.definition.pages import Checker
+from motive_django.chart.definition.pages import checked_by
 from motive_django.forms import Page
 from motive_django.forms.sequences import applying
 from motive_django.services.step.locking import LoadedInstance
@@ -66,8 +66,4 @@ class Outline:
 
     def checks(self, command: type, pages: Sequence[Page]) -> bool:
         """Whether a command validates one of these pages, and so is the way forward."""
-        return any(page in pages for edge in self.config.candidates(command) for page in _checked_by(edge))
-
-
-def _checked_by(edge: Edge) -> list[object]:
-    return [page for c in edge.conditions if isinstance(c.fn, Checker) for page in c.fn.pages]
+        return any(page in pages for edge in self.config.candidates(command) for page in checked_by(edge))

@@ -8,7 +8,7 @@ from django import forms
 from django.forms.formsets import DELETION_FIELD_NAME
 from django.utils.translation import gettext as _
 
-from motive_django.chart.definition import Step, file_fields
+from motive_django.chart.definition import Step
 from motive_django.chart.definition.pages import run_of
 from motive_django.forms import Page
 from motive_django.forms.binding import Binding, Part
@@ -93,7 +93,7 @@ class PageForm:
         path = part.place(bound.name)
         row = field_row(bound, path, self.errors) | {"hint": self.hints.get(path)}
         if bound.name in part.uploads:
-            limits, attrs = file_fields(type(self.step.context))[bound.name], bound.field.widget.attrs
+            limits, attrs = self.binding.limits[bound.name], bound.field.widget.attrs
             attrs["accept"] = ",".join(f".{ending}" for ending in limits.extensions) or attrs.get("accept", False)
             attrs["multiple"] = limits.max_count > 1
             row["files"] = self.binding.files(part, bound.name)
@@ -126,6 +126,6 @@ def _comparable(value: Any) -> Any:
 
 
 def _row_value_in_words(field: Any, value: Any) -> str:
-    if isinstance(field, forms.ModelChoiceField) and not isinstance(value, list | None):
+    if hasattr(field, "queryset") and not isinstance(value, list | None):
         value = field.queryset.filter(**{field.to_field_name or "pk": value}).first() or value
     return value_in_words(field, value)

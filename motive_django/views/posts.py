@@ -80,7 +80,7 @@ class Changes:
 
     def read(self, page: Page, step: Step, shown: ShownPage, post: QueryDict, files: Any) -> None:
         stored = shown.base.get(page.field, {})
-        blank = {key: {} for key in shown.rows.get(page.field, ()) if not isinstance(stored.get(key), dict)}
+        blank: Inputs = {key: {} for key in shown.rows.get(page.field, ()) if not isinstance(stored.get(key), dict)}
         binding = page.bind(step, {**stored, **blank} if page.is_formset else stored)
         page.begin_from_start(step, binding)
         posted = _by_prefix(post, {part.form.prefix for part in binding.parts})
@@ -90,7 +90,8 @@ class Changes:
             if part.row and part.row not in stored and part.row not in blank:
                 continue  # it has appeared since the page was drawn
             part.form.data = post
-            edits, defaults = _changes_of(part, posted[part.form.prefix])
+            has_dict = hasattr(step.context, page.field)
+            edits, defaults = _changes_of(part, posted[part.form.prefix]) if has_dict else ({}, {})
             uploads = [
                 (part, name, file) for name in part.uploads for file in files.getlist(part.form.add_prefix(name))
             ]
@@ -141,7 +142,7 @@ def _changes_of(part: Part, posted: dict[str, list[str]]) -> tuple[Edits, Edits]
         typed = {key: texts[key] if kinds[key] == "many" else "".join(texts[key][-1:]) for key in kinds}
         if field.disabled or name in part.ours:
             continue
-        if part.is_typed(name):
+        if part.is_typed(name) or name in part.uploads:
             differing = {key: value for key, value in typed.items() if not _alike(value, part.input.get(key))}
             absent = {key: value for key, value in typed.items() if key not in part.input and differing}
             edits |= _at(part, absent | differing)

@@ -33,7 +33,8 @@ def value_in_words(field: Any, value: Any, chosen: Any = None) -> str:
         rows = value if isinstance(field, forms.ModelMultipleChoiceField) else [value]
         return ", ".join(str(field.label_from_instance(row) if hasattr(row, "pk") else row) for row in rows)
     choices = getattr(field, "choices", None) or getattr(field and field.widget, "choices", ())
-    labels = {str(key): str(label) for key, label in flatten_choices(choices)}
+    pairs: Iterator[tuple[Any, Any]] = flatten_choices(choices)
+    labels = {str(key): str(label) for key, label in pairs}
     items, posted = _listed(value), _listed(chosen)
     return ", ".join(
         labels.get(str(item)) or (len(posted) == len(items) and labels.get(str(posted[index]))) or _plain(item)

@@ -9,7 +9,7 @@ from motive_django.chart.compiler.nodes import Edge, Node, StateTree, legal
 from motive_django.chart.compiler.planner import Plan, Planner
 from motive_django.chart.definition import Chart, Command, Context, file_fields, name_of
 from motive_django.chart.definition.handlers import ATTEMPTS, TIMEOUT, Options, unsorted_activities
-from motive_django.chart.definition.pages import Checker
+from motive_django.chart.definition.pages import checked_by
 from motive_django.chart.definition.snapshot import Memory
 from motive_django.chart.errors import ChartError, Refused, suggest
 from motive_django.chart.schemas import layout
@@ -41,8 +41,7 @@ class Machine(StateTree):
         self.effect_targets = sum({t.bit for edge in self.edges if edge.effect for t in edge.targets})
         self.hidden = frozenset(chart.hidden)
         self.editable = frozenset(name for node in self.ordered for name in node.declared.editable)
-        checkers = (c.fn for edge in self.edges for c in edge.conditions if isinstance(c.fn, Checker))
-        self.pages = list(dict.fromkeys(page for checker in checkers for page in checker.pages))
+        self.pages = list(dict.fromkeys(page for edge in self.edges for page in checked_by(edge)))
         self.file_fields = file_fields(self.context)
         self.has_effects = any(edge.effect for edge in self.edges)
         self.has_family = any(node.spawns for node in self.ordered) or any(action.to for action in compiled.actions)

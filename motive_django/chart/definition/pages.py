@@ -45,6 +45,11 @@ class Cleaned(dict[str, Any]):
     left_out: Mapping[str, Any] = {}
 
 
+def checked_by(edge: Any) -> list[BasePage]:
+    """The pages that a transition validates, alone or with `all_of`."""
+    return [page for _, fn, _ in edge.conditions if isinstance(fn, Checker) for page in fn.pages]
+
+
 def run_of(step: Step) -> Any:
     """The fold that made the step, which has the notes."""
     return step._run

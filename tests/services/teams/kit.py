@@ -10,7 +10,7 @@ import motive_django as motive
 from motive_django import Role, assigned, on, services
 from motive_django.api.attachments import FilesViewSet
 from motive_django.forms import Page
-from motive_django.views import ChartListView, ChartView
+from motive_django.views import ChartListView, ChartView, InboxView
 
 A, B = Role("a"), Role("b")
 HELD = {
@@ -125,10 +125,18 @@ class Api(InTenant, FilesViewSet): ...
 class ListPage(InTenant, ChartListView): ...
 
 
+class InboxPage(InTenant, InboxView): ...
+
+
 class InstancePage(InTenant, ChartView): ...
 
 
 router = SimpleRouter()
 router.register("api", Api, basename="dossier")
-routes = [path("", include(router.urls)), path("", ListPage.as_view()), path("<id>/", InstancePage.as_view())]
+routes = [
+    path("", include(router.urls)),
+    path("", ListPage.as_view()),
+    path("inbox/", InboxPage.as_view()),
+    path("<id>/", InstancePage.as_view()),
+]
 urlpatterns = [path("any/", include(routes)), path("in/<tenant>/", include(routes))]

@@ -131,6 +131,7 @@ LIST_ROUTES = {
     "list, filtered": (SEES, "api/?subject=Mill&search=mil&ordering=-subject&state=Review"),
     "list, waiting": (DECIDES, "api/?waiting"),
     "list, by a hidden field": (set(), "api/?search=s3cret"),
+    "InboxView": (DECIDES, "inbox/"),
     "ChartListView": (SEES, ""),
     "ChartListView, filtered": (SEES, "?subject=Mill&search=mil&ordering=-subject"),
 }
