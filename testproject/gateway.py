@@ -3,7 +3,7 @@
     python testproject/gateway.py --port 8001 --log charges.jsonl [--ignore-keys]
 
 The card decides what happens: "ok", "declined", "hang" (the first request with a key charges and never
-answers), "error" (it charges and answers 500) or "redirect" (the answer has a URL at which to pay).
+answers), "error" (it charges and answers 500) or "redirect" (the answer has a URL at which to pay, which then leads `back`).
 """
 
 import argparse
@@ -13,6 +13,7 @@ import os
 import threading
 import time
 from contextlib import suppress
+from html import escape
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -20,6 +21,10 @@ from urllib.parse import quote, unquote, urlsplit
 
 HOST = "127.0.0.1"
 SECRET = b"only-for-the-demo"
+PAGE = """<!doctype html><html lang="en"><meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark"><link rel="icon" href="data:,"><title>Fake gateway</title>
+<main><h1>Pay {amount}</h1><form method="post"><button name="page" formaction="{id}/paid">Pay</button>
+<button name="page" formaction="{id}/declined">Decline</button></form></main></html>"""
 
 
 class Declined(Exception):
@@ -49,10 +54,10 @@ class Client:
         self.url = url or os.environ["GATEWAY_URL"]
         self.timeout = timeout or float(os.environ.get("GATEWAY_TIMEOUT", 30))
 
-    def charge(self, amount, *, key, card="ok", reference="", webhook=""):
+    def charge(self, amount, *, key, card="ok", reference="", webhook="", back=""):
         """The payment: its id, key, amount, reference, status ("paid" or "pending") and, if pending, url."""
         order = {"amount": str(amount), "key": key, "card": card, "reference": reference, "webhook": webhook}
-        payment = self._call("POST", "/payments", order)
+        payment = self._call("POST", "/payments", order | ({"back": back} if back else {}))
         if payment["status"] == "declined":
             raise Declined("The card was declined.")
         return payment
@@ -145,8 +150,7 @@ class Handler(BaseHTTPRequestHandler):
             case ["payments", id, "status"] if id in self.server.payments:
                 self.answer(200, self.server.payments[id])
             case ["payments", id] if id in self.server.payments:
-                buttons = (f'<button formaction="{id}/{to}">{to}</button>' for to in ("paid", "declined"))
-                self.write(200, "text/html", f'<form method="post">{" ".join(buttons)}</form>')
+                self.write(200, "text/html", PAGE.format(id=id, amount=escape(self.server.payments[id]["amount"])))
             case _:
                 self.answer(404, None)
 
@@ -163,7 +167,11 @@ class Handler(BaseHTTPRequestHandler):
                 else:
                     self.answer(200, payment)
             case ["payments", id, "paid" | "declined" as status] if id in self.server.payments:
-                self.answer(200, self.server.settle(id, status))
+                payment = self.server.settle(id, status)
+                if body and urlsplit(payment.get("back", "")).hostname in (HOST, "localhost"):  # posted by the page
+                    self.write(303, "text/plain", "", Location=payment["back"])
+                else:
+                    self.answer(200, payment)
             case ["payments", id, "refunds"] if id in self.server.payments:
                 self.answer(200, self.server.refund(id, **json.loads(body)))
             case _:
@@ -172,10 +180,11 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self, status, data):
         self.write(status, "application/json", json.dumps(data))
 
-    def write(self, status, content_type, text):
+    def write(self, status, content_type, text, **headers):
         with suppress(ConnectionError):
             self.send_response(status)
-            self.send_header("Content-Type", content_type)
+            for name, value in {"Content-Type": content_type, **headers}.items():
+                self.send_header(name, value)
             self.end_headers()
             self.wfile.write(text.encode())
 

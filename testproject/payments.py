@@ -23,10 +23,10 @@ def refund(intent, delivery):
     gateway.Client().refund(intent.payment, intent.amount, key=delivery.key)
 
 
-def charge_card(call, amount, card, webhook=""):
+def charge_card(call, amount, card, webhook="", back=""):
     """The body of an effect. The reference lets a webhook find the instance."""
     try:
-        return gateway.Client().charge(amount, key=call.key, card=card, reference=call.ref, webhook=webhook)
+        return gateway.Client().charge(amount, key=call.key, card=card, reference=call.ref, webhook=webhook, back=back)
     except gateway.Declined as declined:
         raise motive.EffectDeclined(declined) from declined
 

@@ -58,13 +58,16 @@ def main():
         except OSError as error:
             sys.exit(f"Cannot listen on port {port}: {error.strerror}. Choose another with PORT=8001 make serve.")
         folder, gateway = Path(stack.enter_context(TemporaryDirectory())), free_port()
+        site = f"http://{HOST}:{server.server_port}"
         os.environ.pop("REDIS_URL", None)
         os.environ.update(
             DJANGO_SETTINGS_MODULE="testproject.settings",
             DATABASE_URL=str(folder / "db.sqlite3"),
             MEDIA_ROOT=str(folder / "media"),
             GATEWAY_URL=f"http://{HOST}:{gateway}",
-            SUBSCRIPTIONS_WEBHOOK=f"http://{HOST}:{server.server_port}/subscriptions/webhook/",
+            SITE_URL=site,
+            GATEWAY_WEBHOOK=f"{site}/checkout/webhook/",
+            SUBSCRIPTIONS_WEBHOOK=f"{site}/subscriptions/webhook/",
         )
         log = str(folder / "charges.jsonl")
         launch(stack, "testproject.gateway", "--port", str(gateway), "--log", log, stderr=subprocess.DEVNULL)
@@ -74,7 +77,7 @@ def main():
         launch(stack, "testproject", "motive_worker")
         server.set_app(StaticFilesHandler(get_internal_wsgi_application()))
         print(f"Accounts: {', '.join(accounts)}\nPassword: {password}")
-        print(f"Open http://{HOST}:{server.server_port}/ and stop with Ctrl-C.", flush=True)
+        print(f"Open {site}/ and stop with Ctrl-C.", flush=True)
         server.serve_forever()
 
 

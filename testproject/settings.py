@@ -38,6 +38,7 @@ STATIC_URL = "/static/"
 MEDIA_ROOT = os.environ.get("MEDIA_ROOT", BASE_DIR / "media")
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
+SITE_URL = os.environ.get("SITE_URL", "http://127.0.0.1:8000")  # for links in mail, and back from the gateway
 LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "/"
 
 # Each folder here that has charts is an example, and is served under its own name.

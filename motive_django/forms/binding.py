@@ -116,7 +116,7 @@ class Binding:
         given = given_rows(unbound, saved)
         rows = {key: row if isinstance(row, dict) else {} for key, row in self.stored.items() if row is not None}
         self.bad_keys = not all(map(ROW_KEY.fullmatch, map(str, rows)))
-        added = (key for key in rows if ROW_KEY.fullmatch(str(key)) and not key.startswith(GIVEN) and key not in saved)
+        added = (key for key in rows if ROW_KEY.fullmatch(str(key)) and not key.startswith(GIVEN) and key not in given)
         keys = [*given, *added]
         is_untouched = len(keys) == len(given)
         needed = (f"needed_{index}" for index in count() if f"needed_{index}" not in keys)

@@ -98,7 +98,7 @@ class ChartListView(ListOptions, RowsView):
 
 
 class InboxView(RowsView):
-    """What waits for the person, oldest first: of one chart or, with no `chart`, of all."""
+    """What waits for the person, oldest first: of its `chart`, or else of those in `routes`, or else of all."""
 
     template_name = "motive_django/inbox.html"
     heading = gettext_lazy("Waiting for you")
@@ -111,6 +111,7 @@ class InboxView(RowsView):
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         found = services.inbox(self.actor, self.chart, tenant=self.tenant)
+        found = found.filter(chart__in=self.routes) if self.routes and not self.chart else found
         rows = list(found.filter(number__gt=bodies.cursor_of(self.request.GET) or 0)[: PER_PAGE + 1])
         following = {"cursor": rows[PER_PAGE - 1].number} if len(rows) > PER_PAGE else None
         return super().get_context_data(**self.rows_context(rows[:PER_PAGE], following), **kwargs)

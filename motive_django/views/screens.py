@@ -134,6 +134,7 @@ class Screen:
             checks = outline.checks(outline.machine.events[name], pages or list(outline.homes))
             found.append({
                 "name": name, "label": view.label(name), "effect": option.effect, "checks": checks,
+                "reason": option.reason and not pages and _(option.reason),
                 # The Enter key goes on from a page. It never goes back, pays, or answers for a reviewer.
                 "is_default": checks and bool(pages) and not option.effect and form is None,
                 "form": form, "rows": form and self._command_rows(form), "errors": self.errors.get(name, ()),

@@ -1,3 +1,7 @@
+from django.conf import settings
+from pydantic import Field
+from motive_django.forms import Page
+from testproject.checkout.forms import PRICES, AddressForm
 import os
 from datetime import timedelta
 from decimal import Decimal
@@ -7,7 +11,11 @@ import motive_django as motive
 from motive_django import always, on
 from testproject.payments import charge_card, find_charge
 
-PRICES = {"tea": Decimal("4.10"), "cup": Decimal("7.25"), "pot": Decimal("19.90")}
+Items = list[Literal["tea", "cup", "pot"]]
+
+
+class Choose(motive.Command):
+    items: Items = Field(min_length=1)
 
 
 class Next(motive.Command): ...
@@ -29,7 +37,7 @@ class Settled(motive.Event):
 
 
 class Basket(motive.Context):
-    items: list[Literal["tea", "cup", "pot"]] = []
+    items: Items = []
     answers: dict[str, Any] = {}  # the address form, as far as it is filled in
     address: str = ""
     total: Decimal = Decimal(0)
@@ -40,18 +48,19 @@ class Basket(motive.Context):
 
 @motive.effect(idempotent_for=timedelta(hours=24), reconcile=find_charge)
 def charge(call):
-    return charge_card(call, call.context.total, call.event.card, os.environ.get("GATEWAY_WEBHOOK", ""))
+    webhook, back = os.environ.get("GATEWAY_WEBHOOK", ""), f"{settings.SITE_URL}/checkout/{call.id}/returned/"
+    return charge_card(call, call.context.total, call.event.card, webhook, back)
 
 
 def price(step):
     return {"total": sum(PRICES[item] for item in step.context.items)}
 
 
-def clean_address(step):
-    lines = {name: str(step.context.answers.get(name) or "").strip() for name in ("street", "city")}
-    if missing := {name: "This is required." for name, line in lines.items() if not line}:
-        raise motive.Invalid({"answers": missing})
-    return {"address": ", ".join(lines.values())}
+address = Page(AddressForm, "answers")
+
+
+def note_address(step):
+    return {"address": ", ".join(address.cleaned(step).values())}
 
 
 def note_payment(step):
@@ -67,16 +76,18 @@ def settled(*, paid):
 class Checkout(motive.Chart[Basket]):
     name = "shop-checkout"
     hidden = ["payment"]
+    title = lambda step: ", ".join(step.context.items).capitalize() or "An empty cart"
 
     class Cart(motive.State):
         editable = ["items"]
         transitions = [
-            on(Next, "Address").when(lambda step: step.context.items, because="The cart is empty.").assign(price)
+            on(Next, "Address").when(lambda step: step.context.items, because="The cart is empty.").assign(price),
+            on(Choose, "Address").assign(lambda step: {"items": step.event.items}).assign(price),
         ]
 
     class Address(motive.State):
         editable = ["answers"]
-        transitions = [on(Next, "Review").validate(clean_address), on(Back, "Cart")]
+        transitions = [on(Next, "Review").validate(address).assign(note_address), on(Back, "Cart")]
 
     class Review(motive.State):
         transitions = [on(Pay, "Pending").effect(charge).assign(note_payment), on(Back, "Address")]

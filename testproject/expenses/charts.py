@@ -1,5 +1,6 @@
 """An expense claim that its manager and someone in Finance must both approve."""
 
+from django.conf import settings
 from datetime import timedelta
 from decimal import Decimal
 
@@ -133,7 +134,8 @@ class Expense(motive.Chart[Claim]):
 def remind(intent, delivery):
     waiting = services.assignees(Expense, delivery.id, actor=SYSTEM)
     addresses = [actor.user.email for actor in waiting if actor.user.email]
-    send_mass_mail(("An expense claim waits for you", intent.purpose, None, [address]) for address in addresses)
+    text = f"{intent.purpose}\n\n{settings.SITE_URL}/expenses/{delivery.id}/"
+    send_mass_mail(("An expense claim waits for you", text, None, [address]) for address in addresses)
 
 
 @motive.handler(PayOut)

@@ -7,7 +7,12 @@ from testproject.grants.charts import FEE, Grant
 
 router = SimpleRouter()
 router.register("api", FilesViewSet.for_chart(Grant), basename="grant")
-look = {"chart": Grant, "base_template": "base.html", "labels": {"Next": "Continue", "PayFee": f"Pay {FEE} and submit"}}
+look = {
+    "chart": Grant,
+    "base_template": "base.html",
+    "labels": {"Next": "Continue", "PayFee": f"Pay {FEE} and submit"},
+    "extra_context": {"links": [("Your applications", "/grants/")]},
+}
 
 urlpatterns = [
     path("", include(router.urls)),

@@ -17,6 +17,10 @@ class Pay(motive.Command):
     card: Literal["ok", "declined"] = "ok"
 
 
+class ChangeAddress(motive.Command):
+    address: str = Field(min_length=1, max_length=200)
+
+
 class Cancel(motive.Command): ...
 
 
@@ -63,6 +67,14 @@ def note_tracking(step):
     step.subject.save()
 
 
+def note_address(step):
+    step.subject.address = step.event.address
+    step.subject.save(update_fields=["address"])
+
+
+change_address = on(ChangeAddress).in_transaction(note_address)
+
+
 @motive.effect(idempotent_for=timedelta(hours=24), reconcile=find_charge)
 def charge(call):
     return charge_card(call, call.context.total, call.event.card)
@@ -76,6 +88,7 @@ def request_refund(step):
 class Shipment(motive.Chart[Parcel]):
     name = "shipment"
     subject = motive.Subject("orders.OrderLine")
+    title = lambda step: f"{step.subject.item} of order {step.subject.order_id}"
     can_view = works_in_the_shop
 
     class UnderWay(motive.State):
@@ -101,6 +114,7 @@ class Fulfilment(motive.Chart[Bill]):
             "Cancelled": Order.Status.CANCELLED,
         },
     )
+    title = lambda step: f"Order {step.id}"
     can_view = works_in_the_shop
 
     class New(motive.State):
@@ -110,6 +124,7 @@ class Fulfilment(motive.Chart[Bill]):
             .validate(lambda step: {"total": sum(line.price for line in step.subject.lines.all())})
             .effect(charge)
             .assign(lambda step: {"payment": step.receipt["id"]}),
+            change_address,
             on(Cancel, "Cancelled"),
         ]
 
@@ -117,6 +132,7 @@ class Fulfilment(motive.Chart[Bill]):
         committed = True
         transitions = [
             done("Processing", "Shipping"),
+            change_address,
             on(Cancel, "Cancelled").assign(lambda step: {"refund": step.context.total}),
         ]
         assignees = shop

@@ -20,6 +20,7 @@ class Order(models.Model):
     customer = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT)
     address = models.CharField(max_length=200, blank=True)
     status = models.CharField(max_length=20, choices=Status, default=Status.NEW, db_index=True)
+    nonce = models.UUIDField(null=True, unique=True, editable=False)  # of its form, so a double click makes one order
 
     def __str__(self) -> str:
         return f"Order {self.pk}"

@@ -80,6 +80,7 @@ def close_payment(step):
 
 class Subscription(motive.Chart[Account]):
     name = "subscription"
+    title = lambda step: f"{PRICE} a month, {step.context.months_paid} paid"
     transitions = [
         # The money came after a retry had paid for the month, or after the subscription had ended.
         on(Settled)

@@ -2,9 +2,10 @@ from pydantic import Field
 
 import motive_django as motive
 from motive_django import assigned, on
-from motive_django.forms import Page
-from testproject.vendors.forms import CompanyForm
-from testproject.vendors.roles import team_of
+from motive_django.forms import Page, Wizard
+from testproject.vendors.models import Vendor
+from testproject.vendors.forms import CompanyForm, ContactFormSet
+from testproject.vendors.roles import organisation_of, team_of
 
 
 class Submit(motive.Command): ...
@@ -17,15 +18,28 @@ class SendBack(motive.Command):
     comment: str = Field(min_length=1, max_length=500)
 
 
-class Vendor(motive.Context):
+class Application(motive.Context):
+    vendor: int | None = None  # the published vendor that this application changes
     company: dict = {}
+    contacts: dict = {}
     comment: str = ""
 
 
-company = Page(CompanyForm, "company")
+def vendor(step):
+    """Staff can put any key in `vendor`, so it is looked for only in their own organisation."""
+    own = {"organisation_id": organisation_of(step.tenant)}
+    return Vendor.objects.filter(pk=step.context.vendor, **own).first() or Vendor(**own)
 
 
-class Onboarding(motive.Chart[Vendor]):
+company = Page(CompanyForm, "company", instance=vendor)
+contacts = Page(ContactFormSet, "contacts", instance=vendor)
+
+
+def publish(step):
+    contacts.save(step, instance=company.save(step))
+
+
+class Onboarding(motive.Chart[Application]):
     name = "onboarding"
     tenanted = True
     can_start = lambda actor, tenant: actor.holds(team_of(tenant, "staff"))
@@ -33,17 +47,18 @@ class Onboarding(motive.Chart[Vendor]):
     projection = motive.Projection("vendors.VendorRow", company.cleaned)
     title = lambda step: company.cleaned(step).get("name")
 
-    class Drafting(motive.State):
-        editable = ["company"]
-        transitions = [on(Submit, "Review").validate(company)]
+    class Drafting(Wizard):
+        pages = {"Company": company, "Contacts": contacts}
+        editable = ["vendor"]
+        submit = [on(Submit, "Review").assign(lambda step: {"comment": ""})]
 
     class Review(motive.State):
         committed = True
         assignees = lambda step: team_of(step.tenant, "finance")
         excluded = lambda step: step.authors
         transitions = [
-            on(Accept, "Accepted").allow(assigned),
-            on(SendBack, "Drafting").allow(assigned).assign(lambda step: {"comment": step.event.comment}),
+            on(Accept, "Accepted").allow(assigned).in_transaction(publish),
+            on(SendBack, "Summary").allow(assigned).assign(lambda step: {"comment": step.event.comment}),
         ]
 
     class Accepted(motive.Final): ...

@@ -1,8 +1,9 @@
+from motive_django.forms import Next
 from django.contrib.auth.models import User
 
 from motive_django import services
 from testproject.vendors.charts import Onboarding, Submit
-from testproject.vendors.models import Membership, Organisation
+from testproject.vendors.models import Membership, Organisation, Vendor
 from testproject.vendors.roles import tenant_of
 
 TEAMS = {"buyer": "staff", "planner": "staff", "controller": "finance"}
@@ -18,4 +19,8 @@ def populate():
         context = {"company": {"name": name, "country": country, "amount": amount}}
         id = services.start(Onboarding, actor=users["buyer"], tenant=tenant_of(organisation.pk), context=context).id
         if country != "FR":
-            services.advance(Onboarding, id, Submit(), actor=users["planner"])
+            for command in (Next(), Next(), Submit()):
+                services.advance(Onboarding, id, command, actor=users["planner"])
+    Vendor.objects.create(organisation=organisation, name="Bindery", country="GB", amount=950).contacts.create(
+        name="Sales desk", email="sales@example.org"
+    )

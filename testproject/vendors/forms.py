@@ -1,9 +1,6 @@
 from django import forms
 
-COUNTRIES = {"DE": "Germany", "FR": "France", "NO": "Norway", "GB": "United Kingdom"}
+from testproject.vendors.models import Contact, Vendor
 
-
-class CompanyForm(forms.Form):
-    name = forms.CharField(max_length=100)
-    country = forms.ChoiceField(choices={"": "", **COUNTRIES})
-    amount = forms.DecimalField(label="Yearly spend", min_value=0, max_digits=12, decimal_places=2)
+CompanyForm = forms.modelform_factory(Vendor, fields=["name", "country", "amount"])
+ContactFormSet = forms.inlineformset_factory(Vendor, Contact, fields=["name", "email"], extra=1, max_num=20, validate_max=True)

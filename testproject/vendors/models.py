@@ -1,7 +1,10 @@
+from django.core.validators import MinValueValidator
 from django.conf import settings
 from django.db import models
 
 from motive_django.models import ProjectionModel
+
+COUNTRIES = {"DE": "Germany", "FR": "France", "NO": "Norway", "GB": "United Kingdom"}
 
 
 class Organisation(models.Model):
@@ -21,6 +24,27 @@ class Membership(models.Model):
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE)
     team = models.CharField(max_length=20, choices=Team, blank=True)
     until = models.DateTimeField(null=True, blank=True, help_text="For a deputy, who stands in for a while.")
+
+
+class Vendor(models.Model):
+    """An application that was accepted."""
+
+    organisation = models.ForeignKey(Organisation, models.CASCADE)
+    name = models.CharField(max_length=100)
+    country = models.CharField(max_length=2, choices=COUNTRIES)
+    amount = models.DecimalField("yearly spend", max_digits=12, decimal_places=2, validators=[MinValueValidator(0)])
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Contact(models.Model):
+    vendor = models.ForeignKey(Vendor, models.CASCADE, related_name="contacts")
+    name = models.CharField(max_length=100)
+    email = models.EmailField()
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class VendorRow(ProjectionModel):

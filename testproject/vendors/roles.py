@@ -11,6 +11,10 @@ def tenant_of(organisation_id):
     return Role(f"org:{organisation_id}")
 
 
+def organisation_of(tenant):
+    return int(tenant.key.removeprefix("org:"))
+
+
 def team_of(tenant, team):
     return Role(f"{tenant.key}:{team}")
 

@@ -12,5 +12,7 @@ urlpatterns = [path("", views.index)]
 in_organisation = [
     path("", include(router.urls)),
     path("", views.Applications.as_view(), name="vendors"),
+    path("inbox/", views.Inbox.as_view()),
+    path("published/", views.Published.as_view()),
     path("<id>/", views.Application.as_view()),
 ]

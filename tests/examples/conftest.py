@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.chromium import log_in_as, window  # noqa: F401
 from tests.support.gateway import Gateway
 
 

@@ -59,11 +59,13 @@ def test_two_members_write_one_application_and_finance_reviews_it_less_its_autho
         body = {"context": {"company": {name: FORGE[name] for name in names}}, "base": {"company": {}}}
         assert client.patch(f"{API}{id}/", body, JSON).status_code == 200
     assert controller.get(f"{API}{id}/").status_code == 404
+    for _ in range(2):
+        buyer.post(f"{API}{id}/advance/", {"event": "Next"}, JSON)
     assert planner.post(f"{API}{id}/advance/", {"event": "Submit"}, JSON).json()["state"] == ["Review"]
     assert ("Forge" in titles(controller, "waiting"), "Forge" in titles(planner, "waiting")) == (True, False)
     assert planner.post(f"{API}{id}/advance/", {"event": "Accept"}, JSON).status_code == 403
     assert controller.post(f"{API}{id}/advance/", {"event": "Accept"}, JSON).json()["done"]
-    steps = services.steps(Onboarding, actor=User.objects.get(username="buyer")).filter(instance__id=id)
+    steps = services.steps(Onboarding, actor=User.objects.get(username="buyer")).filter(instance__id=id).exclude(event="Next")
     keys = [f"user:{User.objects.get(username=name).pk}" for name in demo.TEAMS]
     assert list(steps.values_list("event", "actor")) == list(zip(["start", "Submit", "Accept"], keys, strict=True))
 

@@ -18,13 +18,9 @@ from testproject import gateway as remote
 from testproject.grants.charts import Grant, PayFee
 from tests.forms.test_forms import Everything, Held, TermsForm
 from tests.support.gateway import Gateway
-from tests.support.grants import APPLICANT, PROJECT, Tab, ready_to_pay
+from tests.support.grants import APPLICANT, PROJECT, ready_to_pay
+from tests.support.pages import Tab
 from tests.support.servers import wait_until
-
-
-@pytest.fixture(autouse=True)
-def media(settings, tmp_path):
-    settings.MEDIA_ROOT = tmp_path
 
 
 @pytest.fixture(scope="module")
@@ -37,13 +33,6 @@ def running_gateway():
 def gateway(running_gateway, monkeypatch):
     monkeypatch.setenv("GATEWAY_URL", running_gateway.url)
     return running_gateway
-
-
-@pytest.fixture
-def browser(alice):
-    client = Client(enforce_csrf_checks=True)
-    client.force_login(alice)
-    return client
 
 
 @pytest.fixture

@@ -1,0 +1,35 @@
+from functools import partial
+
+import pytest
+from django.test import Client
+
+from tests.support import pages
+from tests.support.chromium import log_in_as, window  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def media(settings, tmp_path):
+    settings.MEDIA_ROOT = tmp_path
+
+
+@pytest.fixture
+def browser(alice):
+    client = Client(enforce_csrf_checks=True)
+    client.force_login(alice)
+    return client
+
+
+@pytest.fixture
+def serve(settings):
+    return partial(pages.serve, settings)
+
+
+@pytest.fixture
+def begin_with(serve, browser):
+    """Serves a chart, and gives the first page of a new instance."""
+
+    def begin(chart, **options):
+        serve(chart, **options)
+        return pages.Tab(browser, "/").press()
+
+    return begin

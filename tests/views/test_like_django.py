@@ -1,0 +1,111 @@
+"""For any form and any input, the pages clean and show what plain Django does."""
+
+from random import Random
+
+import pytest
+from django import forms
+from django.contrib.auth.models import Group
+from playwright.sync_api import expect
+
+from motive_django import Actor, services
+from motive_django.services.step import locking
+from tests.support.pages import Html, speaking
+from tests.views.random_forms import KINDS, LOCALES, Case, in_words, outcome, picture, shown
+
+pytestmark = pytest.mark.once
+TYPE = """(typed) => {
+    for (const input of Array.from(document.querySelectorAll("[name]")).filter(({ name }) => name in typed)) {
+        const values = typed[input.name];
+        if (input.options) for (const option of input.options) option.selected = values.includes(option.value);
+        else if (["checkbox", "radio"].includes(input.type)) input.checked = values.includes(input.value);
+        else input.value = values[0];
+    }
+    for (const name in typed) document.getElementsByName(name)[0].dispatchEvent(new Event("input", { bubbles: true }));
+}"""
+POSTED = """() => {
+    const data = new FormData(document.querySelector("form"));
+    return Object.fromEntries(Array.from(data.keys(), (name) => [name, data.getAll(name).filter((value) => typeof value === "string")]));
+}"""
+
+
+@pytest.fixture(autouse=True)
+def choices(db, settings):
+    settings.USE_THOUSAND_SEPARATOR = True
+    settings.COUNTRIES_ONLY = ["DE", "GB", "NO"]
+    Group.objects.bulk_create(Group(name=name) for name in ("Blue team", "Red team"))
+
+
+def subclasses(base):
+    return {kind for kind in vars(forms).values() if isinstance(kind, type) and issubclass(kind, base)} - {base}
+
+
+def test_the_random_forms_have_every_field_and_widget_that_django_ships():
+    fields = [make() for make, _, _ in KINDS]
+    assert subclasses(forms.Field) - {type(field) for field in fields} == {forms.MultiValueField}  # it is abstract
+    assert subclasses(forms.Widget) - {type(field.widget) for field in fields} == {forms.MultiWidget, forms.PasswordInput}
+
+
+def assert_cleans_like(plain, case, chart, owner):
+    """Whoever reads it, in whichever language and time zone."""
+    expected = [outcome(form) for form in case.counted(plain)]
+    with speaking(*case.random.choice(LOCALES)):
+        instance = locking.read(chart._machine, {"ref": services.instances(chart, actor=owner)[0].ref}, Actor.of(owner))
+        checked = case.page.check(instance.run(Actor.of(owner)).step(chart._machine.root))
+        parts = [part for part in checked.binding.parts if part in checked.binding.kept_parts]
+        assert [outcome(part.form) for part in parts] == expected
+    assert bool(checked.errors) != plain.is_valid()
+
+
+def assert_sums_up(plain, case, summary):
+    kept = plain.ordered_forms if case.is_formset and plain.can_order and plain.is_valid() else case.counted(plain)
+    fields = [b for form in kept if form.has_changed() or form in case.counted(plain) for b in form.visible_fields()]
+    fields = [bound for bound in fields if bound.name not in ("ORDER", "DELETE")]
+    assert [" ".join(text.split()) for text in summary.answers] == [" ".join(in_words(b).split()) for b in fields]
+
+
+@pytest.mark.parametrize("first", range(0, 120, 30))
+def test_without_javascript(first, begin_with, alice):
+    submitted = 0
+    for seed in range(first, first + 30):
+        case = Case.of(seed, [KINDS[seed % len(KINDS)], *Random(seed).sample(KINDS, 2)])
+        chart = case.chart()
+        with speaking(*case.random.choice(LOCALES)):
+            tab, blank = begin_with(chart), Html(str(case.plain()))
+            names = case.renamed(tab)
+            assert shown(tab, names) == shown(blank), seed
+            typed, files = case.random_input(blank.controls)
+            plain = case.plain(blank.values | typed, files)
+            ours = {name: typed[same] for name, same in names.items() if same in typed}
+            tab = tab.press("Next", extra=ours | {name: picture() for name, same in names.items() if same in files})
+            assert tab.heading.startswith("Page") != plain.is_valid(), seed
+            if plain.is_valid():
+                assert_sums_up(plain, case, tab)
+                tab, submitted = tab.press("Back"), submitted + 1
+            again = shown(tab, case.renamed(tab))
+            assert again == shown(str(plain))[: len(again)], seed  # blank rows at the end are not kept
+            assert_cleans_like(plain, case, chart, alice)
+    assert 5 <= submitted <= 25
+
+
+def test_with_javascript(window, log_in_as, serve, alice):
+    log_in_as(alice)
+    page, other = window.new_page(), window.new_page()
+    for seed in range(8):
+        case = Case.of(seed, Random(seed // 2).sample(KINDS, len(KINDS))[seed % 2 :: 2])
+        serve(chart := case.chart())
+        with speaking(*LOCALES[seed % len(LOCALES)]):
+            page.goto(f"/{services.start(chart, actor=alice).id}/")
+            expect(page.locator("[data-motive-status=saved]")).to_be_attached()
+            other.set_content(f"<form>{(blank := case.plain())}</form>")
+            typed, _ = case.random_input(Html(str(blank)).controls)
+            other.evaluate(TYPE, typed)
+            plain = case.plain({name: values for name, values in other.evaluate(POSTED).items() if values}, [])
+            names = case.renamed(Html(page.content()))
+            page.evaluate(TYPE, {name: typed[same] for name, same in names.items() if same in typed})
+            with page.expect_response("**/advance/") as answer:
+                page.locator("button.primary").click()
+            assert answer.value.ok == plain.is_valid(), seed
+            assert_cleans_like(plain, case, chart, alice)
+            again = Html(window.request.get(f"{page.url}?page=Page").text())
+            again = shown(again, case.renamed(again))
+            assert again == shown(str(plain))[: len(again)], seed
