@@ -27,6 +27,7 @@ class PageForm:
         self.changed = page.begin_from_start(step, binding)
         self.hints = dict(self._hints()) if shown is None else {}
         self.forms = [self._form(part, number) for number, part in enumerate(binding.parts, 1)]
+        self.is_formset = page.is_formset  # a template would call the page
         self.own_errors = errors.get(page.field, ()) if page.is_formset else ()
 
     @property

@@ -130,7 +130,7 @@ class Changes:
             if path[0] == name and path[:2] not in conflicts and at({name: theirs}, path) is MISSING
             and (len(path) == 2 or path[1] in theirs or path[1] not in base)
         }  # fmt: skip
-        return defaults | {path: value for path, value in own.items() if path not in refused}, refused
+        return {path: value for path, value in own.items() if path not in refused} | defaults, refused
 
 
 def _changes_of(part: Part, posted: dict[str, list[str]]) -> tuple[Edits, Edits]:
@@ -146,12 +146,20 @@ def _changes_of(part: Part, posted: dict[str, list[str]]) -> tuple[Edits, Edits]
             differing = {key: value for key, value in typed.items() if not _alike(value, part.input.get(key))}
             absent = {key: value for key, value in typed.items() if key not in part.input and differing}
             edits |= _at(part, absent | differing)
-        elif name in changed:
+        elif _is_answered(part.form[name], name in changed):
             edits |= _at(part, typed)
         elif any(typed.values()):
             defaults |= _at(part, typed)
     unread = {key: texts if len(texts) > 1 else texts[0] for key, texts in posted.items() if key not in part.uploads}
     return edits | _at(part, {k: v for k, v in unread.items() if not _alike(v, part.input.get(k))}), defaults
+
+
+def _is_answered(bound: Any, has_changed: bool) -> bool:
+    """To Django, a padded text that comes back as it was has changed, and a first answer of "no" has not."""
+    if isinstance(bound.initial, str) and bound.data == bound.initial:
+        return False
+    is_radio = getattr(bound.field.widget, "input_type", None) == "radio"
+    return has_changed or (is_radio and bound.initial is None and bool(bound.data))
 
 
 def _at(part: Part, values: Mapping[str, Any]) -> Edits:

@@ -19,7 +19,7 @@ from motive_django.prometheus import MotiveCollector
 from motive_django.views import ChartListView, ChartView
 from tests.api.test_http import JSON, browser, problem
 from tests.app.charts.http import SECRET, Booking, Remark
-from tests.support.grants import Tab
+from tests.support.pages import Tab
 
 pytestmark = pytest.mark.urls(__name__)
 

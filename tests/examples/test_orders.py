@@ -1,5 +1,6 @@
 """The orders example, through its pages."""
 
+from tests.support.pages import Tab
 import pytest
 from django.contrib.auth.models import User
 from django.test import Client
@@ -20,14 +21,16 @@ class Shop:
         self.gateway, self.customer, self.keeper = gateway, Client(), Client()
         self.customer.force_login(User.objects.get(username="customer"))
         self.keeper.force_login(User.objects.get(username="shopkeeper"))
-        self.page = self.customer.post("/orders/", {"items": ["Kettle", "Lamp"]}).url
+        form = Tab(self.customer, "/orders/new/")
+        self.page, again = (form.press(extra={"items": ["Kettle", "Lamp"]}).url for _ in range(2))
+        assert again == self.page
         self.order = Order.objects.latest("pk")
 
     def click(self, client, command, **fields):
-        return client.post(self.page, {"command": command, **fields}, follow=True).text
+        return Tab(client, self.page).press(command, command, **fields).text
 
     def pay(self, card="ok"):
-        self.customer.post(self.page, {"address": "2 Example Street"})
+        self.click(self.customer, "ChangeAddress", address="2 Example Street")
         return self.click(self.customer, "Pay", card=card)
 
     def get_ready(self):
@@ -35,7 +38,7 @@ class Shop:
 
     def ship(self, item, client=None):
         url = f"/orders/lines/{self.order.lines.get(item=item).pk}/"
-        return (client or self.keeper).post(url, {"command": "Ship", "tracking": f"T-{item}"}, follow=True).text
+        return Tab(client or self.keeper, url).press("Ship", "Ship", tracking=f"T-{item}").text
 
     def status(self):
         return Order.objects.get(pk=self.order.pk).status
@@ -66,9 +69,9 @@ def test_the_pages_take_an_order_from_its_form_to_the_last_shipment(shop):
     assert "The card was declined." in shop.pay("declined") and shop.status() == "new"
     shop.pay()
     assert "You do not have permission to do this." in shop.click(shop.customer, "Pack")
-    for command, status in [("Pack", "packed"), ("Invoice", "ready")]:
+    for command, state in [("Pack", "Packed"), ("Invoice", "Ready")]:
         shop.click(shop.keeper, command)
-        assert f'"{shop.page}"' in shop.keeper.get(f"/orders/?status={status}").text
+        assert f"{shop.order.pk}/" in Tab(shop.keeper, f"/orders/?state={state}").links
     assert "You do not have permission to do this." in shop.ship("Kettle", shop.customer)
     assert "T-Kettle" in shop.ship("Kettle")
     drain()
@@ -103,3 +106,13 @@ def test_cancelling_waits_for_the_shipments_and_refunds_those_that_it_stopped(sh
     assert (shop.status(), shop.money()) == ("ready", [("63.90",)])
     drain()
     assert (shop.status(), shop.shipments(), shop.money()) == (status, shipments, [money])
+
+
+def test_an_address_is_changed_only_until_the_order_is_ready(shop):
+    shop.pay()
+    old = Tab(shop.customer, shop.page)
+    shop.click(shop.keeper, "Pack"), shop.click(shop.keeper, "Invoice")
+    assert old.press("ChangeAddress", "ChangeAddress", address="Elsewhere").status == 409
+    assert old.open().press("ChangeAddress", "ChangeAddress", address="Elsewhere").status == 409
+    assert Order.objects.get(pk=shop.order.pk).address == "2 Example Street"
+    assert f"Kettle of order {shop.order.pk}" in Tab(shop.keeper, "/orders/inbox/").text

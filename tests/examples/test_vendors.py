@@ -1,5 +1,6 @@
-"""The vendor onboarding example, through its API."""
+"""The vendor onboarding example, through its API and its pages."""
 
+from tests.support.pages import Tab
 from datetime import timedelta
 from decimal import Decimal
 from random import Random
@@ -14,7 +15,7 @@ from motive_django.api import lists
 from testproject import settings as example_settings
 from testproject.vendors import demo
 from testproject.vendors.charts import Onboarding
-from testproject.vendors.models import Membership, Organisation
+from testproject.vendors.models import Membership, Organisation, Vendor
 from testproject.vendors.roles import tenant_of
 
 API, JSON = "/o/example/api/", "application/json"
@@ -155,3 +156,38 @@ def test_an_unknown_organisation_looks_like_anothers(organisation):
     for path in ("", "api/", f"api/{id}/", f"{id}/"):
         assert client.get(f"/o/other/{path}").status_code == client.get(f"/o/none/{path}").status_code
     assert "/o/example/" in client.get("/vendors/").text
+
+
+def contact(tab, index, **typed):
+    return {f"contacts-{tab.rows('contacts')[index]}-{name}": value for name, value in typed.items()}
+
+
+def test_an_application_is_written_together_sent_back_accepted_and_later_changed():
+    buyer, planner, controller = map(signed_in, demo.TEAMS)
+    mine = Tab(buyer, "/o/example/").press()
+    url, theirs = mine.url, Tab(planner, f"{mine.url}?page=Contacts")
+    mine = mine.press("Next", "company", **FORGE)
+    theirs.press(extra=contact(theirs, 0, name="Smith", email="smith@example.org"))
+    mine.press("Next", extra=contact(mine, 0, name="Clerk", email="clerk@example.org")).press("Submit")
+    assert "Forge" in Tab(controller, "/o/example/inbox/").text
+    Tab(controller, url).press("SendBack", "SendBack", comment="Is it only 300?")
+    tab = Tab(planner, url)
+    assert "Finance sent this back: Is it only 300?" in tab.text
+    tab.open("?page=Company").click("done", "company", amount="3000").press("Submit")
+    accepted = Tab(controller, url).press("Accept")
+    assert (accepted.heading, accepted.answers[:4]) == ("Accepted", ["Forge", "United Kingdom", "3000", "Smith"])
+    vendor = Vendor.objects.get(name="Forge", amount=3000)
+    assert [one.name for one in vendor.contacts.order_by("pk")] == ["Smith", "Clerk"]
+
+    tab = Tab(buyer, "/o/example/published/").press(extra={"vendor": vendor.pk}).press("Next", "company", name="Forge Ltd")
+    tab.press("Next", extra=contact(tab, 0, DELETE="on") | contact(tab, 1, name="Head clerk")).press("Submit")
+    Vendor.objects.filter(pk=vendor.pk).update(amount=4000)
+    assert Tab(controller, tab.url).press("Accept").heading == "Accepted"
+    assert [one.name for one in Vendor.objects.get(pk=vendor.pk, name="Forge Ltd", amount=4000).contacts.all()] == ["Head clerk"]
+
+
+def test_another_organisations_vendor_cannot_be_read_or_changed():
+    theirs = Vendor.objects.create(organisation=Organisation.objects.create(slug="other"), name="Secret", amount=1)
+    buyer = signed_in("buyer")
+    assert "Secret" not in buyer.get("/o/other/published/").text
+    assert "Secret" not in Tab(buyer, "/o/example/published/").press(extra={"vendor": theirs.pk}).html

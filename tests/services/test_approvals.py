@@ -1,5 +1,6 @@
 """Shared instances, through the example of an expense claim."""
 
+from tests.support.pages import Tab
 import json
 from datetime import timedelta
 from decimal import Decimal
@@ -307,16 +308,21 @@ def test_the_endpoint_lists_what_waits_for_the_caller(staff, id, client):
     assert client.get(f"/expenses/api/{id}/").json()["code"] == "not-found"
 
 
-def test_the_expense_pages_take_a_claim_from_form_to_rejection(staff, client):
+def test_the_expense_pages_take_a_claim_from_form_to_rejection(staff, client, mailoutbox):
     client.force_login(staff.employee)
-    form = {"purpose": "<b>Taxi</b>", "amount": "12.00", "manager": staff.manager.pk, "request_id": "r"}
-    page, again = (client.post("/expenses/", form).url for _ in range(2))
-    assert page == again
+    form = {"purpose": "<b>Taxi</b>", "amount": "12.00", "manager": staff.manager.pk}
+    page = Tab(client, "/expenses/").press().press("Submit", "Submit", **form).url
     client.force_login(staff.stranger)
     assert client.get(page).status_code == 404
     client.force_login(staff.manager)
-    assert client.get("/expenses/").text.count("&lt;b&gt;Taxi") == 2
-    assert "reason: " in client.post(page, {"command": "Reject", "reason": " "}, follow=True).text
-    text = client.post(page, {"command": "Reject", "reason": "No receipt."}, follow=True).text
-    assert "Rejected" in text
-    assert "No receipt." in text
+    assert "<b>Taxi</b> Awaiting finance, Awaiting manager" in Tab(client, "/expenses/inbox/").text
+    tab = Tab(client, page).press("Reassign", "Reassign", manager=staff.deputy.pk, reason="On leave.")
+    assert "New manager: deputy" in tab.text
+    with travel(timedelta(days=4)):
+        drain()
+    assert mailoutbox[0].body.endswith(f"http://127.0.0.1:8000{page}")
+    client.force_login(staff.deputy)
+    tab = Tab(client, page).press("Reject", "Reject", reason="x" * 501)
+    assert tab.status == 422 and "x" * 501 in tab.html
+    text = tab.press("Reject", "Reject", reason="No receipt.").text
+    assert "Reject → Rejected" in text and "Reason: No receipt." in text and "after:" not in text

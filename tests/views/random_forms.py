@@ -207,7 +207,7 @@ def shown(html, names=None):
     """What a person sees in the controls of the page, apart from a formset's own."""
     found = Html(html).controls if isinstance(html, str) else html.controls
     controls = [(names.get(c.name) if names else c.name, c) for c in found if not c.name.endswith("_FORMS")]
-    return [(name, c.type, c.values, c.options, c.disabled) for name, c in controls if name]
+    return sorted((name, c.type, c.values, c.options, c.disabled) for name, c in controls if name)
 
 
 def in_words(bound):

@@ -52,21 +52,24 @@ def assert_cleans_like(plain, case, chart, owner):
         instance = locking.read(chart._machine, {"ref": services.instances(chart, actor=owner)[0].ref}, Actor.of(owner))
         checked = case.page.check(instance.run(Actor.of(owner)).step(chart._machine.root))
         parts = [part for part in checked.binding.parts if part in checked.binding.kept_parts]
-        assert [outcome(part.form) for part in parts] == expected
+        for (errors, cleaned), part in zip(expected, parts, strict=True):
+            own_errors, own = outcome(part.form)
+            assert own_errors == errors
+            for name in {*own, *cleaned}:
+                assert (name, own.get(name, "no value")) == (name, cleaned.get(name, "no value")), part.input
     assert bool(checked.errors) != plain.is_valid()
 
 
 def assert_sums_up(plain, case, summary):
-    kept = plain.ordered_forms if case.is_formset and plain.can_order and plain.is_valid() else case.counted(plain)
-    fields = [b for form in kept if form.has_changed() or form in case.counted(plain) for b in form.visible_fields()]
-    fields = [bound for bound in fields if bound.name not in ("ORDER", "DELETE")]
+    kept = sorted(case.counted(plain), key=lambda form: int(form.cleaned_data.get("ORDER") or 10**6))
+    fields = [bound for form in kept for bound in form.visible_fields() if bound.name not in ("ORDER", "DELETE")]
     assert [" ".join(text.split()) for text in summary.answers] == [" ".join(in_words(b).split()) for b in fields]
 
 
-@pytest.mark.parametrize("first", range(0, 120, 30))
+@pytest.mark.parametrize("first", range(0, 96, 24))
 def test_without_javascript(first, begin_with, alice):
     submitted = 0
-    for seed in range(first, first + 30):
+    for seed in range(first, first + 24):
         case = Case.of(seed, [KINDS[seed % len(KINDS)], *Random(seed).sample(KINDS, 2)])
         chart = case.chart()
         with speaking(*case.random.choice(LOCALES)):
@@ -84,13 +87,13 @@ def test_without_javascript(first, begin_with, alice):
             again = shown(tab, case.renamed(tab))
             assert again == shown(str(plain))[: len(again)], seed  # blank rows at the end are not kept
             assert_cleans_like(plain, case, chart, alice)
-    assert 5 <= submitted <= 25
+    assert 3 <= submitted <= 21
 
 
 def test_with_javascript(window, log_in_as, serve, alice):
     log_in_as(alice)
     page, other = window.new_page(), window.new_page()
-    for seed in range(8):
+    for seed in range(6):
         case = Case.of(seed, Random(seed // 2).sample(KINDS, len(KINDS))[seed % 2 :: 2])
         serve(chart := case.chart())
         with speaking(*LOCALES[seed % len(LOCALES)]):

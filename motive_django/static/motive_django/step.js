@@ -86,9 +86,11 @@ function saveAll() {
   for (const [name, [input]] of groups) {
     const [value, path] = [valueOf(name), paths.get(name)];
     const held = valueAt(context, path);
-    const keepsInitial = !input.closest("[data-motive-stored]") && (path.length < 3 || Object.keys(valueAt(context, path.slice(0, 2)) ?? {}).length);
-    if (!same(value, synced.get(name).input)) saveField(name);
-    else if (held === undefined ? value.length && keepsInitial : !same(filled(value), filled(held))) save(name);
+    // An initial value that is computed anew each time has a hidden twin. Saving it would make a blank row look filled in.
+    const isInBlankRow = path.length > 2 && !Object.keys(valueAt(context, path.slice(0, 2)) ?? {}).length;
+    const keepsInitial = !input.closest("[data-motive-stored]") && !(isInBlankRow && form.elements[`initial-${name}`]);
+    const differs = held === undefined ? value.length && keepsInitial : !same(filled(value), filled(held));
+    if (differs || !same(value, synced.get(name).input)) saveField(name);
   }
 }
 

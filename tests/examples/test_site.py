@@ -1,0 +1,140 @@
+"""The whole example site, in a browser: its links, its accessibility, and a payment that leaves it and comes back."""
+
+from tests.support.servers import wait_until
+import re
+from pathlib import Path
+from urllib.parse import urljoin
+
+import pytest
+from django.contrib.auth.models import Group, User
+from django.core.files.base import ContentFile
+from django.test import Client
+from playwright.sync_api import expect
+
+from motive_django import services
+from testproject import serve
+from testproject import settings as example_settings
+from testproject.checkout.charts import Checkout
+from testproject.grants.charts import Grant
+from testproject.subscriptions.charts import Subscription
+from testproject.vendors.models import Membership, Organisation
+from tests.conftest import need
+from tests.support.grants import APPLICANT, PROJECT, ready_to_pay
+from tests.support.pages import Tab
+
+pytestmark = pytest.mark.once
+AXE = Path(__file__).parents[2] / "node_modules" / "axe-core" / "axe.min.js"
+FAULTS = """async () => {
+    const { violations } = await axe.run({ resultTypes: ["violations"] });
+    const { scrollWidth, clientWidth } = document.documentElement;
+    const { right, bottom } = document.querySelector("[data-motive-status]:not(:empty)")?.getBoundingClientRect() ?? {};
+    return [
+        ...violations.map(({ id, nodes }) => `${id}: ${nodes[0].html}`),
+        ...(scrollWidth > clientWidth ? ["It is wider than the screen."] : []),
+        ...(right > innerWidth || bottom > innerHeight ? ["The save indicator is off the screen."] : []),
+    ];
+}"""
+
+
+@pytest.fixture
+def everybody(transactional_db, settings, tmp_path, gateway):
+    """Someone who has every role, and something of their own in each example."""
+    settings.MOTIVE, settings.MEDIA_ROOT = example_settings.MOTIVE, tmp_path
+    serve.populate("secret")
+    user = User.objects.get(username="manager")
+    user.groups.set(Group.objects.all())
+    for team in Membership.Team:
+        Membership.objects.create(organisation=Organisation.objects.get(), user=user, team=team)
+    id = ready_to_pay(user).id
+    context = {"applicant": APPLICANT | {"kind": "organisation"}, "partners": {"a": {"name": "A"}}}
+    services.autosave(Grant, id, actor=user, context=context, token=services.load(Grant, id, actor=user).token)
+    services.attach(Grant, id, "agreement", ContentFile(b"x", f"{'long' * 30}.pdf"), actor=user, row="a")
+    services.autosave(Checkout, "paying", actor=user, context={"items": ["tea"]}, state="Address")
+    services.start(Checkout, actor=user), services.start(Subscription, actor=user)
+    return user
+
+
+def crawl(user):
+    """Every page that links lead to, by its address."""
+    (client := Client()).force_login(user)
+    pages, waiting = {}, ["/"]
+    while waiting:
+        if (url := waiting.pop()) not in pages and not url.startswith("/admin/") and "?file=" not in url:
+            pages[url] = Tab(client, url)
+            waiting += [urljoin(url, link) for link in pages[url].links]
+    return pages
+
+
+def test_every_link_leads_to_a_page_and_every_row_has_a_title(everybody):
+    pages = crawl(everybody)
+    assert {url: page.status for url, page in pages.items() if page.status != 200 or not page.heading} == {}
+    assert {url.split("/")[1] for url in pages} == {"", "o", *example_settings.EXAMPLES}
+    assert [url for url, page in pages.items() if "Untitled" in page.text] == []
+
+
+def test_axe_finds_nothing_on_a_narrow_screen_in_light_or_dark(everybody, window, log_in_as):
+    need(AXE.exists(), "axe-core")
+    kinds = {(re.sub(r"[0-9a-f-]{36}|\d+", "", url), page.heading): url for url, page in crawl(everybody).items()}
+    log_in_as(everybody)
+    window.add_init_script(path=AXE)
+    page, faults = window.new_page(), {}
+    for url in [*kinds.values(), "/accounts/login/", "/grants/?created_at__gte=soon"]:
+        page.goto(url)
+        for scheme in ("light", "dark"):
+            page.emulate_media(color_scheme=scheme)
+            faults[url, scheme] = page.evaluate(FAULTS)
+    assert len(faults) > 50 and {place: found for place, found in faults.items() if found} == {}
+
+
+def tab_to(page, name, keys=""):
+    """Press Tab until the focus is on the link, button or input of this name."""
+    label = "({ activeElement: e }) => (e.labels?.[0] ?? (e === e.ownerDocument.body ? {} : e)).textContent?.trim() ?? ''"
+    for _ in range(80):
+        page.keyboard.press("Tab")
+        if page.evaluate(f"({label})(document)").startswith(name):
+            return page.keyboard.type(keys)
+    raise AssertionError(f"The keyboard does not reach {name}.")
+
+
+def arrives(page, heading):
+    expect(page.get_by_role("heading", level=1)).to_have_text(heading)
+    page.wait_for_load_state()
+
+
+def test_a_grant_is_applied_for_by_keyboard_alone(everybody, window, gateway):
+    page = window.new_page()
+    page.goto("/grants/")
+    tab_to(page, "Start", "\n"), arrives(page, "Applicant")
+    tab_to(page, "Your name", f"Applicant\t{APPLICANT['email']}\t \n"), arrives(page, "Project")
+    tab_to(page, "Title", "Pond\tDig it."), tab_to(page, "Amount", f"{PROJECT['amount']}\t01012099\n")
+    arrives(page, "Documents")
+    tab_to(page, "Budget")
+    with page.expect_file_chooser() as chooser:
+        page.keyboard.press("Space")
+    with page.expect_navigation():
+        chooser.value.set_files({"name": "budget.csv", "mimeType": "text/csv", "buffer": b"spade,9"})
+    tab_to(page, "Continue", "\n"), arrives(page, "Review")
+    tab_to(page, "Change Applicant", "\n"), arrives(page, "Applicant")
+    tab_to(page, "Your name", "Another\n"), arrives(page, "Review")
+    tab_to(page, "Pay", "\n"), arrives(page, "Submitted")
+    expect(page.get_by_text("Another", exact=True)).to_be_visible()
+
+
+def test_a_checkout_under_make_serve_goes_to_the_gateway_and_is_settled_by_its_return_or_its_webhook(processes, window):
+    server = processes.python("-m", "testproject.serve", "--port", "0").wait_for("Ctrl-C")
+    site, password = re.search(r"Open (\S+)", server.output)[1], re.search(r"Password: (\S+)", server.output)[1]
+    page = window.new_page()
+    page.goto(f"{site}checkout/")
+    page.get_by_label("Username").fill("customer"), tab_to(page, "Password", f"{password}\n"), arrives(page, "Your carts")
+    tab_to(page, "Start", "\n"), arrives(page, "Cart")
+    tab_to(page, "Tea", " \n"), arrives(page, "Address")
+    tab_to(page, "Street", "High Street\tLeeds\n"), arrives(page, "Review")
+    own = page.url
+    tab_to(page, "Card", "A card that a"), tab_to(page, "Pay", "\n"), arrives(page, "Pay 4.10")
+    tab_to(page, "Decline", "\n"), arrives(page, "Review")
+    expect(page.get_by_text("The payment was declined.")).to_be_visible()
+    tab_to(page, "Card", "A card that a"), tab_to(page, "Pay", "\n"), arrives(page, "Pay 4.10")
+    window.request.post(f"{page.url}/paid")  # the payer never comes back, so only the webhook tells
+    wait_until(lambda: "<h1>Paid" in window.request.get(own).text(), 90, "the webhook")
+    server.popen.terminate()
+    server.wait()

@@ -1,0 +1,109 @@
+"""Commands with data, the history in words, and the lists."""
+
+from datetime import date
+from decimal import Decimal
+from typing import Literal
+
+from django import forms
+from pydantic import Field
+
+import motive_django as motive
+from motive_django import SYSTEM, assigned, on, services
+from motive_django.api import lists
+from motive_django.views import lists as list_views
+from tests.support.pages import Tab
+
+
+class Decide(motive.Command):
+    reason: str = Field(min_length=3, max_length=500)
+    amount: Decimal = Field(gt=0)
+    verdict: Literal["yes", "no"]
+    until: date | None = None
+    urgent: bool = False
+    tags: list[Literal["a", "b"]] = []
+
+
+class Note(motive.Command):
+    text: str
+
+
+class Checked(motive.Event):
+    score: str
+
+
+class Case(motive.Context):
+    subject: str = ""
+    secret: str = ""
+
+
+def reviewed(reviewer, **options):
+    class Reviewed(motive.Chart[Case]):
+        name = "reviewed"
+        shared = True
+        title = lambda step: step.context.subject
+
+        class InReview(motive.State):
+            assignees = lambda step: reviewer
+            transitions = [on(Decide, "Decided").allow(assigned), on(Note).allow(lambda step: True), on(Checked)]
+
+        class Decided(motive.Final): ...
+
+    for name, value in options.items():
+        setattr(Reviewed, name, value)
+    return Reviewed
+
+
+def test_a_command_with_data_is_drawn_only_if_forms_names_it_and_a_refusal_keeps_what_was_typed(serve, browser, alice):
+    serve(chart := reviewed(alice), forms={"Decide": None})
+    services.start(chart, 1, actor=SYSTEM)
+    tab = Tab(browser, "/1/")
+    assert [button["value"] for button in tab.buttons if button.get("name") == "command"] == ["Decide"]
+    assert tab.press("Note", "Note", text="x").status == 400
+    kinds = [control.type for control in tab.controls if control.name.startswith("Decide-")]
+    assert kinds == ["textarea", "number", "select", "text", "checkbox", "checkbox"]
+    tab = tab.press("Decide", "Decide", reason="A long reason", amount="-1", verdict="no", tags="b")
+    assert tab.status == 422 and "Amount: Input should be greater than 0" in tab.text
+    services.advance(chart, 1, Checked(score="7"), actor=SYSTEM, context={"subject": "Changed"})
+    tab = tab.press("Decide", "Decide", amount="2.50")
+    assert tab.status == 409
+    assert tab.press("Decide").heading == "Decided"
+    assert services.history(chart, 1, actor=alice)[-1].payload == {
+        "reason": "A long reason", "amount": "2.50", "verdict": "no", "until": None, "urgent": False, "tags": ["b"],
+    }  # fmt: skip
+
+
+def test_the_history_is_in_words_and_hides_what_the_api_hides(serve, browser, alice, bob):
+    def note_form(snapshot):
+        return type("NoteForm", (forms.Form,), {"text": forms.CharField(label=f"On {snapshot.context.subject}")})
+
+    for id, hidden in enumerate([[], ["secret"]]):
+        serve(chart := reviewed([alice, bob], hidden=hidden), forms={Note: note_form}, history=True)
+        services.start(chart, id, actor=SYSTEM, context={"subject": "moles"})
+        for _ in range(50):
+            services.advance(chart, id, Checked(score="trusted data"), actor=SYSTEM)
+        services.advance(chart, id, Note(text="From Bob"), actor=bob)
+        tab = Tab(browser, f"/{id}/").press("Note", "Note", text="From <Alice>")
+        assert "On moles: From <Alice>" in tab.text and "Checked The system" in tab.text and "Note bob" in tab.text
+        assert ("From Bob" in tab.text, "trusted data" in tab.html, "Started" in tab.text) == (not hidden, False, False)
+        assert "Started → In review" in tab.open(tab.links[-1]).text
+
+
+def test_the_inbox_and_the_list_page_through_everything_and_the_list_searches(serve, browser, alice, monkeypatch):
+    for module in (lists, list_views):
+        monkeypatch.setattr(module, "PER_PAGE", 2)
+    serve(chart := reviewed(alice))
+    for id in range(6):
+        services.start(chart, id, actor=SYSTEM, context={"subject": f"Case {id} {'even' * (id % 2 == 0)}"})
+    services.advance(chart, 2, Decide(reason="abc", amount=1, verdict="no"), actor=alice)
+
+    def ids(url):
+        tab = Tab(browser, url)
+        yield from (int(link.strip("./")) for link in tab.links if "?" not in link)
+        yield from (id for link in tab.links if "?" in link for id in ids(url.partition("?")[0] + link))
+
+    assert list(ids("/inbox/")) == [0, 1, 3, 4, 5]
+    assert list(ids("/?search=even&state=&ordering=created_at")) == [0, 2, 4]
+    assert list(ids("/?state=Decided")) == [2]
+    tab = Tab(browser, "/?search=even&created_at__gte=soon")
+    assert (tab.status, tab.values["search"]) == (400, ["even"]) and "Enter a valid date/time." in tab.text
+    assert "Case 5" in Tab(browser, "/").text and "Start<" not in Tab(browser, "/").html

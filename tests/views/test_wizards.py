@@ -1,0 +1,219 @@
+"""Moving through a wizard, and what happens to input when something comes between."""
+
+import json
+import re
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from django import forms
+from django.contrib.sessions.models import Session
+from django.core.files.base import ContentFile
+from django.core.files.storage import default_storage
+from django.core.management import call_command
+from django.test import Client
+from django.utils import timezone
+
+import motive_django as motive
+from motive_django import Actor, ChartError, on, services
+from motive_django.forms import Back, Next, Page, Wizard
+from motive_django.models import StoredFile
+from testproject.grants.charts import Grant, PayFee
+from tests.support.gateway import Gateway
+from tests.support.pages import Submit, Tab, wizard
+
+
+class Two(forms.Form):
+    one = forms.CharField()
+    other = forms.CharField(required=False)
+
+
+def three_pages(**options):
+    first = Page(Two, "first", into="clean")
+    second = Page(Two, "second", when=lambda step: (step.context.clean or {}).get("one") == "more")
+    return wizard({"First": first, "Second": second, "Third": Page(Two, "third")}, **options)
+
+
+def context_of(chart, actor):
+    return services.load(chart, services.instances(chart, actor=actor)[0].id, actor=actor).context
+
+
+def test_next_and_back_pass_over_the_pages_that_do_not_apply(begin_with):
+    tab, seen = begin_with(three_pages()), []
+    for command, field, one in [
+        ("Next", "first", ""), ("Next", "first", "less"), ("Back", "third", ""), ("Next", "first", " more "),
+        ("Next", "second", "2"), ("Next", "third", "3"), ("Back", "", ""), ("Back", "third", "3"),
+    ]:  # fmt: skip
+        tab = tab.press(command, field, one=one)
+        seen.append(tab.heading)
+    assert seen == ["First", "Third", "First", "Second", "Third", "Summary", "Third", "Second"]
+
+
+def test_a_change_link_shows_and_saves_a_page_with_no_step(begin_with, alice):
+    chart = three_pages()
+    summary = begin_with(chart).press("Next", "first", one="less").press("Next", "third", one="3")
+    assert [link for link in summary.links if "page=" in link] == ["?page=First", "?page=Third"] * 2
+    assert [summary.open(f"?page={name}").heading for name in ("Second", "Nothing", "")] == ["Summary"] * 3
+    page = summary.open("?page=First")
+    assert (page.heading, [b for b in page.buttons if b.get("name") == "command"]) == ("First", [])
+    assert "This field is required." in page.click("done", "first", one="").text
+    summary = page.open().click("done", "first", one="more")
+    assert (summary.heading, services.instances(chart, actor=alice).get().position) == ("Summary", 3)
+    assert "Second, One: This field is required." in summary.press("Submit").text
+    done = summary.open("?page=Second").click("done", "second", one="2").press("Submit")
+    assert (done.heading, done.answers) == ("Done", ["more", "", "2", "", "3", ""])
+    assert done.open("?page=First").controls[-1].type == "hidden" and not any("page=" in link for link in done.links)
+
+
+def test_a_first_page_can_be_skipped_and_a_nested_state_adds_its_options():
+    class Answers(motive.Context):
+        first: dict = {}
+        second: dict = {}
+        reminded: bool = False
+
+    class Chart(motive.Chart[Answers]):
+        name = "options"
+
+        class Drafting(Wizard):
+            pages = {"First": Page(Two, "first", when=lambda step: False), "Second": Page(Two, "second")}
+            summary = "Check"
+
+            class Second(motive.State):
+                entry = [motive.assign(lambda step: {"reminded": True})]
+                transitions = [on(Submit, "Check")]
+
+    begun = motive.begin(Chart).snapshot
+    assert (begun.state, begun.context.reminded) == (("Second",), True)
+    assert motive.fold(Chart, motive.fold(Chart, begun, Submit()).snapshot, Back()).snapshot.state == ("Second",)
+
+
+@pytest.mark.parametrize(
+    ("members", "fix"),
+    [
+        ({}, "must give a Page"),
+        ({"pages": {"A": Two}}, "must give a Page"),
+        ({"pages": {"Summary": Page(Two, "a")}}, "Choose another name"),
+        ({"pages": dict.fromkeys("AB", Page(Two, "a"))}, "same Page twice"),
+        ({"pages": {"A": Page(Two, "a")}, "submit": on(Submit)}, "must be a list"),
+    ],
+)
+def test_a_mistake_in_a_wizard_names_the_fix(members, fix):
+    with pytest.raises(ChartError, match=fix):
+        type("Drafting", (Wizard,), members)
+
+
+def test_enter_goes_on_even_when_back_is_declared_first_and_the_browser_checks_only_that_way(begin_with):
+    class Answers(motive.Context):
+        typed: dict = {}
+
+    class Backwards(motive.Chart[Answers]):
+        name = "backwards"
+
+        class Filling(motive.State):
+            editable = ["typed"]
+            transitions = [on(Back), on(Next).validate(Page(Two, "typed"))]
+
+    tab = begin_with(Backwards)
+    buttons = [(button.get("value"), "formnovalidate" in button) for button in tab.buttons[:4]]
+    assert buttons == [("Next", False), ("Back", True), ("Next", False), (None, True)]
+    assert not re.search("<form[^>]* novalidate", tab.html)
+
+
+def test_a_conflict_on_one_input_loses_no_other_even_after_the_draft_has_moved_on(begin_with, alice):
+    chart = three_pages()
+    tab = begin_with(chart)
+    tab.open().press("Next", "first", one="theirs")
+    clash = tab.press("Next", "first", one="mine", other="kept")
+    assert (clash.status, clash.heading, clash.values["first-one"]) == (409, "First", ["mine"])
+    assert context_of(chart, alice).first == {"one": "theirs", "other": "kept"}
+    assert clash.click("done").heading == "Third"
+    assert context_of(chart, alice).first == {"one": "mine", "other": "kept"}
+
+
+@pytest.mark.parametrize("principal", [None, "motive_django.visitors.principal"])
+def test_input_that_is_posted_after_the_session_has_expired_is_there_after_the_login(
+    begin_with, browser, alice, bob, settings, principal
+):
+    settings.MOTIVE = {"PRINCIPAL": principal}
+    tab = begin_with(three_pages())
+    Session.objects.all().delete()
+    lost = tab.press("Next", "first", one="A long answer")
+    assert (lost.status, lost.answers, lost.links) == (403, ["A long answer"], [f"/accounts/login/?next={tab.url}"])
+    browser.force_login(alice)
+    back = tab.open()
+    assert back.values["first-one"] == ["A long answer"] and "not saved yet" in back.text
+    assert back.press("Next").heading == "Third"
+    forged = Client().post(tab.url, {"first-one": "x", "actor": f"user:{bob.pk}"})
+    assert forged.status_code == (404 if principal else 302)
+
+
+def test_a_visitor_keeps_a_draft_by_working_on_it_and_is_told_for_how_long(db, serve, settings, monkeypatch):
+    settings.MOTIVE = {"PRINCIPAL": "motive_django.visitors.principal"}
+    serve(three_pages())
+    tab, start = Tab(Client(), "/").press(), timezone.now()
+    assert "for 2 weeks after your last visit" in tab.text
+    for day in (10, 20, 30):
+        monkeypatch.setattr(timezone, "now", lambda day=day: start + timedelta(days=day))
+        assert tab.open().status == 200
+    monkeypatch.setattr(timezone, "now", lambda: start + timedelta(days=45))
+    lost = tab.press("Next", "first", one="A long answer")
+    assert (lost.status, lost.answers) == (404, ["A long answer"])
+    serve(three_pages(ttl=timedelta(days=3)))
+    assert "kept for 3 days after its last change" in Tab(Client(), "/").press().text
+
+
+def test_drafts_that_release_0_1_stored_for_its_hand_written_chart_open_and_submit(transactional_db, settings, monkeypatch):
+    export, owner = Path(__file__).parents[1] / "fixtures" / "grants-0.1.jsonl", Actor("applicant")
+    call_command("motive_import", export, verbosity=0)
+    for row in StoredFile.objects.all():
+        default_storage.save(row.path, ContentFile(b"spade,9"))
+    settings.MOTIVE = {"PRINCIPAL": lambda request: owner}
+    states = [json.loads(line)["instance"]["state"] for line in export.read_text().splitlines()[1:-1]]
+    assert states == ["Applicant", "Organisation", "Project", "Documents", "Review"]
+    with Gateway() as gateway:
+        monkeypatch.setenv("GATEWAY_URL", gateway.url)
+        for state in states:
+            tab = Tab(Client(), f"/grants/{state}/")
+            assert tab.heading == state
+            while tab.heading != "Review" and tab.status == 200:
+                tab = tab.press("Next")
+            assert tab.press(PayFee.__name__).heading == "Submitted"
+            context = services.load(Grant, state, actor=owner).context
+            assert (context.grantee["charity"], context.proposal["themes"]) == (True, ["nature"])
+            assert tab.client.get(f"{tab.url}?file={context.budget[0].key}").getvalue() == b"spade,9"
+
+
+def long_wizard(size):
+    """All its pages are conditional, and most are skipped. `size` is a number of pages, and seven times that of rows."""
+    pages = {"Rows": Page(forms.formset_factory(Two), "rows", into="clean")}
+    for index in range(1, size):
+        pages[f"Page{index}"] = Page(Two, f"page{index}", when=lambda step, index=index: index > size * 2 // 3)
+    typed = {page.field: {"one": "1"} for page in pages.values()}
+    return wizard(pages), typed | {"rows": {f"r{row}": {"one": str(row)} for row in range(size * 7)}}
+
+
+@pytest.mark.once
+def test_drawing_and_saving_grow_no_faster_than_the_wizard(serve, browser, alice):
+    def calls(act):
+        count = [0]
+        sys.setprofile(lambda *_: count.__setitem__(0, count[0] + 1))
+        try:
+            assert act().status_code < 400
+        finally:
+            sys.setprofile(None)
+        return count[0]
+
+    def work(size):
+        chart, typed = long_wizard(size)
+        serve(chart)
+        id = services.start(chart, actor=alice, context=typed).id
+        url, tab = f"/{id}/", Tab(browser, f"/{id}/")
+        found = [calls(lambda: browser.get(url))]
+        found.append(calls(lambda: browser.post(url, tab.values | {"rows-r1-one": "changed", "command": "Next"})))
+        while services.advance(chart, id, Next(), actor=alice).state != ("Summary",):
+            pass
+        return [*found, calls(lambda: browser.get(url))]
+
+    for small, large in zip(work(6), work(30), strict=True):
+        assert large <= small * 5
