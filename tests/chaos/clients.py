@@ -14,7 +14,8 @@ from django.db import Error, connection, transaction
 
 from motive_django import Actor, Refused, services
 from testproject.gateway import exchange
-from tests.chaos import charts, journal
+from tests.chaos import journal
+from tests.chaos.charts import CHARTS, work
 
 CLIENTS = 12
 TALLIES = 8  # all the clients race on these
@@ -50,11 +51,11 @@ def over_http(customer, service, chart, id, body):
 
 def in_python(customer, service, chart, id, body):
     options = dict(body)
-    event = [getattr(charts, options.pop("event"))(**options.pop("data"))] if "event" in body else []
+    event = [getattr(work, options.pop("event"))(**options.pop("data"))] if "event" in body else []
     if "at" in options:
         options["at"] = datetime.fromisoformat(options["at"])
     try:
-        result = getattr(services, service)(charts.CHARTS[chart], id, *event, actor=Actor(customer), **options)
+        result = getattr(services, service)(CHARTS[chart], id, *event, actor=Actor(customer), **options)
     except Refused as refusal:
         return {"code": refusal.code}
     except Error:
@@ -87,10 +88,12 @@ class Client:
         self.done = self.checkouts = self.hang_at = self.due = 0
 
     def run(self):
-        # Each opens with a checkout, so that even a short run has every kind of card.
+        # These come first, so that even a short run has families and every kind of card.
+        if self.number % 3 == 0:
+            self.travel()
         self.check_out()
         while not stopping:
-            self.random.choices([self.add, self.check_out, self.answer_offer], [20, 2, 1])[0]()
+            self.random.choices([self.add, self.check_out, self.answer_offer, self.travel], [40, 4, 2, 1])[0]()
 
     def call(self, op, service, chart, id, body, *, via=None):
         """One operation: with retries, now and then clicked twice at once, and now and then abandoned."""
@@ -159,11 +162,21 @@ class Client:
         if self.call(op, "start", "offer", op, {"context": {"seconds": seconds}, "request_id": op}) and accepts:
             self.fire("advance", "offer", op, "Accept", {})
 
+    def travel(self):
+        random, op, cancels = self.random, next(self.ops), self.random.random() < 0.4
+        cards = random.choices(["ok", "declined", "error", "hang"], [80, 12, 6, 2], k=random.randint(0, 3))
+        legs = [{"card": card, "stays": cancels and random.random() < 0.5} for card in cards]
+        started = self.call(op, "start", "trip", op, {"context": {"legs": legs}, "request_id": op})
+        if started and self.fire("advance", "trip", op, "Next", {}) and cancels:
+            for _ in range(random.randrange(8)):  # the cancel meets the legs at different points
+                self.add()
+            self.fire("advance", "trip", op, "Cancel", {})
+
 
 def main(seed, rate):
     signal.signal(signal.SIGTERM, lambda *args: stopping.append(True))
     for number in range(TALLIES):
-        services.start(charts.Tally, f"t{number}", actor=Actor("everyone"))
+        services.start(work.Tally, f"t{number}", actor=Actor("everyone"))
     connection.close()
     with ThreadPoolExecutor(CLIENTS) as pool:
         running = [pool.submit(Client(seed, number, rate).run) for number in range(CLIENTS)]
