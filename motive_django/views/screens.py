@@ -166,11 +166,11 @@ class Screen:
         if not visitors.is_visitor(request, self.view.actor):
             return None
         if request.session.get_expire_at_browser_close():
-            return _("You can come back to this until you close this browser. Log in to keep it.")
+            return _("This browser can open this page until you close it. Log in to keep it.")
         span, now = timedelta(seconds=request.session.get_expiry_age()), timezone.now()
         if ttl and ttl <= span and not self.outline.config.read_only:
             return _("This draft is kept for %s after its last change.") % timeuntil(now + ttl, now)
-        text = _("You can come back to this in this browser for %s after your last visit. Log in to keep it longer.")
+        text = _("This browser can open this page for %s after your last visit. Log in to keep it longer.")
         return text % timeuntil(now + span, now)
 
     def _history(self) -> dict[str, Any]:

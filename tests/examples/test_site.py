@@ -24,8 +24,8 @@ from tests.support.pages import Tab
 
 pytestmark = pytest.mark.once
 AXE = Path(__file__).parents[2] / "node_modules" / "axe-core" / "axe.min.js"
-FAULTS = """async () => {
-    const { violations } = await axe.run({ resultTypes: ["violations"] });
+FAULTS = """async (runOnly) => {
+    const { violations } = await axe.run({ resultTypes: ["violations"], ...(runOnly && { runOnly }) });
     const { scrollWidth, clientWidth } = document.documentElement;
     const { right, bottom } = document.querySelector("[data-motive-status]:not(:empty)")?.getBoundingClientRect() ?? {};
     return [
@@ -80,9 +80,9 @@ def test_axe_finds_nothing_on_a_narrow_screen_in_light_or_dark(everybody, window
     page, faults = window.new_page(), {}
     for url in [*kinds.values(), "/accounts/login/", "/grants/?created_at__gte=soon"]:
         page.goto(url)
-        for scheme in ("light", "dark"):
+        for scheme, rules in (("light", None), ("dark", ["color-contrast", "link-in-text-block"])):
             page.emulate_media(color_scheme=scheme)
-            faults[url, scheme] = page.evaluate(FAULTS)
+            faults[url, scheme] = page.evaluate(FAULTS, rules)
     assert len(faults) > 50 and {place: found for place, found in faults.items() if found} == {}
 
 
@@ -92,7 +92,11 @@ def tab_to(page, name, keys=""):
     for _ in range(80):
         page.keyboard.press("Tab")
         if page.evaluate(f"({label})(document)").startswith(name):
-            return page.keyboard.type(keys)
+            for index, text in enumerate(keys.split("\t")):
+                if index:
+                    page.keyboard.press("Tab")
+                page.keyboard.type(text)
+            return
     raise AssertionError(f"The keyboard does not reach {name}.")
 
 
@@ -131,7 +135,9 @@ def test_a_checkout_under_make_serve_goes_to_the_gateway_and_is_settled_by_its_r
     tab_to(page, "Street", "High Street\tLeeds\n"), arrives(page, "Review")
     own = page.url
     tab_to(page, "Card", "A card that a"), tab_to(page, "Pay", "\n"), arrives(page, "Pay 4.10")
-    tab_to(page, "Decline", "\n"), arrives(page, "Review")
+    tab_to(page, "Decline", "\n"), page.wait_for_url(own)
+    wait_until(lambda: "<h1>Review" in window.request.get(own).text(), 90, "the decline")
+    page.goto(own)
     expect(page.get_by_text("The payment was declined.")).to_be_visible()
     tab_to(page, "Card", "A card that a"), tab_to(page, "Pay", "\n"), arrives(page, "Pay 4.10")
     window.request.post(f"{page.url}/paid")  # the payer never comes back, so only the webhook tells

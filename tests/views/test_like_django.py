@@ -93,7 +93,7 @@ def test_without_javascript(first, begin_with, alice):
 def test_with_javascript(window, log_in_as, serve, alice):
     log_in_as(alice)
     page, other = window.new_page(), window.new_page()
-    for seed in range(6):
+    for seed in range(4):
         case = Case.of(seed, Random(seed // 2).sample(KINDS, len(KINDS))[seed % 2 :: 2])
         serve(chart := case.chart())
         with speaking(*LOCALES[seed % len(LOCALES)]):

@@ -103,7 +103,7 @@ def test_with_javascript_rows_are_added_at_once_and_nothing_unreadable_or_gone_b
     expect(status).to_have_text("Saved")
     window.set_offline(True)
     tab.get_by_role("button", name="Add another").click()
-    tab.keyboard.type("B\t1200-1500\n")
+    tab.keyboard.type("B"), tab.keyboard.press("Tab"), tab.keyboard.type("1200-1500\n")
     window.set_offline(False)
     expect(status).to_have_attribute("data-motive-status", "conflict")
     expect(tab.get_by_label("Share").last).to_be_focused()
