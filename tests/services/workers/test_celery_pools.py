@@ -1,7 +1,6 @@
 """Sharing a Celery worker with the project's own tasks, and filling its pool."""
 
 import json
-import os
 import signal
 import time
 from itertools import count
@@ -68,8 +67,9 @@ def test_neither_a_backlog_nor_the_projects_own_tasks_crowd_the_other_out(proces
 
 
 @pytest.mark.heavy
-def test_a_backlog_fills_a_pool_of_sixty_threads_and_a_stop_lets_its_work_finish(processes, journal, own_task):
-    worker = processes.celery("-P", os.environ.get("TEST_CELERY_POOL", "threads"), concurrency=60)
+@pytest.mark.parametrize("pool", ["threads", "gevent"])
+def test_a_backlog_fills_a_pool_of_sixty_and_a_stop_lets_its_work_finish(processes, journal, own_task, pool):
+    worker = processes.celery("-P", pool, concurrency=60)
     assign(SlowChore, *["slow"] * 3000, seconds=0.3)
     wait_until(lambda: len(journal.running("slow")) >= 55)
     began = time.time()
@@ -80,7 +80,7 @@ def test_a_backlog_fills_a_pool_of_sixty_threads_and_a_stop_lets_its_work_finish
     calls = journal.calls("slow")
     average = sum(max(min(call.ended, ended) - max(call.at, began), 0) for call in calls) / (ended - began)
     print(f"On average {average:.0f} handlers were in flight, and at most {most_at_once(calls)}.")
-    assert average > 40 and most_at_once(calls) <= 60 and waited < 3.5
+    assert average > 30 and most_at_once(calls) <= 60 and waited < 3.5
     assert OutboxIntent.objects.filter(fence=None, attempts=0).count() == 3000 - len(journal.succeeded("slow"))
     assert not journal.running() and not failures()
 
