@@ -3,7 +3,8 @@
     python testproject/gateway.py --port 8001 --log charges.jsonl [--ignore-keys]
 
 The card decides what happens: "ok", "declined", "hang" (the first request with a key charges and never
-answers), "error" (it charges and answers 500) or "redirect" (the answer has a URL at which to pay, which then leads `back`).
+answers), "error" (it charges and answers 500) or "redirect" (the answer has a URL at which to pay,
+which then leads `back`).
 """
 
 import argparse

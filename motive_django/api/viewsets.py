@@ -19,7 +19,7 @@ from rest_framework.schemas.inspectors import DefaultSchema
 from rest_framework.utils.urls import replace_query_param
 from rest_framework.viewsets import ViewSet
 
-from motive_django import services
+from motive_django import locales, services
 from motive_django.api import bodies
 from motive_django.api.lists import Lister, ListOptions
 from motive_django.chart import registry
@@ -120,6 +120,12 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
     def as_view(cls, actions: Any = None, **initkwargs: Any) -> Any:
         # A step is its own transaction, and a send's claim must be committed before its effect starts.
         return outside_transactions(super().as_view(actions, **initkwargs))
+
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        if (text := request.META.get("HTTP_MOTIVE_LOCALE")) is None:
+            return super().dispatch(request, *args, **kwargs)
+        with locales.reading_in(locales.from_text(text)):
+            return super().dispatch(request, *args, **kwargs)
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)

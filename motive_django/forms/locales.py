@@ -1,13 +1,9 @@
-"""The language and the time zone in which input was typed. Without them, `39,50` and `03/04/2030` are ambiguous."""
+"""Keeps track of the locale in which each input of a page was typed."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from datetime import datetime
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from django.utils import timezone, translation
-
-Locale = list[Any] | None  # a language, and the name or the offset of a time zone
+from motive_django.locales import Locale, reading_in
 
 
 class Locales(NamedTuple):
@@ -29,20 +25,6 @@ class Locales(NamedTuple):
         """The locale of the field that has these inputs."""
         found = [self.others.get(name, self.latest) for name in names]
         return found[0] if found and self.latest not in found else self.latest
-
-
-@contextmanager
-def reading_in(locale: Locale) -> Iterator[None]:
-    if locale is None:
-        yield
-        return
-    language, zone = locale
-    with translation.override(language), timezone.override(_offset(zone) if zone[0] in "+-" else zone):
-        yield
-
-
-def _offset(text: str) -> Any:
-    return datetime.strptime(text, "%z").tzinfo
 
 
 def pin(target: object, methods: Iterable[str], locale: Locale) -> None:

@@ -23,7 +23,8 @@ from motive_django.chart.definition.pages import BasePage, Note, once, run_of
 from motive_django.chart.errors import ChartError, Invalid, Refused, by_field
 from motive_django.forms import inputs, model_rows
 from motive_django.forms.binding import Binding, Part
-from motive_django.forms.locales import Locales, reading_in
+from motive_django.forms.locales import Locales
+from motive_django.locales import reading_in
 
 
 class Checked(NamedTuple):

@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpRespons
 from django.utils.datastructures import MultiValueDict
 from django.utils.translation import gettext as _
 
-from motive_django import services
+from motive_django import locales, services
 from motive_django.api import bodies
 from motive_django.api.attachments import download
 from motive_django.chart.definition import Actor
@@ -55,10 +55,11 @@ class ChartView(BaseView):
                 services.discard(self.chart, kwargs["id"], actor=self.actor)
                 return HttpResponseRedirect("../")
             # Input is saved even if the page was out of date. Only a command needs an up-to-date page.
-            changes, pages = self._read(outline, shown, request.POST, request.FILES), shown.pages
-            unsaved = dict(changes.edits)
-            saved = self._save(outline, shown, changes, unsaved)
-            return HttpResponseRedirect(self._press_button(shown, changes, saved))
+            with locales.reading_in(locales.from_text(request.POST.get("locale"))):
+                changes, pages = self._read(outline, shown, request.POST, request.FILES), shown.pages
+                unsaved = dict(changes.edits)
+                saved = self._save(outline, shown, changes, unsaved)
+                return HttpResponseRedirect(self._press_button(shown, changes, saved))
         except Refused as refusal:
             if refusal.code in ("unauthenticated", "not-found"):
                 raise
@@ -72,6 +73,8 @@ class ChartView(BaseView):
     def handle_refusal(self, refusal: Refused) -> HttpResponseBase:
         is_lost = refusal.code in ("unauthenticated", "not-found") and "discard" not in self.request.POST
         if not is_lost or (context := rescue.keep(self.request)) is None:
+            return super().handle_refusal(refusal)
+        if refusal.code == "unauthenticated" and not context["must_log_in"]:  # a guard asks a visitor to log in
             return super().handle_refusal(refusal)
         login = redirect_to_login(self.request.get_full_path(), self.get_login_url(), self.get_redirect_field_name())
         context |= {"base_template": self.base_template, "login_url": login.url}

@@ -12,7 +12,7 @@ from django.utils.http import urlencode
 from django.utils.timesince import timeuntil
 from django.utils.translation import gettext as _
 
-from motive_django import services, visitors
+from motive_django import locales, services, visitors
 from motive_django.api import bodies
 from motive_django.chart.definition import Actor
 from motive_django.chart.errors import Refused
@@ -55,6 +55,7 @@ class Screen:
         base = {form.field: dict(form.stored) for form in page_forms}
         rows = {form.field: [part.row for part in form.binding.parts] for form in page_forms if form.page.is_formset}
         shown = ShownPage.hidden_inputs(outline, self.pages, base, rows) | {"actor": rescue.signature(view.actor)}
+        shown["locale"] = locales.as_text()
         is_draft = not outline.config.read_only and not snapshot.hold and outline.instance.is_owned_by(view.actor)
         leaves = [name for name in self.pages if not outline.machine.nodes[name].children] if self.is_other_page else ()
         media = [form.media for form in page_forms] + [one["form"].media for one in commands if one["form"]]
@@ -199,4 +200,10 @@ class Screen:
         view = self.view
         body = bodies.snapshot(view.machine, self.snapshot, view.actor)
         url = reverse(view.api, kwargs=view.kwargs)
-        return {"url": url, "actor": view.actor.key, "snapshot": body, "places": self.places}
+        return {
+            "url": url,
+            "actor": view.actor.key,
+            "snapshot": body,
+            "places": self.places,
+            "headers": {locales.HEADER: locales.as_text()},
+        }

@@ -1,6 +1,5 @@
 """The orders example, through its pages."""
 
-from tests.support.pages import Tab
 import pytest
 from django.contrib.auth.models import User
 from django.test import Client
@@ -11,6 +10,7 @@ from motive_django.testing import drain
 from testproject.orders import demo
 from testproject.orders.charts import Fulfilment
 from testproject.orders.models import Order
+from tests.support.pages import Tab
 
 
 class Shop:

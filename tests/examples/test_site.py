@@ -1,6 +1,5 @@
 """The whole example site, in a browser: its links, its accessibility, and a payment that leaves it and comes back."""
 
-from tests.support.servers import wait_until
 import re
 from pathlib import Path
 from urllib.parse import urljoin
@@ -21,6 +20,7 @@ from testproject.vendors.models import Membership, Organisation
 from tests.conftest import need
 from tests.support.grants import APPLICANT, PROJECT, ready_to_pay
 from tests.support.pages import Tab
+from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.once
 AXE = Path(__file__).parents[2] / "node_modules" / "axe-core" / "axe.min.js"
@@ -88,7 +88,9 @@ def test_axe_finds_nothing_on_a_narrow_screen_in_light_or_dark(everybody, window
 
 def tab_to(page, name, keys=""):
     """Press Tab until the focus is on the link, button or input of this name."""
-    label = "({ activeElement: e }) => (e.labels?.[0] ?? (e === e.ownerDocument.body ? {} : e)).textContent?.trim() ?? ''"
+    label = (
+        "({ activeElement: e }) => (e.labels?.[0] ?? (e === e.ownerDocument.body ? {} : e)).textContent?.trim() ?? ''"
+    )
     for _ in range(80):
         page.keyboard.press("Tab")
         if page.evaluate(f"({label})(document)").startswith(name):
@@ -129,7 +131,11 @@ def test_a_checkout_under_make_serve_goes_to_the_gateway_and_is_settled_by_its_r
     site, password = re.search(r"Open (\S+)", server.output)[1], re.search(r"Password: (\S+)", server.output)[1]
     page = window.new_page()
     page.goto(f"{site}checkout/")
-    page.get_by_label("Username").fill("customer"), tab_to(page, "Password", f"{password}\n"), arrives(page, "Your carts")
+    (
+        page.get_by_label("Username").fill("customer"),
+        tab_to(page, "Password", f"{password}\n"),
+        arrives(page, "Your carts"),
+    )
     tab_to(page, "Start", "\n"), arrives(page, "Cart")
     tab_to(page, "Tea", " \n"), arrives(page, "Address")
     tab_to(page, "Street", "High Street\tLeeds\n"), arrives(page, "Review")

@@ -1,6 +1,5 @@
 """The vendor onboarding example, through its API and its pages."""
 
-from tests.support.pages import Tab
 from datetime import timedelta
 from decimal import Decimal
 from random import Random
@@ -17,6 +16,7 @@ from testproject.vendors import demo
 from testproject.vendors.charts import Onboarding
 from testproject.vendors.models import Membership, Organisation, Vendor
 from testproject.vendors.roles import tenant_of
+from tests.support.pages import Tab
 
 API, JSON = "/o/example/api/", "application/json"
 FORGE = {"name": "Forge", "country": "GB", "amount": "300"}
@@ -66,7 +66,11 @@ def test_two_members_write_one_application_and_finance_reviews_it_less_its_autho
     assert ("Forge" in titles(controller, "waiting"), "Forge" in titles(planner, "waiting")) == (True, False)
     assert planner.post(f"{API}{id}/advance/", {"event": "Accept"}, JSON).status_code == 403
     assert controller.post(f"{API}{id}/advance/", {"event": "Accept"}, JSON).json()["done"]
-    steps = services.steps(Onboarding, actor=User.objects.get(username="buyer")).filter(instance__id=id).exclude(event="Next")
+    steps = (
+        services.steps(Onboarding, actor=User.objects.get(username="buyer"))
+        .filter(instance__id=id)
+        .exclude(event="Next")
+    )
     keys = [f"user:{User.objects.get(username=name).pk}" for name in demo.TEAMS]
     assert list(steps.values_list("event", "actor")) == list(zip(["start", "Submit", "Accept"], keys, strict=True))
 
@@ -179,11 +183,17 @@ def test_an_application_is_written_together_sent_back_accepted_and_later_changed
     vendor = Vendor.objects.get(name="Forge", amount=3000)
     assert [one.name for one in vendor.contacts.order_by("pk")] == ["Smith", "Clerk"]
 
-    tab = Tab(buyer, "/o/example/published/").press(extra={"vendor": vendor.pk}).press("Next", "company", name="Forge Ltd")
+    tab = (
+        Tab(buyer, "/o/example/published/")
+        .press(extra={"vendor": vendor.pk})
+        .press("Next", "company", name="Forge Ltd")
+    )
     tab.press("Next", extra=contact(tab, 0, DELETE="on") | contact(tab, 1, name="Head clerk")).press("Submit")
     Vendor.objects.filter(pk=vendor.pk).update(amount=4000)
     assert Tab(controller, tab.url).press("Accept").heading == "Accepted"
-    assert [one.name for one in Vendor.objects.get(pk=vendor.pk, name="Forge Ltd", amount=4000).contacts.all()] == ["Head clerk"]
+    assert [one.name for one in Vendor.objects.get(pk=vendor.pk, name="Forge Ltd", amount=4000).contacts.all()] == [
+        "Head clerk"
+    ]
 
 
 def test_another_organisations_vendor_cannot_be_read_or_changed():

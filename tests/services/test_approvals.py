@@ -1,6 +1,5 @@
 """Shared instances, through the example of an expense claim."""
 
-from tests.support.pages import Tab
 import json
 from datetime import timedelta
 from decimal import Decimal
@@ -26,6 +25,7 @@ from testproject.expenses.demo import ROLES
 from testproject.expenses.models import Payout
 from tests.app.models import TextParcel
 from tests.support.locks import threads
+from tests.support.pages import Tab
 from tests.support.refusals import refused
 
 

@@ -63,6 +63,18 @@ def test_each_input_is_read_in_the_language_and_time_zone_in_which_it_was_typed(
     assert ("Berlin" in Instance.objects.get().notes) == ("Django" in store)
 
 
+def test_input_is_read_in_the_language_of_its_page_and_not_of_its_request(begin_with, browser, alice):
+    chart = wizard({"Price": Page(Priced, "price", into="terms")})
+    with speaking("de", "Europe/Berlin"):
+        tab = begin_with(chart)
+    assert tab.press("Next", "price", amount="39,50").answers[0] == "39.50"
+    for amount, locale, read in [("1,250", tab.values["locale"][0], "1.250"), ("1,260", "de ../x", "1,260")]:
+        headers = {"X-CSRFToken": browser.cookies["csrftoken"].value, "Motive-Locale": locale}
+        body = {"context": {"price": {"amount": amount}}, "base": {"price": context_of(chart, alice).price}}
+        assert browser.patch(f"/api{tab.url}", body, "application/json", headers=headers).status_code == 200
+        assert tab.open().answers[0] == read
+
+
 @pytest.mark.parametrize("form", [Priced, PricedSerializer])
 def test_the_language_survives_an_export_and_errors_are_in_the_readers(transactional_db, alice, form, tmp_path):
     chart = wizard({"Price": Page(form, "price", into="terms")})
@@ -106,7 +118,12 @@ def test_the_summary_shows_cleaned_values_and_reads_only_the_chosen_rows(begin_w
     with CaptureQueriesContext(connection) as queries:
         assert tab.open().answers == ["No", "", "Gardeners", "+442079460000"]
     assert all("WHERE" in query["sql"] for query in queries if "auth_group" in query["sql"])
-    assert context_of(chart, alice).clean == {"insured": False, "count": None, "group": group.pk, "phone": "+442079460000"}
+    assert context_of(chart, alice).clean == {
+        "insured": False,
+        "count": None,
+        "group": group.pk,
+        "phone": "+442079460000",
+    }
 
 
 def test_an_answer_that_has_turned_invalid_since_it_was_submitted_is_still_shown(begin_with):

@@ -24,7 +24,8 @@ TYPE = """(typed) => {
 }"""
 POSTED = """() => {
     const data = new FormData(document.querySelector("form"));
-    return Object.fromEntries(Array.from(data.keys(), (name) => [name, data.getAll(name).filter((value) => typeof value === "string")]));
+    const texts = (name) => data.getAll(name).filter((value) => typeof value === "string");
+    return Object.fromEntries(Array.from(data.keys(), (name) => [name, texts(name)]));
 }"""
 
 
@@ -42,7 +43,10 @@ def subclasses(base):
 def test_the_random_forms_have_every_field_and_widget_that_django_ships():
     fields = [make() for make, _, _ in KINDS]
     assert subclasses(forms.Field) - {type(field) for field in fields} == {forms.MultiValueField}  # it is abstract
-    assert subclasses(forms.Widget) - {type(field.widget) for field in fields} == {forms.MultiWidget, forms.PasswordInput}
+    assert subclasses(forms.Widget) - {type(field.widget) for field in fields} == {
+        forms.MultiWidget,
+        forms.PasswordInput,
+    }
 
 
 def assert_cleans_like(plain, case, chart, owner):
@@ -105,7 +109,7 @@ def test_with_javascript(window, log_in_as, serve, alice):
             plain = case.plain({name: values for name, values in other.evaluate(POSTED).items() if values}, [])
             names = case.renamed(Html(page.content()))
             page.evaluate(TYPE, {name: typed[same] for name, same in names.items() if same in typed})
-            with page.expect_response("**/advance/") as answer:
+            with speaking("en-us"), page.expect_response("**/advance/") as answer:  # the API has its own language
                 page.locator("button.primary").click()
             assert answer.value.ok == plain.is_valid(), seed
             assert_cleans_like(plain, case, chart, alice)

@@ -40,7 +40,9 @@ def test_rows_are_added_and_removed_without_javascript_and_each_has_its_own_file
     tab = begin_with(chart)
     tab.click("add"), (tab := tab.click("add"))  # a double click
     assert len(tab.rows("partners")) == 2
-    typed = in_row(tab, 0, name="A", letter=ContentFile(b"a", "a.pdf")) | in_row(tab, 1, letter=ContentFile(b"b", "b.pdf"))
+    typed = in_row(tab, 0, name="A", letter=ContentFile(b"a", "a.pdf")) | in_row(
+        tab, 1, letter=ContentFile(b"b", "b.pdf")
+    )
     tab = tab.press("Next", extra=typed)
     assert "Row 2, Name: This field is required." in tab.text
     tab = tab.press(extra=in_row(tab, 1, name="B", letter=ContentFile(b"c", "c.pdf"))).click("add").click("add")
@@ -87,7 +89,9 @@ def test_with_javascript_rows_are_added_at_once_and_nothing_unreadable_or_gone_b
     window, log_in_as, serve, alice
 ):
     class Member(Partner):
-        groups = forms.ModelMultipleChoiceField(Group.objects.all(), widget=forms.CheckboxSelectMultiple, required=False)
+        groups = forms.ModelMultipleChoiceField(
+            Group.objects.all(), widget=forms.CheckboxSelectMultiple, required=False
+        )
 
     page = Page(forms.formset_factory(Member), "partners", into="clean")
     serve(chart := wizard({"Partners": page}, files={"letter": motive.files()}))
@@ -118,12 +122,16 @@ def test_with_javascript_rows_are_added_at_once_and_nothing_unreadable_or_gone_b
     assert [file.row for file in context.letter] == list(context.partners)[1:]
 
 
-Profile = forms.modelform_factory(User, fields=["first_name", "last_name", "email", "is_active", "date_joined", "groups"])
+Profile = forms.modelform_factory(
+    User, fields=["first_name", "last_name", "email", "is_active", "date_joined", "groups"]
+)
 
 
 def profile(user, effect=None, target="Done"):
     page = Page(Profile, "profile", instance=lambda step: User.objects.get(pk=user.pk))
-    submit = (on(Submit, target).effect(effect) if effect else on(Submit, target)).in_transaction(lambda s: page.save(s))
+    submit = (on(Submit, target).effect(effect) if effect else on(Submit, target)).in_transaction(
+        lambda s: page.save(s)
+    )
     return wizard({"Profile": page}, submit)
 
 

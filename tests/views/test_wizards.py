@@ -163,7 +163,9 @@ def test_a_visitor_keeps_a_draft_by_working_on_it_and_is_told_for_how_long(db, s
     assert "kept for 3 days after its last change" in Tab(Client(), "/").press().text
 
 
-def test_drafts_that_release_0_1_stored_for_its_hand_written_chart_open_and_submit(transactional_db, settings, monkeypatch):
+def test_drafts_that_release_0_1_stored_for_its_hand_written_chart_open_and_submit(
+    transactional_db, settings, monkeypatch
+):
     export, owner = Path(__file__).parents[1] / "fixtures" / "grants-0.1.jsonl", Actor("applicant")
     call_command("motive_import", export, verbosity=0)
     for row in StoredFile.objects.all():
@@ -185,7 +187,7 @@ def test_drafts_that_release_0_1_stored_for_its_hand_written_chart_open_and_subm
 
 
 def long_wizard(size):
-    """All its pages are conditional, and most are skipped. `size` is a number of pages, and seven times that of rows."""
+    """All its pages are conditional, and most are skipped. It has `size` pages, and seven rows for each."""
     pages = {"Rows": Page(forms.formset_factory(Two), "rows", into="clean")}
     for index in range(1, size):
         pages[f"Page{index}"] = Page(Two, f"page{index}", when=lambda step, index=index: index > size * 2 // 3)

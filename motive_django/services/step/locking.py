@@ -8,9 +8,8 @@ from secrets import token_hex
 from typing import Any
 
 from django.db import InterfaceError, OperationalError, transaction
-from django.utils import timezone, translation
 
-from motive_django import signals
+from motive_django import locales, signals
 from motive_django.chart import registry
 from motive_django.chart.compiler import Configuration, Machine, columns
 from motive_django.chart.definition import ROLE, SYSTEM, Actor, Chart, Ref, Role, Snapshot
@@ -96,8 +95,7 @@ class DatabaseHost(Host):
         return {}
 
     def locale(self) -> list[Any]:
-        zone = timezone.get_current_timezone()
-        return [translation.get_language(), getattr(zone, "key", None) or datetime.now(zone).strftime("%z")]
+        return locales.current()
 
     def open_file(self, key: str) -> Any:
         head = self._head()

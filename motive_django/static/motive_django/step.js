@@ -100,7 +100,7 @@ const isAdded = (row) => row.querySelector("[name=remove]") !== null;
 const storedRows = new WeakSet();
 
 function storeRow(row) {
-  if (isAdded(row) && draft.get(rowPath(row)) === undefined) draft.edit(rowPath(row), {});
+  if (draft.get(rowPath(row)) === undefined) draft.edit(rowPath(row), {});
 }
 
 function addRow(page, key) {
@@ -246,6 +246,6 @@ if (history.state?.refusal) renderRefusal({ detail: history.state.refusal, error
 history.replaceState(null, ""); // This also makes a later reload a GET, if this page was the response to a post.
 findInputs();
 for (const [name, [input]] of groups) {
-  if (!isCheckable(input) && input.value && input.value !== (input.defaultValue ?? input.value)) saveField(name); // It was typed before this script ran.
+  if (!isCheckable(input) && input.type !== "color" && input.value && input.value !== (input.defaultValue ?? input.value)) saveField(name); // It was typed before this script ran.
 }
 render();
