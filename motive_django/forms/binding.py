@@ -182,6 +182,7 @@ class Binding:
                 is_plain = from_initial and name not in (*part.uploads, *part.ours) and not field.disabled
                 if is_plain and part.form[name].initial not in field.empty_values and not part.is_typed(name):
                     field.disabled = True  # Django then cleans the initial value
+                    field.has_changed = lambda initial, data: False  # a JSONField compares even when it is disabled
                 elif locales.others:
                     _read_as_typed(part, field, field.widget, part.form.add_prefix(name), locales, f"clean_{name}")
         (self.parts[0].form if self.formset is None else self.formset).is_valid()

@@ -35,6 +35,8 @@ def value_in_words(field: Any, value: Any, chosen: Any = None) -> str:
     choices = getattr(field, "choices", None) or getattr(field and field.widget, "choices", ())
     pairs: Iterator[tuple[Any, Any]] = flatten_choices(choices)
     labels = {str(key): str(label) for key, label in pairs}
+    if isinstance(value, bool):  # NullBooleanSelect has its values in lower case
+        chosen = chosen if isinstance(chosen, str) else str(value).lower()
     items, posted = _listed(value), _listed(chosen)
     return ", ".join(
         labels.get(str(item)) or (len(posted) == len(items) and labels.get(str(posted[index]))) or _plain(item)

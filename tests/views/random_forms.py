@@ -115,7 +115,7 @@ KINDS = [
     kind(PhoneNumberField, ["+44 20 7946 0000", "020 7946 0001"], "+442079460002", region="GB"),
     kind(SplitPhoneNumberField, ["020 7946 0001"], region="GB"),
     kind(CountryField(blank=True).formfield, initial="NO"),
-    kind(CountryField(multiple=True).formfield, initial=["NO", "DE"]),
+    kind(CountryField(multiple=True).formfield, initial=["DE", "NO"]),
 ]  # fmt: skip
 
 

@@ -70,7 +70,7 @@ def assert_sums_up(plain, case, summary):
     assert [" ".join(text.split()) for text in summary.answers] == [" ".join(in_words(b).split()) for b in fields]
 
 
-@pytest.mark.parametrize("first", range(0, 96, 24))
+@pytest.mark.parametrize("first", [0, 24, 192, 216])
 def test_without_javascript(first, begin_with, alice):
     submitted = 0
     for seed in range(first, first + 24):
@@ -97,7 +97,7 @@ def test_without_javascript(first, begin_with, alice):
 def test_with_javascript(window, log_in_as, serve, alice):
     log_in_as(alice)
     page, other = window.new_page(), window.new_page()
-    for seed in range(4):
+    for seed in range(2, 6):
         case = Case.of(seed, Random(seed // 2).sample(KINDS, len(KINDS))[seed % 2 :: 2])
         serve(chart := case.chart())
         with speaking(*LOCALES[seed % len(LOCALES)]):
