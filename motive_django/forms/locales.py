@@ -1,0 +1,34 @@
+"""Keeps track of the locale in which each input of a page was typed."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from motive_django.locales import Locale, reading_in
+
+
+class Locales(NamedTuple):
+    """The locale of a page's latest edit, and that of each input which was typed in another."""
+
+    latest: Locale = None  # None for input that release 0.1 stored, which is read in the reader's
+    others: Mapping[str, Locale] = {}
+
+    def after(self, before: Mapping[str, Any], typed: Mapping[str, Any], locale: Locale) -> "Locales":
+        """The locales once the input has changed."""
+        unchanged = [name for name, value in typed.items() if name in before and before[name] == value]
+        if self.latest is None:
+            return Locales(locale if len(unchanged) < len(typed) else None)
+        latest = self.latest if len(unchanged) == len(typed) else locale
+        kept = {name: self.others.get(name, self.latest) for name in unchanged}
+        return Locales(latest, {name: own for name, own in kept.items() if own != latest})
+
+    def of(self, names: Iterable[str]) -> Locale:
+        """The locale of the field that has these inputs."""
+        found = [self.others.get(name, self.latest) for name in names]
+        return found[0] if found and self.latest not in found else self.latest
+
+
+def pin(target: object, methods: Iterable[str], locale: Locale) -> None:
+    """Make some methods of one object run in a locale. Each form has its own copies of its fields and widgets."""
+    for name in methods:
+        if method := getattr(target, name, None):
+            setattr(target, name, reading_in(locale)(method))
