@@ -3,6 +3,7 @@
 from django.db import models
 from django.db.models import Q
 from django.db.models.signals import pre_save
+from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from motive_django.fields import ActorField, CallField, RefField, resolve_loaded
@@ -62,6 +63,10 @@ class Instance(models.Model):
     timer_due = models.DateTimeField(null=True)
     claim_due = models.DateTimeField(null=True)  # set while a claim freezes it: when that attempt is overdue
     prune_due = models.DateTimeField(null=True)
+    # Set by the first change of state that the tallies lack. The default is for rows that release 0.1 stored.
+    uncounted_since = models.DateTimeField(null=True, default=timezone.now)
+    counted_position = models.BigIntegerField(null=True)  # the tallies have its steps up to this one
+    counted_states = models.TextField(null=True)  # the states that were active then, and since when, as JSON
 
     class Meta:
         verbose_name = _("instance")
@@ -106,6 +111,11 @@ class Instance(models.Model):
             models.Index(fields=["number"], name="motive_instance_parked", condition=Q(parked__isnull=False)),
             models.Index(fields=["number"], name="motive_instance_quarantined", condition=Q(quarantined__isnull=False)),
             models.Index(fields=["prune_due"], name="motive_instance_prune", condition=Q(prune_due__isnull=False)),
+            models.Index(
+                fields=["chart", "uncounted_since"],
+                name="motive_instance_uncounted",
+                condition=Q(uncounted_since__isnull=False),
+            ),
         ]
 
     def __str__(self) -> str:
@@ -363,6 +373,27 @@ class StoredFile(models.Model):
     class Meta:
         default_permissions = ()
         indexes = [models.Index(fields=["instance", "due_at"], name="motive_file_holder")]
+
+
+class Tally(models.Model):
+    """Counts of the visits to a chart's states that began on one day. It names no instance and no person."""
+
+    number = models.BigAutoField(primary_key=True)
+    key = models.TextField()  # random, so that an import recognises it
+    chart = models.TextField()
+    day = models.DateField()
+    counts = models.TextField()  # JSON, by state
+    # Writers only add rows, so none waits for another. A worker then merges them into one for each day.
+    merged = models.BooleanField()
+
+    class Meta:
+        verbose_name = _("statistics")
+        verbose_name_plural = _("statistics")
+        default_permissions = ["view"]
+        indexes = [
+            models.Index(fields=["chart", "day"], name="motive_tally_day"),
+            models.Index(fields=["number"], name="motive_tally_unmerged", condition=Q(merged=False)),
+        ]
 
 
 class Permit(models.Model):

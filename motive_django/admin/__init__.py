@@ -3,8 +3,9 @@
 from django.contrib import admin
 
 from motive_django.admin.instances import InstanceAdmin
+from motive_django.admin.statistics import StatisticsAdmin
 from motive_django.admin.work_lists import ClaimAdmin, FailureAdmin, IntentAdmin
-from motive_django.models import EffectClaim, Failure, Instance, OutboxIntent
+from motive_django.models import EffectClaim, Failure, Instance, OutboxIntent, Tally
 
 
 def register(site: admin.AdminSite) -> None:
@@ -13,6 +14,7 @@ def register(site: admin.AdminSite) -> None:
     site.register(OutboxIntent, IntentAdmin)
     site.register(EffectClaim, ClaimAdmin)
     site.register(Failure, FailureAdmin)
+    site.register(Tally, StatisticsAdmin)
 
 
 register(admin.site)

@@ -1,10 +1,12 @@
 """A chart as Mermaid, DOT or SVG. Only the chart's own names are drawn, never an instance's data."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import lru_cache
+from html import escape
 from threading import Lock
+from typing import NamedTuple
 
 from motive_django.chart.compiler import Edge, Machine, Node
 from motive_django.chart.definition import name_of
@@ -14,6 +16,12 @@ from motive_django.chart.errors import MotiveError
 ANYWHERE = "any state"  # the source of the chart's own transitions
 MERMAID_WORDS = {"as", "class", "classdef", "click", "default", "direction", "end", "note", "scale", "state", "style"}
 FONT = 'fontname="Helvetica,Arial,sans-serif"'
+TITLE, SMALL = 12, 11  # the font sizes of a state's name, and of all other text
+LINE = 24  # letters, beyond which a label is broken between its parts
+INDENT = "\N{NO-BREAK SPACE}" * 2
+PHONE = 30 * TITLE  # the width that a phone has for a drawing
+# Graphviz measures text with the server's fonts, if it has any. So each letter gets at least this part of its size.
+LETTER, BOLD_LETTER = 0.56, 0.64
 
 _graphviz = Lock()  # Graphviz keeps global state
 
@@ -25,59 +33,91 @@ def mermaid(machine: Machine) -> str:
         lines += _mermaid_note(machine.root, "    ")
     for edge in machine.edges:
         for target in edge.targets or (edge.source,):
-            lines.append(f"    {_mermaid_id(edge.source)} --> {_mermaid_id(target)}: {_mermaid_text(_label(edge))}")
+            lines.append(
+                f"    {_mermaid_id(edge.source)} --> {_mermaid_id(target)}: {_mermaid_text(' '.join(_label(edge)))}"
+            )
     return "\n".join(lines) + "\n"
 
 
-def dot(machine: Machine, active: Collection[str] = ()) -> str:
-    """`active` names leaves, which are highlighted with their ancestors. Unknown names are ignored."""
+class _Looks(NamedTuple):
+    highlighted: set[Node]
+    notes: Mapping[str, Sequence[str]]
+    stacked: bool  # parallel regions are below one another
+
+
+def dot(machine: Machine) -> str:
+    return _dot(machine, _Looks(set(), {}, False))
+
+
+def svg(machine: Machine, active: Collection[str] = (), notes: Mapping[str, Sequence[str]] | None = None) -> str:
+    """`active` names leaves, which are highlighted with their ancestors. `notes` are lines to write in each state.
+
+    Its size is in ems, so the font size around it sets that of the states' names.
+    """
     leaves = [machine.nodes[name] for name in active if name and name in machine.nodes]
-    highlighted = {node for leaf in leaves for node in (leaf, *leaf.ancestors)}
-    lines = [
-        "digraph chart {",
-        f"  graph [compound=true, bgcolor=transparent, ranksep=0.3, nodesep=0.35, fontsize=12, labeljust=l, {FONT}]",
-        f'  node [shape=box, style="rounded,filled", fillcolor=white, height=0.35, fontsize=12, {FONT}]',
-        f"  edge [arrowsize=0.7, fontsize=10, {FONT}]",
-        *_dot_inside(machine.root, highlighted, "  "),
-    ]
-    if machine.root.edges or _duties(machine.root):
-        label = _quoted(ANYWHERE, *_duties(machine.root), *_loop_labels(machine.root))
-        lines.append(f'  anywhere [style="rounded,dashed", label={label}]')
-    for edge in machine.edges:
-        if not _is_loop(edge):
-            lines += [f"  {_arrow(edge.source, target, _label(edge))}" for target in edge.targets]
-    return "\n".join([*lines, "}"]) + "\n"
-
-
-def svg(machine: Machine, active: Collection[str] = ()) -> str:
+    looks = _Looks({node for leaf in leaves for node in (leaf, *leaf.ancestors)}, notes or {}, False)
     try:
-        return _render(dot(machine, active))
+        width, picture = _render(_dot(machine, looks))
+        return picture if width <= PHONE else _render(_dot(machine, looks._replace(stacked=True)))[1]
     except ImportError as error:
         raise MotiveError('Drawing needs Graphviz. Install it with: pip install "motive-django[graph]"') from error
 
 
 @lru_cache(128)
-def _render(source: str) -> str:
+def _render(source: str) -> tuple[int, str]:
     from pygraphviz import AGraph
 
     with _graphviz:
         document: str = AGraph(string=source).draw(format="svg", prog="dot").decode()
-    return document[document.index("<svg") :]
+    _, width, height, rest = re.split(r'<svg width="(\d+)pt" height="(\d+)pt"', document, maxsplit=1)
+    return int(width), f'<svg width="{int(width) / TITLE:.2f}em" height="{int(height) / TITLE:.2f}em"{rest}'
 
 
-def _label(edge: Edge) -> str:
+def _dot(machine: Machine, looks: _Looks) -> str:
+    lines = [
+        "digraph chart {",
+        # Without `newrank`, an arrow between clusters can be level, and Graphviz keeps no room for its label.
+        f"  graph [compound=true, newrank=true, bgcolor=transparent, ranksep=0.15, nodesep=0.15, labeljust=l, {FONT}]",
+        f'  node [shape=box, style="rounded,filled", fillcolor=white, height=0.35, margin="0.08,0.05", {FONT}]',
+        f"  edge [arrowsize=0.7, {FONT}]",
+        *_dot_inside(machine.root, looks, "  "),
+    ]
+    if machine.root.edges or _duties(machine.root):
+        lines.append(f'  anywhere [style="rounded,dashed", label={_text(ANYWHERE, _inner_lines(machine.root))}]')
+        lines.append(f"  anywhere -> {_id(machine.root)} [style=invis]")
+    # Transitions between the same two states share an arrow.
+    arrows: dict[tuple[Node, Node], list[str]] = {}
+    for edge in (edge for edge in machine.edges if not _is_loop(edge)):
+        for target in edge.targets:
+            arrows.setdefault((edge.source, target), []).extend(_broken(_label(edge)))
+    lines += [f"  {_arrow(*ends, label)}" for ends, label in arrows.items()]
+    return "\n".join([*lines, "}"]) + "\n"
+
+
+def _label(edge: Edge) -> list[str]:
+    """Its parts, to be joined by spaces or line breaks."""
     if edge.delay is not None:
         text = f"after {_delay(edge.delay)}"
     elif isinstance(edge.trigger, Node):
         text = f"done {edge.trigger.name}"
     else:
         text = edge.trigger.stored_name if edge.trigger else "always"
-    if guards := [name_of(condition.fn).replace("<lambda>", "if") for condition in edge.conditions]:
-        text += f" [{', '.join(guards)}]"
+    guards = [name_of(condition.fn).replace("<lambda>", "if") for condition in edge.conditions]
     work = _tells(edge.actions)
     if effect := edge.effect:
         work.insert(0, name_of(effect.fn) + (f" (or {effect.failed.stored_name})" if effect.failed else ""))
-    return f"{text} / {', '.join(work)}" if work else text
+    return [text, *_listed("[", guards, "]"), *_listed("/ ", work, "")]
+
+
+def _listed(before: str, names: list[str], after: str) -> list[str]:
+    return (before + ",\n".join(names) + after).split("\n") if names else []
+
+
+def _broken(parts: list[str]) -> list[str]:
+    lines = parts[:1]
+    for part in parts[1:]:
+        lines[-1:] = [f"{lines[-1]} {part}"] if len(lines[-1]) + len(part) < LINE else [lines[-1], INDENT + part]
+    return lines
 
 
 def _tells(actions: Iterable[Action]) -> list[str]:
@@ -139,31 +179,38 @@ def _mermaid_text(text: str) -> str:
     return re.sub(r"[^\w \[\]()/,.*-]", lambda found: f"#{ord(found[0])};", text)
 
 
-def _dot_inside(node: Node, highlighted: set[Node], pad: str) -> Iterator[str]:
-    # Graphviz has no edges between clusters, so they end at this point and are clipped at the border.
+def _dot_inside(node: Node, looks: _Looks, pad: str) -> Iterator[str]:
+    # Graphviz has no arrows between clusters. They end at a point at the top, start from one at the bottom, and are
+    # clipped at the border.
     point = "style=invis" if node.kind == "parallel" else "fillcolor=black"
     yield f"{pad}{_id(node)} [shape=point, width=0.1, {point}]"
     for child in [*node.children, *node.histories]:
-        label = _quoted(_title(child), *_duties(child), *_loop_labels(child))
-        looks = f'label={label}, class="{child.kind}{" active" if child in highlighted else ""}"'
+        label = _text(_title(child), [*looks.notes.get(child.name, ()), *_inner_lines(child)])
+        is_lit = child in looks.highlighted
+        common = f'label={label}, class="{child.kind}{" active" if is_lit else ""}"'
         if child.children:
             style = "rounded,dashed" if node.kind == "parallel" else "rounded"
             yield f"{pad}subgraph cluster_{_id(child)} {{"
-            yield f'{pad}  graph [{looks}, style="{style}", penwidth={2 if child in highlighted else 1}]'
-            yield from _dot_inside(child, highlighted, pad + "  ")
+            yield f'{pad}  graph [{common}, style="{style}", penwidth={2 if is_lit else 1}]'
+            yield from _dot_inside(child, looks, pad + "  ")
+            yield f"{pad}  {_bottom(child)} [shape=point, width=0.01, style=invis]"
+            yield from (f"{pad}  {_bottom(one)} -> {_bottom(child)} [style=invis, weight=0]" for one in child.children)
             yield f"{pad}}}"
         else:
             shape = {"final": ", peripheries=2", "history": ", shape=ellipse"}.get(child.kind, "")
-            yield f"{pad}{_id(child)} [{looks}{shape}{', fillcolor=gold' if child in highlighted else ''}]"
-    if node.kind == "parallel":
-        yield from (f"{pad}{_id(node)} -> {_id(region)} [style=invis]" for region in node.children)
+            yield f"{pad}{_id(child)} [{common}{shape}{', fillcolor=gold' if is_lit else ''}]"
+    above = _id(node)
+    for region in node.children if node.kind == "parallel" else ():
+        yield f"{pad}{above} -> {_id(region)} [style=invis]"
+        above = _bottom(region) if looks.stacked else above
     for first in node.initial if node.kind == "compound" else ():
         yield f"{pad}{_id(node)} -> {_id(first)} [{_clip('lhead', first, node)}]"
 
 
-def _arrow(source: Node, target: Node, label: str) -> str:
-    tail, clipped = (_id(source), _clip("ltail", source, target)) if source.ancestors else ("anywhere", "")
-    return f"{tail} -> {_id(target)} [{clipped}{_clip('lhead', target, source)}label={_quoted(f' {label} ')}]"
+def _arrow(source: Node, target: Node, label: list[str]) -> str:
+    tail = "anywhere" if not source.ancestors else _id(source) if source.holds(target) else _bottom(source)
+    clips = _clip("ltail", source, target) + _clip("lhead", target, source)
+    return f"{tail} -> {_id(target)} [{clips}label={_text(None, label)}]"
 
 
 def _clip(end: str, node: Node, other: Node) -> str:
@@ -172,19 +219,34 @@ def _clip(end: str, node: Node, other: Node) -> str:
 
 
 def _is_loop(edge: Edge) -> bool:
-    """Whether it is written inside its state: it has no target, or leads from a cluster to itself."""
-    return not edge.targets or (edge.targets == (edge.source,) and bool(edge.source.children))
+    """Whether it is written inside its state. Drawn as arrows, loops would cross each other's labels."""
+    return not edge.targets or edge.targets == (edge.source,)
 
 
-def _loop_labels(node: Node) -> list[str]:
-    return [f"on {_label(edge)}" for edge in node.edges if _is_loop(edge)]
+def _inner_lines(node: Node) -> list[str]:
+    lines = _duties(node)
+    for edge in filter(_is_loop, node.edges):
+        trigger, *rest = _label(edge)
+        lines += _broken([f"on {trigger}" if edge.delay is None and edge.trigger else trigger, *rest])
+    return lines
 
 
 def _id(node: Node) -> str:
     return f"s{node.bit.bit_length()}"
 
 
-def _quoted(*lines: str) -> str:
-    # Graphviz reads entities in a label, and escapes after a backslash.
-    escaped = (line.replace("&", "&amp;").replace("\\", "\\\\").replace('"', '\\"') for line in lines)
-    return '"' + "\\n".join(escaped) + '"'
+def _bottom(node: Node) -> str:
+    return f"{_id(node)}_bottom" if node.children else _id(node)
+
+
+def _text(title: str | None, lines: Sequence[str]) -> str:
+    rows = [_row(title, TITLE, "left" if lines else "center")] if title else []
+    rows += [_row(line, SMALL, "left") for line in lines]
+    return f'<<table border="0" cellspacing="0" cellpadding="1">{"".join(rows)}</table>>'
+
+
+def _row(line: str, size: int, align: str) -> str:
+    text = escape(line).replace("\\", "\\\\")  # Graphviz reads escapes after a backslash
+    text, letter = (f"<b>{text}</b>", BOLD_LETTER) if size == TITLE else (text, LETTER)
+    cell = f'align="{align}" width="{(len(line) + 1) * size * letter:.0f}" height="{size + 3}"'
+    return f'<tr><td {cell}><font point-size="{size}">{text}</font></td></tr>'

@@ -4,6 +4,7 @@ from asgiref.sync import sync_to_async
 
 from motive_django.services import ops
 from motive_django.services.attachments import attach, detach, open_attachment
+from motive_django.services.chart_statistics import StateStatistics, Statistics, statistics
 from motive_django.services.drafts import autosave, discard
 from motive_django.services.effects.once import run_once
 from motive_django.services.effects.sends import send
@@ -43,6 +44,7 @@ asnapshots = sync_to_async(snapshots)
 ainbox = sync_to_async(inbox)
 aassignees = sync_to_async(assignees)
 aadopt = sync_to_async(adopt)
+astatistics = sync_to_async(statistics)
 astatus = sync_to_async(status)
 asteps = sync_to_async(steps)
 aattach = sync_to_async(attach)
@@ -52,11 +54,57 @@ ahand_over = sync_to_async(hand_over)
 arun_once = side_by_side(run_once)
 
 __all__ = [
-    "Adoption", "Status", "aadopt", "aadvance", "aassignees", "aattach", "aautosave", "aawait_ready",
-    "achildren", "acommands", "adetach", "adiscard", "adopt", "advance", "aenqueue", "ahand_over", "ahistory", "ainbox",
-    "ainstances", "aload", "aopen_attachment", "arun_once", "asend", "asnapshots",
-    "assignees", "astart", "astatus", "asteps", "attach",
-    "autosave", "await_ready", "children", "commands", "detach", "discard", "enqueue", "hand_over", "history", "inbox",
-    "instances", "load", "open_attachment", "ops", "run_once", "send", "snapshots", "start", "status",
+    "Adoption",
+    "StateStatistics",
+    "Statistics",
+    "Status",
+    "aadopt",
+    "aadvance",
+    "aassignees",
+    "aattach",
+    "aautosave",
+    "aawait_ready",
+    "achildren",
+    "acommands",
+    "adetach",
+    "adiscard",
+    "adopt",
+    "advance",
+    "aenqueue",
+    "ahand_over",
+    "ahistory",
+    "ainbox",
+    "ainstances",
+    "aload",
+    "aopen_attachment",
+    "arun_once",
+    "asend",
+    "asnapshots",
+    "assignees",
+    "astart",
+    "astatistics",
+    "astatus",
+    "asteps",
+    "attach",
+    "autosave",
+    "await_ready",
+    "children",
+    "commands",
+    "detach",
+    "discard",
+    "enqueue",
+    "hand_over",
+    "history",
+    "inbox",
+    "instances",
+    "load",
+    "open_attachment",
+    "ops",
+    "run_once",
+    "send",
+    "snapshots",
+    "start",
+    "statistics",
+    "status",
     "steps",
 ]  # fmt: skip

@@ -49,6 +49,7 @@ class Head(NamedTuple):
     timer_due: datetime | None
     claim_due: datetime | None
     prune_due: datetime | None
+    uncounted_since: datetime | None
     now: datetime
 
 

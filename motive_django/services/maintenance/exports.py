@@ -6,7 +6,7 @@ Its records have the columns of the tables, so they cannot drift apart.
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from datetime import UTC
+from datetime import UTC, date
 from functools import lru_cache
 from itertools import chain
 from typing import Annotated, Any, Literal, NamedTuple
@@ -29,7 +29,7 @@ from motive_django.models import (
     StoredFile,
 )
 from motive_django.services.step.quarantine import unsealed
-from motive_django.stores import claim_store, claims, failures, instances, snapshot_store, sql
+from motive_django.stores import Head, claim_store, claims, failures, instances, snapshot_store, sql, tallies
 from motive_django.stores.sql import bulk
 from motive_django.stores.sql.bulk import Row
 
@@ -58,6 +58,13 @@ class Sealed(Record):
     """Content that the store could not unseal. It is exported as stored, for a store that has the key."""
 
     sealed: Text
+
+
+class TallyRecord(Record):
+    chart: Text
+    day: date
+    key: Text
+    counts: Text
 
 
 class Table(NamedTuple):
@@ -127,12 +134,15 @@ LINES: dict[str, type[Record]] = {
     "instance": create_model("InstanceLine", __base__=Record, instance=(HEAD.schema(), ...), **_LISTS),
     "claim": create_model("ClaimLine", __base__=Record, claim=(CLAIMS.schema(), ...)),
     "failure": create_model("FailureLine", __base__=Record, failure=(FAILURES.schema(), ...)),
+    "tally": create_model("TallyLine", __base__=Record, tally=(TallyRecord, ...)),
     "end": create_model("EndLine", __base__=Record, end=(int, ...)),
 }
 
 
 def with_keys(record: Row, convert: Convert) -> Row:
     """A line's record with every actor's key in it converted."""
+    if "tally" in record:
+        return record
     return {
         name: [LISTS[name].with_keys(row, convert) for row in part]
         if name in LISTS
@@ -142,11 +152,12 @@ def with_keys(record: Row, convert: Convert) -> Row:
 
 
 def lines() -> Iterator[str]:
-    """Yield a header, the instances, the records without an instance, and a count that shows the file is whole."""
+    """Yield a header, the tallies, the instances, the other records, and a count that shows the file is whole."""
     yield json.dumps({"format": FORMAT, "version": VERSION})
     count, named = 0, lru_cache(10_000)(add_name)
     # Claims come after the instances: an intent that was delivered meanwhile finds its `run_once` done.
-    records = chain(chain.from_iterable(map(_instances, instances.pages(PAGE))), _without_instance())
+    # Tallies come before them, so that a step which a worker counts meanwhile is not counted twice.
+    records = chain(_tallies(), chain.from_iterable(map(_instances, instances.pages(PAGE))), _without_instance())
     # A told event moves from one instance to another. Read at two moments, it would be lost or doubled.
     may_tell = any(registry.use(chart).has_family for chart in list(registry.charts.values()))
     with _one_moment() if may_tell else nullcontext():
@@ -169,20 +180,25 @@ def _instances(numbers: list[int]) -> list[Row]:
     """Read a page as of one moment, so that each instance agrees with its own rows. No step waits for it."""
     with _one_moment():
         found = snapshot_store().read_many(numbers)
-        times = bulk.grouped(HEAD.model, "number", numbers, ("created_at", "updated_at", "idle_since"))
+        rest = bulk.grouped(HEAD.model, "number", numbers, HEAD.columns.keys() - Head._fields)
         parts = {
             name: bulk.grouped(table.model, "instance_id", numbers, table.columns) for name, table in PARTS.items()
         }
         failures = bulk.grouped(FAILURES.model, "ref", [head.ref for head in found], FAILURES.columns)
         return [
             {
-                "instance": _exported(HEAD, head._asdict() | times[head.number][0]),
+                "instance": _exported(HEAD, head._asdict() | rest[head.number][0]),
                 **{name: [_exported(PARTS[name], row) for row in rows[head.number]] for name, rows in parts.items()},
                 "claims": _claims(head.number),
                 "failures": [_exported(FAILURES, row) for row in failures[head.ref]],
             }
             for head in found
         ]
+
+
+def _tallies() -> Iterator[Row]:
+    for row in tallies.as_merged():
+        yield {"tally": {"chart": row.chart, "day": row.day.isoformat(), "key": row.key, "counts": row.counts}}
 
 
 def _claims(instance: int) -> list[Row]:

@@ -22,10 +22,10 @@ from motive_django.chart.errors import MotiveError, Refused
 from motive_django.models import Instance
 from motive_django.services.maintenance import exports
 from motive_django.services.maintenance.exports import CLAIMS, FAILURES, HEAD, LINES, PARTS, VERSION, with_keys
-from motive_django.services.step import locking
+from motive_django.services.step import counting, locking
 from motive_django.services.step.commit import refresh
 from motive_django.services.step.quarantine import unsealed
-from motive_django.stores import Claim, claim_store, failures, messages, snapshot_store
+from motive_django.stores import Claim, claim_store, failures, messages, snapshot_store, tallies
 from motive_django.stores.host import subjects
 from motive_django.stores.sql import bulk
 from motive_django.stores.sql.bulk import Row
@@ -53,6 +53,9 @@ def load(lines: Iterable[bytes], warn: Callable[[str], object], *, same_keys: bo
                         warn(f"Line {reader.number}: {difference}")
                 elif "claim" in record:
                     added = _add_claim(record["claim"], None)
+                elif "tally" in record:
+                    tallies.COUNTS.validate_json(record["tally"]["counts"])
+                    added = tallies.restore(**record["tally"])
                 else:
                     added = _add_failure(record["failure"])
                 counts["added" if added else "kept"] += 1
@@ -156,7 +159,12 @@ def _explain(error: Exception) -> str:
 
 
 def _add_instance(record: Row) -> bool:
-    number = snapshot_store().create(HEAD.with_content(record["instance"], _seal))
+    head = record["instance"]
+    if head["counted_states"] is not None:
+        counting.ACTIVE.validate_json(head["counted_states"])
+    else:  # version 1 has no tallies
+        head["uncounted_since"] = head["uncounted_since"] or head["created_at"]
+    number = snapshot_store().create(HEAD.with_content(head, _seal))
     if not number:
         return False
     for name, table in PARTS.items():

@@ -33,7 +33,8 @@ def overwrite(
             store.update(instance.head, values | flags)
         else:
             instance, _ = new_instance(machine, key, owner, SYSTEM, tenant)
-            store.create(columns_of(instance.head) | values | flags | {"position": 1, "updated_at": instance.head.now})
+            first = {"position": 1, "updated_at": instance.head.now, "uncounted_since": instance.head.now}
+            store.create(columns_of(instance.head) | values | flags | first)
         if config and version == machine.version:
             _assign(locking.lock(machine, key))
         if config:

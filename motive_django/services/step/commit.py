@@ -274,6 +274,8 @@ def _changed_columns(instance: LoadedInstance, run: Run, limit: int | None) -> d
         values["version"] = machine.version
     if (state := ",".join(run.config.state)) != head.state:
         values["state"] = state
+        if not head.uncounted_since:
+            values["uncounted_since"] = head.now
     if (memory := memory_of(run.config)) != head.memory:
         values["memory"] = memory
     if run.config.done != head.done:

@@ -1,9 +1,11 @@
 """Deleting an instance and its files, and deciding which instances only an operator may delete."""
 
+from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import SYSTEM
 from motive_django.chart.errors import Refused
 from motive_django.models import StoredFile
+from motive_django.services.step import counting
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.reporting import log
 from motive_django.stores import (
@@ -85,8 +87,10 @@ def delete_file(row: StoredFile) -> None:
         files.delete(row)
 
 
-def delete_instance(head: Head) -> None:
+def delete_instance(head: Head, *, gave_up: bool = False) -> None:
     """Delete an instance and its claims. Every deletion goes through here, with the instance locked."""
+    if machine := registry.find(head.chart):
+        counting.count_all_steps(machine, head.number, gave_up=gave_up)
     claims = claim_store()
     for claim in claims.spent(head.number):
         claims.delete(claim)

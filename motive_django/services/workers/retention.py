@@ -1,4 +1,4 @@
-"""Deleting what has had its time. Each function does one small batch, and says whether there may be more."""
+"""Counting steps, and deleting what has had its time. Each job does one batch, and says whether there may be more."""
 
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -7,15 +7,18 @@ from motive_django.chart import registry
 from motive_django.chart.definition import functions
 from motive_django.chart.errors import Refused
 from motive_django.conf import get_settings
-from motive_django.services.step import deletion, locking, quarantine
+from motive_django.services.step import counting, deletion, locking, quarantine
 from motive_django.services.step.deletion import delete_file
 from motive_django.services.step.locking import LoadedInstance
-from motive_django.stores import diary, failures, files, instances, messages, outbox, permits, scanners
+from motive_django.stores import diary, failures, files, instances, messages, outbox, permits, scanners, tallies
 
 INSTANCES = 50
 ROWS = 1000
+TALLIES = 200
 SECOND_LOOK = timedelta(hours=1)  # at a draft that something kept from expiring
 SCANNER_RETENTION = timedelta(days=30)  # after the last turn of any worker with those charts
+
+COUNT_AFTER = timedelta(minutes=1)  # so that a run of quick steps is counted at one go, and does not meet the lock
 
 FILES = 20  # each may be a call to a remote storage
 FILE_RETRY = timedelta(minutes=10)
@@ -52,7 +55,7 @@ def _expire(instance: LoadedInstance, ttl: timedelta) -> None:
     ):
         instance.mark(idle_since=head.now - ttl + SECOND_LOOK)
     else:
-        deletion.delete_instance(head)
+        deletion.delete_instance(head, gave_up=True)
 
 
 def prune(now: datetime) -> bool:
@@ -61,6 +64,8 @@ def prune(now: datetime) -> bool:
     for number, chart in instances.to_prune(registry.versions(), now, INSTANCES):
         with suppress(Refused), locking.atomic():
             instance = locking.lock(None, {"number": number}, mode="skip")
+            if instance.head.uncounted_since:
+                counting.count_all_steps(registry.use(registry.charts[chart]), number)
             instance.mark(prune_due=_prune(instance, registry.charts[chart].step_retention))
             progress = True
     return progress
@@ -103,4 +108,24 @@ def delete_unused_files(now: datetime) -> bool:
     return len(rows) == FILES
 
 
-JOBS = [expire, delete_unused_files, prune, delete_old_rows]
+def count_steps(now: datetime) -> bool:
+    """Add the latest changes of state to the tallies."""
+    progress = False
+    for machine in map(registry.use, list(registry.charts.values())):
+        due = tallies.uncounted_instances(machine.name, machine.version).filter(uncounted_since__lte=now - COUNT_AFTER)
+        if due.exists():  # on SQLite, `atomic` takes the write lock
+            with locking.atomic():
+                numbers = list(due.select_for_update(skip_locked=True).values_list("number", flat=True)[:INSTANCES])
+                counting.Count(machine, numbers).save()
+            progress |= bool(numbers)
+    return progress
+
+
+def merge_tallies(now: datetime) -> bool:
+    if not tallies.has_unmerged():
+        return False
+    with locking.atomic():
+        return tallies.merge(TALLIES) == TALLIES
+
+
+JOBS = [expire, delete_unused_files, prune, delete_old_rows, count_steps, merge_tallies]

@@ -1,0 +1,97 @@
+"""The page of each chart: its drawing, with the statistics of a period."""
+
+from datetime import timedelta
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.template.defaultfilters import floatformat
+from django.urls import URLPattern, path
+from django.utils.safestring import mark_safe
+from django.utils.translation import gettext, gettext_lazy
+
+from motive_django.admin.lists import ReadOnlyAdmin
+from motive_django.chart import drawing, registry
+from motive_django.chart.compiler import Machine
+from motive_django.chart.errors import MotiveError, Refused
+from motive_django.services.chart_statistics import PERMISSIONS, StateStatistics, Statistics, statistics
+
+UNITS = [
+    (86400, gettext_lazy("%s d")),
+    (3600, gettext_lazy("%s h")),
+    (60, gettext_lazy("%s min")),
+    (1, gettext_lazy("%s s")),
+]
+DAY = forms.DateInput({"type": "date"}, format="%Y-%m-%d")
+
+
+class PeriodForm(forms.Form):
+    chart = forms.ChoiceField(label=gettext_lazy("Chart"), choices=lambda: [(n, n) for n in sorted(registry.charts)])
+    since = forms.DateField(label=gettext_lazy("From"), required=False, widget=DAY)
+    until = forms.DateField(label=gettext_lazy("To"), required=False, widget=DAY)
+
+
+class StatisticsAdmin(ReadOnlyAdmin):
+    """It shows no instance's data, so it can be opened to people who may see nothing else here."""
+
+    def get_urls(self) -> list[URLPattern]:
+        return [path("", self.admin_site.admin_view(self.changelist_view), name="motive_django_tally_changelist")]
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return any(map(request.user.has_perm, PERMISSIONS))
+
+    def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
+        self.require_view(request)
+        form, title = PeriodForm(request.GET if "chart" in request.GET else None), gettext("Statistics")
+        if form.is_valid():
+            name, since, until = (form.cleaned_data[field] for field in form.fields)
+            try:
+                found = statistics(registry.charts[name], actor=request.user, since=since, until=until)
+            except Refused as refusal:
+                form.add_error("since", [gettext(problem) for problem in refusal.errors["since"]])
+            else:
+                form = PeriodForm(initial={"chart": name, "since": found.since, "until": found.until})
+                figures = _figures(registry.use(registry.charts[name]), found)
+                return self.render(request, "statistics", title=title, subtitle=name, form=form, **figures)
+        return self.render(request, "statistics", title=title, form=form, charts=sorted(registry.charts))
+
+
+def _figures(machine: Machine, found: Statistics) -> dict[str, Any]:
+    rows = [_row(machine, name, state) for name, state in found.states.items()]
+    context = {"rows": rows, "lag": found.lag and _duration(found.lag)}
+    try:
+        # The drawing escapes the chart's names and these notes.
+        return context | {"drawing": mark_safe(drawing.svg(machine, notes={row["name"]: _notes(row) for row in rows}))}
+    except MotiveError as error:
+        return context | {"no_drawing": error}
+
+
+def _row(machine: Machine, name: str, state: StateStatistics) -> dict[str, Any]:
+    node, percent = machine.nodes.get(name), 100 * (state.gave_up_share or 0)
+    return {
+        "name": name,
+        "is_gone": node is None,
+        "depth": range(len(node.ancestors) - 1 if node else 0),
+        "entered": floatformat(state.entered, "0g"),
+        "now": ("≈ " if state.now_is_estimated else "") + floatformat(state.now, "0g"),
+        "median": _duration(state.median),
+        "p90": _duration(state.p90),
+        "gave_up": state.gave_up,
+        "share": state.gave_up_share,
+        "percent": f"{floatformat(percent, 0)}%" if percent >= 1 else "< 1%",
+    }
+
+
+def _notes(row: dict[str, Any]) -> list[str]:
+    notes = [gettext("%(entered)s entered") % row, gettext("%(now)s here now") % row]
+    notes += [gettext("%(median)s, 90%% in %(p90)s") % row] if row["median"] else []
+    return notes + ([gettext("%(percent)s gave up") % row] if row["gave_up"] else [])
+
+
+def _duration(span: timedelta | None) -> str:
+    if span is None:
+        return ""
+    for seconds, text in UNITS:
+        if (count := span.total_seconds() / seconds) >= 1:
+            return text % floatformat(count, 0 if count >= 10 else "-1")
+    return gettext("< 1 s")

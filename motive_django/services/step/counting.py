@@ -1,0 +1,98 @@
+"""Counting the visits that instances make to states, for a chart's statistics.
+
+A step only marks its head as uncounted. Its diary row is counted later by a worker, or else before it is deleted.
+All that becomes of a visit is counted under the day on which the visit began.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection
+from datetime import date, datetime, timedelta
+from typing import NamedTuple
+
+from django.utils.timezone import get_default_timezone
+from pydantic import AwareDatetime, TypeAdapter
+
+from motive_django.chart.compiler import Machine
+from motive_django.stores import tallies
+from motive_django.stores.tallies import Counts, Uncounted, Visits
+
+BAND = 1.1  # each band of time is a tenth longer than the one before, so its middle is within 5% of all that it holds
+
+
+class Visit(NamedTuple):
+    began_at: AwareDatetime
+    is_timed: bool  # False if no step is known to have begun it, so that the time is only the first sight of it
+
+
+ACTIVE = TypeAdapter(dict[str, Visit])
+
+
+def band_of(stay: timedelta) -> int:
+    seconds = stay.total_seconds()
+    return 0 if seconds < 1 else 1 + int(math.log(seconds, BAND))
+
+
+def middle_of(band: int) -> timedelta:
+    return timedelta(seconds=BAND ** (band - 0.5) if band else 0)
+
+
+def active_names(machine: Machine | None, state: str) -> set[str]:
+    """The names of the stored leaf states, and of their ancestors if the chart still has them."""
+    leaves = state.split(",") if state else []
+    known = [machine.nodes[leaf] for leaf in leaves if machine and leaf in machine.nodes]
+    return {*leaves, *(ancestor.name for node in known for ancestor in node.ancestors[:-1])}
+
+
+class Count:
+    """What the tallies lack of the next steps of some instances of one chart. Making it writes nothing."""
+
+    def __init__(self, machine: Machine, numbers: Collection[int]) -> None:
+        self.machine, self.zone = machine, get_default_timezone()
+        self.found: defaultdict[date, list[Counts]] = defaultdict(list)
+        self.followed = [(uncounted, self._follow(uncounted)) for uncounted in tallies.uncounted(numbers)]
+        self.is_all = all(uncounted.is_all for uncounted, _ in self.followed)
+
+    def give_up(self) -> None:
+        for _, active in self.followed:
+            for state, visit in active.items():
+                self._add(state, visit, Visits(gave_up=1))
+
+    def save(self) -> None:
+        """The instances must have been locked before they were counted."""
+        tallies.add(self.machine.name, {day: tallies.total(parts) for day, parts in self.found.items()})
+        if marks := [(one.number, one.through, ACTIVE.dump_json(active).decode()) for one, active in self.followed]:
+            tallies.mark_counted(marks)
+
+    def _follow(self, uncounted: Uncounted) -> dict[str, Visit]:
+        """Count an instance's changes of state, and give the visits that are under way after them."""
+        active = ACTIVE.validate_json(uncounted.counted_states or "{}")
+        # A repair or an upgrade changes the state with no step, and release 0.1 pruned steps without counting them.
+        for change in uncounted.changes:
+            self._move(active, change.from_state, change.at, by_step=False)
+            self._move(active, change.to_state, change.at, by_step=True)
+        if uncounted.is_all:
+            self._move(active, uncounted.state, uncounted.updated_at, by_step=False)
+        return active
+
+    def _move(self, active: dict[str, Visit], state: str, at: datetime, *, by_step: bool) -> None:
+        names = active_names(self.machine, state)
+        for name in active.keys() - names:
+            visit = active.pop(name)
+            if by_step and visit.is_timed:
+                self._add(name, visit, Visits(stays=(0,) * band_of(at - visit.began_at) + (1,)))
+        for name in sorted(names - active.keys()):
+            active[name] = Visit(at, by_step)
+            self._add(name, active[name], Visits(entered=1))
+
+    def _add(self, state: str, visit: Visit, visits: Visits) -> None:
+        self.found[visit.began_at.astimezone(self.zone).date()].append({state: visits})
+
+
+def count_all_steps(machine: Machine, number: int, *, gave_up: bool = False) -> None:
+    """Count a locked instance's steps, because they are about to be deleted."""
+    while not (count := Count(machine, [number])).is_all:
+        count.save()
+    if gave_up:
+        count.give_up()
+    count.save()

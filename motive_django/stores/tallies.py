@@ -1,0 +1,147 @@
+"""The table of tallies, and the changes of state that are not in it yet."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import date, datetime
+from itertools import groupby, zip_longest
+from secrets import token_hex
+from typing import NamedTuple
+
+from django.db.models import QuerySet
+from pydantic import NonNegativeInt, TypeAdapter
+
+from motive_django.models import Instance, Tally
+from motive_django.stores import instances, sql
+from motive_django.stores.sql import DIARY, INSTANCE
+
+STEPS = 100  # of one instance that are read at a time
+
+
+class Visits(NamedTuple):
+    """What became of some visits to one state."""
+
+    entered: NonNegativeInt = 0
+    gave_up: NonNegativeInt = 0
+    stays: tuple[NonNegativeInt, ...] = ()  # how many of those that moved on fall in each band of time
+
+    @classmethod
+    def total(cls, parts: Iterable["Visits"]) -> "Visits":
+        entered, gave_up, stays = zip(cls(), *parts, strict=True)
+        return cls(sum(entered), sum(gave_up), tuple(map(sum, zip_longest(*stays, fillvalue=0))))
+
+
+Counts = dict[str, Visits]  # by state
+COUNTS = TypeAdapter(Counts)
+
+
+class Change(NamedTuple):
+    from_state: str
+    to_state: str
+    at: datetime
+
+
+class Uncounted(NamedTuple):
+    """The next changes of state of one instance."""
+
+    number: int
+    counted_states: str | None
+    changes: list[Change]
+    through: int  # the position at which they end
+    is_all: bool
+    state: str
+    updated_at: datetime
+
+
+def uncounted_instances(chart: str, version: int) -> QuerySet[Instance]:
+    """Those that have waited longest come first."""
+    found = instances.of_chart(chart).filter(uncounted_since__isnull=False, version__lte=version)
+    return found.order_by("uncounted_since")
+
+
+def uncounted(numbers: Collection[int]) -> Iterator[Uncounted]:
+    """It is one statement, so each head agrees with its diary even without a lock."""
+    where, params = sql.among("number", numbers)
+    first = (
+        f'SELECT min("position") FROM {DIARY} WHERE instance_id = number AND "position" > coalesce(counted_position, 0)'
+    )
+    heads = f'SELECT number, counted_states, state, updated_at, "position" AS last, ({first}) AS first FROM {INSTANCE}'
+    select = (
+        f'WITH head AS MATERIALIZED ({heads} WHERE {where}) SELECT head.*, from_state, to_state, "at" FROM head '
+        f'LEFT JOIN {DIARY} ON instance_id = number AND "position" >= first AND "position" < first + {STEPS} '
+        'AND from_state <> to_state ORDER BY number, "position"'
+    )
+    for head, rows in groupby(sql.query(select, params), lambda row: row[:6]):
+        number, counted_states, state, updated_at, last, start = head
+        through = last if start is None else min(last, start + STEPS - 1)
+        changes = [Change._make(row[6:]) for row in rows if row[-1]]
+        yield Uncounted(number, counted_states, changes, through, through == last, state, updated_at)
+
+
+def mark_counted(marks: Sequence[tuple[int, int, str]]) -> None:
+    """Each is the number of a locked instance, its `counted_position` and its `counted_states`."""
+    sql.execute(
+        f"UPDATE {INSTANCE} SET counted_position = column2, counted_states = column3, "
+        'uncounted_since = CASE WHEN "position" > column2 THEN uncounted_since END '
+        f"FROM (VALUES {', '.join(['(%s, %s, %s)'] * len(marks))}) AS given WHERE number = column1",
+        [value for mark in marks for value in mark],
+    )
+
+
+def add(chart: str, days: Mapping[date, Counts]) -> None:
+    sql.rows(Tally).bulk_create(
+        Tally(key=token_hex(12), chart=chart, day=day, counts=COUNTS.dump_json(counts).decode(), merged=False)
+        for day, counts in days.items()
+    )
+
+
+def total(parts: Iterable[Counts]) -> Counts:
+    by_state: dict[str, list[Visits]] = {}
+    for counts in parts:
+        for state, visits in counts.items():
+            by_state.setdefault(state, []).append(visits)
+    return {state: Visits.total(visits) for state, visits in by_state.items()}
+
+
+def of_period(chart: str, since: date, until: date) -> list[Counts]:
+    rows = sql.rows(Tally).filter(chart=chart, day__range=(since, until))
+    return list(map(COUNTS.validate_json, rows.values_list("counts", flat=True)))
+
+
+def has_unmerged() -> bool:
+    return sql.rows(Tally).filter(merged=False).exists()
+
+
+def merge(limit: int) -> int:
+    """Merge the oldest rows that wait for it, inside a transaction. Gives how many those were."""
+    rows = sql.rows(Tally).order_by("number")
+    new = list(rows.filter(merged=False).select_for_update(skip_locked=True)[:limit])
+    old = rows.filter(merged=True, chart__in={row.chart for row in new}, day__in={row.day for row in new})
+    sums = _sums([*old.select_for_update(), *new])
+    rows.bulk_update(sums, ["counts", "merged"])
+    rows.filter(pk__in={row.pk for row in new} - {row.pk for row in sums}).delete()
+    return len(new)
+
+
+def _sums(rows: Iterable[Tally]) -> list[Tally]:
+    """Add each day's unmerged rows to its first row. Merged rows keep their keys, so an import still knows them."""
+    days: dict[tuple[str, date], list[Tally]] = {}
+    for row in rows:
+        if (row.chart, row.day) not in days or not row.merged:
+            days.setdefault((row.chart, row.day), []).append(row)
+    changed = [same_day for same_day in days.values() if not same_day[-1].merged]
+    for same_day in changed:
+        counts = total(COUNTS.validate_json(row.counts) for row in same_day)
+        same_day[0].counts, same_day[0].merged = COUNTS.dump_json(counts).decode(), True
+    return [same_day[0] for same_day in changed]
+
+
+def as_merged() -> Iterator[Tally]:
+    """All rows as a worker would leave them, for an export."""
+    for chart in sql.rows(Tally).order_by("chart").values_list("chart", flat=True).distinct():
+        rows = list(sql.rows(Tally).filter(chart=chart).order_by("day", "-merged", "number"))
+        _sums(rows)
+        yield from (row for row in rows if row.merged)
+
+
+def restore(chart: str, day: date, key: str, counts: str) -> bool:
+    """Add an exported row, unless it is here already."""
+    return sql.rows(Tally).get_or_create({"counts": counts, "merged": True}, chart=chart, day=day, key=key)[1]
