@@ -23,6 +23,8 @@ PHONE = 30 * TITLE  # the width that a phone has for a drawing
 # Graphviz measures text with the server's fonts, if it has any. So each letter gets at least this part of its size.
 LETTER, BOLD_LETTER = 0.56, 0.64
 
+Arrows = dict[tuple[Node, Node], list[str]]  # the lines of each label, by source and target
+
 _graphviz = Lock()  # Graphviz keeps global state
 
 
@@ -76,21 +78,15 @@ def _render(source: str) -> tuple[int, str]:
 def _dot(machine: Machine, looks: _Looks) -> str:
     lines = [
         "digraph chart {",
-        # Without `newrank`, an arrow between clusters can be level, and Graphviz keeps no room for its label.
-        f"  graph [compound=true, newrank=true, bgcolor=transparent, ranksep=0.15, nodesep=0.15, labeljust=l, {FONT}]",
+        # Without `newrank`, a cluster is ranked as one block, and arrows out of it run level.
+        f"  graph [compound=true, newrank=true, bgcolor=transparent, ranksep=0.2, nodesep=0.15, labeljust=l, {FONT}]",
         f'  node [shape=box, style="rounded,filled", fillcolor=white, height=0.35, margin="0.08,0.05", {FONT}]',
         f"  edge [arrowsize=0.7, {FONT}]",
-        *_dot_inside(machine.root, looks, "  "),
+        *_dot_inside(machine.root, _arrows(machine), looks, "  "),
     ]
     if machine.root.edges or _duties(machine.root):
         lines.append(f'  anywhere [style="rounded,dashed", label={_text(ANYWHERE, _inner_lines(machine.root))}]')
         lines.append(f"  anywhere -> {_id(machine.root)} [style=invis]")
-    # Transitions between the same two states share an arrow.
-    arrows: dict[tuple[Node, Node], list[str]] = {}
-    for edge in (edge for edge in machine.edges if not _is_loop(edge)):
-        for target in edge.targets:
-            arrows.setdefault((edge.source, target), []).extend(_broken(_label(edge)))
-    lines += [f"  {_arrow(*ends, label)}" for ends, label in arrows.items()]
     return "\n".join([*lines, "}"]) + "\n"
 
 
@@ -179,7 +175,7 @@ def _mermaid_text(text: str) -> str:
     return re.sub(r"[^\w \[\]()/,.*-]", lambda found: f"#{ord(found[0])};", text)
 
 
-def _dot_inside(node: Node, looks: _Looks, pad: str) -> Iterator[str]:
+def _dot_inside(node: Node, arrows: Arrows, looks: _Looks, pad: str) -> Iterator[str]:
     # Graphviz has no arrows between clusters. They end at a point at the top, start from one at the bottom, and are
     # clipped at the border.
     point = "style=invis" if node.kind == "parallel" else "fillcolor=black"
@@ -192,7 +188,7 @@ def _dot_inside(node: Node, looks: _Looks, pad: str) -> Iterator[str]:
             style = "rounded,dashed" if node.kind == "parallel" else "rounded"
             yield f"{pad}subgraph cluster_{_id(child)} {{"
             yield f'{pad}  graph [{common}, style="{style}", penwidth={2 if is_lit else 1}]'
-            yield from _dot_inside(child, looks, pad + "  ")
+            yield from _dot_inside(child, arrows, looks, pad + "  ")
             yield f"{pad}  {_bottom(child)} [shape=point, width=0.01, style=invis]"
             yield from (f"{pad}  {_bottom(one)} -> {_bottom(child)} [style=invis, weight=0]" for one in child.children)
             yield f"{pad}}}"
@@ -205,12 +201,31 @@ def _dot_inside(node: Node, looks: _Looks, pad: str) -> Iterator[str]:
         above = _bottom(region) if looks.stacked else above
     for first in node.initial if node.kind == "compound" else ():
         yield f"{pad}{_id(node)} -> {_id(first)} [{_clip('lhead', first, node)}]"
+    for (source, target), label in arrows.items():
+        if node is next(around for around in (source, *source.ancestors) if around.children and around.holds(target)):
+            yield from (pad + line for line in _arrow(source, target, label))
 
 
-def _arrow(source: Node, target: Node, label: list[str]) -> str:
-    tail = "anywhere" if not source.ancestors else _id(source) if source.holds(target) else _bottom(source)
-    clips = _clip("ltail", source, target) + _clip("lhead", target, source)
-    return f"{tail} -> {_id(target)} [{clips}label={_text(None, label)}]"
+def _arrows(machine: Machine) -> Arrows:
+    """Transitions between the same two states share an arrow."""
+    arrows: Arrows = {}
+    for edge in (edge for edge in machine.edges if not _is_loop(edge)):
+        for target in edge.targets:
+            arrows.setdefault((edge.source, target), []).extend(_broken(_label(edge)))
+    return arrows
+
+
+def _arrow(source: Node, target: Node, label: list[str]) -> Iterator[str]:
+    """The label is a node in the middle, since Graphviz keeps nodes apart, but not always the labels of edges.
+
+    States are laid out from top to bottom in the order in which they were written.
+    """
+    upper, lower = sorted((source, target), key=lambda node: node.bit)
+    top = "anywhere" if not upper.ancestors else _id(upper) if upper.holds(lower) else _bottom(upper)
+    middle, is_back = f"{_id(source)}_{_id(target)}", upper is target
+    yield f'{middle} [shape=plain, style="", class="label", label={_text(None, label)}]'
+    yield f"{top} -> {middle} [{_clip('ltail', upper, lower)}dir={'back' if is_back else 'none'}]"
+    yield f"{middle} -> {_id(lower)} [{_clip('lhead', lower, upper)}dir={'none' if is_back else 'forward'}]"
 
 
 def _clip(end: str, node: Node, other: Node) -> str:
@@ -241,7 +256,7 @@ def _bottom(node: Node) -> str:
 
 def _text(title: str | None, lines: Sequence[str]) -> str:
     rows = [_row(title, TITLE, "left" if lines else "center")] if title else []
-    rows += [_row(line, SMALL, "left") for line in lines]
+    rows += [_row(line, SMALL, "left" if title or len(lines) > 1 else "center") for line in lines]
     return f'<<table border="0" cellspacing="0" cellpadding="1">{"".join(rows)}</table>>'
 
 

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 
 from motive_django import services
 from motive_django.chart import errors
-from motive_django.models import Instance, Permit, Scanner
+from motive_django.models import Instance, Permit, Scanner, Tally
 from motive_django.services.maintenance import exports, imports
 from motive_django.stores import DjangoSnapshotStore
 from tests.app.charts.release_0_1 import SampleOrder, Submit
@@ -79,7 +79,7 @@ def test_the_sample_of_every_release_imports_and_runs_to_the_end(release, restor
 def test_there_is_a_sample_and_the_format_covers_every_table():
     assert RELEASES
     tables = [exports.HEAD, exports.CLAIMS, exports.FAILURES, *exports.PARTS.values()]
-    assert {table.model for table in tables} == set(MODELS) - {Permit, Scanner}
+    assert {table.model for table in tables} == set(MODELS) - {Permit, Scanner, Tally}
 
 
 def test_an_import_restores_every_row_and_a_second_changes_nothing(restore, monkeypatch):
