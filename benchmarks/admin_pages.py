@@ -34,6 +34,8 @@ PAGES = {
     "instance": "instance/1/change/",
     "instance, oldest steps": "instance/1/change/?through=20",
     "confirmation": "instance/act/repair/?ref=ref1&stamp=any",
+    "statistics": f"tally/?chart={CHART}",
+    "statistics of a year": f"tally/?chart={CHART}&since=2000-01-01",
     "intents": "outboxintent/",
     "exhausted intents": "outboxintent/?status=exhausted",
     "search of intents": "outboxintent/?q=ref1",
@@ -46,6 +48,7 @@ PAGES = {
 
 # Every table grows in proportion. Of the instances, 0.5% each are parked, quarantined, faulted and recovering,
 # which fills a page at either size; the oldest fifth belong to a chart that is no longer registered.
+# There are tallies of a year, and 2% have steps that are not counted yet.
 FILL = """
 INSERT INTO motive_django_instance (number, chart, id, scope, owner, ref, version, state, memory, context, position,
     token, done, committed, mailed, parked, quarantined, created_at, updated_at, idle_since)
@@ -60,6 +63,14 @@ INSERT INTO motive_django_diaryentry (instance_id, position, event, payload, tru
 SELECT 1, n, 'Review', '{{}}', false, 'user:1', 'Cart', 'Payment', '{{"items": ["' || n || '"]}}', now()
 FROM generate_series(1, {steps}) n
 UNION ALL SELECT n, 1, 'start', '{{}}', false, 'user:1', '', 'Cart', NULL, now() FROM generate_series(2, {instances}) n;
+
+UPDATE motive_django_instance SET uncounted_since = now() WHERE number % 50 = 1;
+
+INSERT INTO motive_django_tally (key, chart, day, counts, merged)
+SELECT day, '{chart}', current_date - day, json_object_agg(state, json_build_array({instances} / 365, {instances} / 3650,
+    array_fill({instances} / 10000, ARRAY[150]))), true
+FROM generate_series(0, 364) day, unnest(ARRAY['Cart', 'Payment', 'Fulfilment', 'Shipping', 'Packing', 'Billing',
+    'Invoicing', 'Billed']) state GROUP BY day;
 
 INSERT INTO motive_django_outboxintent (instance_id, chart, version, position, key, name, payload, ordered, created_at,
     due_at, troubled, exhausted)

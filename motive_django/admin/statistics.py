@@ -52,16 +52,19 @@ class StatisticsAdmin(ReadOnlyAdmin):
             else:
                 form = PeriodForm(initial={"chart": name, "since": found.since, "until": found.until})
                 figures = _figures(registry.use(registry.charts[name]), found)
-                return self.render(request, "statistics", title=title, subtitle=name, form=form, **figures)
+                return self.render(request, "statistics", title=name, form=form, **figures)
         return self.render(request, "statistics", title=title, form=form, charts=sorted(registry.charts))
 
 
 def _figures(machine: Machine, found: Statistics) -> dict[str, Any]:
     rows = [_row(machine, name, state) for name, state in found.states.items()]
     context = {"rows": rows, "lag": found.lag and _duration(found.lag)}
+    leaves = [node.name for node in machine.ordered if node.kind == "atomic" and found.states[node.name].gave_up]
+    worst = sorted(leaves, key=lambda name: found.states[name].gave_up_share or 0)[-1:]
     try:
         # The drawing escapes the chart's names and these notes.
-        return context | {"drawing": mark_safe(drawing.svg(machine, notes={row["name"]: _notes(row) for row in rows}))}
+        picture = drawing.svg(machine, worst, {row["name"]: _notes(row) for row in rows})
+        return context | {"drawing": mark_safe(picture), "worst": worst}
     except MotiveError as error:
         return context | {"no_drawing": error}
 
@@ -84,7 +87,7 @@ def _row(machine: Machine, name: str, state: StateStatistics) -> dict[str, Any]:
 
 def _notes(row: dict[str, Any]) -> list[str]:
     notes = [gettext("%(entered)s entered") % row, gettext("%(now)s here now") % row]
-    notes += [gettext("%(median)s, 90%% in %(p90)s") % row] if row["median"] else []
+    notes += [gettext("median %(median)s") % row, gettext("90%% in %(p90)s") % row] if row["median"] else []
     return notes + ([gettext("%(percent)s gave up") % row] if row["gave_up"] else [])
 
 

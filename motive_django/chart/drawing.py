@@ -223,7 +223,7 @@ def _arrow(source: Node, target: Node, label: list[str]) -> Iterator[str]:
     upper, lower = sorted((source, target), key=lambda node: node.bit)
     top = "anywhere" if not upper.ancestors else _id(upper) if upper.holds(lower) else _bottom(upper)
     middle, is_back = f"{_id(source)}_{_id(target)}", upper is target
-    yield f'{middle} [shape=plain, style="", class="label", label={_text(None, label)}]'
+    yield f'{middle} [penwidth=0, fillcolor=whitesmoke, height=0, width=0, margin=0.02, label={_text(None, label)}]'
     yield f"{top} -> {middle} [{_clip('ltail', upper, lower)}dir={'back' if is_back else 'none'}]"
     yield f"{middle} -> {_id(lower)} [{_clip('lhead', lower, upper)}dir={'none' if is_back else 'forward'}]"
 

@@ -90,8 +90,8 @@ def test_children_tells_deferred_events_and_the_effects_of_timers_are_drawn():
 
     duties = {"defer / Review", "spawn / truck", "defer / Pay", "entry / tell", "exit / tell goodbye"}
     arrows = {"after 30 d / charge (or Packed)", "Pay / tell goodbye"}
-    drawn = {text.strip() for text in texts(ElementTree.fromstring(drawing.svg(machine_of(Everything))))}
-    assert duties | arrows < drawn
+    drawn = " ".join(text.strip() for text in texts(ElementTree.fromstring(drawing.svg(machine_of(Everything)))))
+    assert [text for text in duties | arrows if text not in drawn] == []
     source = drawing.mermaid(machine_of(Everything))
     assert [text for text in duties | arrows if text not in source] == []
     assert "\n    note right of Outer: spawn / truck<br>defer / Pay\n" in source

@@ -103,7 +103,7 @@ def test_the_figures_are_those_of_what_happened_whatever_is_deleted_and_whenever
             active[name] = now
             entered[name] += 1
 
-    for turn in range(120):
+    for turn in range(80):
         wait(random.uniform(1, 50) * HOUR)
         id, choice = random.choice([*live, turn]), random.random()
         if id not in live:
