@@ -67,8 +67,8 @@ UNION ALL SELECT n, 1, 'start', '{{}}', false, 'user:1', '', 'Cart', NULL, now()
 UPDATE motive_django_instance SET uncounted_since = now() WHERE number % 50 = 1;
 
 INSERT INTO motive_django_tally (key, chart, day, counts, merged)
-SELECT day, '{chart}', current_date - day, json_object_agg(state, json_build_array({instances} / 365, {instances} / 3650,
-    array_fill({instances} / 10000, ARRAY[150]))), true
+SELECT day, '{chart}', current_date - day, json_object_agg(state,
+    json_build_array({instances} / 365, {instances} / 3650, array_fill({instances} / 10000, ARRAY[150]))), true
 FROM generate_series(0, 364) day, unnest(ARRAY['Cart', 'Payment', 'Fulfilment', 'Shipping', 'Packing', 'Billing',
     'Invoicing', 'Billed']) state GROUP BY day;
 

@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 from django.apps import AppConfig
 from django.db.backends.signals import connection_created
 from django.utils.module_loading import autodiscover_modules
@@ -30,3 +32,7 @@ class MotiveConfig(AppConfig):
         handlers.watchers.append(checks.late_handler)
         users.watch_deletes()
         reporting.wakers.append(wakeups.wake)
+        if find_spec("opentelemetry") and find_spec("opentelemetry.trace"):
+            from motive_django.tracing import OpenTelemetryTracer
+
+            reporting.tracer = OpenTelemetryTracer()

@@ -172,6 +172,8 @@ class OutboxIntent(models.Model):
     state = models.TextField(null=True)  # of an activity: the state that added it
     ordered = models.BooleanField(default=False)
     receiver = models.TextField(null=True)  # of a told event: the ref to whose mailbox it goes. It is never leased.
+    request_id = models.TextField(null=True)  # of its step
+    trace_context = models.TextField(null=True)  # the span of its step, as W3C's headers give it
     created_at = models.DateTimeField()
     # While leased, the end of the lease. Null while it waits behind an ordered intent, or is exhausted.
     due_at = models.DateTimeField(null=True)
@@ -217,6 +219,7 @@ class Message(models.Model):
     actor = ActorField()
     request_id = models.TextField(null=True)
     digest = models.TextField(null=True)
+    trace_context = models.TextField(null=True)  # the span that caused it
     created_at = models.DateTimeField()
     due_at = models.DateTimeField(null=True)  # null while it is deferred, or only keeps its request id taken
     deferred_at = models.DateTimeField(null=True)  # if it was ever deferred, the time at which it was due

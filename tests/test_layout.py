@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import motive_django
+from motive_django.services.step import reporting
 from motive_django.services.workers import inline
 from tests.support.callers import OverHttp, drafts
 
@@ -28,7 +29,8 @@ def test_the_architecture_page_names_only_files_that_exist():
 
 
 @pytest.mark.urls("tests.support.callers")
-def test_an_event_passes_through_few_files_from_its_request_to_its_handler(transactional_db, alice):
+def test_an_event_passes_through_few_files_from_its_request_to_its_handler(transactional_db, alice, monkeypatch):
+    monkeypatch.setattr(reporting, "tracer", reporting.Tracer())  # as without the extra `otel`
     called = set()
     for id in ("the first fills the caches", "second"):
         draft = OverHttp(drafts.Blind, alice, id.split()[-1])

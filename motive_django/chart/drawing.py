@@ -201,9 +201,9 @@ def _dot_inside(node: Node, arrows: Arrows, looks: _Looks, pad: str) -> Iterator
         above = _bottom(region) if looks.stacked else above
     for first in node.initial if node.kind == "compound" else ():
         yield f"{pad}{_id(node)} -> {_id(first)} [{_clip('lhead', first, node)}]"
-    for (source, target), label in arrows.items():
+    for (source, target), lines in arrows.items():
         if node is next(around for around in (source, *source.ancestors) if around.children and around.holds(target)):
-            yield from (pad + line for line in _arrow(source, target, label))
+            yield from (pad + line for line in _arrow(source, target, lines))
 
 
 def _arrows(machine: Machine) -> Arrows:
@@ -223,7 +223,7 @@ def _arrow(source: Node, target: Node, label: list[str]) -> Iterator[str]:
     upper, lower = sorted((source, target), key=lambda node: node.bit)
     top = "anywhere" if not upper.ancestors else _id(upper) if upper.holds(lower) else _bottom(upper)
     middle, is_back = f"{_id(source)}_{_id(target)}", upper is target
-    yield f'{middle} [penwidth=0, fillcolor=whitesmoke, height=0, width=0, margin=0.02, label={_text(None, label)}]'
+    yield f"{middle} [penwidth=0, fillcolor=whitesmoke, height=0, width=0, margin=0.02, label={_text(None, label)}]"
     yield f"{top} -> {middle} [{_clip('ltail', upper, lower)}dir={'back' if is_back else 'none'}]"
     yield f"{middle} -> {_id(lower)} [{_clip('lhead', lower, upper)}dir={'none' if is_back else 'forward'}]"
 

@@ -33,6 +33,7 @@ class MessageRow(NamedTuple):
     digest: str | None
     created_at: datetime
     due_at: datetime | None
+    trace_context: str | None = None
     number: int = 0
     attempts: int = 0
     blocked_since: datetime | None = None

@@ -29,6 +29,8 @@ class LeasedRow(NamedTuple):
     ordered: bool
     attempts: int
     lapses: int | None
+    request_id: str | None
+    trace_context: str | None
     identity: str  # the instance's ref, id and owner, with spaces between
 
     @property
@@ -45,6 +47,7 @@ class ToldRow(NamedTuple):
     name: str
     payload: str
     receiver: str
+    trace_context: str | None
     sender: str  # its ref
 
 

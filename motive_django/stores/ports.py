@@ -80,6 +80,8 @@ class IntentRow(NamedTuple):
     created_at: datetime
     due_at: datetime | None
     receiver: str | None = None
+    request_id: str | None = None
+    trace_context: str | None = None
 
 
 class ClaimState(StrEnum):

@@ -26,9 +26,10 @@ from tests.support.operating import staff
 URL = "/admin/motive_django/tally/"
 OVERLAPS = """() => {
     const texts = [...document.querySelectorAll("svg text")].map(text => [text.textContent, text.getBBox()]);
-    const shared = (a, b, start, size) => Math.min(a[start] + a[size], b[start] + b[size]) - Math.max(a[start], b[start]);
+    const shared = (a, b, at, size) => Math.min(a[at] + a[size], b[at] + b[size]) - Math.max(a[at], b[at]);
     const overlap = (a, b) => shared(a, b, "x", "width") > 1 && shared(a, b, "y", "height") > 2;
-    return texts.flatMap(([name, a], i) => texts.slice(0, i).filter(([, b]) => overlap(a, b)).map(([other]) => [name, other]));
+    const pairs = texts.flatMap((one, index) => texts.slice(0, index).map(other => [one, other]));
+    return pairs.filter(([one, other]) => overlap(one[1], other[1])).map(([one, other]) => [one[0], other[0]]);
 }"""
 SMALLEST_TEXT = """Math.min(...[...document.querySelectorAll("svg text")].map(
     text => text.getAttribute("font-size") * text.getScreenCTM().a))"""
@@ -110,7 +111,10 @@ def browse(url, chromium, number, drawings):
         page = sign_in(browser, url, "viewer")
         for device, width, smallest in (("desktop", 1320, 12.5), ("phone", 390, 10.9)):
             page.set_viewport_size({"width": width, "height": 640})
-            for name, address in (("statistics", f"tally/?chart={Order.name}"), ("expense", f"instance/{number}/change/")):
+            for name, address in (
+                ("statistics", f"tally/?chart={Order.name}"),
+                ("expense", f"instance/{number}/change/"),
+            ):
                 page.goto(address)
                 capture(page, f"{name}-{device}")
                 assert smallest < page.evaluate(SMALLEST_TEXT) < 16

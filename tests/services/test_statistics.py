@@ -264,7 +264,14 @@ def test_the_figures_move_with_an_export_and_no_second_import_doubles_them(alice
     for _ in range(2):
         load(lines)
         count_everything()
-        assert figures(chart, "entered") == {"Form": 5, "Name": 5, "Address": 4, "Checks": 1, "Credit": 1, "Identity": 1}
+        assert figures(chart, "entered") == {
+            "Form": 5,
+            "Name": 5,
+            "Address": 4,
+            "Checks": 1,
+            "Credit": 1,
+            "Identity": 1,
+        }
         assert figures(chart, "gave_up") == {"Form": 1, "Address": 1}
 
 

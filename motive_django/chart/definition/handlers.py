@@ -34,6 +34,7 @@ class Delivery(NamedTuple):
     id: str
     owner: Actor
     position: int
+    request_id: str | None = None  # of the step that emitted the intent
 
 
 class Rate(NamedTuple):

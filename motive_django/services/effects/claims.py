@@ -35,6 +35,7 @@ class StoredCall(NamedTuple):
     context: str | None  # sealed; None if the sender changed nothing in it
     failed: str | None = None  # if nobody waits for it: the event that its release queues
     edited: bool = False  # the sender changed a field, and so becomes an author with the step
+    trace_context: str | None = None
 
     @classmethod
     def of(cls, claim: Claim) -> "StoredCall":
@@ -54,6 +55,7 @@ class Job(NamedTuple):
     attempt: attempts.Attempt
     effect: Effect
     call: Call
+    trace_context: str | None
     first: bool = False  # this is the send that made the claim
 
 
@@ -77,6 +79,7 @@ def create(
     call = StoredCall(
         request.name, request.payload, request.actor.key, snapshot.version, head.position + 1,
         ",".join(snapshot.state), chosen, text and snapshot_store().seal(text), failed, edited,
+        request.trace_context or reporting.tracer.current(),
     )._asdict()  # fmt: skip
     attempt = attempts.first_attempt(
         plan.effect, head.now, instance_id=head.number, request_id=request.id, digest=request.fingerprint(),
@@ -120,7 +123,7 @@ def carry_out(machine: Machine, job: Job) -> Snapshot[Any] | EffectFailed:
     """Run the effect or its `reconcile`, outside any transaction, and commit. An exception says why it never will."""
     claim = job.attempt.claim
     if job.attempt.move != "commit":
-        outcome = attempts.call_effect(job.attempt, job.effect, job.call)
+        outcome = attempts.call_effect(job.attempt, job.effect, job.call, job.trace_context)
         if isinstance(outcome, Exception):
             return _fail(machine, job.attempt, outcome)
         attempts.complete(claim, outcome, machine.name, job.call.ref)
@@ -231,7 +234,8 @@ def _unfreeze(instance: LoadedInstance, claim: Claim, error: Exception) -> None:
         event = requests.failed_event(machine.events.get(name) if machine else None, error)
         recorded = {"id": claim.request_id, "digest": claim.request_id and claim.digest}
         payload = codec.encode(event)[0] if event else "{}"
-        mailbox.add_failure(instance, call["state"], Request(name, SYSTEM, event, payload, {}, **recorded))
+        request = Request(name, SYSTEM, event, payload, {}, **recorded, trace_context=call.get("trace_context"))
+        mailbox.add_failure(instance, call["state"], request)
     _after_unfreezing(instance, claim)
 
 
@@ -309,8 +313,8 @@ def _claimed_step(instance: LoadedInstance, claim: Claim) -> ClaimedStep:
     if plan.effect is None or name_of(plan.effect.fn) != claim.effect:
         raise LookupError(f"{call.event} no longer has the effect {claim.effect} in this state.")
     without_id = None if call.failed else RESERVED_PREFIX + instance.head.id
-    recorded = (claim.request_id, claim.digest) if claim.request_id else (without_id, None)
-    request = Request(call.event, Actor.from_key(call.actor), event, call.payload, {}, *recorded)
+    id, digest = (claim.request_id, claim.digest) if claim.request_id else (without_id, None)
+    request = Request(call.event, Actor.from_key(call.actor), event, call.payload, {}, id, digest, call.trace_context)
     return ClaimedStep(request, plan, plan.effect, context)
 
 
@@ -336,4 +340,4 @@ def _job(instance: LoadedInstance, attempt: attempts.Attempt, claimed: ClaimedSt
         claim.key, snapshot.ref, snapshot.id, snapshot.owner, request.actor, deep_copy(claimed.context),
         deep_copy(request.event), claim.attempts,
     )  # fmt: skip
-    return Job(attempt, claimed.effect, call)
+    return Job(attempt, claimed.effect, call, request.trace_context)

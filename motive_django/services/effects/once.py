@@ -84,7 +84,7 @@ def _claim(key: str, effect: Effect, digest: str) -> attempts.Attempt:
 
 def _unresolved(claim: Claim, why: Exception | str) -> Refused:
     if not failures.has_open(claim.key):
-        reporting.record("", claim.key, "parked", why, target=claim.key, open=True)
+        reporting.record("", claim.key, "parked", why, target=claim.key, open=True, is_stuck=True)
     return Refused("parked")
 
 

@@ -111,7 +111,7 @@ def _prepare_one(
     limit = None if receipt else size_limit(instance, run, request)
     values: dict[str, Any] = _changed_columns(instance, run, limit) | {"token": token, "updated_at": head.now} | marks
     planned = state_rows.plan(run, now) if run.entered else NOTHING
-    entry, intents = None, _outbox_rows(instance, run, planned, token, limit)
+    entry, intents = None, _outbox_rows(instance, run, planned, token, limit, request and request.id)
     if planned.children and not head.kept:
         values["kept"] = True
     if request:
@@ -129,6 +129,10 @@ def _prepare_one(
 
 def save(writes: Sequence[Write]) -> list[int]:
     """Store one write, or the steps of many messages. Gives the instances that the caller must `reschedule`."""
+    return reporting.tracer.save(_save, writes)
+
+
+def _save(writes: Sequence[Write]) -> list[int]:
     reporting.crash_point("before_write")
     numbers = _insert(writes) if writes[0].instance.is_new else _update(writes)
     if started := [child for write in writes for child in write.descendants]:
@@ -308,7 +312,12 @@ def _diary_row(instance: LoadedInstance, run: Run, request: Request, receipt: st
 
 
 def _outbox_rows(
-    instance: LoadedInstance, run: Run, planned: state_rows.StateRows, token: str, limit: int | None
+    instance: LoadedInstance,
+    run: Run,
+    planned: state_rows.StateRows,
+    token: str,
+    limit: int | None,
+    request_id: str | None = None,
 ) -> list[IntentRow]:
     head, rows = instance.head, list[IntentRow]()
     queued: bool | None = None  # whether an ordered intent of this instance is ahead
@@ -318,7 +327,9 @@ def _outbox_rows(
     ) -> None:
         # The key comes from the token, not the position, which a restore from backup would use twice.
         key, version, position = f"{token}-{len(rows)}", run.machine.version, head.position + 1
-        rows.append(IntentRow(head.chart, version, position, key, name, payload, state, ordered, head.now, due, to))
+        rows.append(
+            IntentRow(head.chart, version, position, key, name, payload, state, ordered, head.now, due, to, request_id)
+        )
 
     for intent in run.intents:
         handler = handlers.registered.get(intent.stored_name)

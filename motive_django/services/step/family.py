@@ -132,13 +132,15 @@ class News:
         return event
 
 
-def count(machine: Machine | None, parent: Head, finished: Collection[Awaited]) -> None:
+def count(
+    machine: Machine | None, parent: Head, finished: Collection[Awaited], trace_context: str | None = None
+) -> None:
     """Stop waiting for some children, and queue `all_done` after the last. The caller must reschedule."""
     children.stop_waiting([child.ref for child in finished])
     for state, chart in sorted({(child.state, child.chart) for child in finished}):
         if machine and state in machine.nodes and not children.is_waiting(parent.number, state, chart):
             last = state_rows.all_done(machine, machine.nodes[state], chart, parent.now)
-            messages.add((parent.number, message) for message in last)
+            messages.add((parent.number, message._replace(trace_context=trace_context)) for message in last)
 
 
 def park_for(parent: LoadedInstance, gone: Collection[Awaited]) -> None:

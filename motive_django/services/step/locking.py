@@ -1,6 +1,7 @@
 """Reading and locking an instance, and what a write can then ask of it."""
 
 import json
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -113,6 +114,7 @@ class LoadedInstance(DatabaseHost):
         self.head = head
         self.is_new = is_new  # it has no row yet, so committing it inserts one
         self.content: Snapshot[Any] | None = None
+        self.loaded_at = time.time_ns()  # where the span of its step begins
 
     @property
     def hold(self) -> str | None:
@@ -203,7 +205,7 @@ class LoadedInstance(DatabaseHost):
         reporting.record(self.head.chart, self.head.ref, kind, why, **more)
 
     def park(self, reason: str, why: BaseException | str, target: str = "") -> None:
-        self.record("parked", why, target=target)
+        self.record("parked", why, target=target, is_stuck=reason != "paused")
         if not self.head.parked:
             self.mark(parked=reason)
             reporting.announce(signals.instance_parked, self.head.chart, ref=self.head.ref, reason=reason)

@@ -155,9 +155,13 @@ def _open(
     event, timer = quarantine.read_message(run.machine, message)
     if event is None:
         event = news.event(run, child) if child else None
-        return (None if event is None else requests.of_event(run.machine, event, SYSTEM)), None
+        if event is None:
+            return None, None
+        return requests.of_event(run.machine, event, SYSTEM)._replace(trace_context=message.trace_context), None
     name, payload = (f"{TIMER}{message.state}", "{}") if message.kind == "timer" else (message.name, message.payload)
-    return Request(name, run.actor, event, payload, id=message.request_id, digest=message.digest), timer
+    return Request(
+        name, run.actor, event, payload, {}, message.request_id, message.digest, message.trace_context
+    ), timer
 
 
 def _require_sight(instance: LoadedInstance, actor: Actor) -> None:
@@ -175,7 +179,8 @@ def _save(steps: Sequence[Taken]) -> None:
             failures.close_dropped(ref, request_id)
     # Children are counted first, so that a step which leaves their state also cancels its `all_done`.
     for instance, own in groupby((step for step in steps if step.child), lambda step: step.instance):
-        family.count(instance.machine, instance.head, [step.child for step in own if step.child])
+        finished = {step.child: step.message.trace_context for step in own if step.child}
+        family.count(instance.machine, instance.head, finished, next(reversed(finished.values())))
     for instance, message, _, write in steps:
         if message.deferred_at and not (write and (write.run.left or "state" in write.values)):
             offer_deferred(instance.head, instance.config, message)
@@ -346,7 +351,7 @@ def add_message(
     head = instance.head
     message = MessageRow(
         kind, instance.version, request.name, request.payload if due else "", state, request.actor.key,
-        request.id, request.digest, head.now, due,
+        request.id, request.digest, head.now, due, request.trace_context or reporting.tracer.current(),
     )  # fmt: skip
     messages.add([(head.number, message)])
     if request.id and not head.mailed:

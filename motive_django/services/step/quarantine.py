@@ -59,7 +59,7 @@ def diagnose(instance: LoadedInstance) -> tuple[str | None, BaseException | str]
 def set_reason(instance: LoadedInstance, reason: str | None, why: BaseException | str) -> None:
     if reason != instance.head.quarantined:
         instance.mark(quarantined=reason)
-        instance.record("quarantined" if reason else "lifted", why)
+        instance.record("quarantined" if reason else "lifted", why, is_stuck=bool(reason))
         if reason:
             reporting.announce(signals.instance_quarantined, instance.head.chart, ref=instance.head.ref, reason=reason)
 

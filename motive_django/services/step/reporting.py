@@ -1,10 +1,10 @@
-"""Telling others what a step did: failure records, the log, signals, wake-ups, and the crash hooks of tests."""
+"""Telling others what a step did: failure records, the log, spans, signals, wake-ups, and tests' crash hooks."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from traceback import extract_tb, format_exception, format_exception_only
-from typing import Any
+from typing import Any, TypeVar
 
 from django.db import transaction
 from django.dispatch import Signal
@@ -15,6 +15,8 @@ from motive_django.chart import registry
 from motive_django.chart.definition import Actor, Snapshot
 from motive_django.chart.errors import ChartError, Refused, printable
 from motive_django.stores import failures, snapshot_store, sql
+
+T = TypeVar("T")
 
 CRASH_POINTS = (
     "after_lock",  # the head is locked
@@ -40,6 +42,29 @@ wakers: list[Callable[[Work], None]] = []  # filled in when Django starts
 MAX_TEXT = 20_000  # of a detail or a traceback: an exception can quote a whole response
 
 
+class Tracer:
+    """Traces nothing. If OpenTelemetry is installed, the subclass in `tracing.py` takes its place."""
+
+    def current(self) -> str | None:
+        """The present span, in the form that is stored with queued work."""
+        return None
+
+    def save(self, save: Callable[[Sequence[Any]], T], writes: Sequence[Any]) -> T:
+        """Save writes, with a span for each that is a step."""
+        return save(writes)
+
+    def wrap(self, fn: Callable[[], T], kind: str, name: str, call: Any, trace_context: str | None) -> Callable[[], T]:
+        """Make a span of a call into the project's code. `call` is the Delivery or the Call that it is given."""
+        return fn
+
+
+tracer = Tracer()
+
+
+class EarlierError(Exception):
+    """Stands in the log for an exception that a failure record has kept. Its text is the traceback."""
+
+
 def crash_point(point: str) -> None:
     if crash_hooks and point in crash_hooks:
         crash_hooks[point]()
@@ -55,9 +80,11 @@ def record(
     content: str | None = None,
     actor: str = "",
     open: bool = False,
+    is_stuck: bool = False,
     request_id: str | None = None,
     digest: str | None = None,
 ) -> None:
+    """With `open`, the record waits for an operator. With `is_stuck`, the instance or its intent does."""
     if isinstance(why, Refused) and why.code == "internal-error":
         why = why.__cause__ or why
     if isinstance(why, Refused) and why.code == "draft-unreadable":
@@ -80,8 +107,17 @@ def record(
         digest=digest,
     )
     fields = {"chart": chart, "ref": ref, "kind": kind, "target": target, "actor": actor}
-    level = logging.INFO if actor else logging.WARNING
-    log.log(level, "%s %s %s: %r", kind, chart, ref, detail.strip(), exc_info=error, extra={"motive": fields})
+    level = logging.ERROR if open or is_stuck else logging.INFO if actor else logging.WARNING
+    if (
+        is_stuck
+        and target
+        and not error
+        and (earlier := failures.of_ref(ref).filter(target=target).exclude(trace="").first())
+    ):
+        error = EarlierError(earlier.trace)
+    # Error trackers group records by their format, so the kind and the chart are part of that.
+    heading = f"{kind} {chart}".replace("%", "%%")
+    log.log(level, heading + " %s: %r", ref, detail.strip(), exc_info=error, extra={"motive": fields})
 
 
 def without_values(error: BaseException) -> str:

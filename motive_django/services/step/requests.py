@@ -42,6 +42,7 @@ class Request(NamedTuple):
     fields: Mapping[str, Any] = {}
     id: str | None = None
     digest: str | None = None  # equal for a retry and its original
+    trace_context: str | None = None  # of queued work: the span that caused it
 
     def fingerprint(self) -> str:
         return self.digest or codec.fingerprint(self.name, self.actor.key, self.event, self.fields)

@@ -27,7 +27,11 @@ def move(refs: Collection[str]) -> int:
         rows = _movable(outbox.told_to({*refs} - locked - newer, ROWS))
         if not rows:
             return 0
-        queued = [(heads[row.receiver].number, m) for row in rows if (m := _message(row, heads.get(row.receiver)))]
+        queued = [
+            (heads[row.receiver].number, message._replace(trace_context=row.trace_context))
+            for row in rows
+            if (message := _message(row, heads.get(row.receiver)))
+        ]
         reporting.crash_point("before_write")
         messages.add(queued)
         outbox.remove([row.number for row in rows])

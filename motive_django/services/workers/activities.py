@@ -8,7 +8,7 @@ from typing import Any
 
 from motive_django.chart import codec
 from motive_django.chart.compiler import Machine
-from motive_django.chart.definition import SYSTEM, Actor, Call, Event, Ref, Snapshot, deep_copy, handlers
+from motive_django.chart.definition import SYSTEM, Actor, Call, Event, Ref, Snapshot, deep_copy, handlers, name_of
 from motive_django.chart.definition.handlers import Activity
 from motive_django.chart.errors import BadField, Refused
 from motive_django.chart.fold import upgrades
@@ -54,7 +54,9 @@ class ActivityJob(Job):
         # A worker's crash is not a failed result, so it is tried again even if one exception would end the activity.
         self.start_clock(row, activity.options.timeout, max(activity.options.attempts, handlers.ATTEMPTS))
         call = Call(row.key, Ref(ref), id, owner, actor, deep_copy(context), event, self.attempt(row))
-        return partial(activity.fn, call)
+        return reporting.tracer.wrap(
+            partial(activity.fn, call), "activity", name_of(activity.fn), call, row.trace_context
+        )
 
     @property
     def _nothing(self) -> Callable[[], Any]:
@@ -100,6 +102,7 @@ class ActivityJob(Job):
             reporting.record(row.chart, row.ref, "stale", why, target=row.key)
         outbox.delete([row.number], [self.fence])
         if outcome and instance:
+            outcome = outcome._replace(trace_context=row.trace_context)
             mailbox.add_message(
                 LoadedInstance(self.kind.source, instance.head), outcome, instance.head.now, state, "outcome"
             )

@@ -136,7 +136,9 @@ class Job:
         attempt = self.attempt(row)
         final = attempt >= attempts
         outbox.fail(row.number, self.fence, min(attempt, attempts), None if final else handlers.backoff(attempt))
-        reporting.record(row.chart, row.ref, "intent-exhausted" if final else "intent-failed", error, target=row.key)
+        reporting.record(
+            row.chart, row.ref, "intent-exhausted" if final else "intent-failed", error, target=row.key, is_stuck=final
+        )
 
     def start_clock(self, row: LeasedRow, timeout: timedelta, attempts: int) -> None:
         if self.attempt(row) > attempts:
@@ -149,8 +151,10 @@ class IntentJob(Job):
         handler: Handler = self.kind.source
         self.start_clock(row, handler.options.timeout, handler.options.attempts)
         ref, id, owner = row.identity.split(" ", 2)
-        delivery = Delivery(row.key, self.attempt(row), row.chart, Ref(ref), id, Actor.from_key(owner), row.position)
-        return partial(handler.fn, codec.restore(handler.intent, row.payload), delivery)
+        attempt, actor = self.attempt(row), Actor.from_key(owner)
+        delivery = Delivery(row.key, attempt, row.chart, Ref(ref), id, actor, row.position, row.request_id)
+        call = partial(handler.fn, codec.restore(handler.intent, row.payload), delivery)
+        return reporting.tracer.wrap(call, "handler", self.kind.name, delivery, row.trace_context)
 
 
 class JobKind:

@@ -342,7 +342,7 @@ def test_log_records_carry_their_fields_on_one_line(transactional_db, alice, cap
         ops.retry(ref, actor=SYSTEM, reason="Mended.\nERROR forged")
     logged = {record.motive["kind"]: record for record in caplog.records if hasattr(record, "motive")}
     levels = {kind: record.levelname for kind, record in logged.items()}
-    assert levels == {"step": "DEBUG", "intent-exhausted": "WARNING", "retry": "INFO"}
+    assert levels == {"step": "DEBUG", "intent-exhausted": "ERROR", "retry": "INFO"}
     assert {(record.motive["chart"], record.motive["ref"]) for record in logged.values()} == {(Order.name, ref)}
     assert "\n" not in logged["retry"].getMessage()
     assert logged["intent-exhausted"].exc_info[0] is RuntimeError

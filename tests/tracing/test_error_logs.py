@@ -1,0 +1,100 @@
+"""What reaches an error tracker: the real Sentry client, with a transport that keeps its events in memory."""
+
+import logging
+from datetime import timedelta
+
+import pytest
+import sentry_sdk
+from sentry_sdk.integrations.logging import LoggingIntegration
+from sentry_sdk.transport import Transport
+
+import motive_django as motive
+from motive_django import services
+from motive_django.models import Failure
+from motive_django.services import ops
+from motive_django.testing import drain, fast_forward
+from tests.support import operating as orders
+from tests.support.operating import BY_SYSTEM
+from tests.support.refusals import refused
+
+
+@pytest.fixture
+def events(db):
+    kept = []
+
+    class InMemory(Transport):
+        def capture_envelope(self, envelope):
+            kept.extend(filter(None, [envelope.get_event()]))
+
+    client = sentry_sdk.Client(
+        transport=InMemory(),
+        default_integrations=False,  # they would patch Django and Celery for the rest of the suite
+        integrations=[LoggingIntegration(event_level=logging.ERROR)],
+    )
+    with client, sentry_sdk.isolation_scope() as scope:
+        scope.set_client(client)
+        yield kept
+
+
+def exception_of(event):
+    return "{type}: {value}".format(**event["exception"]["values"][-1])
+
+
+def test_twenty_failures_that_end_in_faulted_are_one_event_with_the_exception(events, alice):
+    class Greet(motive.Intent): ...
+
+    @motive.handler(Greet)
+    def greet(intent, delivery):
+        raise ConnectionError("The mail server is down.")
+
+    class Greeting(motive.Chart):
+        name = "100% greeting"
+
+        class Open(motive.State):
+            entry = [motive.emit(lambda step: Greet())]
+
+    ref = services.start(Greeting, 1, actor=alice).ref
+    with fast_forward(timedelta(days=10)):
+        assert services.status(Greeting, 1, actor=alice) == "faulted"
+
+    [event] = events
+    assert Failure.objects.count() == 20
+    assert (event["level"], exception_of(event)) == ("error", "ConnectionError: The mail server is down.")
+    assert event["exception"]["values"][0]["stacktrace"]["frames"][-1]["function"] == "greet"
+    assert event["extra"]["motive"]["ref"] == ref
+
+
+@pytest.mark.parametrize(
+    "trouble, exception",
+    [(orders.poisoned, "RuntimeError: The gateway timed out"), (orders.unknown_charge, "EarlierError: Traceback")],
+)
+def test_a_parked_instance_is_one_event_with_what_was_raised(trouble, exception, events, alice):
+    trouble(alice, 1)
+    [event] = events
+    assert event["extra"]["motive"]["kind"] == "parked"
+    assert exception_of(event).startswith(exception) and "The gateway timed out" in exception_of(event)
+
+
+def test_a_quarantine_is_an_event_that_quotes_none_of_the_stored_data(events, alice):
+    orders.quarantined(alice, 1)
+    [event] = events
+    assert "Basket" in event["logentry"]["formatted"] and "card-4242" not in str(event)
+
+
+def test_each_kind_of_record_that_waits_is_an_event_of_its_own_group(events, alice):
+    with refused("delivery-failed"):
+        services.run_once("key", lambda: 1 / 0)
+    with fast_forward(timedelta(hours=1)), refused("parked"):
+        services.run_once("key", lambda: 1 / 0)
+    ops.erase(orders.paid(alice, 1), **BY_SYSTEM)
+    assert [event["extra"]["motive"]["kind"] for event in events] == ["parked", "abandoned"]
+    assert "ZeroDivisionError" in exception_of(events[0])
+    assert len({event["logentry"]["message"] for event in events}) == 2
+
+
+def test_what_an_operator_does_on_purpose_is_no_event(events, alice):
+    ref = orders.paid(alice, 1)
+    ops.pause(ref, **BY_SYSTEM)
+    drain()
+    ops.resume(ref, **BY_SYSTEM)
+    assert Failure.objects.exists() and events == []
