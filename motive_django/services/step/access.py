@@ -117,7 +117,8 @@ def seen_by(machine: Machine, actor: Actor) -> QuerySet[Instance]:
         return _within_tenants(instances.owned(actor.key).filter(chart=machine.name), actor, [machine])
     keys = actor.all_keys()
     sources = [visibility.owned(actor.key, machine.name)]
-    sources += [visibility.granted(keys)] if machine.chart.editors or machine.chart.viewers else []
+    if kinds := [kind for kind, asked in ((EDITOR, machine.chart.editors), (VIEWER, machine.chart.viewers)) if asked]:
+        sources += [visibility.granted(keys, kinds)]
     sources += [visibility.assigned(keys, only_open=False, excluding=machine.has_excluded)]
     return _within_tenants(visibility.given_by(sources, machine.name), actor, [machine])
 
