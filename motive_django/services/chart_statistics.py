@@ -13,7 +13,8 @@ from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import Actor, Chart
 from motive_django.chart.errors import Refused, gettext_noop
-from motive_django.services.step import access, counting
+from motive_django.services import counting
+from motive_django.services.step import access
 from motive_django.stores import sql, tallies
 from motive_django.stores.queries import counts
 from motive_django.stores.tallies import Visits

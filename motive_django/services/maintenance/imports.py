@@ -20,9 +20,10 @@ from motive_django.chart import registry
 from motive_django.chart.definition import GROUP, USER
 from motive_django.chart.errors import MotiveError, Refused
 from motive_django.models import Instance
+from motive_django.services import counting
 from motive_django.services.maintenance import exports
 from motive_django.services.maintenance.exports import CLAIMS, FAILURES, HEAD, LINES, PARTS, VERSION, with_keys
-from motive_django.services.step import counting, locking
+from motive_django.services.step import locking
 from motive_django.services.step.commit import refresh
 from motive_django.services.step.quarantine import unsealed
 from motive_django.stores import Claim, claim_store, failures, messages, snapshot_store, tallies

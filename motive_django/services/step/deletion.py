@@ -5,7 +5,7 @@ from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import SYSTEM
 from motive_django.chart.errors import Refused
 from motive_django.models import StoredFile
-from motive_django.services.step import counting
+from motive_django.services import counting
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.reporting import log
 from motive_django.stores import (

@@ -7,7 +7,8 @@ from motive_django.chart import registry
 from motive_django.chart.definition import functions
 from motive_django.chart.errors import Refused
 from motive_django.conf import get_settings
-from motive_django.services.step import counting, deletion, locking, quarantine
+from motive_django.services import counting
+from motive_django.services.step import deletion, locking, quarantine
 from motive_django.services.step.deletion import delete_file
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.stores import diary, failures, files, instances, messages, outbox, permits, scanners, tallies
