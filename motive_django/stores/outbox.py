@@ -47,6 +47,7 @@ class ToldRow(NamedTuple):
     name: str
     payload: str
     receiver: str
+    created_at: datetime
     trace_context: str | None
     sender: str  # its ref
 
@@ -197,6 +198,13 @@ def receivers(after: str, versions: Mapping[str, int], limit: int) -> list[str]:
     return list(dict.fromkeys(ref for (ref,) in sql.query(select, [after, *charts], prepare=True)))
 
 
+def with_told(refs: Collection[str]) -> set[str]:
+    """Those of these receivers for which a told event waits."""
+    where, params = sql.among("receiver", refs)
+    select = f"SELECT DISTINCT receiver FROM {OUTBOX} WHERE {where} AND receiver IS NOT NULL"
+    return {ref for (ref,) in sql.query(select, params)} if refs else set()
+
+
 def told_to(refs: Collection[str], limit: int) -> list[ToldRow]:
     """The first told events for these receivers. A sender's are numbered in the order of its steps."""
     where, params = sql.among("receiver", refs)
@@ -290,9 +298,14 @@ def exhausted(instance: int) -> QuerySet[OutboxIntent]:
     return of_instance(instance).filter(troubled=True, exhausted=True)
 
 
+def to_retry(rows: QuerySet[OutboxIntent]) -> QuerySet[OutboxIntent]:
+    """Those that have failed, and that no worker is trying now."""
+    return rows.filter(troubled=True, fence=None)
+
+
 def retry(rows: QuerySet[OutboxIntent], now: datetime) -> int:
     """Make the intents that failed due now, with all their attempts."""
-    return rows.filter(troubled=True, fence=None).update(attempts=0, lapses=None, exhausted=False, due_at=now)
+    return to_retry(rows).update(attempts=0, lapses=None, exhausted=False, due_at=now)
 
 
 def delete_idle(rows: QuerySet[OutboxIntent], now: datetime) -> list[OutboxIntent]:

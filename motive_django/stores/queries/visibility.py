@@ -12,13 +12,16 @@ from motive_django.stores import sql
 from motive_django.stores.participants import ANSWERED, EXCLUDED
 from motive_django.stores.sql import ASSIGNMENT, INSTANCE, PARTICIPANT, Statement
 
+FEW = 200  # PostgreSQL expects this many of a merge. Fewer are listed, or it might find it cheaper to read the chart.
 MANY = 3000  # from this many instances on, a page can be found sooner by testing instances in its order
-HEAD, DENSE = 5000, 100  # that is so in the list's own order if, among the first HEAD instances, DENSE are given
+HEAD, DENSE = 5000, 100  # in order of number, that also takes DENSE of them among the table's first HEAD
 HEADS: dict[object, str] = {
     "number": f"< (SELECT min(number) FROM {INSTANCE}) + {{}}",
     "-number": f"> (SELECT max(number) FROM {INSTANCE}) - {{}}",
 }
 FEW_KEYS = 20  # for more, planning a scan of each takes longer than sorting what they give
+# This limits nothing. But PostgreSQL cannot tell, so it expects a tenth of the cost, and prefers an index to a sort.
+LAZILY = "LIMIT (SELECT NULL::bigint)"
 
 
 def relations(ref: str, keys: Sequence[str], *, participants: bool) -> list[tuple[str, str, str]]:
@@ -47,9 +50,7 @@ class Source(NamedTuple):
 
     def scan(self, key: Statement, flag: str, order: str) -> Statement:
         select = f"SELECT {self.instance} AS n FROM {self.table} source WHERE {self.flag} = {flag} AND {self.key} = "
-        # This limits nothing. But the planner cannot tell, so it reads an index in order rather than sort the table.
-        ending = f" ORDER BY {order} LIMIT (SELECT NULL::bigint)"
-        return _joined([(select, ()), key, self.also, self.unless, (ending, ())], "")
+        return _joined([(select, ()), key, self.also, self.unless, (f" ORDER BY {order} {LAZILY}", ())], "")
 
     def numbers(self) -> Statement:
         if not sql.is_postgres():
@@ -114,23 +115,27 @@ class _IsGivenBy(Expression):
         (self.number,) = exprs
 
     def as_sql(self, compiler: Any, connection: Any) -> Any:
-        number, order = compiler.compile(self.number)[0], next(iter(compiler.query.order_by), None)
+        number, order = compiler.compile(self.number)[0], next(iter(compiler.query.order_by), "number")
         if compiler.query.high_mark is None:  # not a page, so all are wanted
             return self._listed(number)
-        are_many = _give(self.sources, MANY)
+        count = _count(self.sources, MANY)
+        are_many = count == MANY
         if order not in HEADS:
             return self._tested(number) if are_many else self._listed(number)
-        if are_many and _give(self.sources, DENSE, HEADS[order].format(HEAD)):
+        if are_many and _count(self.sources, DENSE, HEADS[order].format(HEAD)) == DENSE:
             return self._tested(number)
-        if not sql.is_postgres():
+        if count < FEW or not sql.is_postgres():
             return self._listed(number)
         return self._merged(number, "n" if order == "number" else "n DESC", are_many)
 
     def _listed(self, number: str) -> Statement:
         """List all their numbers, and look each up."""
         select, params = _union([source.numbers() for source in self.sources])
-        # PostgreSQL assumes that an array is short, and so looks its rows up rather than scanning every instance.
-        return f"{number} IN ({f'SELECT unnest(ARRAY({select}))' if sql.is_postgres() else select})", params
+        if sql.is_postgres():
+            # PostgreSQL assumes that an array is short, and so looks its rows up rather than scanning every instance.
+            # The limits keep one busy group from swelling everybody's estimate, which would start the JIT compiler.
+            select = f"SELECT unnest(ARRAY(SELECT n FROM ({select} {LAZILY}) given {LAZILY}))"
+        return f"{number} IN ({select})", params
 
     def _tested(self, number: str) -> Statement:
         """Let the order or a filter lead, and test each instance until the page is full."""
@@ -150,10 +155,10 @@ class _IsGivenBy(Expression):
         return _joined([merged, self._tested(number)] if sources != list(self.sources) else [merged], " AND ")
 
 
-def _give(sources: Sequence[Source], count: int, only: str = "") -> bool:
-    """Whether they give this many, of those whose number is as `only` says. The excluded count too, to save time."""
+def _count(sources: Sequence[Source], limit: int, only: str = "") -> int:
+    """How many they give, of those whose number is as `only` says. The excluded count too, to save time."""
     select, params = _union([s._replace(unless=(only and f" AND {s.instance} {only}", ())).numbers() for s in sources])
-    return bool(sql.query(f"SELECT count(*) FROM ({select} LIMIT {count}) few", params)[0][0] == count)
+    return int(sql.query(f"SELECT count(*) FROM ({select} LIMIT {limit}) few", params)[0][0])
 
 
 def _union(statements: Sequence[Statement]) -> Statement:

@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("motive_django", "0006_statistics"),
+        ("motive_django", "0007_statistics"),
     ]
 
     operations = [

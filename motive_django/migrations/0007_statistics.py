@@ -6,7 +6,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("motive_django", "0005_teams"),
+        ("motive_django", "0006_operators"),
     ]
 
     operations = [
