@@ -1,6 +1,5 @@
 """The overview, and the list of instances."""
 
-from motive_django.services.counting import active_names
 from functools import partial, reduce
 from operator import or_
 from typing import Any, cast
@@ -20,6 +19,7 @@ from motive_django.admin.statuses import STATUSES, describe
 from motive_django.chart import registry
 from motive_django.chart.errors import printable
 from motive_django.models import Instance
+from motive_django.services.counting import active_names
 from motive_django.services.workers import health
 from motive_django.stores import sql
 from motive_django.stores.queries import counts, trouble
@@ -179,10 +179,3 @@ def _state_conditions(request: HttpRequest) -> list[Q]:
     found = [key for key, names in _stored_states(request).items() if names >= wanted]
     # As a range, only the index on the state gives the list's order. PostgreSQL might walk back through every row.
     return [Q(chart=chart, state__range=(state, state)) for chart, state in found]
-
-
-def _active_names(chart: str, state: str) -> set[str]:
-    """The names of the stored leaf states, and of their ancestors if the chart still has them."""
-    machine, leaves = registry.find(chart), state.split(",")
-    known = [machine.nodes[leaf] for leaf in leaves if machine and leaf in machine.nodes]
-    return {*leaves, *(ancestor.name for node in known for ancestor in node.ancestors[:-1])}

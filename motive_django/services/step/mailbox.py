@@ -188,9 +188,7 @@ def _save(steps: Sequence[Taken]) -> None:
     # Children are counted first, so that a step which leaves their state also cancels its `all_done`.
     for instance, group in groupby((step for step in steps if step.child), lambda step: step.instance):
         own = list(group)
-        family.count(
-            instance.machine, instance.head, [step.child for step in own if step.child], own[-1].message
-        )
+        family.count(instance.machine, instance.head, [step.child for step in own if step.child], own[-1].message)
     for instance, message, _, write in steps:
         if message.deferred_at and not (write and (write.run.left or "state" in write.values)):
             offer_deferred(instance.head, instance.config, message)
