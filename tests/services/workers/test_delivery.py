@@ -78,7 +78,7 @@ def test_each_intent_is_delivered_with_a_key_of_its_own_and_its_origin():
     snapshot = write(*["same"] * 450)
     assert inbox == [] and drain() == 450 and drain() == 0
     assert len({delivery.key for delivery in inbox.deliveries}) == 450
-    assert inbox.deliveries[0][1:] == (1, "desk", snapshot.ref, "1", CLERK, 2)
+    assert inbox.deliveries[0][1:] == (1, "desk", snapshot.ref, "1", CLERK, 2, None)
     assert not OutboxIntent.objects.exists()
 
 
