@@ -50,6 +50,7 @@ class Head(NamedTuple):
     timer_due: datetime | None
     claim_due: datetime | None
     prune_due: datetime | None
+    uncounted_since: datetime | None
     now: datetime
 
 
@@ -80,6 +81,8 @@ class IntentRow(NamedTuple):
     created_at: datetime
     due_at: datetime | None
     receiver: str | None = None
+    request_id: str | None = None
+    trace_context: str | None = None
 
 
 class ClaimState(StrEnum):

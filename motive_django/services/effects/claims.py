@@ -37,6 +37,7 @@ class StoredCall(NamedTuple):
     edited: bool = False  # the sender changed a field, and so becomes an author with the step
     roles: list[str] | None = None  # the sender's, so that ROLES cannot stop a step that is paid for
     locale: list[Any] | None = None  # the sender's language and time zone, for the input that came with it
+    trace_context: str | None = None
 
     @classmethod
     def of(cls, claim: Claim) -> "StoredCall":
@@ -56,6 +57,7 @@ class Job(NamedTuple):
     attempt: attempts.Attempt
     effect: Effect
     call: Call
+    trace_context: str | None
     first: bool = False  # this is the send that made the claim
 
 
@@ -82,6 +84,7 @@ def create(
         request.name, request.payload, request.actor.key, snapshot.version, head.position + 1,
         ",".join(snapshot.state), chosen, text and snapshot_store().seal(text), failed, edited, roles,
         instance.locale() if instance.machine.pages else None,
+        request.trace_context or reporting.tracer.current(),
     )._asdict()  # fmt: skip
     attempt = attempts.first_attempt(
         plan.effect, head.now, instance_id=head.number, request_id=request.id, digest=request.fingerprint(),
@@ -125,7 +128,7 @@ def carry_out(machine: Machine, job: Job) -> Snapshot[Any] | EffectFailed:
     """Run the effect or its `reconcile`, outside any transaction, and commit. An exception says why it never will."""
     claim = job.attempt.claim
     if job.attempt.move != "commit":
-        outcome = attempts.call_effect(job.attempt, job.effect, job.call)
+        outcome = attempts.call_effect(job.attempt, job.effect, job.call, job.trace_context)
         if isinstance(outcome, Exception):
             return _fail(machine, job.attempt, outcome)
         attempts.complete(claim, outcome, machine.name, job.call.ref)
@@ -236,7 +239,8 @@ def _unfreeze(instance: LoadedInstance, claim: Claim, error: Exception) -> None:
         event = requests.failed_event(machine.events.get(name) if machine else None, error)
         recorded = {"id": claim.request_id, "digest": claim.request_id and claim.digest}
         payload = codec.encode(event)[0] if event else "{}"
-        mailbox.add_failure(instance, call["state"], Request(name, SYSTEM, event, payload, {}, **recorded))
+        request = Request(name, SYSTEM, event, payload, {}, **recorded, trace_context=call.get("trace_context"))
+        mailbox.add_failure(instance, call["state"], request)
     _after_unfreezing(instance, claim)
 
 
@@ -327,10 +331,10 @@ def _claimed_step(instance: LoadedInstance, claim: Claim) -> ClaimedStep:
     if plan.effect is None or name_of(plan.effect.fn) != claim.effect:
         raise LookupError(f"{call.event} no longer has the effect {claim.effect} in this state.")
     without_id = None if call.failed else RESERVED_PREFIX + instance.head.id
-    recorded = (claim.request_id, claim.digest) if claim.request_id else (without_id, None)
+    id, digest = (claim.request_id, claim.digest) if claim.request_id else (without_id, None)
     sender = Actor.from_key(call.actor)
     sender = sender if call.roles is None else sender.with_roles(call.roles)
-    request = Request(call.event, sender, event, call.payload, {}, *recorded)
+    request = Request(call.event, sender, event, call.payload, {}, id, digest, call.trace_context)
     return ClaimedStep(request, plan, plan.effect, context)
 
 
@@ -356,4 +360,4 @@ def _job(instance: LoadedInstance, attempt: attempts.Attempt, claimed: ClaimedSt
         claim.key, snapshot.ref, snapshot.id, snapshot.owner, request.actor, deep_copy(claimed.context),
         deep_copy(request.event), claim.attempts,
     )  # fmt: skip
-    return Job(attempt, claimed.effect, call)
+    return Job(attempt, claimed.effect, call, request.trace_context)

@@ -117,7 +117,7 @@ def _prepare_one(
     if machine.pages:
         values |= _notes_column(instance, run, values)
     planned = state_rows.plan(run, now) if run.entered else NOTHING
-    entry, intents = None, _outbox_rows(instance, run, planned, token, limit)
+    entry, intents = None, _outbox_rows(instance, run, planned, token, limit, request and request.id)
     if planned.children and not head.kept:
         values["kept"] = True
     if request:
@@ -135,6 +135,10 @@ def _prepare_one(
 
 def save(writes: Sequence[Write]) -> list[int]:
     """Store one write, or the steps of many messages. Gives the instances that the caller must `reschedule`."""
+    return reporting.tracer.save(_save, writes)
+
+
+def _save(writes: Sequence[Write]) -> list[int]:
     reporting.crash_point("before_write")
     numbers = _insert(writes) if writes[0].instance.is_new else _update(writes)
     if started := [child for write in writes for child in write.descendants]:
@@ -282,6 +286,8 @@ def _changed_columns(instance: LoadedInstance, run: Run, limit: int | None) -> d
         values["version"] = machine.version
     if (state := ",".join(run.config.state)) != head.state:
         values["state"] = state
+        if not head.uncounted_since:
+            values["uncounted_since"] = head.now
     if (memory := memory_of(run.config)) != head.memory:
         values["memory"] = memory
     if run.config.done != head.done:
@@ -333,7 +339,12 @@ def _diary_row(instance: LoadedInstance, run: Run, request: Request, receipt: st
 
 
 def _outbox_rows(
-    instance: LoadedInstance, run: Run, planned: state_rows.StateRows, token: str, limit: int | None
+    instance: LoadedInstance,
+    run: Run,
+    planned: state_rows.StateRows,
+    token: str,
+    limit: int | None,
+    request_id: str | None = None,
 ) -> list[IntentRow]:
     head, rows = instance.head, list[IntentRow]()
     queued: bool | None = None  # whether an ordered intent of this instance is ahead
@@ -343,7 +354,9 @@ def _outbox_rows(
     ) -> None:
         # The key comes from the token, not the position, which a restore from backup would use twice.
         key, version, position = f"{token}-{len(rows)}", run.machine.version, head.position + 1
-        rows.append(IntentRow(head.chart, version, position, key, name, payload, state, ordered, head.now, due, to))
+        rows.append(
+            IntentRow(head.chart, version, position, key, name, payload, state, ordered, head.now, due, to, request_id)
+        )
 
     for intent in run.intents:
         handler = handlers.registered.get(intent.stored_name)

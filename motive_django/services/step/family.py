@@ -138,14 +138,15 @@ class News:
 
 
 def count(
-    machine: Machine | None, parent: Head, finished: Collection[Awaited], ended_at: datetime | None = None
+    machine: Machine | None, parent: Head, finished: Collection[Awaited], last_news: MessageRow | None = None
 ) -> None:
     """Stop waiting for some children, and queue `all_done` as of when the last ended. The caller must reschedule."""
     children.stop_waiting([child.ref for child in finished])
     for state, chart in sorted({(child.state, child.chart) for child in finished}):
         if machine and state in machine.nodes and not children.is_waiting(parent.number, state, chart):
+            ended_at, trace_context = (last_news.due_at, last_news.trace_context) if last_news else (None, None)
             last = state_rows.all_done(machine, machine.nodes[state], chart, ended_at or parent.now)
-            messages.add((parent.number, message) for message in last)
+            messages.add((parent.number, message._replace(trace_context=trace_context)) for message in last)
 
 
 def park_for(parent: LoadedInstance, gone: Collection[Awaited]) -> None:

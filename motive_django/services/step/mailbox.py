@@ -161,9 +161,13 @@ def _request_of(
     event, timer = quarantine.read_message(run.machine, message)
     if event is None:
         event = news.event(run, child) if child else None
-        return (None if event is None else requests.of_event(run.machine, event, SYSTEM)), None
+        if event is None:
+            return None, None
+        return requests.of_event(run.machine, event, SYSTEM)._replace(trace_context=message.trace_context), None
     name, payload = (f"{TIMER}{message.state}", "{}") if message.kind == "timer" else (message.name, message.payload)
-    return Request(name, run.actor, event, payload, id=message.request_id, digest=message.digest), timer
+    return Request(
+        name, run.actor, event, payload, {}, message.request_id, message.digest, message.trace_context
+    ), timer
 
 
 def _require_sight(instance: LoadedInstance, actor: Actor) -> None:
@@ -184,9 +188,7 @@ def _save(steps: Sequence[Taken]) -> None:
     # Children are counted first, so that a step which leaves their state also cancels its `all_done`.
     for instance, group in groupby((step for step in steps if step.child), lambda step: step.instance):
         own = list(group)
-        family.count(
-            instance.machine, instance.head, [step.child for step in own if step.child], own[-1].message.due_at
-        )
+        family.count(instance.machine, instance.head, [step.child for step in own if step.child], own[-1].message)
     for instance, message, _, write in steps:
         if message.deferred_at and not (write and (write.run.left or "state" in write.values)):
             offer_deferred(instance.head, instance.config, message)
@@ -300,7 +302,7 @@ def add_message(
     head = instance.head
     message = MessageRow(
         kind, instance.version, request.name, request.payload if due else "", state, request.actor.key,
-        request.id, request.digest, head.now, due,
+        request.id, request.digest, head.now, due, request.trace_context or reporting.tracer.current(),
     )  # fmt: skip
     messages.add([(head.number, message)])
     if request.id and not head.mailed:

@@ -43,7 +43,11 @@ def move_ahead_of(timer: MessageRow, receiver: Head) -> bool:
 
 
 def _queue(rows: list[ToldRow], heads: Mapping[str, Head]) -> None:
-    queued = [(heads[row.receiver].number, m) for row in rows if (m := _message(row, heads.get(row.receiver)))]
+    queued = [
+        (heads[row.receiver].number, message._replace(trace_context=row.trace_context))
+        for row in rows
+        if (message := _message(row, heads.get(row.receiver)))
+    ]
     reporting.crash_point("before_write")
     messages.add(queued)
     outbox.remove([row.number for row in rows])
