@@ -13,7 +13,7 @@ serve: $(VENV)/.graph
 	$(BIN)/python -m testproject.serve
 
 # On SQLite, then on a throwaway PostgreSQL. Tests that need a missing program are listed as skipped.
-test: $(VENV)/.test
+test: $(VENV)/.test $(if $(shell command -v npm),node_modules)
 	for database in $(or $(DATABASES),sqlite postgres); do \
 		TEST_DATABASE=$$database $(BIN)/python -m pytest -q -n auto $(ARGS) || exit; \
 	done
@@ -40,6 +40,10 @@ chaos: $(VENV)/.test
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+node_modules: package.json
+	npm install --silent --no-audit --no-fund --ignore-scripts
+	touch $@
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -4,6 +4,7 @@ A response never includes hidden fields, receipts or the data of trusted events.
 """
 
 import json
+from hashlib import sha256
 from http.client import responses as status_titles
 from typing import Any, cast
 from uuid import uuid4
@@ -11,6 +12,7 @@ from uuid import uuid4
 from django.core.exceptions import BadRequest, PermissionDenied, RequestDataTooBig, SuspiciousOperation
 from django.http import Http404, QueryDict, UnreadablePostError
 from django.utils.http import parse_etags
+from django.utils.translation import get_language
 from django.utils.translation import gettext as _
 from rest_framework import exceptions
 from rest_framework.parsers import BaseParser
@@ -18,7 +20,7 @@ from rest_framework.request import Request
 
 from motive_django.chart import codec
 from motive_django.chart.compiler import Machine
-from motive_django.chart.definition import SYSTEM, Actor, Command, Event, Snapshot
+from motive_django.chart.definition import ROLE, SYSTEM, Actor, Command, Event, Snapshot
 from motive_django.chart.errors import CODES, Refused, by_field, printable, suggest
 from motive_django.conf import get_settings
 from motive_django.services import reading
@@ -91,6 +93,8 @@ def read(request: Request, *allowed: str) -> dict[str, Any]:
             body[name] = value
         elif value is not None:
             raise Refused("malformed", errors={name: f"This must be {FIELD_TYPES[name][1]}."})
+    if "token" in body:
+        body["token"] = _token_of(body["token"])
     for name, value in (("token", _if_match(request)), ("request_id", request.META.get("HTTP_IDEMPOTENCY_KEY"))):
         if value is not None and name in allowed and body.setdefault(name, value.strip('"')) != value.strip('"'):
             raise Refused("malformed", errors={name: "The header and the body give different values. Send only one."})
@@ -110,7 +114,28 @@ def _if_match(request: Request) -> str | None:
     tags = parse_etags(header) or [header]
     if len(tags) > 1:
         raise Refused("malformed", errors={"token": "If-Match takes one tag."})
-    return tags[0].removeprefix("W/")
+    return _token_of(tags[0].removeprefix("W/").strip('"'))
+
+
+def _token_of(tag: str) -> str:
+    return tag.partition(".")[0]
+
+
+def etag(machine: Machine, found: Snapshot[Any] | locking.LoadedInstance, actor: Actor) -> str:
+    """The ETag of a GET: the token, and a hash of what can change the answer while the token stays."""
+    if isinstance(found, Snapshot):
+        token, marks = found.token, (found.owner.key, found.tenant and found.tenant.key, found.title)
+    else:
+        token, marks = found.head.token, (found.head.owner, found.head.tenant, found.head.title)
+    # Looking up groups takes a query, so it is left out where they cannot matter.
+    held = actor.all_keys() if machine.shared or any(edge.rules for edge in machine.edges) else None
+    parts = (*marks, found.hold, machine.version, held or (actor.key, sorted(actor.held(ROLE))), get_language())
+    return f'"{token}.{sha256(repr(parts).encode()).hexdigest()[:16]}"'
+
+
+def tags_to_compare(request: Request) -> list[str]:
+    """The ETags in If-None-Match. They are compared weakly, as RFC 9110 asks."""
+    return [tag.removeprefix("W/") for tag in parse_etags(request.META.get("HTTP_IF_NONE_MATCH", ""))]
 
 
 def pop_event(machine: Machine, body: dict[str, Any], actor: Actor) -> Event:
@@ -180,6 +205,8 @@ def snapshot(machine: Machine, found: Snapshot[Any], actor: Actor | None = None)
         "done": found.done,
         "replayed": found.replayed,
     }
+    if found.hold:
+        body["hold"] = found.hold
     if found.tenant:
         body["tenant"] = found.tenant.key
     if machine.chart.title:
@@ -222,7 +249,7 @@ def problem(error: Exception, *, conditional: bool = False) -> dict[str, Any]:
     body = _problem_body(status, printable(refusal.code), _(printable(refusal.detail)), errors)
     if status >= 500:
         reference = body["reference"] = uuid4().hex
-        body["detail"] += f" ({reference})"
+        body["detail"] += " " + _("If you contact support, quote the reference %s.") % reference
         fields = {"kind": refusal.code, "reference": reference}
         log.error("%s, reference %s", refusal.code, reference, exc_info=error, extra={"motive": fields})
     return body

@@ -35,6 +35,7 @@ JSON = "application/json"
 BINARY = {**TEXT, "format": "binary"}
 # 406 is DRF's response to an Accept header that it cannot meet, and 412 is a failed If-Match or If-None-Match.
 STATUSES = sorted({status for status, _ in CODES.values()} | {406, 412})
+OUTCOMES = ["applied", "pending", "absent"]
 SUMMARIES = {
     "list": "The instances that the caller may see, newest first.",
     "create": "Start an instance.",
@@ -43,6 +44,7 @@ SUMMARIES = {
     "destroy": "Discard a draft.",
     "advance": "Fire a command.",
     "send": "Fire a command that has an effect.",
+    "outcome": "What became of the request with this id.",
     "history": "The diary, oldest first.",
     "children": "The instances that it has started, oldest first.",
     "attach": "Add a file.",
@@ -50,7 +52,10 @@ SUMMARIES = {
     "detach": "Remove a file.",
 }
 # Keywords whose value maps names to schemas, those whose value is data, and those that OpenAPI 3.0 lacks.
-NAMED, DATA = ("properties", "patternProperties"), ("default", "enum", "const", "examples", "discriminator")
+NAMED, DATA = (
+    ("properties", "patternProperties"),
+    ("default", "x-default", "enum", "const", "examples", "discriminator"),
+)
 NOT_IN_3_0 = ("examples", "prefixItems", "propertyNames", "patternProperties", "contentMediaType", "contentSchema")
 
 
@@ -85,11 +90,12 @@ class Schemas:
         self.components = {f"{self.prefix}_{name}": schema for name, schema in found["$defs"].items()}
         fields = refs[machine.context, "validation"]
         self.state = self._add_component("State", {**TEXT, "enum": [name for name in machine.nodes if name]})
-        self.snapshot = self._snapshot(refs[machine.context, "serialization"])
+        self.snapshot = self._snapshot(refs[machine.context, "serialization"], list(commands))
         self.problem = self._problem()
         self.start = object_of({}, id={"anyOf": [INSTANCE_ID, INTEGER]}, context=fields, request_id=REQUEST_ID)
         states = {"anyOf": [self.state, array_of(self.state)]}
-        self.save = object_of({}, context=fields, state=states, token=TEXT, base=fields)
+        part = self._partial(fields)
+        self.save = object_of({}, context=part, state=states, token=TEXT, base=part)
         # The key says whether a command has an effect. It is under both keys if that depends on the state.
         self.commands: dict[bool, list[Schema]] = {False: [], True: []}
         for name, kind in commands.items():
@@ -98,6 +104,9 @@ class Schemas:
             body = object_of(required, **data, context=fields, token=TEXT, request_id=REQUEST_ID)
             for effect in {bool(edge.effect) for edge in machine.edges if edge.trigger is kind}:
                 self.commands[effect].append({"title": name, **body})
+        if commands:  # No operation refers to it. It types `fire` in the browser's client.
+            data_types = {name: refs[kind, "validation"] for name, kind in commands.items()}
+            self._add_component("Commands", object_of(data_types))
 
     def instances(self) -> Schema:
         unreadable = object_of({"id": TEXT, "ref": TEXT, "code": TEXT})
@@ -105,7 +114,7 @@ class Schemas:
 
     def history(self) -> Schema:
         entry = {
-            "position": INTEGER, "event": TEXT, "data": nullable({"type": "object"}), "actor": TEXT,
+            "position": INTEGER, "event": TEXT, "data": nullable({"type": "object", "additionalProperties": True}), "actor": TEXT,
             "request_id": nullable(TEXT), "from_state": array_of(TEXT), "to_state": array_of(TEXT),
             "at": {**TEXT, "format": "date-time"},
         }  # fmt: skip
@@ -115,13 +124,37 @@ class Schemas:
         child = object_of({"key": TEXT, "chart": TEXT, "ref": TEXT, "state": array_of(TEXT), "done": BOOLEAN})
         return object_of({"results": array_of(child), "next": nullable(TEXT)})
 
-    def _snapshot(self, context: Schema) -> Schema:
-        option = {"name": TEXT, "enabled": BOOLEAN, "code": nullable(TEXT), "reason": nullable(TEXT), "effect": BOOLEAN}
+    def _snapshot(self, context: Schema, commands: list[str]) -> Schema:
+        name = {**TEXT, "enum": commands} if commands else TEXT
+        option = {"name": name, "enabled": BOOLEAN, "code": nullable(TEXT), "reason": nullable(TEXT), "effect": BOOLEAN}
         fields = {
             "chart": TEXT, "version": INTEGER, "id": TEXT, "ref": TEXT, "owner": TEXT, "state": array_of(self.state),
             "context": context, "position": INTEGER, "token": TEXT, "done": BOOLEAN, "replayed": BOOLEAN,
         }  # fmt: skip
-        return self._add_component("Snapshot", object_of(fields, commands=array_of(object_of(option))))
+        optional = {"hold": TEXT, "tenant": TEXT, "title": nullable(TEXT), "merged": BOOLEAN}
+        return self._add_component("Snapshot", object_of(fields, commands=array_of(object_of(option)), **optional))
+
+    def _partial(self, schema: Any) -> Any:
+        """A schema in which no key is required. A save merges objects at any depth, but takes a list whole."""
+        if not isinstance(schema, dict):
+            return schema
+        if "$ref" in schema:
+            name = schema["$ref"].removeprefix(COMPONENTS)
+            if not self.components[name].keys() & {"properties", "additionalProperties", "anyOf", "oneOf"}:
+                return schema
+            own = name.removesuffix("-Input") + "-Partial"
+            if own not in self.components:
+                self.components[own] = {}  # A model can refer to itself.
+                self.components[own] = self._partial(self.components[name])
+            return schema | {"$ref": COMPONENTS + own}
+        partial = {key: value for key, value in schema.items() if key not in ("required", "oneOf", "discriminator")}
+        if choices := schema.get("anyOf") or schema.get("oneOf"):
+            partial["anyOf"] = [self._partial(choice) for choice in choices]
+        for key in schema.keys() & NAMED:
+            partial[key] = {name: self._partial(inner) for name, inner in schema[key].items()}
+        if "additionalProperties" in schema:
+            partial["additionalProperties"] = self._partial(schema["additionalProperties"])
+        return partial
 
     def _problem(self) -> Schema:
         errors = {"type": "object", "additionalProperties": array_of(TEXT)}
@@ -146,6 +179,13 @@ class _Generator(GenerateJsonSchema):
     def field_is_required(self, field: Any, total: bool) -> bool:
         is_sent = self.mode == "serialization" and field["type"] == "model-field"
         return is_sent or super().field_is_required(field, total)
+
+    def default_schema(self, schema: Any) -> Schema:
+        found = super().default_schema(schema)
+        # Generators of clients take a field with a `default` for one that is always there, even in a request.
+        if self.mode == "validation" and "default" in found:
+            found["x-default"] = found.pop("default")
+        return found
 
     def int_schema(self, schema: Any) -> Schema:
         number = super().int_schema(schema)
@@ -199,7 +239,7 @@ class ChartSchema(AutoSchema):
         operation["responses"] = self._responses() | operation["responses"]
         return operation
 
-    def _parameters(self) -> Iterator[tuple[str, Schema, Any]]:
+    def _parameters(self) -> Iterator[tuple[Any, ...]]:
         if "{id}" in self.path:
             yield "id", INSTANCE_ID, "path"
         if self.action == "list":
@@ -209,8 +249,13 @@ class ChartSchema(AutoSchema):
             yield "cursor", {**INTEGER, "minimum": 0}, "query"
         if self.action in ("partial_update", "destroy", "advance", "send"):
             yield "If-Match", TEXT, "header"
+        if self.action == "retrieve":
+            yield "If-None-Match", TEXT, "header"
         if self.action == "partial_update":
             yield "If-None-Match", {**TEXT, "enum": ["*"]}, "header"
+            yield from ((name, TEXT, "query") for name in ("ref", "seen"))
+        if self.action == "outcome":
+            yield "request_id", REQUEST_ID, "query", True
         if self.action in ("create", "advance", "send"):
             yield "Idempotency-Key", REQUEST_ID, "header"
 
@@ -234,6 +279,8 @@ class ChartSchema(AutoSchema):
         successes: Schema = {
             "list": {"200": response("A page of instances.", schemas.instances())},
             "create": {"201": snapshot, "200": snapshot | {"description": "This request id had already started it."}},
+            "retrieve": {"200": snapshot, "304": {"description": "The ETag in If-None-Match is still its own."}},
+            "outcome": {"200": response("Its outcome.", object_of({"outcome": {**TEXT, "enum": OUTCOMES}}))},
             "destroy": {"204": {"description": "Discarded."}},
             "history": {"200": response("A page of steps.", schemas.history())},
             "children": {"200": response("A page of children.", schemas.children())},

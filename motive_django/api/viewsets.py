@@ -1,14 +1,18 @@
 """The views of the API: the endpoints of one chart, and the readiness check."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
+from urllib.parse import unquote
 
 from django.contrib.auth.decorators import login_not_required
+from django.core.signing import BadSignature, Signer
 from django.db import connections, transaction
 from django.http import HttpRequest, JsonResponse
 from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
+from rest_framework.authentication import SessionAuthentication
 from rest_framework.decorators import action
 from rest_framework.exceptions import APIException
 from rest_framework.permissions import SAFE_METHODS
@@ -26,12 +30,18 @@ from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import Actor, Chart, Ref, Role, Snapshot
 from motive_django.chart.errors import Refused
-from motive_django.services.step import access, locking
+from motive_django.services.step import access, locking, requests
 from motive_django.services.workers.health import why_unready
 
 ENTRIES_PER_PAGE = 100
 # A 401 must name a scheme, and session authentication has none. Basic would open the browser's password dialog.
 SESSION_CHALLENGE = 'Session realm="api"'
+PAGE_SALT = "motive_django.api.page"
+
+
+def page_header(url: str) -> dict[str, str]:
+    """The header with which a page's script may use its session at this URL of the API, and below it."""
+    return {"Motive-Page": Signer(salt=PAGE_SALT).sign_object(unquote(url))}
 
 
 def outside_transactions(view: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,7 +57,7 @@ class _PreconditionFailed(APIException):
 
 
 class _NotModified(APIException):
-    """Ends a GET with `If-None-Match: *` for an instance that exists."""
+    """Ends a GET whose If-None-Match names what the caller would get."""
 
 
 class _Schema(DefaultSchema):
@@ -90,10 +100,12 @@ class ChartMixin:
 
     def require_tenant_of(self, id: str) -> None:
         """Another tenant's instance, a stranger's and a missing one all get this same answer, before anything else."""
-        if self.tenant:
-            key = access.key_of(self.machine, id, self.actor)
-            if locking.read(self.machine, key, self.actor).head.tenant != self.tenant.key:
-                raise Refused("not-found")
+        if self.tenant and self.look_up(id).head.tenant != self.tenant.key:
+            raise Refused("not-found")
+
+    def look_up(self, id: str) -> locking.LoadedInstance:
+        """The instance without its context, if the caller may see it."""
+        return locking.read(self.machine, access.key_of(self.machine, id, self.actor), self.actor, context=False)
 
     def start_instance(self, **options: Any) -> Snapshot[Any]:
         if self.tenant and not self.machine.tenanted:  # it could not be reached at this address
@@ -131,6 +143,20 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
         elif request.headers.get("If-None-Match") and not is_read:
             raise Refused("malformed", errors=_("On a write, If-None-Match can only be *."))
 
+    def get_authenticators(self) -> Any:
+        """The script of a `ChartView` has only its session, whichever classes the project's API uses."""
+        found, signed = super().get_authenticators(), self.request and self.request.META.get("HTTP_MOTIVE_PAGE")
+        if signed and not any(isinstance(one, SessionAuthentication) for one in found):
+            with suppress(BadSignature):
+                if self.request.path.startswith(Signer(salt=PAGE_SALT).unsign_object(signed)):
+                    return [*found, SessionAuthentication()]
+        return found
+
+    def check_throttles(self, request: Request) -> None:
+        # If a 304 counted, an open page would use up the allowance that its saves need.
+        if not self._unchanged_tag:
+            super().check_throttles(request)
+
     def list(self, request: Request, **kwargs: Any) -> Response:
         page, following = Lister(self.machine, self).page(request.query_params, self.actor, self.tenant, request)
         results = [
@@ -146,7 +172,11 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
         return self._snapshot_response(started, 200 if started.replayed else 201)
 
     def retrieve(self, request: Request, id: str, **kwargs: Any) -> Response:
-        return self._snapshot_response(services.load(self.chart, id, actor=self.actor))
+        if self._unchanged_tag:
+            raise _NotModified
+        found = services.load(self.chart, id, actor=self.actor)
+        headers = {"ETag": bodies.etag(self.machine, found, self.actor)}
+        return Response(bodies.snapshot(self.machine, found, self.actor), headers=headers)
 
     def partial_update(self, request: Request, id: str, **kwargs: Any) -> Response:
         actor, body = self.actor, bodies.read(request, "context", "state", "token", "base")
@@ -157,7 +187,16 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
             if not (ref := self._find_ref(id)):
                 raise _PreconditionFailed(_("There is no instance with this id, and If-Match requires one."))
             id = ref  # Given a ref, autosave never creates a draft, even if this one is deleted meanwhile.
-        return self._snapshot_response(services.autosave(self.chart, id, actor=actor, **body))
+        if "ref" in request.query_params:  # A draft can be discarded, and its id used again.
+            if (ref := self._find_ref(id)) != request.query_params["ref"]:
+                raise Refused("not-found")
+            id = ref
+        seen = request.query_params.get("seen")
+        saved = services.autosave(self.chart, id, actor=actor, seen=seen, **body)
+        response = self._snapshot_response(saved)
+        if seen is not None:
+            response.data["merged"] = saved.merged
+        return response
 
     def destroy(self, request: Request, id: str, **kwargs: Any) -> Response:
         services.discard(self.chart, id, actor=self.actor, **bodies.read(request, "token"))
@@ -170,6 +209,11 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
     @action(["post"], detail=True)
     def send(self, request: Request, id: str, **kwargs: Any) -> Response:
         return self._fire(services.send, id)
+
+    @action(["get"], detail=True)
+    def outcome(self, request: Request, id: str, **kwargs: Any) -> Response:
+        key, request_id = access.key_of(self.machine, id, self.actor), request.query_params.get("request_id", "")
+        return Response({"outcome": requests.outcome(self.machine, key, self.actor, request_id)})
 
     @action(["get"], detail=True)
     def history(self, request: Request, id: str, **kwargs: Any) -> Response:
@@ -204,7 +248,7 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
 
     def handle_exception(self, exc: Exception) -> Response:
         if isinstance(exc, _NotModified):
-            return Response(status=304)
+            return Response(status=304, headers={"ETag": self._unchanged_tag} if self._unchanged_tag else None)
         problem = bodies.problem(exc, conditional=self._is_conditional())
         headers = {}
         if isinstance(exc, Refused) and exc.snapshot:
@@ -223,10 +267,20 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
     def default_response_headers(self) -> dict[str, str]:
         return {**super().default_response_headers, "Cache-Control": "no-store"}
 
+    @cached_property
+    def _unchanged_tag(self) -> str | None:
+        """The ETag in If-None-Match, if it is still that of the snapshot that this GET would give."""
+        if self.action == "retrieve" and (tags := bodies.tags_to_compare(self.request)):
+            with suppress(Refused):  # The full GET is refused in the same way.
+                found = self.look_up(self.kwargs["id"])
+                if not found.head.quarantined and (tag := bodies.etag(self.machine, found, self.actor)) in tags:
+                    return tag
+        return None
+
     def _find_ref(self, id: str) -> Ref | None:
         """The instance's ref, or None if the caller sees no such instance. Its content need not be readable."""
         try:
-            return Ref(locking.read(self.machine, access.key_of(self.machine, id, self.actor), self.actor).head.ref)
+            return Ref(self.look_up(id).head.ref)
         except Refused as refusal:
             if refusal.code != "not-found":
                 raise

@@ -29,12 +29,13 @@ def autosave(
     state: str | Sequence[str] | None = None,
     token: str | None = None,
     base: Fields = None,
+    seen: str | None = None,
 ) -> Snapshot[C]:
     """Save editable fields, and move to the `state` that the client shows. Create the draft if there is none."""
     machine, actor = registry.use(chart), access.as_actor(actor)
     key = access.key_of(machine, id, actor)
-    fields, seen = requests.fields_of(context), None if base is None else requests.fields_of(base)
-    editing.check_names(machine, fields, seen or {})
+    fields, before = requests.fields_of(context), None if base is None else requests.fields_of(base)
+    editing.check_names(machine, fields, before or {})
     target = _target_states(machine, state)
 
     def save() -> Snapshot[C]:
@@ -42,13 +43,15 @@ def autosave(
             instance.require_editor(actor)
             if instance.head.quarantined == "snapshot" or quarantine.snapshot_error(instance):
                 return _reset_unreadable(instance, actor, fields, target, token)
-            return _save(instance, actor, fields, target, token, seen)
+            merged = seen not in (None, instance.head.token)
+            saved = _save(instance, actor, fields, target, token, before)
+            return saved._replace(merged=True) if merged else saved
 
     try:
         return save()
     except Refused as refusal:
         may_create = not isinstance(id, Ref) and (actor is SYSTEM or not machine.shared) and not machine.tenanted
-        if refusal.code != "not-found" or token is not None or seen is not None or not may_create:
+        if refusal.code != "not-found" or token is not None or before is not None or not may_create:
             raise
     try:
         return _create(machine, key, actor, fields, target)

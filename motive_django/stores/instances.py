@@ -22,6 +22,7 @@ COLUMNS = ", ".join(
     f'CAST("{name}" AS text)' if getattr(Instance._meta.get_field(name), "max_length", None) else f'"{name}"'
     for name in Head._fields[:-1]
 )
+WITHOUT_CONTEXT = COLUMNS.replace('"context"', "''")
 LOCKS = {None: "", "wait": " FOR UPDATE", "skip": " FOR UPDATE SKIP LOCKED"}
 ENTRY = f"INSERT INTO {DIARY} (instance_id, {sql.names(DiaryRow._fields)}) SELECT number, {sql.marks(DiaryRow._fields)}"
 FIRST_ENTRY = f"{ENTRY} FROM {{previous}} RETURNING instance_id AS number"
@@ -175,6 +176,13 @@ def _add_steps(steps: Sequence[tuple[int, DiaryRow | None, Sequence[IntentRow]]]
 
 def update(number: int, values: Mapping[str, Any]) -> None:
     sql.execute(f"UPDATE {INSTANCE} SET {sql.equal(values)} WHERE number = %s", [*values.values(), number])
+
+
+def read_without_context(key: Mapping[str, Any]) -> Head | None:
+    """A head whose context is blank, for a caller that only asks who may see it or whether it has changed."""
+    select = f"SELECT {WITHOUT_CONTEXT} FROM {INSTANCE} WHERE {_where(tuple(key))}"
+    found = sql.query(select, list(key.values()), prepare=True)
+    return Head._make((*found[0], datetime.now(UTC) + sql.clock_offset)) if found else None
 
 
 def of_chart(chart: str) -> QuerySet[Instance]:

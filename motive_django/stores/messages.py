@@ -91,6 +91,11 @@ def digest_of(instance: int, request_id: str) -> str | None:
     return found[0][0] if found else None
 
 
+def is_pending(instance: int, request_id: str) -> bool:
+    select = f"SELECT 1 FROM {MESSAGE} WHERE instance_id = %s AND request_id = %s AND {PENDING}"
+    return bool(sql.query(select, [instance, request_id]))
+
+
 def change(number: int, **values: Any) -> None:
     sql.execute(f"UPDATE {MESSAGE} SET {sql.equal(values)} WHERE number = %s", [*values.values(), number])
 

@@ -107,6 +107,8 @@ def test_generated_requests_meet_no_server_error_and_no_answer_outside_the_schem
             if case.path.endswith("/send/"):
                 draft = services.advance(Booking, draft.id, Proceed(), actor=visitor)
             case.path_parameters, case.headers = {"id": draft.id}, {}
+            if case.method == "PATCH":
+                case.query = {"seen": draft.token}
             if isinstance(case.body, dict):
                 case.body["token"] = draft.token
         if case.call_and_validate(checks=chosen).status_code < 300:
@@ -116,4 +118,4 @@ def test_generated_requests_meet_no_server_error_and_no_answer_outside_the_schem
         cases = st.one_of([operation.as_strategy(generation_mode=mode) for mode in GenerationMode])
         briefly = hypothesis_settings(max_examples=20, phases=[Phase.generate])
         briefly(given(cases, st.sampled_from([True, False]))(exercise))()
-    assert succeeded == {operation.label for operation in operations} and len(succeeded) == 9
+    assert succeeded == {operation.label for operation in operations} and len(succeeded) == 10

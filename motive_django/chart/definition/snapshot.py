@@ -25,3 +25,4 @@ class Snapshot(NamedTuple, Generic[C]):
     hold: str | None = None  # the code that a write would be refused with now
     tenant: Role | None = None
     title: str | None = None
+    merged: bool = False  # from `autosave`: there have been other writes since the token given as `seen`

@@ -7,7 +7,7 @@ A save may also ask for another state, and `move` finds the command that leads t
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from motive_django.chart import codec
 from motive_django.chart.compiler import Configuration, Machine
@@ -62,21 +62,51 @@ def merged(
         if codec.same(mine, before) or codec.same(mine, theirs):
             result[name] = Validated(context, name)
         elif not codec.same(before, theirs):
-            result[name] = _merged_field(context, name, before, mine, conflicts, fields[name])
+            sent = _Sent(base.get(name, MISSING), fields[name])
+            result[name] = _merged_field(context, name, before, mine, conflicts, sent)
     return result, [codec.dotted(path) for path in conflicts[: codec.MAX_ERRORS]]
 
 
-def _merged_field(context: Any, name: str, before: Any, mine: Any, conflicts: list[codec.Path], given: Any) -> Any:
+class _Sent(NamedTuple):
+    """A field as the caller sent it, before its type converted it and filled in defaults."""
+
+    base: Any
+    mine: Any
+
+
+def _merged_field(context: Any, name: str, before: Any, mine: Any, conflicts: list[codec.Path], sent: _Sent) -> Any:
     sides = (before, mine, context.__dict__[name])
     try:
         old, new, other = (side if side is MISSING else codec.plain_field(context, name, side) for side in sides)
     except ValueError:  # a side is invalid and cannot be written, so it merges as one value
         conflicts.append((name,))
-        return given
-    outcome = merge(old, new, other, (name,), conflicts)
+        return sent.mine
+    clashes: list[codec.Path] = []
+    outcome = merge(old, new, other, (), clashes)
+    for path in clashes:
+        seen, theirs = _at(sent.base, path), _at(other, path)
+        if seen is MISSING and theirs is not MISSING and _is_filled_in(sent.mine, new, path):
+            _at(outcome, path[:-1])[path[-1]] = theirs
+        elif seen is MISSING or not alike(seen, theirs):
+            conflicts.append((name, *path))
     if alike(outcome, other):
         return Validated(context, name)
-    return given if alike(outcome, new) else outcome
+    return sent.mine if alike(outcome, new) else outcome
+
+
+def _is_filled_in(sent: Any, typed: Any, path: codec.Path) -> bool:
+    """Whether the value at a path is a model's default, which the caller did not ask for."""
+    given, filled = _at(sent, path[:-1]), _at(typed, path[:-1])
+    if not (path and type(given) is dict and type(filled) is dict):
+        return False
+    # If a validator has renamed a key, the value may be the caller's after all.
+    return path[-1] in filled.keys() - given.keys() and given.keys() <= filled.keys()
+
+
+def _at(value: Any, path: codec.Path) -> Any:
+    for key in path:
+        value = value.get(key, MISSING) if type(value) is dict else MISSING
+    return value
 
 
 def alike(one: Any, other: Any) -> bool:

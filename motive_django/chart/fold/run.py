@@ -245,7 +245,7 @@ class Run:
         # Calling Snapshot(...) would make a plain fold a tenth slower.
         return tuple.__new__(Snapshot, (
             old.chart, old.version, new.state, self.context, new.memory, new.done, old.position + 1,
-            old.id, old.ref, old.owner, old.token, False, None, old.tenant, old.title,
+            old.id, old.ref, old.owner, old.token, False, None, old.tenant, old.title, False,
         ))  # fmt: skip
 
     def _copy_integers(self) -> None:

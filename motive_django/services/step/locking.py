@@ -262,9 +262,9 @@ def atomic() -> Iterator[None]:
         yield
 
 
-def read(machine: Machine, key: access.Key, actor: Actor) -> LoadedInstance:
-    """Read an instance without locking it."""
-    head = snapshot_store().read(key)
+def read(machine: Machine, key: access.Key, actor: Actor, *, context: bool = True) -> LoadedInstance:
+    """Read an instance without locking it. If its `context` is left out, it has no snapshot."""
+    head = snapshot_store().read(key) if context else instances.read_without_context(key)
     if head is None or not (instance := LoadedInstance(machine, head)).is_seen_by(actor):
         raise Refused("not-found")
     return instance

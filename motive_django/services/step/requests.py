@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
 from motive_django.chart import codec, validation
@@ -49,11 +49,16 @@ class Request(NamedTuple):
     def with_id(self, request_id: RequestId) -> "Request":
         if request_id is None:
             return self
-        text = str(request_id)
-        if not 0 < len(text) <= MAX_REQUEST_ID or printable(text) != text or text.startswith(RESERVED_PREFIX):
-            problem = f'A request id has 1 to {MAX_REQUEST_ID} characters, and does not begin with "{RESERVED_PREFIX}".'
-            raise Refused("malformed", errors={"request_id": problem})
+        text = checked_id(request_id)
         return Request(self.name, self.actor, self.event, self.payload, self.fields, text, self.fingerprint())
+
+
+def checked_id(request_id: object) -> str:
+    text = str(request_id)
+    if not 0 < len(text) <= MAX_REQUEST_ID or printable(text) != text or text.startswith(RESERVED_PREFIX):
+        problem = f'A request id has 1 to {MAX_REQUEST_ID} characters, and does not begin with "{RESERVED_PREFIX}".'
+        raise Refused("malformed", errors={"request_id": problem})
+    return text
 
 
 def of_event(machine: Machine, event: Event, actor: Actor, context: Fields = None) -> Request:
@@ -123,3 +128,16 @@ def replay(machine: Machine, key: access.Key, request: Request, refusal: Refused
         if is_retry(instance, request):
             return instance.snapshot._replace(replayed=True)
     raise refusal
+
+
+def outcome(
+    machine: Machine, key: access.Key, actor: Actor, request_id: str
+) -> Literal["applied", "pending", "absent"]:
+    """What became of a request. One that was refused leaves no trace, like one that never arrived."""
+    request_id = checked_id(request_id)
+    with locking.atomic():
+        number = locking.lock(machine, key, actor).head.number  # this waits for a request that is being applied
+        claim = claim_store().unspent(number)
+        if (claim and claim.request_id == request_id) or messages.is_pending(number, request_id):
+            return "pending"
+        return "applied" if diary.digest_of(number, request_id) or messages.digest_of(number, request_id) else "absent"

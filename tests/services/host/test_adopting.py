@@ -8,7 +8,7 @@ from django.core.management import CommandError, call_command
 from django.db import transaction
 
 import motive_django as motive
-from motive_django import SYSTEM, ChartError, Subject, after, services, model_checks
+from motive_django import SYSTEM, ChartError, Subject, after, model_checks, services
 from motive_django.chart import registry
 from motive_django.chart.compiler import columns, machine_of
 from motive_django.models import Instance, OutboxIntent

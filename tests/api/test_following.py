@@ -1,0 +1,107 @@
+"""What a client needs to follow an instance: conditional GETs, merged saves, and the outcome of a request."""
+
+import pytest
+from django.contrib.auth.models import Group
+from django.core.cache import cache
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from rest_framework.authentication import BasicAuthentication
+from rest_framework.throttling import UserRateThrottle
+
+from motive_django import SYSTEM, Role, services
+from motive_django.api import ChartViewSet
+from motive_django.api.viewsets import page_header
+from motive_django.services import ops
+from motive_django.testing import drain
+from tests.api.test_http import ADVANCE, ONE, REMARK, SEND, browser, problem
+from tests.app.charts.http import Booking, Proceed, Remark
+from tests.browser.site import Filing
+
+pytestmark = pytest.mark.urls("tests.app.http_urls")
+
+
+@pytest.fixture
+def call(alice):
+    services.start(Booking, 1, actor=alice)
+    return browser(alice)
+
+
+def test_an_unchanged_instance_is_304_without_reading_its_context(call):
+    tag = call("GET", ONE)["ETag"]
+    with CaptureQueriesContext(connection) as queries:
+        again = call("GET", ONE, If_None_Match=f'"other", W/{tag}')
+    assert (again.status_code, again["ETag"], again.content) == (304, tag, b"")
+    assert queries and not [query for query in queries if '"context"' in query["sql"]]
+
+    # The tag also serves as the token, in the header or the body.
+    assert call("PATCH", ONE, {"context": {"note": "a"}, "token": tag.strip('"')}, If_Match=tag).status_code == 200
+    assert call("GET", ONE, If_None_Match=tag).json()["context"]["note"] == "a"
+
+
+@pytest.mark.urls("tests.browser.site")
+def test_there_is_no_304_once_access_roles_groups_or_the_hold_have_changed(db, settings, bob, admin_user):
+    roles = {bob.pk: [Role("clerk")]}
+    settings.MOTIVE = {"ROLES": lambda actor: roles.get(actor.user.pk)}
+    ref, call = services.start(Filing, 1, actor=SYSTEM, owner=admin_user).ref, browser(bob)
+    changes = [
+        lambda: roles[bob.pk].append(Role("manager")),
+        lambda: bob.groups.add(Group.objects.create(name="finance")),
+        lambda: ops.pause(ref, actor=admin_user, reason="Checking."),
+        lambda: ops.resume(ref, actor=admin_user, reason="Checked."),
+        lambda: services.hand_over(admin_user, to=SYSTEM),
+        roles.clear,
+    ]
+    statuses = []
+    for change in changes:
+        tag = call("GET", "/filings/1/")["ETag"]
+        assert call("GET", "/filings/1/", If_None_Match=tag).status_code == 304
+        change()
+        statuses.append(call("GET", "/filings/1/", If_None_Match=tag).status_code)
+    assert statuses == [200] * 5 + [404]
+
+
+def test_only_a_304_is_free_of_throttles(call, monkeypatch):
+    cache.clear()
+    monkeypatch.setattr(ChartViewSet, "throttle_classes", [type("Twice", (UserRateThrottle,), {"rate": "2/day"})])
+    tag = call("GET", ONE)["ETag"]
+    statuses = [call("GET", ONE, If_None_Match=given).status_code for given in (tag, tag, '"old"', '"old"', tag)]
+    assert statuses == [304, 304, 200, 429, 304]
+
+
+def test_a_save_says_whether_it_holds_other_writes(call):
+    def save(note, seen):
+        return call("PATCH", f"{ONE}?seen={seen}", {"context": {"answers": {note: 1}}, "base": {"answers": {}}}).json()
+
+    first = call("GET", ONE).json()
+    second = save("a", first["token"])
+    assert [second["merged"], save("b", first["token"])["merged"], save("a", second["token"])["merged"]] == [
+        False,
+        True,
+        True,
+    ]
+
+
+def test_the_outcome_of_a_request_can_be_asked_without_repeating_it(transactional_db, call, alice, bob):
+    def outcome(id):
+        return call("GET", f"{ONE}outcome/?request_id={id}").json()["outcome"]
+
+    call("POST", ADVANCE, REMARK, Idempotency_Key="said")
+    services.enqueue(Booking, 1, Remark(text="later"), actor=alice, request_id="queued")
+    assert (outcome("said"), outcome("queued"), outcome("never")) == ("applied", "pending", "absent")
+    drain()
+    services.advance(Booking, 1, Proceed(), actor=alice)
+    for card in ("declined", "unplug the gateway"):
+        call("POST", SEND, {"event": "BuyTicket", "data": {"card": card}}, Idempotency_Key=card[:6])
+    assert (outcome("queued"), outcome("declin"), outcome("unplug")) == ("applied", "absent", "pending")
+    assert call("GET", ONE).json()["hold"] in ("effect-in-progress", "parked")
+    problem(browser(bob)("GET", f"{ONE}outcome/?request_id=said"), 404, "not-found")
+    for bad in ("", "%00", "a" * 201):
+        problem(call("GET", f"{ONE}outcome/?request_id={bad}"), 400, "malformed")
+
+
+def test_only_a_pages_own_header_lets_a_session_into_an_api_without_sessions(call, monkeypatch):
+    monkeypatch.setattr(ChartViewSet, "authentication_classes", [BasicAuthentication])
+    for headers in ({}, {"Motive-Page": "/bookings/1/"}, page_header("/bookings/2/")):
+        problem(call("GET", ONE, **headers), 401, "unauthenticated")
+    assert call("POST", ADVANCE, REMARK, **page_header(ONE)).status_code == 200
+    problem(call("POST", ADVANCE, REMARK, X_CSRFToken="b" * 32, **page_header(ONE)), 403, "forbidden")
