@@ -16,6 +16,7 @@ from drf_spectacular.utils import OpenApiParameter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, models_json_schema
 
 from motive_django.api.bodies import PROBLEM_CONTENT_TYPE
+from motive_django.api.lists import Lister
 from motive_django.chart.codec import SAFE_INTEGER
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import Command
@@ -29,6 +30,7 @@ COMPONENTS = "#/components/schemas/"
 TEXT: Schema = {"type": "string"}
 INTEGER: Schema = {"type": "integer"}
 BOOLEAN: Schema = {"type": "boolean"}
+ANY_OBJECT: Schema = {"type": "object", "additionalProperties": True}
 INSTANCE_ID: Schema = {"type": "string", "pattern": f"^{ID.pattern}$"}
 REQUEST_ID: Schema = {"type": "string", "minLength": 1, "maxLength": MAX_REQUEST_ID}
 JSON = "application/json"
@@ -114,7 +116,7 @@ class Schemas:
 
     def history(self) -> Schema:
         entry = {
-            "position": INTEGER, "event": TEXT, "data": nullable({"type": "object", "additionalProperties": True}), "actor": TEXT,
+            "position": INTEGER, "event": TEXT, "data": nullable(ANY_OBJECT), "actor": TEXT,
             "request_id": nullable(TEXT), "from_state": array_of(TEXT), "to_state": array_of(TEXT),
             "at": {**TEXT, "format": "date-time"},
         }  # fmt: skip
@@ -245,6 +247,9 @@ class ChartSchema(AutoSchema):
         if self.action == "list":
             yield "state", self.schemas.state, "query"
             yield "waiting", BOOLEAN, "query"
+            view: Any = self.view
+            for name in Lister(view.machine, view).parameters():
+                yield name, TEXT, "query"
         if self.action in ("list", "history", "children"):
             yield "cursor", {**INTEGER, "minimum": 0}, "query"
         if self.action in ("partial_update", "destroy", "advance", "send"):
