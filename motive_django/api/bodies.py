@@ -128,8 +128,9 @@ def etag(machine: Machine, found: Snapshot[Any] | locking.LoadedInstance, actor:
     else:
         token, marks = found.head.token, (found.head.owner, found.head.tenant, found.head.title)
     # Looking up groups takes a query, so it is left out where they cannot matter.
-    held = actor.all_keys() if machine.shared or any(edge.rules for edge in machine.edges) else None
-    parts = (*marks, found.hold, machine.version, held or (actor.key, sorted(actor.held(ROLE))), get_language())
+    uses_groups = marks[0] != actor.key or any(edge.rules for edge in machine.edges)
+    held = actor.all_keys() if uses_groups else [actor.key, *sorted(actor.held(ROLE))]
+    parts = (*marks, found.hold, machine.version, held, get_language())
     return f'"{token}.{sha256(repr(parts).encode()).hexdigest()[:16]}"'
 
 
