@@ -39,7 +39,7 @@ def main():
     from django.urls import resolve
 
     from motive_django import SYSTEM, services
-    from tests.browser.site import Filing
+    from tests.browser.charts import Filing
 
     settings.ROOT_URLCONF, connection.settings_dict["CONN_MAX_AGE"] = "tests.browser.site", None
     call_command("migrate", run_syncdb=True, verbosity=0)

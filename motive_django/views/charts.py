@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from django.contrib.auth.views import redirect_to_login
-from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect, QueryDict
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect, JsonResponse, QueryDict
 from django.utils.datastructures import MultiValueDict
 from django.utils.translation import gettext as _
 
-from motive_django import services
+from motive_django import services, visitors
 from motive_django.api import bodies
 from motive_django.api.attachments import download
 from motive_django.chart.definition import Actor
@@ -38,7 +38,9 @@ class ChartView(BaseView):
         if "file" in request.GET:
             return download(services.open_attachment(self.chart, kwargs["id"], request.GET["file"], actor=self.actor))
         screen = Screen(self, self._load())
-        if (post := rescue.take(request, self.actor)) and post.get("ref") == screen.outline.instance.head.ref:
+        if "Motive-Redraw" in request.headers:
+            pass  # The script of an open page asks, and must not use up what was kept for the person's next visit.
+        elif (post := rescue.take(request, self.actor)) and post.get("ref") == screen.outline.instance.head.ref:
             shown = ShownPage.from_post(post, screen.outline)
             detail = _("You were logged out, so what you typed is not saved yet. Check it, then go on.")
             edits = self._read(screen.outline, shown, post, MultiValueDict()).edits
@@ -48,6 +50,8 @@ class ChartView(BaseView):
         return self.render_to_response(self.get_context_data(**screen.context()))
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        if "only_files" in request.POST:
+            return self._post_files(self._load())
         outline, unsaved, pages = self._load(), Edits(), list[str]()
         try:
             shown = ShownPage.from_post(request.POST, outline)
@@ -72,11 +76,17 @@ class ChartView(BaseView):
     def handle_refusal(self, refusal: Refused) -> HttpResponseBase:
         is_lost = refusal.code in ("unauthenticated", "not-found") and "discard" not in self.request.POST
         if not is_lost or (context := rescue.keep(self.request)) is None:
+            is_visit = self.request.method == "GET" and "Motive-Redraw" not in self.request.headers
+            # A user whose session has ended comes back as a new visitor, who finds nothing.
+            if is_visit and refusal.code == "not-found" and visitors.is_visitor(self.request, self.actor):
+                return HttpResponseRedirect(self.login_link())
             return super().handle_refusal(refusal)
-        login = redirect_to_login(self.request.get_full_path(), self.get_login_url(), self.get_redirect_field_name())
-        context |= {"base_template": self.base_template, "login_url": login.url}
+        context |= {"base_template": self.base_template, "login_url": self.login_link()}
         status = 403 if context["must_log_in"] else 404
         return self.response_class(self.request, "motive_django/unsaved.html", context, status=status)
+
+    def login_link(self) -> str:
+        return redirect_to_login(self.request.get_full_path(), self.get_login_url(), self.get_redirect_field_name()).url
 
     def command_form(self, name: str, outline: Outline, post: QueryDict | None = None) -> Any:
         """The form of a command, or None if `forms` does not name it."""
@@ -152,6 +162,20 @@ class ChartView(BaseView):
                     raise
                 snapshot = refusal.snapshot
         raise Refused("conflict")
+
+    def _post_files(self, outline: Outline) -> HttpResponse:
+        """The script posts files by themselves, since it saves the other input through the API."""
+        try:
+            shown = ShownPage.from_post(self.request.POST, outline)
+            changes = self._read(outline, shown, self.request.POST, self.request.FILES)
+            if len(changes.uploads) < len(self.request.FILES):
+                raise Refused("conflict", _("The field for this file is no longer on the page."))
+            for refusal in self._save_files(outline, shown, changes, {}):
+                raise refusal
+        except Refused as refusal:
+            problem = bodies.problem(refusal)
+            return JsonResponse(problem, status=problem["status"])
+        return HttpResponse(status=204)
 
     def _save_files(self, outline: Outline, shown: ShownPage, changes: Changes, saved: Edits) -> list[Refused]:
         """One refused file does not keep the others from being saved."""

@@ -6,7 +6,6 @@ from typing import Any
 
 from django.forms import Media
 from django.http import QueryDict
-from django.urls import reverse
 from django.utils import timezone
 from django.utils.http import urlencode
 from django.utils.timesince import timeuntil
@@ -18,9 +17,8 @@ from motive_django.chart.definition import Actor
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.editing import MISSING
 from motive_django.forms import Back, Next
-from motive_django.forms.inputs import as_texts
 from motive_django.services.step import deletion, locking
-from motive_django.views import rescue, words
+from motive_django.views import rescue, script, words
 from motive_django.views.outline import Outline
 from motive_django.views.page_forms import PageForm, field_row, places
 from motive_django.views.posts import Edits, ShownPage, applied, at
@@ -44,6 +42,7 @@ class Screen:
         wanted = [posted_pages, view.request.GET.getlist("page")[-1:]]
         self.pages = next((list(names) for names in wanted if outline.editable_forms_of(names)), outline.active)
         self.pages = outline.active if set(self.pages) <= set(outline.active) else self.pages
+        self.fields: dict[tuple[str, ...], Any] = {}  # those of the forms that have unsaved input
         self.is_other_page = self.pages is not outline.active
         self.places: dict[str, str] = {page.field: view.label(node.name) for page, node in outline.homes.items()}
 
@@ -79,7 +78,8 @@ class Screen:
             "kept_for": self._kept_for(),
             **(self._history() if view.history else {}),
             # The script would replace unsaved input with what is stored.
-            "client": self._script_options() if view.api and outline.is_editor and not self.unsaved else None,
+            "client": self._script_options(page_forms, commands) if view.api and not self.unsaved else None,
+            "login_url": view.api and view.login_link(),
         }
 
     def _page_forms(self) -> Iterator[PageForm]:
@@ -90,6 +90,8 @@ class Screen:
             shown = applied({page.field: page.input(step.context)}, own)[page.field] if own else None
             form = PageForm(page, step, self.places[page.field], shown, self.errors)
             self.places |= places(form.binding)
+            parts = form.binding.parts if own else ()
+            self.fields |= {(*part.path, name): field for part in parts for name, field in part.form.fields.items()}
             yield form
 
     def _summary(self) -> Iterator[dict[str, Any]]:
@@ -157,7 +159,9 @@ class Screen:
         for path, mine in self.unsaved.items():
             if mine is not MISSING and not isinstance(mine, dict):
                 theirs = at(context, path)
-                texts = (", ".join(as_texts(None if value is MISSING else value)) for value in (mine, theirs))
+                texts = (
+                    words.input_in_words(self.fields.get(path), None if v is MISSING else v) for v in (mine, theirs)
+                )
                 yield self.places.get(".".join(path), path[-1]), next(texts), next(texts)
 
     def _kept_for(self) -> str | None:
@@ -194,9 +198,13 @@ class Screen:
         ]
         return {"history": history, "earlier": after if after >= diary.retained_from else None}
 
-    def _script_options(self) -> dict[str, Any]:
-        """The options that step.js reads."""
-        view = self.view
-        body = bodies.snapshot(view.machine, self.snapshot, view.actor)
-        url = reverse(view.api, kwargs=view.kwargs)
-        return {"url": url, "actor": view.actor.key, "snapshot": body, "places": self.places}
+    def _script_options(self, page_forms: list[PageForm], commands: list[dict[str, Any]]) -> dict[str, Any]:
+        return script.options(
+            self.view,
+            self.snapshot,
+            places=self.places,
+            fields=[form.field for form in page_forms],
+            page=self.outline.homes[page_forms[0].page].name if page_forms else None,
+            isOtherPage=self.is_other_page,
+            answers=[command["name"] for command in commands if command["form"]],
+        )

@@ -18,6 +18,7 @@ from motive_django.api import bodies
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import SYSTEM, USER, Actor
 from motive_django.forms.binding import Part
+from motive_django.forms.inputs import as_texts
 from motive_django.forms.pages import Checked
 from motive_django.services.reading import Entry
 from motive_django.services.step.state_rows import TIMER
@@ -41,6 +42,17 @@ def value_in_words(field: Any, value: Any, chosen: Any = None) -> str:
         for index, item in enumerate(items)
         if item is not None and item != ""
     )
+
+
+def input_in_words(field: Any, stored: Any) -> str:
+    """Input as it is stored, with labels in place of the values of choices."""
+    texts = as_texts(stored)
+    if isinstance(field, forms.BooleanField | forms.ChoiceField):
+        with suppress(ValidationError):
+            posted = texts if getattr(field.widget, "allow_multiple_selected", False) else "".join(texts[-1:])
+            cleaned = field.to_python(posted) if isinstance(field, forms.BooleanField) else field.clean(posted)
+            return value_in_words(field, cleaned, posted)
+    return ", ".join(texts)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -1,14 +1,15 @@
-from django.conf import settings
-from pydantic import Field
-from motive_django.forms import Page
-from testproject.checkout.forms import PRICES, AddressForm
 import os
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any, Literal
 
+from django.conf import settings
+from pydantic import Field
+
 import motive_django as motive
 from motive_django import always, on
+from motive_django.forms import Page
+from testproject.checkout.forms import PRICES, AddressForm
 from testproject.payments import charge_card, find_charge
 
 Items = list[Literal["tea", "cup", "pot"]]

@@ -1,16 +1,16 @@
 """The webhook and the browser's return both report a redirected payment. The first to arrive settles it."""
 
 from django.shortcuts import redirect
-from motive_django.views import ChartView
-from testproject.cards import CardForm
-from testproject.checkout.forms import cart_form
 from rest_framework.decorators import action
 
 import motive_django as motive
 from motive_django import services
 from motive_django.api import ChartViewSet
+from motive_django.views import ChartView
 from testproject import gateway
+from testproject.cards import CardForm
 from testproject.checkout.charts import Checkout, Settled
+from testproject.checkout.forms import cart_form
 from testproject.payments import gateway_webhook
 
 

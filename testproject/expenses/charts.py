@@ -1,9 +1,9 @@
 """An expense claim that its manager and someone in Finance must both approve."""
 
-from django.conf import settings
 from datetime import timedelta
 from decimal import Decimal
 
+from django.conf import settings
 from django.contrib.auth.models import Group, User
 from django.core.mail import send_mass_mail
 from pydantic import Field

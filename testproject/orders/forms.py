@@ -1,4 +1,5 @@
 from uuid import uuid4, uuid5
+
 from django import forms
 from django.db import transaction
 
@@ -18,7 +19,9 @@ class OrderForm(forms.Form):
     def save(self, customer):
         data = self.cleaned_data
         nonce = uuid5(data["nonce"], str(customer.pk))  # nobody can take another customer's
-        order, is_new = Order.objects.get_or_create(nonce=nonce, defaults={"customer": customer, "address": data["address"]})
+        order, is_new = Order.objects.get_or_create(
+            nonce=nonce, defaults={"customer": customer, "address": data["address"]}
+        )
         if is_new:
             for item in dict.fromkeys(data["items"]):
                 order.lines.create(item=item, price=PRICES[item])

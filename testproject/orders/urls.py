@@ -13,5 +13,9 @@ urlpatterns = [
     path("new/", views.NewOrderView.as_view(extra_context=links)),
     path("inbox/", InboxView.as_view(routes={"order": "orders:order", "shipment": "orders:shipment"}, **look)),
     path("<int:id>/", views.OrderView.as_view(chart=Fulfilment, **look), name="order"),
-    path("lines/<int:id>/", ChartView.as_view(chart=Shipment, forms={"Ship": None}, history=True, **look), name="shipment"),
+    path(
+        "lines/<int:id>/",
+        ChartView.as_view(chart=Shipment, forms={"Ship": None}, history=True, **look),
+        name="shipment",
+    ),
 ]

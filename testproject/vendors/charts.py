@@ -3,8 +3,8 @@ from pydantic import Field
 import motive_django as motive
 from motive_django import assigned, on
 from motive_django.forms import Page, Wizard
-from testproject.vendors.models import Vendor
 from testproject.vendors.forms import CompanyForm, ContactFormSet
+from testproject.vendors.models import Vendor
 from testproject.vendors.roles import organisation_of, team_of
 
 

@@ -1,7 +1,7 @@
-from motive_django.forms import Next
 from django.contrib.auth.models import User
 
 from motive_django import services
+from motive_django.forms import Next
 from testproject.vendors.charts import Onboarding, Submit
 from testproject.vendors.models import Membership, Organisation, Vendor
 from testproject.vendors.roles import tenant_of

@@ -1,5 +1,5 @@
-from django.core.validators import MinValueValidator
 from django.conf import settings
+from django.core.validators import MinValueValidator
 from django.db import models
 
 from motive_django.models import ProjectionModel

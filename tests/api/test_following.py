@@ -15,7 +15,7 @@ from motive_django.services import ops
 from motive_django.testing import drain
 from tests.api.test_http import ADVANCE, ONE, REMARK, SEND, browser, problem
 from tests.app.charts.http import Booking, Proceed, Remark
-from tests.browser.site import Filing
+from tests.browser.charts import Filing
 
 pytestmark = pytest.mark.urls("tests.app.http_urls")
 

@@ -8,7 +8,7 @@ from django.test import Client, override_settings
 from django.test.testcases import LiveServerThread
 from playwright.sync_api import expect, sync_playwright
 
-from tests.browser import site
+from tests.browser import charts, site
 from tests.conftest import need
 
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
@@ -44,9 +44,13 @@ def server(django_db_setup):
 @pytest.fixture
 def address(browser, server, transactional_db, settings, tmp_path):
     settings.ROOT_URLCONF = "tests.browser.site"
-    settings.MOTIVE = {"PRINCIPAL": "motive_django.visitors.principal", "ROLES": site.roles}
+    settings.MOTIVE = {
+        "PRINCIPAL": "motive_django.visitors.principal",
+        "ROLES": site.roles,
+        "SNAPSHOT_STORE": site.RecordingStore,
+    }
     settings.MEDIA_ROOT = tmp_path
-    for record in (site.charges, site.cards, site.faults, site.requests):
+    for record in (charts.charges, charts.cards, site.contexts, site.faults, site.requests):
         record.clear()
     return server
 

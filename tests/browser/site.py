@@ -1,20 +1,21 @@
-"""A site for the browser's client: a draft that two people edit and pay for, behind a network that a test can cut."""
+"""A site for the browser's client: its charts are served behind a network that a test can cut."""
 
-from uuid import uuid4
+import json
 
 from django.http import HttpResponse
 from django.urls import include, path
-from pydantic import BaseModel, Field
 from rest_framework.routers import SimpleRouter
 
 import motive_django as motive
-from motive_django import on, services
+from motive_django import services
 from motive_django.api import ChartViewSet
+from motive_django.stores import DjangoSnapshotStore
+from motive_django.views import ChartView
 from testproject.urls import urlpatterns as examples
+from tests.browser.charts import Contest, Filing
 
-charges = []  # the `motive.Call` of each
-cards = []  # exceptions for the next attempts to raise, or functions for them to call first
-faults = {}  # for each browser: "down", or "deaf" if requests arrive and their answers are lost
+faults = {}  # for each browser: "down"; "mute" if only its writes are lost; "deaf" if only their answers are
+contexts = []  # each one that has been stored
 requests = []  # the method, path and status of each request of a script that arrived
 
 
@@ -25,77 +26,20 @@ def network(get_response):
         if request.headers.get("Sec-Fetch-Mode") == "navigate":
             return get_response(request)
         fault = faults.get(request.COOKIES.get("browser"))
-        if fault != "down":
-            response = get_response(request)
-            requests.append((request.method, request.path, response.status_code))
-        return HttpResponse(status=502) if fault == "down" or (fault and request.method != "GET") else response
+        is_write = request.method != "GET"
+        if fault == "down" or (fault == "mute" and is_write):
+            return HttpResponse(status=502)
+        response = get_response(request)
+        requests.append((request.method, request.path, response.status_code))
+        return HttpResponse(status=502) if fault and is_write else response
 
     return handle
 
 
-@motive.effect
-def charge(call):
-    if cards:
-        if isinstance(card := cards.pop(0), Exception):
-            raise card
-        card()
-    charges.append(call)
-    return call.key
-
-
-class Next(motive.Command): ...
-
-
-class Back(motive.Command): ...
-
-
-class Confirm(motive.Command): ...
-
-
-class Pay(motive.Command):
-    card: str = ""
-
-
-class Owner(BaseModel):
-    key: str = Field(default_factory=lambda: uuid4().hex)
-    name: str = ""
-    share: int = 0
-
-
-class Address(BaseModel):
-    street: str
-    city: str
-
-
-class Company(motive.Context):
-    name: str = ""
-    staff: int = 0
-    answers: dict = {}
-    owners: dict[str, Owner] = {}
-    directors: list[Owner] = []
-    address: Address | None = None
-
-
-class Filing(motive.Chart[Company]):
-    name = "filing"
-    shared = True
-
-    def can_start(actor):
-        return True
-
-    def editors(step):
-        return motive.Role("clerk")
-
-    class Open(motive.State):
-        editable = ["name", "staff", "answers", "owners", "directors", "address"]
-
-        class Writing(motive.State):
-            transitions = [on(Next, "Review")]
-
-        class Review(motive.State):
-            transitions = [on(Pay, "Paid").effect(charge), on(Confirm, "Paid"), on(Back, "Writing")]
-
-    class Paid(motive.Final): ...
+class RecordingStore(DjangoSnapshotStore):
+    def seal(self, text):
+        contexts.append(json.loads(text))
+        return text
 
 
 def roles(actor):
@@ -108,7 +52,12 @@ def _load(request, id):
 
 router = SimpleRouter()
 router.register("filings", ChartViewSet.for_chart(Filing), basename="filing")
+router.register("api/contests", ChartViewSet.for_chart(Contest), basename="contest")
+pages = {"chart": Contest, "api": "contest-detail"}
 urlpatterns = [
+    path("contests/", lambda request: HttpResponse("<h1>Contests</h1>")),
+    path("contests/<id>/", ChartView.as_view(**pages)),
+    path("comments/<id>/", ChartView.as_view(**pages, forms={"Comment": None}, history=True)),
     path("blank/", lambda request: HttpResponse('<!doctype html><link rel="icon" href="data:,"><body></body>')),
     path("filings/<id>/totals/", lambda request, id: HttpResponse(str(_load(request, id).context.staff))),
     path("", include(router.urls)),

@@ -11,8 +11,8 @@ from django.contrib.sessions.models import Session
 import motive_django as motive
 from motive_django import SYSTEM, services
 from motive_django.services import ops
-from tests.browser import site
-from tests.browser.site import Filing, Next
+from tests.browser import charts, site
+from tests.browser.charts import Filing, Next
 from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.once
@@ -152,7 +152,7 @@ def test_a_payment_that_cannot_go_now_is_over(review, hers, tab, alice, django_u
     assert run(page, "return fire('Pay')") == "unauthenticated"
     hers.log_in(alice)
     assert save(page, "") == "saved" and page.evaluate("localStorage.length") == 0
-    assert (sends(), site.charges, stored().context.name) == ([409], [], "A")
+    assert (sends(), charts.charges, stored().context.name) == ([409], [], "A")
 
 
 @pytest.mark.parametrize("then", ["nothing", "an edit", "a long sleep", "a new page"])
@@ -182,7 +182,7 @@ def test_a_later_page_finds_out_what_became_of_a_payment(review, tab, card):
         if card == "declined":
             raise motive.EffectDeclined("No.")
 
-    site.cards.append(slowly)
+    charts.cards.append(slowly)
     page = tab()
     run(page, "fire('Pay', {card: 'number'})")
     assert began.wait(60)
@@ -190,7 +190,9 @@ def test_a_later_page_finds_out_what_became_of_a_payment(review, tab, card):
     tab(page).wait_for_function("draft.waiting && draft.firing[0] === 'Pay'")
     may_end.set()
     page.wait_for_function("settled.length")
-    assert (page.evaluate("settled"), len(site.charges)) == ((["Paid"], 1) if card == "good" else (["not-applied"], 0))
+    assert (page.evaluate("settled"), len(charts.charges)) == (
+        (["Paid"], 1) if card == "good" else (["not-applied"], 0)
+    )
     assert len(wait_until(sends)) == 1
 
 
@@ -220,7 +222,7 @@ def test_a_queue_of_release_0_1_has_its_edits_and_commands_sent_but_no_payment(f
     page.evaluate("([key, text]) => localStorage.setItem(key, text)", [key + "3z", json.dumps(queue)])
     page.reload()
     tab(page).wait_for_function("settled[0] === 'not-applied'")
-    assert (sends(), site.charges) == ([], [])
+    assert (sends(), charts.charges) == ([], [])
 
 
 def test_someone_elses_change_must_be_acknowledged_before_agreeing(review, tab):
@@ -235,12 +237,12 @@ def test_someone_elses_change_must_be_acknowledged_before_agreeing(review, tab):
         "conflict",
         [["answers", "a"]],
     ]
-    assert not site.charges
+    assert not charts.charges
 
     # What the server makes of the person's own edits is nobody else's change.
     edits = "draft.acknowledge(); draft.edit('staff', '4'); draft.edit('owners.r1.name', 'P')"
     assert run(page, f"{edits}; return fire('Pay')") == "Paid"
-    assert [call.context.staff for call in site.charges] == [4]
+    assert [call.context.staff for call in charts.charges] == [4]
 
 
 def test_a_live_page_follows_while_it_is_visible_and_keeps_what_is_being_typed(filing, hers, tab):
@@ -317,7 +319,7 @@ def test_a_discarded_draft_is_gone_even_if_its_id_is_used_again(filing, tab, ali
     assert save(page, "draft.edit('name', 'Late')") == "gone"
     services.start(Filing, "one", actor=SYSTEM, owner=alice)
     assert save(page, "") == "gone" and run(page, "return fire('Next')") == "not-found"
-    assert page.evaluate("[draft.conflicts, draft.context.name, localStorage.length]") == [[], "Late", 0]
+    assert page.evaluate("[draft.conflicts, draft.context.name]") == [[], "Late"]
     assert (stored().context.name, stored().state) == ("", ("Writing",))
 
 

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from motive_django import SYSTEM, services
 from tests.api.test_openapi import VERSIONS, generate
 from tests.browser import site
-from tests.browser.site import Filing
+from tests.browser.charts import Filing
 from tests.conftest import need
 from tests.support.servers import wait_until
 

@@ -65,7 +65,11 @@ def test_two_members_write_one_application_and_finance_reviews_it_less_its_autho
     assert ("Forge" in titles(controller, "waiting"), "Forge" in titles(planner, "waiting")) == (True, False)
     assert planner.post(f"{API}{id}/advance/", {"event": "Accept"}, JSON).status_code == 403
     assert controller.post(f"{API}{id}/advance/", {"event": "Accept"}, JSON).json()["done"]
-    steps = services.steps(Onboarding, actor=User.objects.get(username="buyer")).filter(instance__id=id).exclude(event="Next")
+    steps = (
+        services.steps(Onboarding, actor=User.objects.get(username="buyer"))
+        .filter(instance__id=id)
+        .exclude(event="Next")
+    )
     keys = [f"user:{User.objects.get(username=name).pk}" for name in demo.TEAMS]
     assert list(steps.values_list("event", "actor")) == list(zip(["start", "Submit", "Accept"], keys, strict=True))
 

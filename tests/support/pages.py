@@ -119,7 +119,9 @@ class Html(HTMLParser):
             self.controls[-1].options.append(attrs.get("value", "on"))
             self.controls[-1].values += [attrs.get("value", "on")] * ("checked" in attrs)
         elif tag == "input":
-            self.controls.append(Control(self.form, name, kind, [attrs.get("value", "")] * (kind != "file"), [], disabled))
+            self.controls.append(
+                Control(self.form, name, kind, [attrs.get("value", "")] * (kind != "file"), [], disabled)
+            )
         elif tag in ("select", "textarea"):
             self.controls.append(Control(self.form, name, "multiple" if "multiple" in attrs else tag, [], [], disabled))
         elif tag == "option":

@@ -41,7 +41,9 @@ class PhoneWidget(forms.MultiWidget):
 
     def __init__(self):
         boxes = forms.CheckboxSelectMultiple(choices=COLOURS)
-        super().__init__({"area_code": forms.TextInput, "": forms.TextInput, "is_home": forms.CheckboxInput, "tags": boxes})
+        super().__init__(
+            {"area_code": forms.TextInput, "": forms.TextInput, "is_home": forms.CheckboxInput, "tags": boxes}
+        )
 
     def decompress(self, value):
         return [None, None, False, []]
@@ -51,7 +53,11 @@ class PhoneField(forms.MultiValueField):
     widget = PhoneWidget
 
     def __init__(self, **options):
-        parts = [forms.IntegerField(required=False), forms.CharField(required=False), forms.BooleanField(required=False)]
+        parts = [
+            forms.IntegerField(required=False),
+            forms.CharField(required=False),
+            forms.BooleanField(required=False),
+        ]
         parts.append(forms.MultipleChoiceField(choices=COLOURS, required=False))
         super().__init__(parts, require_all_fields=False, **options)
 
@@ -144,7 +150,9 @@ class Case:
         formset = forms.formset_factory(
             form, extra=random.randint(1, 2), min_num=random.randint(0, 1), can_delete_extra=False, **options
         )
-        return cls(random, formset, texts | {"ORDER": ["1", "2", "3"]}, {"initial": [given] * random.randint(0, 1)}, True)
+        return cls(
+            random, formset, texts | {"ORDER": ["1", "2", "3"]}, {"initial": [given] * random.randint(0, 1)}, True
+        )
 
     def chart(self):
         self.page = Page(self.form, "page", into="cleaned", kwargs=lambda step: self.arguments)
@@ -182,7 +190,9 @@ class Case:
         """The plain name of each of a page's inputs."""
         rows = page.rows("page") if self.is_formset else []
         names = {control.name: control.name for control in page.controls if control.name.startswith("page-")}
-        return {name: name.replace(key, str(index)) for name in names for index, key in enumerate(rows) if key in name} or names
+        return {
+            name: name.replace(key, str(index)) for name in names for index, key in enumerate(rows) if key in name
+        } or names
 
     def counted(self, plain):
         """The forms of a bound form or formset that are neither blank nor deleted, in the order of their rows."""
@@ -218,5 +228,7 @@ def in_words(bound):
     choices = () if isinstance(field, forms.ModelChoiceField) else getattr(field.widget, "choices", ())
     labels = {str(key).lower(): label for key, label in flatten_choices(choices)}
     items = [item for item in (value if isinstance(value, list | QuerySet) else [value]) if item not in (None, "")]
-    template = Template("{% autoescape off %}{% if v is True or v is False %}{{ v|yesno }}{% else %}{{ v }}{% endif %}{% endautoescape %}")
+    template = Template(
+        "{% autoescape off %}{% if v is True or v is False %}{{ v|yesno }}{% else %}{{ v }}{% endif %}{% endautoescape %}"
+    )
     return ", ".join(template.render(Context({"v": labels.get(str(item).lower(), item)})) for item in items)

@@ -42,7 +42,10 @@ def subclasses(base):
 def test_the_random_forms_have_every_field_and_widget_that_django_ships():
     fields = [make() for make, _, _ in KINDS]
     assert subclasses(forms.Field) - {type(field) for field in fields} == {forms.MultiValueField}  # it is abstract
-    assert subclasses(forms.Widget) - {type(field.widget) for field in fields} == {forms.MultiWidget, forms.PasswordInput}
+    assert subclasses(forms.Widget) - {type(field.widget) for field in fields} == {
+        forms.MultiWidget,
+        forms.PasswordInput,
+    }
 
 
 def assert_cleans_like(plain, case, chart, owner):

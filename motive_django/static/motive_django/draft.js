@@ -250,6 +250,7 @@ class Server {
     const { actor, owner, ref } = this.#options;
     if (!isVisitor(actor) || actor !== owner) return false;
     const { answer } = await this.#fetch("GET", "", { actor: "" });
+    if (answer?.code === "not-found") throw new RetryLater("gone", answer); // No login gives a visitor their session back.
     if (answer?.ref !== ref || answer.owner === actor) return false;
     this.#options.actor = answer.owner;
     return true;
@@ -775,7 +776,7 @@ export class Draft extends EventTarget {
     if (this.#isClosed) return;
     const { stored } = this;
     const storable = ({ sent, refusal, ...item }) => (item.effect ? { event: item.event, effect: true, id: item.id } : item);
-    await this.#storage.write(this.#readStatus === "gone" ? [] : this.#queue.map(storable), replaced);
+    await this.#storage.write(this.#queue.map(storable), replaced);
     if (stored !== this.stored) this.dispatchEvent(new Event("change"));
   }
 

@@ -1,249 +1,244 @@
-// Connects the form on ChartView's page to a Draft. Without this script, the browser posts the form as usual.
+// Connects ChartView's page to a Draft: its buttons, its status, and its problems. Without this script, the browser
+// posts the form as usual.
 
-const { Draft, same } = await import(document.querySelector("script[data-draft]").dataset.draft);
+const POSTS_WITHIN = 30_000; // milliseconds from a click to its post, which may be a payment
+const REDRAW_AGAIN = 1500;
 
-const form = document.querySelector("form[data-motive]");
-const part = (name) => form.querySelector(`[data-motive-${name}]`);
-const { places, ...options } = JSON.parse(document.getElementById("motive-client").textContent);
-const draft = new Draft({ ...options, csrfToken: form.elements.csrfmiddlewaretoken.value });
-const fields = Object.keys(JSON.parse(form.elements.base.value) ?? {});
-let leaving = false;
+async function start(element, signal) {
+  const options = JSON.parse(element.querySelector("script").textContent);
+  const modules = await Promise.all(options.modules.map((url) => import(url)));
+  const { Draft, Refused, same, connectInputs, Files, Page } = Object.assign({}, ...modules);
+  if (signal.aborted) return;
 
-// An input named FIELD-NAME holds context[FIELD][NAME], and one named FIELD-ROW-NAME holds context[FIELD][ROW][NAME].
-const groups = new Map();
-const paths = new Map();
-// The value of each input, and the draft's value for it, when the two were last in sync.
-const synced = new Map();
+  const { url, actor, snapshot, csrfHeader, texts } = options;
+  const form = document.querySelector("form[data-motive]");
+  const part = (name) => form.querySelector(`[data-motive-${name}]`);
+  const on = (target, name, listener, capture) => target.addEventListener(name, listener, { signal, capture });
+  const page = new Page(form, options, { Refused, same });
+  let isLeaving = false;
+  let goesToLogin = false;
+  let isPressed = false;
+  let redrawing = null;
+  let shownConflicts = [];
+  let hasChanged = Boolean(page.carried.hasChanged); // by someone else, just before this page was loaded
 
-const hasFiles = () => Array.from(form.elements).some((input) => input.files?.length);
-const unreadable = () => Array.from(form.elements).find((input) => input.validity.badInput); // like 1-2 as a number
-const isCheckable = (input) => input.type === "checkbox" || input.type === "radio";
-const isSingleCheckbox = (input) => input.type === "checkbox" && !input.hasAttribute("value");
-const filled = (value) => [value ?? ""].flat().filter((text) => text !== "");
-const valueAt = (tree, path) => path.reduce((node, key) => (node && Object.hasOwn(node, key) ? node[key] : undefined), tree);
+  // This comes before the Draft's own listener, which it stops when the script itself leaves the page.
+  on(window, "beforeunload", (event) => (files.isWaiting ? event.preventDefault() : (isLeaving || goesToLogin) && event.stopImmediatePropagation()));
+  const draft = new Draft({ url, actor, snapshot, csrfHeader, live: true, headers: ({ renew }) => page.headers(renew) });
+  const inputs = connectInputs(form, draft, options, same);
+  const files = new Files(page, draft, inputs, { Refused, redraw, render, showProblem });
 
-/** Rows, and the scripts of widgets, add and remove inputs. */
-function findInputs() {
-  const before = new Set(groups.keys());
-  groups.clear();
-  for (const input of form.elements) {
-    const field = fields.find((field) => input.name.startsWith(`${field}-`));
-    if (!field || input.type === "file" || input.disabled) continue;
-    const row = input.closest("[data-motive-row]")?.dataset.motiveRow;
-    const parents = row ? [field, row] : [field];
-    paths.set(input.name, [...parents, input.name.slice(parents.join("-").length + 1)]);
-    groups.set(input.name, [...(groups.get(input.name) ?? []), input]);
+  const commandOf = (name) => page.shown.snapshot.commands.find((command) => command.name === name);
+  const isAgreement = (name) => commandOf(name)?.effect || !options.fields.length;
+  const hasAgreement = () => Array.from(document.querySelectorAll("button[name=command]")).some(({ value }) => isAgreement(value));
+  const hasNews = () => hasChanged || page.isOutdated || draft.changes.length > 0;
+  const isPaying = () => draft.firing.some((name) => commandOf(name)?.effect);
+  const isBusy = () => isLeaving || isPressed || isPaying() || draft.status === "gone";
+  const fileInputs = () => form.querySelectorAll("[data-motive-page] input[type=file]");
+  const setText = (node, text) => node.textContent === text || (node.textContent = text); // A screen reader would repeat it.
+
+  // What the page says
+
+  function render() {
+    inputs.render();
+    renderStatus();
+    renderConflicts();
+    const hasMoved = draft.changes.some((path) => !path.length);
+    part("news").hidden = isLeaving || !(page.isOutdated || hasMoved || (hasNews() && hasAgreement()));
+    setText(part("news-state"), hasMoved ? page.stateLabel : "");
+    const button = part("news").querySelector("button");
+    setText(button, page.isOutdated ? button.dataset.outdated : button.dataset.current);
+    part("news-state").parentElement.hidden = !hasMoved;
+    for (const button of document.querySelectorAll(":is([data-motive], [data-motive-command]) button:not([type=button])")) {
+      button.ariaDisabled = isBusy() ? "true" : null;
+    }
+    for (const input of fileInputs()) input.inert = isLeaving;
+    if (!redrawing && page.isBehind(draft.snapshot) && !isLeaving && !draft.firing.length) redraw();
   }
-  for (const name of groups.keys()) {
-    if (!synced.has(name)) synced.set(name, { input: valueOf(name), draft: valueAt(options.snapshot.context, paths.get(name)) });
-  }
-  return Array.from(before).filter((name) => !groups.has(name));
-}
 
-function valueOf(name) {
-  const [first] = groups.get(name);
-  const values = groups.get(name).flatMap((input) => {
-    if (isCheckable(input)) return input.checked ? [input.value] : [];
-    return input.selectedOptions ? Array.from(input.selectedOptions, (option) => option.value) : [input.value];
+  function renderStatus() {
+    let { status } = draft;
+    if (status === "saved") status = files.status ?? (inputs.unreadable() ? "conflict" : isLeaving || isPressed ? "saving" : "saved");
+    let text = draft.waiting ?? texts[status];
+    if (isPaying() && ["saving", "offline"].includes(status)) text = status === "saving" ? texts.paying : texts.unanswered;
+    if (status === "saved" && (!options.fields.length || page.hasAnswer)) text = ""; // A command's form is not saved.
+    setText(part("status"), [text, draft.stored ? "" : texts.unstored].join(" ").trim());
+    part("status").dataset.motiveStatus = status;
+    part("login").hidden = status !== "signed-out";
+    goesToLogin &&= status === "signed-out";
+  }
+
+  function renderConflicts() {
+    if (shownConflicts === draft.conflicts) return; // Redrawing could replace a button in the middle of a click.
+    shownConflicts = draft.conflicts;
+    const boxes = shownConflicts.map(({ path, mine, theirs, code, detail, errors }) => {
+      const box = part("conflict").content.firstElementChild.cloneNode(true);
+      const words = {
+        place: page.shown.places[path.join(".")] ?? inputs.label(path) ?? page.shown.places[path[0]] ?? path.join("."),
+        detail: code === "conflict" ? texts.both : [detail, ...Object.values(errors).flat()].join(" "),
+        mine: inputs.inWords(path, mine),
+        theirs: inputs.inWords(path, theirs),
+      };
+      for (const [key, text] of Object.entries(words)) box.querySelector(`[data-${key}]`).textContent = text;
+      box.addEventListener("click", ({ target }) => target.value && draft.resolve(path, target.value));
+      return box;
+    });
+    part("conflicts").replaceChildren(...boxes);
+  }
+
+  /** Show a refusal in place of the last one. With none, the last one is cleared. */
+  function showProblem({ code, detail = "", errors = {} } = {}) {
+    const item = (text) => Object.assign(document.createElement("li"), { textContent: text });
+    const { places } = page.shown;
+    const lines = Object.entries(errors).flatMap(([path, all]) => all.map((text) => (places[path] ? `${places[path]}: ${text}` : text)));
+    const ours = code === "conflict" && draft.conflicts.length ? texts.conflict : texts.refusals[code];
+    const box = part("problem");
+    box.querySelector("p").textContent = (!lines.length && ours) || detail;
+    box.querySelector("ul").replaceChildren(...lines.map(item));
+    box.hidden = !code && !detail;
+    if (!box.hidden) box.scrollIntoView({ block: "nearest" });
+    for (const list of document.querySelectorAll("[data-motive-errors]")) {
+      const own = errors[list.dataset.motiveErrors] ?? [];
+      list.replaceChildren(...own.map(item));
+      for (const input of list.closest(".motive-field")?.querySelectorAll("input, select, textarea") ?? []) input.ariaInvalid = own.length > 0;
+    }
+  }
+
+  async function reload(carried) {
+    isLeaving = true;
+    render();
+    await files.whenSent();
+    page.reload(carried);
+  }
+
+  /** Bring the parts that the server draws up to date. If that takes a new page, it is loaded unless this one is in use. */
+  function redraw() {
+    const isInUse = () => page.isInUse || files.isWaiting || draft.conflicts.length > 0;
+    const work = async () => {
+      const fresh = await page.loadSameForms(isInUse());
+      if (fresh.options.snapshot.token !== draft.snapshot.token) await draft.refresh(); // Nothing is shown unannounced.
+      if (isLeaving || signal.aborted || draft.firing.length) return;
+      page.draw(fresh, hasAgreement());
+      if (page.isOutdated && !isInUse()) reload({ hasChanged: hasChanged || draft.changes.length > 0 });
+    };
+    const pause = () => new Promise((resolve) => setTimeout(resolve, REDRAW_AGAIN));
+    const own = Promise.resolve(redrawing).then(work).catch((error) => (error instanceof Refused || reportError(error), pause()));
+    redrawing = own;
+    return own.then(() => {
+      if (redrawing === own) redrawing = null;
+      if (!signal.aborted) render();
+    });
+  }
+
+  // What the person does
+
+  async function press(target, button) {
+    const name = button?.name;
+    if (isBusy()) return;
+    if (name === "add") return inputs.addRow(button);
+    showProblem();
+    if (name === "detach") return files.remove(button);
+    if (!inputs.unreadable()) inputs.saveAll();
+    else if (!["discard", "remove"].includes(name)) return void inputs.unreadable().reportValidity();
+    const requireSeen = () => {
+      if (name === "command" && isAgreement(button.value) && hasNews()) throw new Refused({ code: "conflict" });
+    };
+    isPressed = true;
+    render();
+    try {
+      if (name !== "discard") await files.finish();
+      requireSeen();
+      if (name === "command" && !("motivePost" in button.dataset)) fire(button.value);
+      else await post(target, button, requireSeen);
+    } catch (error) {
+      if (!(error instanceof Refused)) throw error;
+      if (name || error.code !== "offline") showProblem(error); // After Save, the status says that it will be sent later.
+    } finally {
+      isPressed = false;
+      render();
+    }
+  }
+
+  /** Fire against what this page shows, since the draft may already have a newer snapshot. */
+  function fire(name) {
+    const { state, context } = page.shown.snapshot;
+    const seen = isAgreement(name) ? { ...context, ...inputs.stored() } : undefined;
+    draft.fire(name, {}, { effect: commandOf(name).effect, state, context: seen }).catch(() => {}); // "settled" shows the refusal
+  }
+
+  /** Send a button in an ordinary post, now or never. */
+  async function post(target, button, requireSeen) {
+    const clicked = Date.now();
+    await page.load(); // This checks the connection and the session, and renews the CSRF token.
+    await draft.refresh();
+    if (button?.name !== "discard") await files.finish();
+    const isDropped = (path) => button?.name === "discard" || (button?.name === "remove" && `${path.join(".")}.`.startsWith(`${button.value}.`));
+    for (const { path } of draft.conflicts) if (isDropped(path)) draft.resolve(path, "theirs");
+    const status = await draft.flush();
+    if (draft.waiting) throw new Refused({ code: "parked", detail: draft.waiting });
+    if (status !== "saved") throw new Refused({ code: status === "conflict" ? status : "offline" });
+    if (Date.now() - clicked > POSTS_WITHIN) throw new Refused({ code: "offline" });
+    requireSeen();
+    if (isLeaving) return;
+    isLeaving = true;
+    for (const [name, value] of Object.entries(inputs.hidden())) target.elements[name].value = value;
+    if (button?.name) target.append(Object.assign(document.createElement("input"), { type: "hidden", name: button.name, value: button.value }));
+    target.submit();
+  }
+
+  for (const target of document.querySelectorAll("form[data-motive], form[data-motive-command]")) {
+    on(target, "submit", (event) => (event.preventDefault(), press(target, event.submitter)));
+    on(target, "input", render);
+    // The second click of a double click may land on the next page's button.
+    on(target, "click", (event) => event.detail > 1 && event.target.closest("button") && event.preventDefault());
+  }
+  on(form, "change", ({ target }) => {
+    if (!target.files?.length || !target.closest("[data-motive-page]")) return;
+    if (!files.isWaiting) showProblem();
+    files.add(target);
   });
-  const several = values.length > 1 || first.type === "select-multiple" || (first.type === "checkbox" && !isSingleCheckbox(first));
-  return several ? values : (values.at(-1) ?? "");
-}
-
-function show(name, value) {
-  const values = [value ?? ""].flat().map(String);
-  for (const [index, input] of groups.get(name).entries()) {
-    if (isSingleCheckbox(input)) input.checked = !["", "false"].includes(values[0]);
-    else if (isCheckable(input)) input.checked = values.includes(input.value);
-    else if (input.options) for (const option of input.options) option.selected = values.includes(option.value);
-    else if (!groups.get(name).some(isCheckable)) input.value = values[index] ?? "";
-  }
-}
-
-function save(name, value = valueOf(name)) {
-  synced.set(name, { input: value, draft: value });
-  draft.edit(paths.get(name), value);
-}
-
-/** Saves an input, with the rest of its field and the blank rows above it, so that the draft has what the page shows. */
-function saveField(name) {
-  const [input] = groups.get(name);
-  const own = input.closest("[data-motive-row]");
-  for (const row of own ? rowsOf(own.parentElement) : []) {
-    storeRow(row);
-    if (row === own) break;
-  }
-  save(name);
-  for (const { name } of input.closest(".motive-field")?.querySelectorAll("[name]") ?? []) {
-    if (groups.has(name) && draft.get(paths.get(name)) === undefined) save(name);
-  }
-}
-
-/** Saves the values that raised no input event: initial ones, those set by a widget's script, and choices that are gone. */
-function saveAll() {
-  for (const name of findInputs()) if (filled(draft.get(paths.get(name))).length) save(name, []);
-  const context = draft.context;
-  for (const [name, [input]] of groups) {
-    const [value, path] = [valueOf(name), paths.get(name)];
-    const held = valueAt(context, path);
-    const keepsInitial = !input.closest("[data-motive-stored]") && (path.length < 3 || Object.keys(valueAt(context, path.slice(0, 2)) ?? {}).length);
-    if (!same(value, synced.get(name).input)) saveField(name);
-    else if (held === undefined ? value.length && keepsInitial : !same(filled(value), filled(held))) save(name);
-  }
-}
-
-const rowsOf = (page) => Array.from(page.querySelectorAll(":scope > [data-motive-row]"));
-const rowPath = (row) => [row.parentElement.dataset.motivePage, row.dataset.motiveRow];
-const isAdded = (row) => row.querySelector("[name=remove]") !== null;
-const storedRows = new WeakSet();
-
-function storeRow(row) {
-  if (isAdded(row) && draft.get(rowPath(row)) === undefined) draft.edit(rowPath(row), {});
-}
-
-function addRow(page, key) {
-  const template = page.querySelector("[data-motive-new-row]");
-  template.insertAdjacentHTML("beforebegin", template.innerHTML.replaceAll("__prefix__", key));
-  const row = template.previousElementSibling;
-  findInputs();
-  row.dispatchEvent(new CustomEvent("formset:added", { bubbles: true })); // as in Django's admin, for widgets' scripts
-  return row;
-}
-
-/** Shows the rows that were added elsewhere, or before a reload, and takes away those that were removed. */
-function renderRows(context) {
-  for (const template of form.querySelectorAll("[data-motive-new-row]")) {
-    const page = template.parentElement;
-    const stored = context[page.dataset.motivePage] ?? {};
-    const seen = options.snapshot.context[page.dataset.motivePage] ?? {};
-    const shown = new Set(rowsOf(page).map((row) => row.dataset.motiveRow));
-    for (const key of Object.keys(stored)) {
-      if (stored[key] && !shown.has(key) && !Object.hasOwn(seen, key) && /^[\w-]+$/.test(key)) addRow(page, key);
-    }
-    for (const row of rowsOf(page).filter(isAdded)) {
-      if (stored[row.dataset.motiveRow]) storedRows.add(row);
-      else if (storedRows.has(row)) (row.remove(), findInputs());
-    }
-    const rows = rowsOf(page);
-    for (const [index, row] of rows.entries()) {
-      const number = row.querySelector("[data-motive-number]");
-      if (number.textContent !== `${index + 1}`) number.textContent = index + 1;
-    }
-    const add = page.querySelector("[name=add]");
-    add.hidden = rows.length >= Number(add.dataset.most);
-  }
-}
-
-function render() {
-  const context = draft.context;
-  renderRows(context);
-  for (const name of groups.keys()) {
-    const value = valueAt(context, paths.get(name));
-    if (same(value, synced.get(name).draft)) continue;
-    show(name, value);
-    synced.set(name, { input: valueOf(name), draft: value });
-  }
-  const label = part("status");
-  let status = draft.status;
-  if (status === "saved" && hasFiles()) status = navigator.onLine ? "saving" : "offline";
-  if (status === "saved" && unreadable()) status = "conflict";
-  const words = [draft.waiting ?? label.getAttribute(`data-${status}`), draft.stored ? "" : label.dataset.unstored];
-  const text = words.join(" ").trim();
-  if (label.textContent !== text) label.textContent = text; // Setting the same text would make a screen reader repeat it.
-  label.dataset.motiveStatus = status;
-  renderConflicts();
-}
-
-let shownConflicts = [];
-function renderConflicts() {
-  if (same(shownConflicts, draft.conflicts)) return; // Redrawing could replace a button in the middle of a click.
-  shownConflicts = draft.conflicts;
-  const boxes = shownConflicts.map((conflict) => {
-    const box = part("conflict").content.firstElementChild.cloneNode(true);
-    const texts = { ...conflict, place: places[conflict.path.join(".")] ?? conflict.path.join(".") };
-    for (const key of ["place", "detail", "mine", "theirs"]) box.querySelector(`[data-${key}]`).textContent = texts[key] ?? "";
-    box.addEventListener("click", ({ target }) => target.value && draft.resolve(conflict.path, target.value));
-    return box;
+  on(part("news").querySelector("button"), "click", () => {
+    if (page.isOutdated) return reload();
+    if (page.isBehind(draft.snapshot)) return; // It has not been drawn yet.
+    hasChanged = false;
+    showProblem();
+    draft.acknowledge();
   });
-  part("conflicts").replaceChildren(...boxes);
-}
+  on(part("login"), "click", () => (goesToLogin = draft.stored)); // What is unsent waits in the browser, so it need not ask.
+  // A link waits for the save that is under way, so that the browser need not ask before leaving.
+  on(document, "click", (event) => {
+    const link = event.target.closest?.("a[href]");
+    if (!link || !event.isTrusted || draft.status !== "saving" || event.ctrlKey || event.metaKey || event.shiftKey || link.target) return;
+    event.preventDefault();
+    event.stopPropagation();
+    Promise.race([draft.flush(), new Promise((resolve) => setTimeout(resolve, REDRAW_AGAIN))]).then(() => link.click());
+  }, true);
+  on(window, "online", () => files.send());
+  on(window, "pageshow", ({ persisted }) => persisted && reload());
+  on(draft, "change", render);
+  on(draft, "settled", ({ detail: { refusal } }) => {
+    const { state, token } = page.shown.snapshot;
+    const hasMoved = refusal ? refusal.code === "conflict" && !same(draft.snapshot.state, state) : draft.snapshot.token !== token;
+    if (hasMoved) reload({ problem: refusal && { code: refusal.code, detail: refusal.detail } });
+    else if (refusal) showProblem(refusal);
+  });
+  signal.addEventListener("abort", () => draft.close());
 
-function renderRefusal({ detail, errors }) {
-  const item = (text) => Object.assign(document.createElement("li"), { textContent: text });
-  const lines = Object.entries(errors).flatMap(([path, texts]) => texts.map((text) => (places[path] ? `${places[path]}: ${text}` : text)));
-  const box = part("problem");
-  box.querySelector("p").textContent = detail;
-  box.querySelector("ul").replaceChildren(...lines.map(item));
-  box.hidden = false;
-  box.scrollIntoView({ block: "nearest" });
-  for (const list of form.querySelectorAll("[data-motive-errors]")) {
-    const texts = errors[list.dataset.motiveErrors] ?? [];
-    list.replaceChildren(...texts.map(item));
-    for (const input of list.closest(".motive-field")?.querySelectorAll("input, select, textarea") ?? []) input.ariaInvalid = texts.length > 0;
-  }
-}
-
-const ownInput = () => Object.fromEntries(fields.map((field) => [field, draft.get([field])]));
-const rowKeys = (page) => [page.dataset.motivePage, rowsOf(page).map((row) => row.dataset.motiveRow)];
-
-/** Fires against the snapshot that this page shows, since the draft may already have a newer one from another tab. */
-function fire(name) {
-  const { state, context, commands } = options.snapshot;
-  const { effect } = commands.find((command) => command.name === name);
-  const seen = effect || !fields.length ? { ...context, ...ownInput() } : undefined;
-  draft.fire(name, {}, { effect, state, context: seen }).catch(() => {}); // "settled" shows the refusal
-}
-
-/** Sends files, and buttons that are not commands, in an ordinary post, once the queue is empty. */
-async function post(button) {
-  if (!["discard", "remove"].includes(button?.name) && unreadable()) return void unreadable().reportValidity();
-  if (button?.name === "discard") for (const { path } of draft.conflicts) draft.resolve(path, "theirs");
-  if ((await draft.flush()) !== "saved" || !navigator.onLine || leaving) return;
-  leaving = true;
-  if (fields.length) form.elements.base.value = JSON.stringify(Object.fromEntries(fields.map((field) => [field, draft.get([field]) ?? {}])));
-  form.elements.rows.value = JSON.stringify(Object.fromEntries(Array.from(form.querySelectorAll("[data-motive-page]"), rowKeys)));
-  if (button?.name) form.append(Object.assign(document.createElement("input"), { type: "hidden", name: button.name, value: button.value }));
-  form.submit();
-}
-
-form.noValidate = true; // The server's messages are shown instead of the browser's.
-form.addEventListener("input", ({ target }) => {
-  if (!groups.has(target.name)) findInputs();
-  if (groups.has(target.name) && !target.validity.badInput) saveField(target.name);
+  form.noValidate = true; // The server's messages are shown instead of the browser's.
+  if (page.carried.problem) showProblem(page.carried.problem);
+  for (const input of fileInputs()) if (input.files.length) files.add(input);
   render();
-});
-form.addEventListener("change", () => hasFiles() && post());
-addEventListener("online", () => hasFiles() && post());
-// The second click of a double click may land on the next page's button.
-form.addEventListener("click", (event) => event.detail > 1 && event.target.closest("button") && event.preventDefault());
-form.addEventListener("submit", (event) => {
-  event.preventDefault();
-  if (leaving) return;
-  const button = event.submitter;
-  if (button?.name === "add") {
-    const row = addRow(button.parentElement, `row_${crypto.getRandomValues(new BigUint64Array(1))[0].toString(36)}`);
-    rowsOf(button.parentElement).forEach(storeRow);
-    return row.querySelector("input:not([type=hidden]), select, textarea")?.focus();
-  }
-  if (!unreadable()) saveAll();
-  if (hasFiles() || unreadable() || button?.name !== "command" || "motivePost" in button.dataset) post(button);
-  else fire(button.value);
-});
-draft.addEventListener("change", render);
-draft.addEventListener("settled", ({ detail: { refusal } }) => {
-  const moved = !same(draft.snapshot.state, options.snapshot.state);
-  const outdated = refusal?.code === "conflict" && !draft.conflicts.length;
-  if (refusal && !moved && !outdated) return renderRefusal(refusal);
-  leaving = true;
-  if (refusal) history.replaceState({ refusal: refusal.detail }, "");
-  location.reload();
-});
-addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
-
-if (history.state?.refusal) renderRefusal({ detail: history.state.refusal, errors: {} });
-history.replaceState(null, ""); // This also makes a later reload a GET, if this page was the response to a post.
-findInputs();
-for (const [name, [input]] of groups) {
-  if (!isCheckable(input) && input.value && input.value !== (input.defaultValue ?? input.value)) saveField(name); // It was typed before this script ran.
 }
-render();
+
+// A module runs once in a document, but htmx and Turbo put one page after another into it.
+class Step extends HTMLElement {
+  connectedCallback() {
+    this.stopping = new AbortController();
+    start(this, this.stopping.signal);
+  }
+
+  disconnectedCallback() {
+    this.stopping.abort();
+  }
+}
+if (!customElements.get("motive-step")) customElements.define("motive-step", Step);

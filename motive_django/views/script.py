@@ -1,0 +1,60 @@
+"""What the script of a page is given: where to save, what the page shows, and its words in the reader's language."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.conf import settings
+from django.http.request import HttpHeaders
+from django.templatetags.static import static
+from django.urls import reverse
+from django.utils.translation import gettext as _
+
+from motive_django.api import bodies
+from motive_django.api.viewsets import page_header
+from motive_django.chart.definition import Snapshot
+from motive_django.chart.errors import CODES
+
+MODULES = ("draft", "step-inputs", "step-files", "step-page")
+
+
+def options(view: Any, snapshot: Snapshot[Any], **shown: Any) -> dict[str, Any]:
+    url = reverse(view.api, kwargs=view.kwargs)
+    return shown | {
+        # The script imports them by these URLs, so that a storage which hashes file names works.
+        "modules": [static(f"motive_django/{name}.js") for name in MODULES],
+        "url": url,
+        "actor": view.actor.key,
+        "headers": page_header(url),
+        "csrfHeader": HttpHeaders.parse_header_name(settings.CSRF_HEADER_NAME),
+        "snapshot": bodies.snapshot(view.machine, snapshot, view.actor),
+        "stateLabel": view.states_label(snapshot.state),
+        "texts": _texts(),
+    }
+
+
+def _texts() -> Mapping[str, Any]:
+    gone = _("This has been discarded, or you can no longer open it.")
+    return {
+        "saved": _("Saved"),
+        "saving": _("Saving…"),
+        "offline": _("Offline. Your changes will be sent later."),
+        "conflict": _("Some changes are not saved."),
+        "signed-out": _("Your session has ended, so changes are not saved."),
+        "gone": gone,
+        "unstored": _("This browser cannot keep unsent changes, so leave this page open until they are saved."),
+        "paying": _("Waiting for the answer…"),
+        "unanswered": _("No answer yet, so this may have gone through. This page will find out."),
+        "uploading": _("Uploading %s…"),
+        "removing": _("Removing %s…"),
+        "both": _("This was also changed elsewhere. Choose which to keep."),
+        "yes": _("yes"),
+        "no": _("no"),
+        "refusals": {
+            "offline": _("The server could not be reached, so this was not done. Try again when you are online."),
+            "not-applied": _("This did not go through. You can try again."),
+            "conflict": _("This was changed elsewhere. Check it, then try again."),
+            "not-found": gone,
+            "unreadable": _("The file could not be read. Choose it again."),
+            **{code: _(CODES[code][1]) for code in ("unauthenticated", "too-large")},
+        },
+    }
