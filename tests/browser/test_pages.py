@@ -17,11 +17,15 @@ from tests.browser import charts
 from tests.browser.charts import Contest, Next, Stamped
 from tests.browser.test_package import TOOLS
 from tests.conftest import need
-from tests.support.grants import Tab
+from tests.support.pages import Tab
 from tests.support.servers import free_port, wait_until
 
 pytestmark = pytest.mark.once
 URL = "/contests/one/"
+HAS_CHANGED = """(selector) => {
+    const element = document.querySelector(selector);
+    return /Oslo|Paid/.test(element?.value ?? element?.textContent);
+}"""
 
 
 @pytest.fixture
@@ -275,6 +279,5 @@ def test_an_edit_and_a_workers_step_appear_under_wsgi_and_asgi(entry, person, al
     for selector, change in changes.items():
         began = time.monotonic()
         change()
-        script = "(selector) => /Oslo|Paid/.test(document.querySelector(selector)?.value ?? document.querySelector(selector)?.textContent)"
-        page.wait_for_function(script, arg=selector)
+        page.wait_for_function(HAS_CHANGED, arg=selector)
         print(f"{server}: {selector} after {time.monotonic() - began:.2f} s")

@@ -25,16 +25,19 @@ FIELDS = ("name", "city")
 
 # Each runs in one piece, so that a page cannot change between what the person sees and what they do.
 LOOK = """() => {
-    const answer = (label) => Array.from(document.querySelectorAll("dt")).find((one) => one.textContent === label)?.nextElementSibling.textContent;
+    const terms = Array.from(document.querySelectorAll("dt"));
+    const answer = (label) => terms.find((one) => one.textContent === label)?.nextElementSibling.textContent;
     const value = (name, label) => document.querySelector(`[name=details-${name}]`)?.value ?? answer(label);
+    const scans = Array.from(document.querySelectorAll("a[href*='?file=']"), (link) => link.textContent);
     return {
         status: document.querySelector("[data-motive-status]")?.dataset.motiveStatus,
         hasProblem: document.querySelector("[data-motive-problem]")?.hidden === false,
-        content: { name: value("name", "Name"), city: value("city", "City"), scans: Array.from(document.querySelectorAll("a[href*='?file=']"), (link) => link.textContent) },
+        content: { name: value("name", "Name"), city: value("city", "City"), scans },
     };
 }"""
-FIND = """const find = (selector) => Array.from(document.querySelectorAll(selector)).find((one) =>
-    one.checkVisibility() && !one.inert && one.ariaDisabled !== "true" && document.querySelector("[data-motive-status]")?.dataset.motiveStatus);"""
+FIND = """const hasStarted = document.querySelector("[data-motive-status]")?.dataset.motiveStatus;
+    const isUsable = (one) => hasStarted && one.checkVisibility() && !one.inert && one.ariaDisabled !== "true";
+    const find = (selector) => Array.from(document.querySelectorAll(selector)).find(isUsable);"""
 PRESS = f"""(selector) => {{
     {FIND}
     const [button, seen] = [find(selector), ({LOOK})()];

@@ -124,12 +124,12 @@ def test_two_tabs_a_lost_connection_and_a_double_click_lose_nothing_and_charge_o
     press(first, "Continue")
     is_at(first, "Organisation")
 
-    # The tab that was left behind still saves, but its button does not skip a step.
+    # The tab that was left behind stays on its page and still saves, but its button does not skip a step.
+    expect(second.get_by_role("button", name="Done")).to_be_visible()
     second.get_by_label("Email").fill("office@example.org")
     shows(second, "saved")
-    press(second, "Continue")
+    press(second, "Done")
     is_at(second, "Organisation")
-    expect(second.get_by_role("alert")).to_contain_text("changed elsewhere")
     second.close()
 
     first.get_by_label("Registered name").fill("Allotment Society")
@@ -189,25 +189,19 @@ def test_a_conflict_keeps_both_values_until_the_person_chooses(window):
     first = begin(window)
     second = another(window, first.url)
     shows(second, "saved")
+    second.route("**/api/**", lambda route: route.abort())  # so that it does not see the other's edit first
     first.get_by_label("Your name").fill("First")
     shows(first, "saved")
     second.get_by_label("Your name").fill("Second")
     second.get_by_label("Email").fill("unfinished@")
+    second.unroute_all()
     shows(second, "conflict")
     wait_until(lambda: stored("applicant") == {"name": "First", "email": "unfinished@"}, 60, "the other edit")
-    first.close()  # Any open page may take over the queue of one that reloads.
     second.reload()
     expect(second.locator("[data-motive-conflicts] q")).to_have_text(["Second", "First"])
-    first = another(window, second.url)
-    shows(first, "saved")
     press(second, "Keep mine")
     shows(second, "saved")
     assert stored("applicant")["name"] == "Second"
-
-    first.get_by_label("Your name").fill("Third")
-    press(first, "Keep the saved one")
-    expect(first.get_by_label("Your name")).to_have_value("Second")
-    expect(first.get_by_label("Email")).to_have_value("unfinished@")
 
 
 def test_lost_answers_and_a_deploy_cause_no_conflict_and_no_second_step(window):

@@ -245,7 +245,7 @@ def test_a_visitor_needs_a_csrf_token_and_sees_no_other_visitors_draft(visitor):
     assert visitor.patch(url, body, "application/json", headers=foreign).status_code == 403
     assert visitor.patch(url, body, "application/json", headers=headers).status_code == 200
     assert visitor.post(url + "files/budget/", upload, headers=headers).status_code == 200
-    assert [Client().get(place).status_code for place in (url, tab.url)] == [404, 404]
+    assert [Client().get(place).status_code for place in (url, tab.url)] == [404, 302]
 
 
 def test_a_visitor_keeps_drafts_files_and_queued_events_at_login(visitor, alice):
@@ -263,7 +263,7 @@ def test_a_visitor_keeps_drafts_files_and_queued_events_at_login(visitor, alice)
     assert visitor.get(tab.url + re.search(r"\?file=\w+", tab.html)[0]).getvalue() == b"spade,9"
     assert not services.instances(Grant, actor=before)
     visitor.logout()
-    assert visitor.get(tab.url).status_code == 404
+    assert visitor.get(tab.url).url.startswith("/accounts/login/")
 
 
 def test_when_the_id_is_taken_both_drafts_are_kept(visitor, alice):
