@@ -1,15 +1,17 @@
 import os
 import shutil
+from contextlib import suppress
 
 import pytest
 from django.conf import settings as django_settings
 from django.contrib.staticfiles.handlers import StaticFilesHandler
 from django.test import Client, override_settings
 from django.test.testcases import LiveServerThread
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 
 from tests.browser import charts, site
 from tests.conftest import need
+from tests.support.servers import wait_until
 
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
 expect.set_options(timeout=60_000)
@@ -55,6 +57,16 @@ def address(browser, server, transactional_db, settings, tmp_path):
     return server
 
 
+def go(page, url):
+    """It tries again if the page reloads itself at that moment."""
+
+    def goes():
+        with suppress(Error):
+            return page.goto(url) or True
+
+    wait_until(goes, 90)
+
+
 class Person:
     """Somebody's browser, with its own cookies and storage."""
 
@@ -85,6 +97,10 @@ class Person:
         page.goto(url)
         return page
 
+    def close(self, page):
+        go(page, "about:blank")  # Closing a page that is reloading itself can hang.
+        page.close()
+
     def network(self, fault):
         site.faults[self.name] = fault
 
@@ -102,5 +118,7 @@ def person(browser, address):
 
     yield make
     for one in people:
+        for page in one.window.pages:
+            one.close(page)
         one.window.close()
     assert [crash for one in people for crash in one.crashes] == []

@@ -15,7 +15,7 @@ from testproject.urls import urlpatterns as examples
 from tests.browser.charts import Contest, Filing
 
 faults = {}  # for each browser: "down"; "mute" if only its writes are lost; "deaf" if only their answers are
-contexts = []  # each one that has been stored
+contexts = []  # each one that has been stored, among the notes of pages
 requests = []  # the method, path and status of each request of a script that arrived
 
 

@@ -16,6 +16,7 @@ from playwright.sync_api import Error
 from motive_django import SYSTEM, Actor, services, visitors
 from tests.browser import charts, site
 from tests.browser.charts import Contest
+from tests.browser.conftest import go
 from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.once
@@ -77,15 +78,11 @@ class Tab:
         self.chosen.clear(), self.removed.clear()
         is_cut_off = site.faults.get(self.person.name) in ("down", "mute")
         if in_a_new_tab:
-            self.page.close()
+            self.person.close(self.page)
             self.page = self.person.window.new_page()
-        wait_until(self._goes)
+        go(self.page, self.url)
         if is_cut_off:
             self.clicks.clear()
-
-    def _goes(self):
-        with suppress(Error):  # it was reloading by itself
-            return self.page.goto(self.url)
 
 
 class Session:
@@ -204,7 +201,7 @@ class Session:
         if (now := services.load(Contest, "one", actor=SYSTEM)).state == ("Writing",):
             services.advance(Contest, "one", charts.Next(), actor=SYSTEM, token=now.token)
         payer.load()
-        other.page.goto(f"{other.url}?page=Writing")
+        go(other.page, f"{other.url}?page=Writing")
         self.do(self.settle, payer)
         if self.random.random() < 0.5:
             self.do(self.type, other)
@@ -223,7 +220,7 @@ class Session:
             self.checked += 1
         assert self.checked <= 1
         looks = {tab: tab.look() for tab in self.tabs}
-        held = [content_of(context) for context in list(site.contexts)]
+        held = [content_of(context) for context in list(site.contexts) if "scans" in context]
         for tab, seen in looks.items():
             if seen["status"] == "saved":
                 # A colleague's change may not have arrived yet, so it is enough that the server has held it.
