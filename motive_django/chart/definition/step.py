@@ -11,8 +11,8 @@ from motive_django.chart.definition.family import KnownChild
 from motive_django.chart.definition.snapshot import Snapshot
 from motive_django.chart.definition.values import deep_copy
 
-C = TypeVar("C", default=Any)
-E = TypeVar("E", default=Any)
+C = TypeVar("C", default=Any, covariant=True)
+E = TypeVar("E", default=Any, covariant=True)
 
 
 class Standing(NamedTuple):
@@ -45,9 +45,6 @@ class Host:
     def stored_names(self, states: tuple[str, ...]) -> tuple[str, ...]:
         """The names that the rows of these states have. They keep the old ones until an upgrade is stored."""
         return states
-
-    def has_stored_people(self) -> bool:
-        return False
 
     def authors(self) -> list[str]:
         """The keys of those who have edited it, other than its owner."""

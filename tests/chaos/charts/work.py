@@ -38,6 +38,10 @@ class Accept(motive.Command):
     op: str
 
 
+class Cancel(motive.Command):
+    op: str
+
+
 class Prepared(motive.Event): ...
 
 
@@ -168,8 +172,9 @@ class Tally(motive.Chart[Count]):
 
 def charge(address, call):
     client = gateway.Client(os.environ[address], timeout=0.5)
+    card = (call.event if isinstance(call.event, Pay) else call.context).card
     try:
-        return client.charge(10, key=call.key, card=call.event.card, reference=call.id)["id"]
+        return client.charge(10, key=call.key, card=card, reference=call.id)["id"]
     except gateway.Declined as declined:
         raise motive.EffectDeclined(declined) from declined
 
@@ -247,6 +252,4 @@ class Offer(motive.Chart[Terms]):
     class Expired(motive.Final): ...
 
 
-CHARTS = {
-    chart.name: chart for chart in (Tally, Offer, checkout("keyed", charge_with_key), checkout("blind", charge_blindly))
-}
+Keyed, Blind = checkout("keyed", charge_with_key), checkout("blind", charge_blindly)
