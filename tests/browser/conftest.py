@@ -7,14 +7,13 @@ from django.conf import settings as django_settings
 from django.contrib.staticfiles.handlers import StaticFilesHandler
 from django.test import Client, override_settings
 from django.test.testcases import LiveServerThread
-from playwright.sync_api import Error, expect, sync_playwright
+from playwright.sync_api import Error, sync_playwright
 
 from tests.browser import charts, site
 from tests.conftest import need
+from tests.support.chromium import FLAGS
 from tests.support.servers import wait_until
 
-FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
-expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")

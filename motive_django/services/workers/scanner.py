@@ -1,10 +1,10 @@
-"""The scanner: one process at a time reads the instances that have work left, and deletes what has had its time."""
+"""The scanner: one process at a time reads the instances that have work left, and deletes what has expired."""
 
 import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import datetime, timedelta
 
 from motive_django.chart import registry
@@ -15,21 +15,21 @@ from motive_django.models import Scanner
 from motive_django.services.step import family, quarantine
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.reporting import log
-from motive_django.services.workers import retention, threads
+from motive_django.services.workers import read_through, retention, threads
+from motive_django.services.workers.read_through import HEADS_AT_ONCE
 from motive_django.stores import Head, claim_store, instances, outbox, scanners, snapshot_store, sql
 
 PAGE = 200
-HEADS_AT_ONCE = 20  # each may hold a megabyte
 TURN_SECONDS = 0.25  # for each part of a turn, so that every part gets on, and a Celery task ends soon
 PAUSE = timedelta(seconds=1)  # between turns
 REST = timedelta(milliseconds=5)  # between passes, for each instance surveyed: about 1% of one worker
 BYTES_PER_REST = 4096  # a large context counts as that many instances
 
 
-class Turns:
+class ScannerTurns:
     """Takes a worker's turns as the scanner, each on a thread of its own."""
 
-    def __init__(self, wake_dispatcher: threading.Event, starter: threads.Starter) -> None:
+    def __init__(self, wake_dispatcher: threading.Event, starter: threads.ThreadStarter) -> None:
         self.wake_dispatcher, self.starter = wake_dispatcher, starter
         self.turn: Scanner | None = None
         self.is_unfinished = False
@@ -72,6 +72,8 @@ def _take_turn(scanner: Scanner, seconds: float) -> bool:
     try:
         for part in (_survey(scanner), *map(_batches, retention.JOBS)):
             unfinished |= _run_part(part, seconds)
+        with closing(read_through.take_turn(scanner, _inspect)) as reading:
+            _run_part(reading, seconds / 5)  # nothing waits for it, so the rest of it is no reason to hurry
     finally:
         scanners.save(scanner, fence=None, due_at=sql.now() + (timedelta(0) if unfinished else PAUSE))
     return unfinished
@@ -109,7 +111,7 @@ def _survey_page(scanner: Scanner) -> bool:
                 scanner.surveyed += 1 + len(head.context) // BYTES_PER_REST
                 if not _inspect(head):
                     scanner.degraded, scanner.ready = True, False
-        _unsort_renamed_activities(numbers)
+        _release_renamed_activities(numbers)
         family.park_parents_of_vanished(numbers)
     except Exception:
         scanners.save(scanner, ready=False)
@@ -141,8 +143,8 @@ def _inspect(head: Head) -> bool:
     return True
 
 
-def _unsort_renamed_activities(numbers: list[int]) -> None:
-    """No worker asks for the name of a function that a deploy has renamed. The row is sorted anew when it runs."""
+def _release_renamed_activities(numbers: list[int]) -> None:
+    """No worker leases rows under a function's old name, so they get the name that stands for any activity."""
     for number, chart, version, name in outbox.activities_of(numbers):
         machine = registry.find(chart)
         if machine and machine.activity_options and name not in machine.activity_options and version <= machine.version:
