@@ -96,9 +96,9 @@ class Person:
         page.goto(url)
         return page
 
-    def close(self, page):
-        go(page, "about:blank")  # Closing a page that is reloading itself can hang.
-        page.close()
+    def leave(self, page):
+        """Closing a page that is reloading itself can hang Playwright, so pages stay until the browser ends."""
+        go(page, "about:blank")
 
     def network(self, fault):
         site.faults[self.name] = fault
@@ -118,6 +118,5 @@ def person(browser, address):
     yield make
     for one in people:
         for page in one.window.pages:
-            one.close(page)
-        one.window.close()
+            one.leave(page)
     assert [crash for one in people for crash in one.crashes] == []

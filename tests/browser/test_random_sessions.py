@@ -78,7 +78,7 @@ class Tab:
         self.chosen.clear(), self.removed.clear()
         is_cut_off = site.faults.get(self.person.name) in ("down", "mute")
         if in_a_new_tab:
-            self.person.close(self.page)
+            self.person.leave(self.page)
             self.page = self.person.window.new_page()
         go(self.page, self.url)
         if is_cut_off:
