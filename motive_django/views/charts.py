@@ -81,6 +81,8 @@ class ChartView(BaseView):
             if is_visit and refusal.code == "not-found" and visitors.is_visitor(self.request, self.actor):
                 return HttpResponseRedirect(self.login_link())
             return super().handle_refusal(refusal)
+        if refusal.code == "unauthenticated" and not context["must_log_in"]:  # a guard asks a visitor to log in
+            return super().handle_refusal(refusal)
         context |= {"base_template": self.base_template, "login_url": self.login_link()}
         status = 403 if context["must_log_in"] else 404
         return self.response_class(self.request, "motive_django/unsaved.html", context, status=status)

@@ -15,7 +15,6 @@ from tests.support.chromium import FLAGS
 from tests.support.servers import wait_until
 
 
-
 @pytest.fixture(scope="module")
 def browser(django_db_setup):
     """Chromium, or with TEST_BROWSER=firefox the installed Firefox."""

@@ -68,7 +68,7 @@ def crawl(user):
 def test_every_link_leads_to_a_page_and_every_row_has_a_title(everybody):
     pages = crawl(everybody)
     assert {url: page.status for url, page in pages.items() if page.status != 200 or not page.heading} == {}
-    assert {url.split("/")[1] for url in pages} == {"", "o", *example_settings.EXAMPLES}
+    assert {url.split("/")[1] for url in pages} == {"", "accounts", "o", *example_settings.EXAMPLES}
     assert [url for url, page in pages.items() if "Untitled" in page.text] == []
 
 
