@@ -1,7 +1,6 @@
 """draft.js on a page of its own."""
 
 import json
-import re
 import threading
 from datetime import timedelta
 
@@ -285,7 +284,7 @@ def test_a_reloaded_page_gets_its_own_queue_and_another_tab_gets_a_closed_ones(f
     other.clock.install()
     page = tab()
     tab(other)
-    hers.window.route(re.compile("seen="), lambda route: route.abort())
+    hers.network("mute")
     assert save(page, "draft.edit('name', 'Private')") == "offline"
     assert "Private" not in wait_until(lambda: page.evaluate("Object.values(localStorage).join()"))
     assert filing.ref not in page.evaluate("Object.keys(localStorage).join()")  # which would decrypt it
@@ -294,9 +293,10 @@ def test_a_reloaded_page_gets_its_own_queue_and_another_tab_gets_a_closed_ones(f
     assert other.evaluate("draft.context.name") == ""
 
     page.goto("/blank/")
-    hers.window.unroute_all()
-    wait_until(lambda: other.clock.run_for(10_000) or stored().context.name == "Private")
-    assert other.evaluate("draft.changes") == [["name"]]
+    wait_until(lambda: other.clock.run_for(10_000) or other.evaluate("draft.context.name") == "Private")
+    hers.network(None)
+    wait_until(lambda: save(other, "") == "saved")
+    assert (stored().context.name, other.evaluate("draft.changes")) == ("Private", [["name"]])
 
 
 def test_leaving_during_a_save_asks_first_and_still_sends_the_later_edits(filing, hers, tab):

@@ -163,6 +163,17 @@ def test_no_file_is_dropped_during_an_upload_or_offline(entry, hers):
     assert stored().context.details == {"name": "Ann", "city": "Oslo"}
 
 
+def test_a_button_that_waits_for_a_file_does_not_fire_in_another_state(entry, hers, bob):
+    page, held = shows(hers.open(URL), "saved"), []
+    page.route(f"**{URL}", lambda route: held.append(route), times=1)
+    choose(page, "a.txt")
+    button(page, "Next").click()
+    services.advance(Contest, "one", Next(), actor=bob)
+    wait_until(lambda: shows(page, "saving") and held)[0].continue_()
+    expect(page.get_by_role("alert")).to_contain_text("changed elsewhere")
+    assert len(stored().context.scans) == 1
+
+
 def test_a_visitors_text_follows_them_through_a_login(address, person, alice):
     hers = person()
     page = hers.open("/grants/")

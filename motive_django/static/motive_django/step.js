@@ -140,12 +140,15 @@ async function start(element, signal) {
     if (name === "detach") return files.remove(button);
     if (!inputs.unreadable()) inputs.saveAll();
     else if (!["discard", "remove"].includes(name)) return void inputs.unreadable().reportValidity();
+    const { state } = page.shown.snapshot; // The page can be drawn again while the button waits for files.
     const requireSeen = () => {
-      if (name === "command" && isAgreement(button.value) && hasNews()) throw new Refused({ code: "conflict" });
+      if (name !== "command") return;
+      if (!same(state, page.shown.snapshot.state) || (isAgreement(button.value) && hasNews())) throw new Refused({ code: "conflict" });
     };
     isPressed = true;
     render();
     try {
+      requireSeen();
       if (name !== "discard") await files.finish();
       requireSeen();
       if (name === "command" && !("motivePost" in button.dataset)) fire(button.value);
