@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpRespons
 from django.utils.datastructures import MultiValueDict
 from django.utils.translation import gettext as _
 
-from motive_django import services, visitors
+from motive_django import locales, services, visitors
 from motive_django.api import bodies
 from motive_django.api.attachments import download
 from motive_django.chart.definition import Actor
@@ -59,10 +59,11 @@ class ChartView(BaseView):
                 services.discard(self.chart, kwargs["id"], actor=self.actor)
                 return HttpResponseRedirect("../")
             # Input is saved even if the page was out of date. Only a command needs an up-to-date page.
-            changes, pages = self._read(outline, shown, request.POST, request.FILES), shown.pages
-            unsaved = dict(changes.edits)
-            saved = self._save(outline, shown, changes, unsaved)
-            return HttpResponseRedirect(self._press_button(shown, changes, saved))
+            with locales.reading_in(locales.from_text(request.POST.get("locale"))):
+                changes, pages = self._read(outline, shown, request.POST, request.FILES), shown.pages
+                unsaved = dict(changes.edits)
+                saved = self._save(outline, shown, changes, unsaved)
+                return HttpResponseRedirect(self._press_button(shown, changes, saved))
         except Refused as refusal:
             if refusal.code in ("unauthenticated", "not-found"):
                 raise

@@ -9,6 +9,7 @@ from django.templatetags.static import static
 from django.urls import reverse
 from django.utils.translation import gettext as _
 
+from motive_django import locales
 from motive_django.api import bodies
 from motive_django.api.viewsets import page_header
 from motive_django.chart.definition import Snapshot
@@ -24,7 +25,7 @@ def options(view: Any, snapshot: Snapshot[Any], **shown: Any) -> dict[str, Any]:
         "modules": [static(f"motive_django/{name}.js") for name in MODULES],
         "url": url,
         "actor": view.actor.key,
-        "headers": page_header(url),
+        "headers": page_header(url) | {locales.HEADER: locales.as_text()},
         "csrfHeader": HttpHeaders.parse_header_name(settings.CSRF_HEADER_NAME),
         "snapshot": bodies.snapshot(view.machine, snapshot, view.actor),
         "stateLabel": view.states_label(snapshot.state),

@@ -1,4 +1,4 @@
-"""Random forms of every field and widget that Django ships, random input for them, and what plain Django makes of it."""
+"""Random forms of every field and widget that Django ships, random input, and what plain Django makes of it."""
 
 import uuid
 from dataclasses import dataclass
@@ -96,7 +96,7 @@ KINDS = [
     kind(forms.UUIDField, [uuid.UUID(int=5).hex], uuid.UUID(int=9)),
     kind(forms.GenericIPAddressField, ["192.0.2.1", "2001:DB8:0::1"], "192.0.2.9"),
     kind(forms.JSONField, ['{"a": [1, 2]}', "[]", '"text"', "0"], {"first": True}),
-    kind(forms.ComboField, ["a@example.org"], "b@example.org", fields=[forms.CharField(max_length=20), forms.EmailField()]),
+    kind(forms.ComboField, ["a@example.org"], "b@example.org", fields=[forms.CharField(), forms.EmailField()]),
     kind(forms.BooleanField, initial=True),
     kind(forms.BooleanField, initial=False, widget=forms.RadioSelect(choices=YES_NO)),
     kind(forms.NullBooleanField, initial=False),
@@ -228,7 +228,6 @@ def in_words(bound):
     choices = () if isinstance(field, forms.ModelChoiceField) else getattr(field.widget, "choices", ())
     labels = {str(key).lower(): label for key, label in flatten_choices(choices)}
     items = [item for item in (value if isinstance(value, list | QuerySet) else [value]) if item not in (None, "")]
-    template = Template(
-        "{% autoescape off %}{% if v is True or v is False %}{{ v|yesno }}{% else %}{{ v }}{% endif %}{% endautoescape %}"
-    )
+    text = "{% if v is True or v is False %}{{ v|yesno }}{% else %}{{ v }}{% endif %}"
+    template = Template(f"{{% autoescape off %}}{text}{{% endautoescape %}}")
     return ", ".join(template.render(Context({"v": labels.get(str(item).lower(), item)})) for item in items)

@@ -24,7 +24,8 @@ TYPE = """(typed) => {
 }"""
 POSTED = """() => {
     const data = new FormData(document.querySelector("form"));
-    return Object.fromEntries(Array.from(data.keys(), (name) => [name, data.getAll(name).filter((value) => typeof value === "string")]));
+    const texts = (name) => data.getAll(name).filter((value) => typeof value === "string");
+    return Object.fromEntries(Array.from(data.keys(), (name) => [name, texts(name)]));
 }"""
 
 
@@ -108,7 +109,7 @@ def test_with_javascript(window, log_in_as, serve, alice):
             plain = case.plain({name: values for name, values in other.evaluate(POSTED).items() if values}, [])
             names = case.renamed(Html(page.content()))
             page.evaluate(TYPE, {name: typed[same] for name, same in names.items() if same in typed})
-            with page.expect_response("**/advance/") as answer:
+            with speaking("en-us"), page.expect_response("**/advance/") as answer:  # the API has its own language
                 page.locator("button.primary").click()
             assert answer.value.ok == plain.is_valid(), seed
             assert_cleans_like(plain, case, chart, alice)

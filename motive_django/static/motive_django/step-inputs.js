@@ -87,7 +87,7 @@ export function connectInputs(form, draft, { fields, snapshot, texts }, same) {
   const removedRows = new Set();
 
   function storeRow(row) {
-    if (isAdded(row) && draft.get(rowPath(row)) === undefined) draft.edit(rowPath(row), {});
+    if (draft.get(rowPath(row)) === undefined) draft.edit(rowPath(row), {});
   }
 
   function storeRowsUpTo(input) {
@@ -162,7 +162,8 @@ export function connectInputs(form, draft, { fields, snapshot, texts }, same) {
 
   findInputs();
   for (const [name, [input]] of groups) {
-    if (!isCheckable(input) && input.value && input.value !== (input.defaultValue ?? input.value)) saveField(name); // It was typed before this script ran.
+    const isText = !isCheckable(input) && input.type !== "color";
+    if (isText && input.value && input.value !== (input.defaultValue ?? input.value)) saveField(name); // It was typed before this script ran.
   }
   form.addEventListener("input", ({ target }) => {
     if (!groups.has(target.name)) findInputs();

@@ -24,13 +24,14 @@ export class Page {
   #drawn = new Map(Array.from(partsOf(document), ([name, part]) => [name, part.innerHTML]));
   #around = textAround(document);
   #latest;
+  #headers;
   #tools;
 
   constructor(form, options, tools) {
     this.form = form;
     this.shown = this.#latest = options;
     this.actor = options.actor;
-    this.pageHeader = options.headers;
+    this.#headers = options.headers;
     this.#tools = tools;
     const { motive = {}, ...others } = history.state ?? {};
     this.carried = motive; // from before the script reloaded the page
@@ -63,7 +64,7 @@ export class Page {
 
   async headers(renew) {
     if (renew) await this.load().catch(() => {});
-    return { ...this.pageHeader, [this.shown.csrfHeader]: this.form.elements.csrfmiddlewaretoken.value };
+    return { ...this.#headers, [this.shown.csrfHeader]: this.form.elements.csrfmiddlewaretoken.value };
   }
 
   /** Fetch the page, and take its credentials. It is refused unless it is this draft's page for this person. */
@@ -82,7 +83,8 @@ export class Page {
     const hasLoggedIn = this.actor.startsWith("visitor:") && options.actor === options.snapshot.owner;
     if (options.actor !== this.actor && !hasLoggedIn) throw refusal("unauthenticated");
     if (options.snapshot.ref !== this.shown.snapshot.ref) throw refusal("not-found");
-    [this.actor, this.pageHeader] = [options.actor, options.headers];
+    this.actor = options.actor;
+    this.#headers["Motive-Page"] = options.headers["Motive-Page"]; // The language stays that in which the inputs were drawn.
     this.#copyHidden(root, ["csrfmiddlewaretoken", "actor"]);
     return { root, options, url };
   }
