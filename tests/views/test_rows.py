@@ -112,8 +112,8 @@ def test_with_javascript_rows_are_added_at_once_and_nothing_unreadable_or_gone_b
     expect(status).to_have_attribute("data-motive-status", "conflict")
     expect(tab.get_by_label("Share").last).to_be_focused()
     tab.get_by_label("Share").last.fill("12")
-    with tab.expect_navigation():
-        tab.get_by_label("Letter").last.set_input_files({"name": "b.pdf", "mimeType": "text/plain", "buffer": b"b"})
+    tab.get_by_label("Letter").last.set_input_files({"name": "b.pdf", "mimeType": "text/plain", "buffer": b"b"})
+    expect(tab.get_by_role("link", name="b.pdf")).to_be_visible()
     expect(status).to_have_text("Saved")
     tab.get_by_label("Share").last.press("Enter")
     expect(tab.get_by_role("heading", level=1)).to_have_text("Summary")
