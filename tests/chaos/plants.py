@@ -29,7 +29,8 @@ def no_fence():
 
 
 def limit_ignored():
-    return patch.object(permits, "used", lambda name, except_by="": -100)
+    """Nothing runs until the load has ended, so that there is a backlog to run all at once."""
+    return patch.object(permits, "used", lambda name, except_by="": 100 if clients_are_busy() else -100)
 
 
 def clients_are_busy():

@@ -174,7 +174,7 @@ def test_every_service_route_and_page_has_a_row():
         for name in services.__all__
         if name.islower() and name.removeprefix("a") not in {*services.__all__} - {name}
     }
-    assert plain == named(SERVICES, LISTS) | FOR_TRUSTED_CODE | {"start"}
+    assert plain == named(SERVICES, LISTS) | FOR_TRUSTED_CODE | {"start", "statistics"}
     actions = {action for url in kit.router.urls for action in url.callback.actions.values()}
     assert actions | set(views.__all__) == named(ROUTES, LIST_ROUTES, START_ROUTES)
 
@@ -203,13 +203,16 @@ def test_services_admit_only_whom_they_should(transactional_db, people):
 def test_routes_and_pages_admit_only_whom_they_should(transactional_db, people, clients, root):
     def answer(call, snapshot, name):
         response = call(clients[name], root, snapshot)
-        return response.status_code, response.getvalue().replace(snapshot.id.encode(), b"ID"), response.get("ETag")
+        body = response.getvalue() + response.get("Location", "").encode()
+        return response.status_code, body.replace(snapshot.id.encode(), b"ID"), response.get("ETag")
 
     snapshot = kit.in_review(people)
     for row, (allowed, call) in ROUTES.items():
         for name in CALLERS:
             before, given = stored(snapshot), answer(call, snapshot, name)
-            outcome = {404: "missing", 403: "forbidden"}.get(given[0], "allowed")
+            # A page sends a visitor to the login, whether or not the instance exists.
+            to_login = name == "visitor" and given[0] == 302
+            outcome = "missing" if to_login else {404: "missing", 403: "forbidden"}.get(given[0], "allowed")
             assert outcome == ("missing" if root == "/in/b/" else expected(allowed, name)), (row, name, given)
             assert outcome != "missing" or given == answer(call, missing_like(snapshot), name), (row, name)
             assert given[0] < 500 and b"s3cret" not in given[1], (row, name)
@@ -245,6 +248,13 @@ def test_only_a_member_whom_can_start_admits_starts_an_instance(people, clients)
         if name not in STARTS:
             with pytest.raises(Refused, match="forbidden"):
                 services.start(Dossier, actor=actor_of(people, name), tenant=A)
+
+
+def test_statistics_span_the_tenants_so_no_member_may_see_them(people):
+    assert services.statistics(Dossier, actor=people.auditor)
+    for name in set(CALLERS) - {"auditor"}:
+        with pytest.raises(Refused, match="forbidden"):
+            services.statistics(Dossier, actor=actor_of(people, name))
 
 
 def test_the_tenant_is_a_wall_around_the_children_too(transactional_db, people):
