@@ -104,8 +104,7 @@ class RepairForm(ReasonForm):
         self.fields["state"] = _state_field(diagnosis)
         shown = {name: value for name, value in (stored or {}).items() if self.visibility.shows(name)}
         show_raw_text = stored is None and self.visibility.shows_all
-        self.stored = diagnosis.text if show_raw_text else json.dumps(shown, indent=2, ensure_ascii=False)
-        self.initial["context"] = self.stored
+        self.initial["context"] = diagnosis.text if show_raw_text else json.dumps(shown, indent=2, ensure_ascii=False)
         self.unseen = {name: value for name, value in (stored or {}).items() if name not in {*shown, *self.hidden}}
         for name in self.unseen:
             self.fields[f"unseen-{name}"] = self._unseen_field(name)

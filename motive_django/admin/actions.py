@@ -65,7 +65,8 @@ ACTIONS = {
         _("Repair"),
         _(
             "The snapshot is checked against the chart, then replaced. No actions run, but a state that it enters "
-            "starts its timers, activities and children, which may charge again. A record keeps the old snapshot."
+            "starts its timers, activities and children. Those, or going back to before a payment, may charge again. "
+            "A record keeps the old snapshot."
         ),
         RepairForm,
     ),

@@ -43,7 +43,10 @@ def _act_on_one(
     try:
         diagnosis = Diagnosis(Situation.at(ref), request.user)
     except Refused as refusal:
-        raise Http404 from refusal
+        if stamp is None:
+            raise Http404 from refusal
+        messages.warning(request, _("It is gone, or no longer waits for an operator. Perhaps this was done already."))
+        return HttpResponseRedirect(site.url("instance_changelist"))
     situation, back = diagnosis.situation, site.url("instance_by_ref", ref=ref)
     if request.method != "POST" and stamp not in (None, situation.stamp):
         messages.warning(request, Stale().detail)
@@ -57,11 +60,19 @@ def _act_on_one(
         else:
             _report(request, action, what_is_left(action, ref, request.user))
             return HttpResponseRedirect(site.url("instance_changelist") if action in ("purge", "erase") else back)
-    is_stale = stamp not in (None, situation.stamp)
+    is_stale, entered = stamp not in (None, situation.stamp), None
+    if is_stale:
+        messages.warning(request, Stale().detail)
+        if action not in diagnosis.available_actions():
+            return HttpResponseRedirect(back)
+        # The answers were about what it used to be. Sent again, a repair's would undo all that has happened since.
+        entered = request.POST.get("context") or request.POST.get("receipt")
+        form = ACTIONS[action].form(None, diagnosis)
+        form.initial["reason"] = request.POST.get("reason")
     claims = claims_of_family(situation.head) if action == "erase" and situation.head else []
     context = {"back": back, "more": more, "diagnosis": diagnosis, "situation": situation, "claims": claims}
     # The page shows things as they are now, and has their stamp, so that it can be sent again.
-    return confirm(site, request, action, form, [Target.of(diagnosis)], is_stale=is_stale, **context)
+    return confirm(site, request, action, form, [Target.of(diagnosis)], is_stale=is_stale, entered=entered, **context)
 
 
 def _erase_person(site: ReadOnlyAdmin, request: HttpRequest, term: str, stamps: list[str]) -> HttpResponse:
