@@ -4,6 +4,7 @@ from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBadRequest, HttpResponseRedirect
 from django.utils.translation import gettext as _
+from pydantic import ValidationError
 
 from motive_django.admin import bulk, people
 from motive_django.admin.action_forms import ReasonForm
@@ -15,6 +16,7 @@ from motive_django.chart.definition import Actor
 from motive_django.chart.errors import WHOLE, Refused, printable
 from motive_django.services import ops
 from motive_django.services.ops.common import Situation, Stale, claims_of_family, claims_of_person
+from motive_django.services.step.reporting import without_values
 from motive_django.stores import instances
 
 
@@ -113,10 +115,17 @@ def _erase_person(site: ReadOnlyAdmin, request: HttpRequest, term: str, stamps: 
 
 
 def _show(form: ReasonForm, refusal: Refused, diagnosis: Diagnosis | None) -> None:
-    form.add_error(None, _(refusal.detail))
     hidden = diagnosis.machine.hidden if diagnosis and diagnosis.machine and not diagnosis.visibility.shows_all else ()
+    # The message of any validator or invariant can quote a hidden field.
+    if hidden and isinstance(refusal.__cause__, ValidationError):
+        form.add_error(None, [_(refusal.detail), without_values(refusal)])
+        return
+    if hidden and refusal.code == "invalid-context" and not refusal.errors:
+        form.add_error(None, _("An invariant of this state does not hold: %s") % HIDDEN)
+        return
+    form.add_error(None, _(refusal.detail))
     for path, texts in refusal.errors.items():
-        if (field := path.partition(".")[0]) in hidden:  # a validator's message can quote the value
+        if (field := path.partition(".")[0]) in hidden:
             form.add_error(None, f"{field}: {HIDDEN}")
         else:
             form.add_error(None, " ".join(texts if path == WHOLE else [f"{path}:", *texts]))

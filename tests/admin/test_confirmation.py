@@ -1,11 +1,14 @@
 """The page that confirms an action does only what the operator has seen and typed, and shows no hidden value."""
 
 import re
+from decimal import Decimal
 from html import unescape
 
 import pytest
+from pydantic import field_validator, model_validator
 
-from motive_django import Refused
+import motive_django as motive
+from motive_django import SYSTEM, Refused, services
 from motive_django.services import ops
 from motive_django.stores import failures
 from tests.admin.test_admin import LIST, post, signed_in
@@ -49,3 +52,40 @@ def test_a_doubled_post_is_explained_and_not_offered_again(operator, shop, actio
     data = {"ref": ref, "stamp": ops.stamp(ref), "reason": "Asked for."}
     first, second = (operator.post(f"{LIST}act/{action}/", data, follow=True).text for _ in range(2))
     assert ": done." in first and answer in second and 'class="confirm"' not in second
+
+
+@pytest.fixture
+def loan(db):
+    """Its rules each refuse one amount, in words that quote the hidden score."""
+
+    class Terms(motive.Context):
+        score: int = 987654
+        amount: Decimal = Decimal(0)
+
+        @field_validator("amount")
+        @classmethod
+        def refuse_one(cls, amount, info):
+            assert amount != 1, f"Too much for {info.data['score']}."
+            return amount
+
+        @model_validator(mode="after")
+        def refuse_two(self):
+            assert self.amount != 2, f"Too much for {self.score}."
+            return self
+
+    class Loan(motive.Chart[Terms]):
+        name = "scored-loan"
+        hidden = ["score"]
+
+        class Open(motive.State):
+            invariants = [lambda terms: f"Too much for {terms.score}." if terms.amount == 3 else None]
+
+    return Loan, services.start(Loan, 1, actor=SYSTEM).ref
+
+
+@pytest.mark.parametrize("amount", [1, 2, 3])
+def test_a_refused_repair_quotes_a_hidden_field_only_to_those_who_may_see_it(operator, loan, amount):
+    data = {"state": "Open", "context": f'{{"amount": {amount}}}'}
+    refusal = post(operator, "repair", loan[1], **data)
+    assert refusal.context["form"].errors and "Too much" not in refusal.text
+    assert "Too much for 987654." in post(signed_in("trusted", "repair", "view_hidden"), "repair", loan[1], **data).text
