@@ -1,6 +1,7 @@
 """The forms that confirm an action. Each gives the arguments of the action's service."""
 
 import json
+from decimal import Context, Decimal
 from typing import Any
 
 from django import forms
@@ -68,7 +69,7 @@ class ReceiptForm(ReasonForm):
     def clean_receipt(self) -> Any:
         text = self.cleaned_data["receipt"]
         try:
-            return json.loads(text) if text[0] in '{["' or self.takes_number else text
+            return json.loads(text, parse_float=_exact_float) if text[0] in '{["' or self.takes_number else text
         except (ValueError, RecursionError) as error:
             raise forms.ValidationError(_("This is not valid JSON: %s") % error) from error
 
@@ -133,6 +134,7 @@ class RepairForm(ReasonForm):
         given = fields_of(self.cleaned_data["context"])
         if given is None:
             raise forms.ValidationError(_("Enter a JSON object."))
+        json.loads(self.cleaned_data["context"], parse_float=_exact_float)
         if not self.visibility.shows_all and given.keys() & self.hidden:
             raise forms.ValidationError(_("Only an operator who can view hidden fields can set them. Leave them out."))
         return given
@@ -147,6 +149,14 @@ class RepairForm(ReasonForm):
         data = self.cleaned_data
         chosen = {"context": data["context"] | self.moved, "claim": data.get("claim") or None}
         return chosen | {"state": data["state"], "reason": data["reason"]}
+
+
+def _exact_float(text: str) -> float:
+    """JSON's numbers are read as floats, which would round a long amount."""
+    number = float(text)
+    if Decimal(repr(number)) != Context(prec=len(text), traps=[]).create_decimal(text):
+        raise forms.ValidationError(_("The number %s would be rounded. Put it in quotes, or shorten it.") % text)
+    return number
 
 
 def _state_field(diagnosis: Diagnosis) -> forms.Field:

@@ -89,3 +89,13 @@ def test_a_refused_repair_quotes_a_hidden_field_only_to_those_who_may_see_it(ope
     refusal = post(operator, "repair", loan[1], **data)
     assert refusal.context["form"].errors and "Too much" not in refusal.text
     assert "Too much for 987654." in post(signed_in("trusted", "repair", "view_hidden"), "repair", loan[1], **data).text
+
+
+def test_a_number_is_never_rounded(operator, loan, shop):
+    (chart, ref), amount = loan, "1.123456789012345678"
+    assert "would be rounded" in post(operator, "repair", ref, state="Open", context=f'{{"amount": {amount}}}').text
+    for typed in (f'"{amount}"', "19.90"):
+        post(operator, "repair", ref, state="Open", context=f'{{"amount": {typed}}}')
+        assert services.load(chart, ref, actor=SYSTEM).context.amount == Decimal(typed.strip('"'))
+    receipt = f'{{"id": "pay_1", "amount": {amount}}}'
+    assert "would be rounded" in post(operator, "record_receipt", lose_answer(shop), receipt=receipt).text
