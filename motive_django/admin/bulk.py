@@ -11,6 +11,7 @@ from django.contrib import admin, messages
 from django.contrib.admin.views.main import PAGE_VAR
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, HttpResponseRedirect
+from django.utils.html import format_html
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 
@@ -89,13 +90,14 @@ def perform(site: ReadOnlyAdmin, request: HttpRequest, action: str, refs: list[s
     done = 0
     for target in targets:
         more = {"intent": target.intents.split()} if target.intents and action == "retry" else {}
+        link = format_html('<a href="{}">{}</a>', site.url("instance_by_ref", ref=target.ref), target.ref)
         try:
             chosen.service(target.ref, actor=request.user, token=target.stamp, **form.arguments(), **more)
         except Refused as refusal:
-            messages.error(request, f"{target.ref}: {_(refusal.detail)}")
+            messages.error(request, format_html("{}: {}", link, _(refusal.detail)))
             continue
         if left := what_is_left(action, target.ref, request.user):
-            messages.warning(request, f"{target.ref}: {left}")
+            messages.warning(request, format_html("{}: {}", link, left))
         done += not left
     outcome = {"action": chosen.label, "outcome": chosen.outcome, "done": done, "all": len(targets)}
     messages.info(request, _("%(action)s: %(outcome)s for %(done)d of %(all)d.") % outcome)
