@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from opentelemetry import trace
@@ -20,6 +21,8 @@ T = TypeVar("T")
 PROPAGATOR = TraceContextTextMapPropagator()
 HEADERS = ("traceparent", "tracestate")
 
+is_paused = ContextVar("is_paused", default=False)
+
 
 class OpenTelemetryTracer(reporting.Tracer):
     def __init__(self) -> None:
@@ -34,8 +37,16 @@ class OpenTelemetryTracer(reporting.Tracer):
     def current(self) -> str | None:
         return _to_text(trace.get_current_span())
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        before = is_paused.set(True)
+        try:
+            yield
+        finally:
+            is_paused.reset(before)
+
     def save(self, save: Callable[[Sequence[Write]], T], writes: Sequence[Write]) -> T:
-        if not self.is_on():
+        if not self.is_on() or is_paused.get():
             return save(writes)
         with ExitStack() as stack:
             traced, spans = [], {}

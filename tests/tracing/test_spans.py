@@ -130,6 +130,11 @@ def test_a_send_that_a_worker_finishes_stays_in_the_trace_of_its_request(spans, 
     assert ("step purchase Buy", "request") in parents(spans())
 
 
+def test_the_step_of_a_recorded_receipt_has_one_span(spans, alice):
+    services.ops.record_receipt(orders.unknown_charge(alice, 1), "ch_1", **orders.BY_SYSTEM)
+    assert len(named(spans(), "step operated-order Pay")) == 1
+
+
 def test_a_failed_attempt_is_an_error_but_a_repeated_request_is_not(spans, alice):
     orders.faulted(alice, 1, "The mail server is down.")
     [attempt] = named(spans(), "handler OrderReceipt")

@@ -140,7 +140,7 @@ def try_receipt(instance: LoadedInstance, claim: Claim, receipt: str) -> None:
     """Take the claim's step with an operator's receipt, and undo it. Refuses a receipt that the step fails on."""
     run = None
     try:
-        with transaction.atomic(using=sql.alias()):
+        with reporting.tracer.paused(), transaction.atomic(using=sql.alias()):
             claimed = _claimed_step(instance, claim)
             run = _replay(instance, claim._replace(receipt=receipt), claimed)
             run.take(claimed.plan)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from traceback import extract_tb, format_exception, format_exception_only
 from typing import Any, TypeVar
@@ -52,6 +53,10 @@ class Tracer:
     def save(self, save: Callable[[Sequence[Any]], T], writes: Sequence[Any]) -> T:
         """Save writes, with a span for each that is a step."""
         return save(writes)
+
+    def paused(self) -> AbstractContextManager[None]:
+        """A block whose steps have no spans, because they are only tried and then undone."""
+        return nullcontext()
 
     def wrap(self, fn: Callable[[], T], kind: str, name: str, call: Any, trace_context: str | None) -> Callable[[], T]:
         """Make a span of a call into the project's code. `call` is the Delivery or the Call that it is given."""
