@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from traceback import format_tb
 from typing import Any, TypeVar
 
 from opentelemetry import trace
@@ -10,6 +11,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import ProxyTracerProvider, Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from motive_django.chart import registry
 from motive_django.chart.definition.functions import is_async
 from motive_django.chart.errors import Refused
 from motive_django.services.step import reporting
@@ -84,7 +86,7 @@ class OpenTelemetryTracer(reporting.Tracer):
         return stack.enter_context(_ending_step(span))
 
     def wrap(
-        self, fn: Callable[[], Any], kind: str, name: str, call: Any, trace_context: str | None
+        self, fn: Callable[[], Any], kind: str, name: str, call: Any, chart: str | None, trace_context: str | None
     ) -> Callable[[], Any]:
         if not self.is_on():
             return fn
@@ -92,10 +94,14 @@ class OpenTelemetryTracer(reporting.Tracer):
         if hasattr(call, "ref"):  # `run_once` has no instance
             attributes["motive.ref"] = str(call.ref)
 
+        # An exception's text can quote a hidden field. Which those are is unknown if the chart is not registered.
+        may_quote = chart is None or bool((machine := registry.find(chart)) and not machine.hidden)
+
         def span() -> Any:
             role = SpanKind.INTERNAL if kind == "effect" else SpanKind.CONSUMER
             parent = trace.set_span_in_context(_parent(trace_context))
-            return self.spans.start_as_current_span(f"{kind} {name}", parent, role, attributes)
+            started = self.spans.start_span(f"{kind} {name}", parent, role, attributes)
+            return trace.use_span(started, end_on_exit=True) if may_quote else _without_exception_text(started)
 
         def run() -> Any:
             with span():
@@ -121,6 +127,18 @@ def _ending_step(span: Span) -> Iterator[Span]:
         raise
     finally:
         span.end()
+
+
+@contextmanager
+def _without_exception_text(span: Span) -> Iterator[None]:
+    with trace.use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
+        try:
+            yield
+        except Exception as error:
+            name, frames = type(error).__name__, "".join(format_tb(error.__traceback__))
+            span.add_event("exception", {"exception.type": name, "exception.stacktrace": frames})
+            span.set_status(StatusCode.ERROR, name)
+            raise
 
 
 def _caused_by(span: Span, write: Write) -> Write:

@@ -9,6 +9,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+import motive_django as motive
 from motive_django import SYSTEM, services
 from motive_django.models import Message, OutboxIntent
 from motive_django.testing import Crash, crash_at, drain, fast_forward, travel
@@ -139,11 +140,45 @@ def test_a_failed_attempt_is_an_error_but_a_repeated_request_is_not(spans, alice
     orders.faulted(alice, 1, "The mail server is down.")
     [attempt] = named(spans(), "handler OrderReceipt")
     assert attempt["status"]["status_code"] == StatusCode.ERROR.name
-    assert attempt["events"][0]["attributes"]["exception.message"] == "The mail server is down."
     for _ in range(2):
         services.start(Order, 2, actor=alice, request_id="twice")
     repeat = spans()[-1]
     assert (repeat["attributes"]["motive.refused"], repeat["status"]["status_code"]) == ("conflict", "UNSET")
+
+
+@pytest.mark.parametrize("secrets", [[], ["score"]])
+def test_a_span_has_an_exceptions_text_only_if_its_chart_hides_nothing(spans, alice, secrets):
+    class Score(motive.Context):
+        score: int = 987654
+
+    class Rated(motive.Intent, name=f"Rated{len(secrets)}"):
+        score: int
+
+    def fail(call):
+        raise ValueError(f"The score is {call.context.score}.")
+
+    @motive.handler(Rated)
+    def publish(intent, delivery):
+        raise ValueError(f"The score is {intent.score}.")
+
+    class Rating(motive.Chart[Score]):
+        name = f"rating-{len(secrets)}"
+        hidden = secrets
+
+        class Open(motive.State):
+            entry = [motive.emit(lambda step: Rated(score=step.context.score))]
+            activities = [motive.activity(fail)]
+            transitions = [motive.on(Buy).effect(fail)]
+
+    services.start(Rating, 1, actor=alice)
+    drain()
+    with pytest.raises(motive.Refused):
+        services.send(Rating, 1, Buy(), actor=alice)
+    failed = [span for span in spans() if span["events"]]
+    assert sorted(span["name"].split()[0] for span in failed) == ["activity", "effect", "handler"]
+    for span in failed:
+        assert span["events"][0]["attributes"]["exception.type"] == "ValueError"
+        assert ("The score is 987654." in json.dumps(span)) == (not secrets)
 
 
 def test_a_callers_sampling_and_trace_state_are_passed_on_but_not_its_baggage(spans, alice):

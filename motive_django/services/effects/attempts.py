@@ -102,13 +102,15 @@ def change(claim: Claim, **values: Any) -> Claim | None:
     return changed if claim_store().replace(claim, changed) else None
 
 
-def call_effect(attempt: Attempt, effect: Effect, call: object, trace_context: str | None = None) -> str | Exception:
+def call_effect(
+    attempt: Attempt, effect: Effect, call: object, chart: str | None = None, trace_context: str | None = None
+) -> str | Exception:
     """Run the effect, or its `reconcile`. Gives the receipt as JSON, or the exception."""
     fn = effect.reconcile if attempt.move == "ask" and effect.reconcile else effect.fn
     reporting.crash_point("after_claim")
     run = partial(async_to_sync(_await_in_time), fn, call, effect.longest_run) if is_async(fn) else partial(fn, call)
     try:
-        result = reporting.tracer.wrap(run, "effect", name_of(fn), call, trace_context)()
+        result = reporting.tracer.wrap(run, "effect", name_of(fn), call, chart, trace_context)()
         reporting.crash_point("after_effect")
         # The function of `run_once` may give None. From any other, that is a forgotten `return`.
         return receipt_text(result, allow_none=attempt.claim.instance_id is None and attempt.move == "run")

@@ -128,7 +128,7 @@ def carry_out(machine: Machine, job: Job) -> Snapshot[Any] | EffectFailed:
     """Run the effect or its `reconcile`, outside any transaction, and commit. An exception says why it never will."""
     claim = job.attempt.claim
     if job.attempt.move != "commit":
-        outcome = attempts.call_effect(job.attempt, job.effect, job.call, job.trace_context)
+        outcome = attempts.call_effect(job.attempt, job.effect, job.call, machine.name, job.trace_context)
         if isinstance(outcome, Exception):
             return _fail(machine, job.attempt, outcome)
         attempts.complete(claim, outcome, machine.name, job.call.ref)

@@ -58,7 +58,9 @@ class Tracer:
         """A block whose steps have no spans, because they are only tried and then undone."""
         return nullcontext()
 
-    def wrap(self, fn: Callable[[], T], kind: str, name: str, call: Any, trace_context: str | None) -> Callable[[], T]:
+    def wrap(
+        self, fn: Callable[[], T], kind: str, name: str, call: Any, chart: str | None, trace_context: str | None
+    ) -> Callable[[], T]:
         """Make a span of a call into the project's code. `call` is the Delivery or the Call that it is given."""
         return fn
 

@@ -55,7 +55,7 @@ class ActivityJob(Job):
         self.start_clock(row, activity.options.timeout, max(activity.options.attempts, handlers.ATTEMPTS))
         call = Call(row.key, Ref(ref), id, owner, actor, deep_copy(context), event, self.attempt(row))
         return reporting.tracer.wrap(
-            partial(activity.fn, call), "activity", name_of(activity.fn), call, row.trace_context
+            partial(activity.fn, call), "activity", name_of(activity.fn), call, machine.name, row.trace_context
         )
 
     @property

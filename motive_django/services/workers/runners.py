@@ -155,7 +155,7 @@ class IntentJob(Job):
         attempt, actor = self.attempt(row), Actor.from_key(owner)
         delivery = Delivery(row.key, attempt, row.chart, Ref(ref), id, actor, row.position, row.request_id)
         call = partial(handler.fn, codec.restore(handler.intent, row.payload), delivery)
-        return reporting.tracer.wrap(call, "handler", self.kind.name, delivery, row.trace_context)
+        return reporting.tracer.wrap(call, "handler", self.kind.name, delivery, row.chart, row.trace_context)
 
 
 class JobKind:
