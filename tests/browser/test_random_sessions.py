@@ -182,9 +182,11 @@ class Session:
         def is_settled():
             for tab in self.tabs:
                 status = tab.look()["status"]
-                if status == "signed-out" or "/login/" in tab.page.url:
+                # Django's answer to a request that was under way during a login replaces the login's cookie.
+                lost_login = status == "gone" and tab.person is not self.visitor
+                if status == "signed-out" or lost_login or "/login/" in tab.page.url:
                     self.log_in(tab)
-                if status in ("signed-out", "offline") or site.faults.get(tab.person.name):
+                if status in ("signed-out", "offline", "gone") or site.faults.get(tab.person.name):
                     self.reconnect(tab)
                 tab.run(PRESS, "[data-motive-news] button")
                 if tab.run(PRESS, f"[data-motive-conflicts] [value={'theirs' if charts.charges else 'mine'}]"):

@@ -106,6 +106,7 @@ def ask_if_it_exists(client, root, s):
 ROUTES = {
     "retrieve": (SEES, get("api/{id}/")),
     "retrieve, if it exists": (SEES, ask_if_it_exists),
+    "outcome": (SEES, get("api/{id}/outcome/?request_id=r")),
     "history": (SEES, get("api/{id}/history/")),
     "children": (SEES, get("api/{id}/children/")),
     "file": (SEES, get("api/{id}/files/scans/{key}/")),
