@@ -5,6 +5,7 @@ from copy import copy
 from typing import Any
 
 from django.db import models, router
+from django.utils.crypto import salted_hmac
 
 from motive_django.forms.binding import Binding, Part
 
@@ -19,6 +20,16 @@ def starting_values(binding: Binding, known: Start) -> dict[str, Any]:
         values = found.setdefault(_key(row), {})
         values |= {field.name: _as_json(field, row) for field in _model_fields(part) if field.name not in values}
     return found
+
+
+def start_hashes(binding: Binding, known: Start) -> dict[str, str]:
+    """A hash of each starting value, by its path. It is keyed, since a widget may not show the value itself."""
+    start = starting_values(binding, known)
+    return {
+        part.place(name): salted_hmac(__name__, repr(value), algorithm="sha256").hexdigest()[:12]
+        for part in _stored_parts(binding)
+        for name, value in start[_key(part.form.instance)].items()
+    }
 
 
 def without_written(start: Start, saved: Binding) -> Start:

@@ -150,6 +150,9 @@ class Page(BasePage):
     def begin_from_start(self, step: Step, binding: Binding) -> dict[Part, dict[str, Any]]:
         return model_rows.begin_from(binding, self._note(step).get("start", {})) if self.edits_rows else {}
 
+    def start_hashes(self, step: Step, binding: Binding) -> dict[str, str]:
+        return model_rows.start_hashes(binding, self._note(step).get("start", {})) if self.edits_rows else {}
+
     def locales(self, step: Step) -> Locales:
         run = run_of(step)
         known = Locales(*self._note(step).get("locales", ()))

@@ -25,6 +25,13 @@ class PageForm:
         self.stored, self.new_row = page.input(step.context), f"row_{token_hex(6)}"
         self.binding = binding = page.bind(step, shown, extra_rows=True)
         self.changed = page.begin_from_start(step, binding)
+        self.starts = page.start_hashes(step, binding)
+        self.initial = {
+            (*part.path, name): _row_value_in_words(field, part.form[name].initial)
+            for part in (binding.parts if shown else ())
+            for name, field in part.form.fields.items()
+            if part.place(name) in self.starts and name in part.input
+        }
         self.hints = dict(self._hints()) if shown is None else {}
         self.forms = [self._form(part, number) for number, part in enumerate(binding.parts, 1)]
         self.is_formset = page.is_formset  # a template would call the page

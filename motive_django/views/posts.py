@@ -1,7 +1,7 @@
 """Reads the post of a step's page: what that page showed, and what the person changed on it."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from motive_django.forms import Page
 from motive_django.forms.binding import Part
 from motive_django.forms.inputs import as_texts
 from motive_django.views.outline import Outline
+from motive_django.views.page_forms import PageForm
 
 Path = tuple[str, ...]
 Edits = dict[Path, Any]  # the new value of each input or row. MISSING removes a row.
@@ -31,9 +32,14 @@ class ShownPage(NamedTuple):
     base: Inputs  # the input in those forms
     rows: dict[str, list[str]]  # the keys of each formset's rows
     content: str  # A hash of the other fields. Hidden ones are left out, or it could confirm a guess at them.
+    fields: dict[str, list[str]]  # the names of each page's form fields
+    starts: dict[str, str]  # by its path, a hash of each value that came from a model's row
 
     @staticmethod
-    def hidden_inputs(outline: Outline, pages: list[str], base: Inputs, rows: Mapping[str, Any]) -> dict[str, str]:
+    def hidden_inputs(outline: Outline, pages: list[str], forms: Sequence[PageForm]) -> dict[str, str]:
+        base = {form.field: dict(form.stored) for form in forms}
+        rows = {form.field: [part.row for part in form.binding.parts] for form in forms if form.is_formset}
+        fields = {form.field: sorted({name for p in form.binding.parts for name in p.form.fields}) for form in forms}
         return {
             "ref": outline.instance.head.ref,
             "states": ",".join(outline.active),
@@ -41,16 +47,20 @@ class ShownPage(NamedTuple):
             "base": codec.dump(base or None),
             "rows": codec.dump(rows),
             "content": _hash(outline, base),
+            "fields": codec.dump(fields),
+            "starts": codec.dump({place: mark for form in forms for place, mark in form.starts.items()}),
         }
 
     @classmethod
     def from_post(cls, post: QueryDict, outline: Outline) -> "ShownPage":
         try:
-            base, rows = (codec.parse(post.get(name, none).encode()) for name, none in (("base", ""), ("rows", "{}")))
+            base = codec.parse(post.get("base", "").encode())
             base = {} if base is None else base
+            rows, fields, starts = (codec.parse(post.get(name, "{}").encode()) for name in ("rows", "fields", "starts"))
             is_valid = all(isinstance(v, dict) for v in base.values()) and all(
                 isinstance(keys, list) and all(map(ROW_KEY.fullmatch, keys)) for keys in rows.values()
             )
+            is_valid &= isinstance(starts, dict) and all(isinstance(names, list) for names in fields.values())
         except (ValueError, AttributeError, TypeError):
             is_valid = False
         if not is_valid:
@@ -58,7 +68,8 @@ class ShownPage(NamedTuple):
         if post.get("ref") != outline.instance.head.ref:
             raise Refused("conflict", _("That page was for an earlier draft. Check this one and try again."))
         states = post.get("states", "")
-        return cls(states.split(","), post.get("pages", states).split(","), base, rows, post.get("content", ""))
+        pages = post.get("pages", states).split(",")
+        return cls(states.split(","), pages, base, rows, post.get("content", ""), fields, starts)
 
     def matches(self, outline: Outline, edits: Edits) -> bool:
         """Whether the context is still what the page showed, apart from the page's own edits."""
@@ -77,12 +88,14 @@ class Changes:
     edits: Edits = field(default_factory=dict)
     defaults: Edits = field(default_factory=dict)  # initial values that came back unchanged; they never conflict
     uploads: list[tuple[Part, str, Any]] = field(default_factory=list)
+    outdated: set[Path] = field(default_factory=set)  # inputs that were shown with an earlier value of their row
 
     def read(self, page: Page, step: Step, shown: ShownPage, post: QueryDict, files: Any) -> None:
         stored = shown.base.get(page.field, {})
         blank: Inputs = {key: {} for key in shown.rows.get(page.field, ()) if not isinstance(stored.get(key), dict)}
         binding = page.bind(step, {**stored, **blank} if page.is_formset else stored)
         page.begin_from_start(step, binding)
+        starts, names = page.start_hashes(step, binding), shown.fields.get(page.field)
         posted = _by_prefix(post, {part.form.prefix for part in binding.parts})
         is_adding = post.get("add", "").startswith(f"{page.field}.")
         unsaved_rows: list[Path] = []
@@ -91,7 +104,10 @@ class Changes:
                 continue  # it has appeared since the page was drawn
             part.form.data = post
             has_dict = hasattr(step.context, page.field)
-            edits, defaults = _changes_of(part, posted[part.form.prefix]) if has_dict else ({}, {})
+            edits, defaults = _changes_of(part, posted[part.form.prefix], names) if has_dict else ({}, {})
+            for name, keys in part.inputs.items():
+                if shown.starts.get(part.place(name)) not in (None, starts.get(part.place(name))):
+                    self.outdated.update((*part.path, key) for key in keys)
             uploads = [
                 (part, name, file) for name in part.uploads for file in files.getlist(part.form.add_prefix(name))
             ]
@@ -119,7 +135,7 @@ class Changes:
         own = {path: value for path, value in self.edits.items() if path[0] == name}
         mine, found = applied({name: base}, own)[name], list[codec.Path]()
         merge(base, mine, theirs, (name,), found)
-        conflicts: set[Any] = set(found)
+        conflicts: set[Any] = {*found, *(p for p in self.outdated if at({name: theirs}, p) is MISSING)}
         refused = {path: value for path, value in own.items() if path in conflicts or path[:2] in conflicts}
         for row in (path for path in found if isinstance(mine.get(str(path[-1])), dict) and len(path) == 2):
             # Someone has removed the row, so all of it must be shown again.
@@ -133,7 +149,7 @@ class Changes:
         return {path: value for path, value in own.items() if path not in refused} | defaults, refused
 
 
-def _changes_of(part: Part, posted: dict[str, list[str]]) -> tuple[Edits, Edits]:
+def _changes_of(part: Part, posted: dict[str, list[str]], shown_fields: list[str] | None) -> tuple[Edits, Edits]:
     """Compare a form's posted inputs with those that it was shown with. A box that is not ticked posts nothing."""
     edits, defaults = Edits(), Edits()
     changed = part.form.changed_data
@@ -142,6 +158,8 @@ def _changes_of(part: Part, posted: dict[str, list[str]]) -> tuple[Edits, Edits]
         typed = {key: texts[key] if kinds[key] == "many" else "".join(texts[key][-1:]) for key in kinds}
         if field.disabled or name in part.ours:
             continue
+        if shown_fields and name not in shown_fields and not any(texts.values()):
+            continue  # the form has gained it since the page was drawn, so nobody has emptied it
         if part.is_typed(name) or name in part.uploads:
             differing = {key: value for key, value in typed.items() if not _alike(value, part.input.get(key))}
             absent = {key: value for key, value in typed.items() if key not in part.input and differing}

@@ -43,6 +43,7 @@ class Screen:
         self.pages = next((list(names) for names in wanted if outline.editable_forms_of(names)), outline.active)
         self.pages = outline.active if set(self.pages) <= set(outline.active) else self.pages
         self.fields: dict[tuple[str, ...], Any] = {}  # those of the forms that have unsaved input
+        self.initial: dict[tuple[str, ...], str] = {}  # in words, what those fields have on their model's row
         self.is_other_page = self.pages is not outline.active
         self.places: dict[str, str] = {page.field: view.label(node.name) for page, node in outline.homes.items()}
 
@@ -51,9 +52,7 @@ class Screen:
         page_forms = list(self._page_forms())
         summary = [] if page_forms else list(self._summary())
         commands = [] if self.is_other_page or snapshot.hold else self._commands(page_forms)
-        base = {form.field: dict(form.stored) for form in page_forms}
-        rows = {form.field: [part.row for part in form.binding.parts] for form in page_forms if form.page.is_formset}
-        shown = ShownPage.hidden_inputs(outline, self.pages, base, rows) | {"actor": rescue.signature(view.actor)}
+        shown = ShownPage.hidden_inputs(outline, self.pages, page_forms) | {"actor": rescue.signature(view.actor)}
         shown["locale"] = locales.as_text()
         is_draft = not outline.config.read_only and not snapshot.hold and outline.instance.is_owned_by(view.actor)
         leaves = [name for name in self.pages if not outline.machine.nodes[name].children] if self.is_other_page else ()
@@ -91,6 +90,7 @@ class Screen:
             shown = applied({page.field: page.input(step.context)}, own)[page.field] if own else None
             form = PageForm(page, step, self.places[page.field], shown, self.errors)
             self.places |= places(form.binding)
+            self.initial |= form.initial
             parts = form.binding.parts if own else ()
             self.fields |= {(*part.path, name): field for part in parts for name, field in part.form.fields.items()}
             yield form
@@ -159,11 +159,9 @@ class Screen:
         context = dict(self.snapshot.context)
         for path, mine in self.unsaved.items():
             if mine is not MISSING and not isinstance(mine, dict):
-                theirs = at(context, path)
-                texts = (
-                    words.input_in_words(self.fields.get(path), None if v is MISSING else v) for v in (mine, theirs)
-                )
-                yield self.places.get(".".join(path), path[-1]), next(texts), next(texts)
+                field, theirs = self.fields.get(path), at(context, path)
+                saved = self.initial.get(path, "") if theirs is MISSING else words.input_in_words(field, theirs)
+                yield self.places.get(".".join(path), path[-1]), words.input_in_words(field, mine), saved
 
     def _kept_for(self) -> str | None:
         """How long a visitor can come back to this."""

@@ -84,3 +84,8 @@ class EveryColumn(UnmigratedProjection):
     uuid = models.UUIDField(null=True)
     data = models.JSONField(null=True)
     crate = models.ForeignKey(Crate, models.SET_NULL, null=True)
+
+
+class Permit(models.Model):
+    note = models.CharField(max_length=20, blank=True)
+    scan = models.FileField(blank=True)

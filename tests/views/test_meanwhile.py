@@ -1,0 +1,42 @@
+"""Forms, rows and drafts that change between one visit to a page and the next."""
+
+import pytest
+from django import forms
+from django.contrib.auth.models import User
+from django.core.files.base import ContentFile
+
+import motive_django as motive
+from motive_django import on
+from motive_django.forms import Page
+from testproject.vendors.forms import ContactFormSet
+from testproject.vendors.models import Contact, Organisation, Vendor
+from tests.app.models import Permit
+from tests.support.pages import Submit, speaking, wizard
+
+
+def editing(row, fields, target="Done", **options):
+    form = forms.modelform_factory(type(row), fields=fields)
+    page = Page(form, "row", instance=lambda step: row)
+    return form, wizard({"Row": page}, on(Submit, target).in_transaction(page.save), **options)
+
+
+def test_a_field_that_a_form_gains_is_not_emptied_by_a_page_from_before(begin_with):
+    user = User.objects.create(username="ada", last_name="Byron")
+    form, chart = editing(user, ["first_name", "last_name", "is_active"])
+    gained = {name: form.base_fields.pop(name) for name in ("last_name", "is_active")}
+    tab = begin_with(chart)
+    form.base_fields |= gained
+    assert tab.press("Next", "row", first_name="Ada").press("Submit").heading == "Done"
+    user.refresh_from_db()
+    assert (user.first_name, user.last_name, user.is_active) == ("Ada", "Byron", True)
+
+
+def test_a_tab_from_before_new_values_were_taken_does_not_write_the_old_ones_back(begin_with):
+    user = User.objects.create(username="ada", last_name="Byron")
+    old = begin_with(editing(user, ["first_name", "last_name"])[1])
+    User.objects.filter(pk=user.pk).update(last_name="Lovelace")
+    old.open().click("take")
+    clash = old.press("Next", "row", first_name="Ada")
+    assert clash.status == 409 and "“Byron” is not saved. The draft has “Lovelace”." in clash.text
+    assert clash.open().press("Next").answers == ["Ada", "Lovelace"]
+    assert clash.press().open().answers == ["Ada", "Byron"]
