@@ -70,6 +70,24 @@ def changed_input(binding: Binding, without: Mapping[Part, Iterable[str]]) -> di
     return found
 
 
+def written_files(saved: Binding) -> dict[str, list[str]]:
+    """The keys of the attachments that each row has been given."""
+    return {
+        _key(part.form.instance): [file.key for field in _model_fields(part) for file in saved.files(part, field.name)]
+        for part in _stored_parts(saved)
+        if part.uploads and part in saved.kept_parts
+    }
+
+
+def withhold_files(binding: Binding, written: Mapping[str, list[str]]) -> None:
+    """A file that its row has been given is no longer a change, or each later save would write it again."""
+    for part in _stored_parts(binding):
+        for name in part.uploads:
+            files = binding.files(part, name)
+            if files and files[-1].key in written.get(_key(part.form.instance), ()):
+                del part.form.files[part.form.add_prefix(name)]
+
+
 def lock(rows: list[Any]) -> None:
     if rows:
         manager = type(rows[0])._base_manager.db_manager(router.db_for_write(type(rows[0]), instance=rows[0]))

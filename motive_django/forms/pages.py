@@ -162,7 +162,7 @@ class Page(BasePage):
     def note(self, step: Step) -> Note:
         run, typed = run_of(step), getattr(step.context, self.field, None)
         is_emptied = not typed and getattr(run.origin.context, self.field, None)
-        note = {} if is_emptied else dict(self._note(step))
+        note = {name: value for name, value in self._note(step).items() if name == "files" or not is_emptied}
         locales = self.locales(step)
         if typed and locales.latest is None and run.actor == run.origin.owner:
             locales = Locales(run.locale)  # the best guess for input that release 0.1 stored
@@ -229,7 +229,10 @@ class Page(BasePage):
 
     def _bind(self, step: Step, arguments: Any, stored: Mapping[str, Any] | None, **options: Any) -> Binding:
         stored, saved = self.input(step.context) if stored is None else stored, self._note(step).get("saved", {})
-        return Binding(self.form, self.field, step, arguments, stored, saved=saved, **options)
+        binding = Binding(self.form, self.field, step, arguments, stored, saved=saved, **options)
+        if written := self._note(step).get("files"):
+            model_rows.withhold_files(binding, written)
+        return binding
 
     def _check(self, step: Step) -> Checked:
         arguments, locales = self._arguments(step), self.locales(step)
@@ -276,6 +279,8 @@ class Page(BasePage):
         if self.edits_rows:
             added = {p.row: str(p.form.instance.pk) for p in saved.kept_parts if p.row and not p.is_given}
             self._change_note(step, saved=self._note(step).get("saved", {}) | added)
+            if written := model_rows.written_files(saved):
+                self._change_note(step, files=self._note(step).get("files", {}) | written)
             start = model_rows.without_written(self._note(step).get("start", {}), saved)
             self._change_note(step, start=model_rows.starting_values(self.bind(step), start))
             run_of(step).host.save_notes(run_of(step).notes)

@@ -104,6 +104,8 @@ class PageForm:
             limits, attrs = self.binding.limits[bound.name], bound.field.widget.attrs
             attrs["accept"] = ",".join(f".{ending}" for ending in limits.extensions) or attrs.get("accept", False)
             attrs["multiple"] = limits.max_count > 1
+            # Reading the input is what ticks a widget's "Clear" box.
+            bound.field.widget.value_from_datadict(self.binding.data, {}, bound.html_name)
             row["files"] = self.binding.files(part, bound.name)
         return row
 

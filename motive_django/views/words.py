@@ -17,7 +17,7 @@ from django.utils.translation import gettext as _
 from motive_django.api import bodies
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import SYSTEM, USER, Actor
-from motive_django.forms.binding import Part
+from motive_django.forms.binding import Binding, Part
 from motive_django.forms.inputs import as_texts
 from motive_django.forms.pages import Checked
 from motive_django.services.reading import Entry
@@ -85,7 +85,7 @@ def answers(checked: Checked, errors: Mapping[str, list[str]]) -> Iterator[dict[
         controls = (DELETION_FIELD_NAME, ORDERING_FIELD_NAME) if part.row else ()
         found = [
             {"label": bound.label, "errors": errors.get(part.place(bound.name), ())}
-            | ({"files": binding.files(part, bound.name), "text": _kept_file(part, bound.name)}
+            | ({"files": binding.files(part, bound.name), "text": _kept_file(binding, part, bound.name)}
                if bound.name in part.uploads else {"text": answer_in_words(part, bound.name)})
             for bound in part.form.visible_fields()
             if bound.name not in controls
@@ -93,9 +93,9 @@ def answers(checked: Checked, errors: Mapping[str, list[str]]) -> Iterator[dict[
         yield {"number": part.row and number, "answers": found, "errors": errors.get(part.place(), ())}
 
 
-def _kept_file(part: Part, name: str) -> str:
-    """The file that a model's row has already."""
-    value = part.form.cleaned_data.get(name)
+def _kept_file(binding: Binding, part: Part, name: str) -> str:
+    """The file that a model's row has already, unless an attachment stands for it."""
+    value = None if binding.files(part, name) else part.form.cleaned_data.get(name)
     return str(value).rpartition("/")[2] if value and value is part.form[name].initial else ""
 
 

@@ -40,3 +40,24 @@ def test_a_tab_from_before_new_values_were_taken_does_not_write_the_old_ones_bac
     assert clash.status == 409 and "“Byron” is not saved. The draft has “Lovelace”." in clash.text
     assert clash.open().press("Next").answers == ["Ada", "Lovelace"]
     assert clash.press().open().answers == ["Ada", "Byron"]
+
+
+def test_a_file_is_written_to_its_row_once_and_a_later_save_keeps_a_replacement(begin_with, tmp_path):
+    permit = Permit.objects.create()
+    tab = begin_with(editing(permit, ["note", "scan"], "Row", files={"scan": motive.files(max_count=1)})[1])
+    tab = tab.press("Next", "row", scan=ContentFile(b"a", "a.pdf")).press("Submit").press("Next", "row", note="Again")
+    assert tab.answers == ["Again", "a.pdf "]
+    tab = tab.press("Submit")
+    assert [path.name for path in tmp_path.glob("*.pdf")] == ["a.pdf"]
+    Permit.objects.update(scan="replaced.pdf")
+    tab = tab.open().click("take").press("Next").press("Submit")
+    assert Permit.objects.get().scan == "replaced.pdf"
+    tab.press("Next", "row", scan=ContentFile(b"b", "b.pdf")).press("Submit")
+    assert Permit.objects.get().scan == "b.pdf"
+
+
+def test_the_clear_box_of_a_rows_file_stays_ticked(begin_with):
+    tab = begin_with(editing(Permit.objects.create(scan="a.pdf"), ["scan"], files={"scan": motive.files()})[1])
+    assert "row-scan-clear" not in tab.values
+    assert tab.press(extra={"row-scan-clear": "on"}).press("Next").press("Submit").heading == "Done"
+    assert Permit.objects.get().scan == ""
