@@ -56,6 +56,11 @@ def begin_from(binding: Binding, start: Start) -> dict[Part, dict[str, Any]]:
     return changed
 
 
+def known_parts(binding: Binding, start: Start) -> list[Part]:
+    """The forms that count, less those of rows that have been added to the table since the page was last editable."""
+    return [part for part in binding.kept_parts if not part.is_given or _key(part.form.instance) in start]
+
+
 def changed_input(binding: Binding, without: Mapping[Part, Iterable[str]]) -> dict[str, Any]:
     """A cleaned page's input, less that for a stored row's fields which the person left as they were."""
     found = dict(binding.stored)

@@ -153,6 +153,12 @@ class Page(BasePage):
     def start_hashes(self, step: Step, binding: Binding) -> dict[str, str]:
         return model_rows.start_hashes(binding, self._note(step).get("start", {})) if self.edits_rows else {}
 
+    def answered_parts(self, step: Step) -> list[Part]:
+        """The forms of a summary. Once the page is submitted, a row that someone else adds is no part of it."""
+        binding, note = self.check(step).binding, self._note(step)
+        is_submitted = "start" in note and not self._is_editable(step)
+        return model_rows.known_parts(binding, note["start"]) if is_submitted else list(binding.kept_parts)
+
     def locales(self, step: Step) -> Locales:
         run = run_of(step)
         known = Locales(*self._note(step).get("locales", ()))
@@ -168,7 +174,7 @@ class Page(BasePage):
             locales = Locales(run.locale)  # the best guess for input that release 0.1 stored
         if typed and locales.latest:
             note["locales"] = list(locales)
-        if self.edits_rows and self.field in run.config.editable and not run.config.read_only:
+        if self.edits_rows and self._is_editable(step):
             with suppress(Refused):  # its functions may need answers that are still to come
                 if run.call(self.applies, step):
                     note["start"] = model_rows.starting_values(run.call(self.bind, step), note.get("start", {}))
@@ -199,6 +205,10 @@ class Page(BasePage):
 
     def _is(self, *kinds: type) -> bool:
         return issubclass(self.form, kinds)
+
+    def _is_editable(self, step: Step) -> bool:
+        config = run_of(step).config
+        return self.field in config.editable and not config.read_only
 
     @property
     def _declared(self) -> Mapping[str, forms.Field]:

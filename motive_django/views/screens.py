@@ -104,7 +104,7 @@ class Screen:
             yield {
                 "label": label,
                 "url": self._url(name) if may_edit else None,
-                "forms": list(words.answers(checked, errors)),
+                "forms": list(words.answers(checked.binding, page.answered_parts(step), errors)),
                 "errors": errors.get(page.field, ()) if page.is_formset else (),
                 "has_new_values": may_edit and bool(checked.new_values),
             }

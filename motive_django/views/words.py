@@ -19,7 +19,6 @@ from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import SYSTEM, USER, Actor
 from motive_django.forms.binding import Binding, Part
 from motive_django.forms.inputs import as_texts
-from motive_django.forms.pages import Checked
 from motive_django.services.reading import Entry
 from motive_django.services.step.state_rows import TIMER
 
@@ -78,10 +77,9 @@ def answer_in_words(part: Part, name: str) -> str:
     )
 
 
-def answers(checked: Checked, errors: Mapping[str, list[str]]) -> Iterator[dict[str, Any]]:
+def answers(binding: Binding, parts: list[Part], errors: Mapping[str, list[str]]) -> Iterator[dict[str, Any]]:
     """For each form of a page, the label and the words of each answer."""
-    binding = checked.binding
-    for number, part in enumerate(binding.kept_parts, 1):
+    for number, part in enumerate(parts, 1):
         controls = (DELETION_FIELD_NAME, ORDERING_FIELD_NAME) if part.row else ()
         found = [
             {"label": bound.label, "errors": errors.get(part.place(bound.name), ())}

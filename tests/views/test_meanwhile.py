@@ -61,3 +61,16 @@ def test_the_clear_box_of_a_rows_file_stays_ticked(begin_with):
     assert "row-scan-clear" not in tab.values
     assert tab.press(extra={"row-scan-clear": "on"}).press("Next").press("Submit").heading == "Done"
     assert Permit.objects.get().scan == ""
+
+
+def test_a_submitted_summary_does_not_show_rows_that_were_added_afterwards(begin_with):
+    vendor = Vendor.objects.create(organisation=Organisation.objects.create(slug="o"), name="a", amount=1)
+    Contact.objects.create(vendor=vendor, name="First", email="a@example.org")
+    page = Page(ContactFormSet, "contacts", instance=lambda step: vendor)
+    tab = begin_with(wizard({"Contacts": page}, on(Submit, "Done").in_transaction(page.save)))
+    row = f"contacts-{tab.rows('contacts')[1]}"
+    tab = tab.press("Next", row, name="Typed", email="b@example.org")
+    Contact.objects.create(vendor=vendor, name="Meanwhile", email="c@example.org")
+    done = tab.open().press("Submit")
+    Contact.objects.create(vendor=vendor, name="Afterwards", email="d@example.org")
+    assert sorted(done.open().answers[::2]) == ["First", "Meanwhile", "Typed"]
