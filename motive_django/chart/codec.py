@@ -325,7 +325,10 @@ def _canonical(value: object) -> Any:
         text = str(value)
         return text.rstrip("0").rstrip(".") if "." in text and "E" not in text else text
     if isinstance(value, datetime) and value.tzinfo:
-        return value.astimezone(UTC).isoformat()
+        try:
+            return value.astimezone(UTC).isoformat()
+        except OverflowError:  # in UTC it is before the year 1 or after 9999
+            return value.isoformat()
     return _canonical(value.value if isinstance(value, Enum) else plain(value))
 
 

@@ -61,7 +61,10 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _plain(value: Any) -> str:
-    return str(yesno(value) if isinstance(value, bool) else localize(template_localtime(value)))
+    try:
+        return str(yesno(value) if isinstance(value, bool) else localize(template_localtime(value)))
+    except OverflowError:  # in the reader's time zone it is before the year 1 or after 9999
+        return str(value)
 
 
 def answer_in_words(part: Part, name: str) -> str:

@@ -1,5 +1,7 @@
 """Forms, rows and drafts that change between one visit to a page and the next."""
 
+from datetime import datetime
+
 import pytest
 from django import forms
 from django.contrib.auth.models import User
@@ -7,7 +9,7 @@ from django.core.files.base import ContentFile
 
 import motive_django as motive
 from motive_django import on
-from motive_django.forms import Page
+from motive_django.forms import Page, Wizard
 from testproject.vendors.forms import ContactFormSet
 from testproject.vendors.models import Contact, Organisation, Vendor
 from tests.app.models import Permit
@@ -74,3 +76,27 @@ def test_a_submitted_summary_does_not_show_rows_that_were_added_afterwards(begin
     done = tab.open().press("Submit")
     Contact.objects.create(vendor=vendor, name="Afterwards", email="d@example.org")
     assert sorted(done.open().answers[::2]) == ["First", "Meanwhile", "Typed"]
+
+
+@pytest.mark.parametrize(("typed", "zone"), [("0001-01-01 00:00", "Asia/Tokyo"), ("9999-12-31 23:59", "America/Lima")])
+def test_a_moment_at_the_end_of_the_calendar_can_be_saved_and_read_in_any_time_zone(begin_with, typed, zone):
+    class When(forms.Form):
+        at = forms.DateTimeField()
+
+    class Moment(motive.Context):
+        at: datetime | None = None
+
+    class Timed(motive.Context):
+        when: dict = {}
+        clean: Moment = Moment()
+
+    class Chart(motive.Chart[Timed]):
+        name = "timed"
+
+        class Drafting(Wizard):
+            pages = {"When": Page(When, "when", into="clean")}
+
+    with speaking("en-us", zone):
+        tab = begin_with(Chart).press("Next", "when", at=typed)
+    assert tab.heading == "Summary"
+    assert typed in tab.open().answers[0] and typed in tab.open("?page=When").text
