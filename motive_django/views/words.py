@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
 from typing import Any
 
 from django import forms
@@ -21,6 +23,13 @@ from motive_django.forms.binding import Binding, Part
 from motive_django.forms.inputs import as_texts
 from motive_django.services.reading import Entry
 from motive_django.services.step.state_rows import TIMER
+
+# The history holds these as text, in which 1.250 would be over a thousand to a German reader.
+FROM_JSON: dict[type, Callable[[Any], Any]] = {
+    forms.DecimalField: lambda value: Decimal(str(value)),
+    forms.DateTimeField: datetime.fromisoformat,
+    forms.DateField: date.fromisoformat,
+}
 
 
 def value_in_words(field: Any, value: Any, chosen: Any = None) -> str:
@@ -122,6 +131,9 @@ def data_in_words(machine: Machine, entry: Entry, reader: Actor, fields: Mapping
         if isinstance(field, forms.ModelChoiceField):
             with suppress(ValidationError):
                 value = field.clean(value)
+        elif read := next((read for kind, read in FROM_JSON.items() if isinstance(field, kind)), None):
+            with suppress(TypeError, ValueError, ArithmeticError):  # a form of the project's may clean to anything
+                value = read(value)
         if text := value_in_words(field, value):
             found.append((getattr(field, "label", None) or pretty_name(name), text))
     return found

@@ -11,7 +11,7 @@ import motive_django as motive
 from motive_django import SYSTEM, assigned, on, services
 from motive_django.api import lists
 from motive_django.views import lists as list_views
-from tests.support.pages import Tab
+from tests.support.pages import Tab, speaking
 
 
 class Decide(motive.Command):
@@ -107,3 +107,12 @@ def test_the_inbox_and_the_list_page_through_everything_and_the_list_searches(se
     tab = Tab(browser, "/?search=even&created_at__gte=soon")
     assert (tab.status, tab.values["search"]) == (400, ["even"]) and "Enter a valid date/time." in tab.text
     assert "Case 5" in Tab(browser, "/").text and "Start<" not in Tab(browser, "/").html
+
+
+def test_the_history_gives_amounts_and_dates_in_the_readers_language(serve, browser, alice):
+    serve(chart := reviewed(alice), forms={"Decide": None}, history=True)
+    services.start(chart, 1, actor=SYSTEM)
+    services.advance(chart, 1, Decide(reason="abc", amount="1.250", verdict="no", until="2030-03-02"), actor=alice)
+    with speaking("de"):
+        text = Tab(browser, "/1/").text
+    assert "Amount: 1,250" in text and "Until: 2. März 2030" in text
