@@ -12,7 +12,7 @@ from motive_django import locales, services, visitors
 from motive_django.api import bodies
 from motive_django.api.attachments import download
 from motive_django.chart.definition import Actor
-from motive_django.chart.errors import CODES, Refused
+from motive_django.chart.errors import Refused
 from motive_django.forms import Page
 from motive_django.services import drafts
 from motive_django.services.step import access, locking
@@ -142,13 +142,16 @@ class ChartView(BaseView):
                 unsaved.pop(path, None)
             if conflicts:
                 unsaved |= conflicts
-                refusals.append(Refused("conflict", errors={".".join(p): CODES["conflict"][1] for p in conflicts}))
+                # The usual words for a conflict say to reload, which would lose this input.
+                detail = _("This was changed elsewhere. To keep what you typed, send it again.")
+                errors = {".".join(path): _("This was changed elsewhere.") for path in conflicts}
+                refusals.append(Refused("conflict", detail, errors))
         refusals += self._save_files(outline, shown, changes, saved)
         if refusals:
-            errors: dict[str, list[str]] = {}
+            found: dict[str, list[str]] = {}
             for place, texts in (item for refusal in refusals for item in refusal.errors.items()):
-                errors.setdefault(place, []).extend(texts)
-            raise Refused(refusals[0].code, refusals[0].detail, errors) from refusals[0]
+                found.setdefault(place, []).extend(texts)
+            raise Refused(refusals[0].code, refusals[0].detail, found) from refusals[0]
         return saved
 
     def _save_input(self, outline: Outline, name: str, base: Any, changes: Changes) -> tuple[Edits, Edits]:
@@ -236,5 +239,8 @@ class ChartView(BaseView):
             fire = services.send if effect else services.advance
             fire(self.chart, snapshot.id, event, actor=self.actor, token=token, request_id=request_id)
         except Refused as refusal:
+            if refusal.code == "request-id-reused":
+                detail = _("That page was sent before, with other answers. Check this one and try again.")
+                raise Refused("conflict", detail) from refusal
             refusal.errors = refusal.errors if form is None else commands.errors_of(form, refusal.errors)
             raise

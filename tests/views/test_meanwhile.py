@@ -40,6 +40,7 @@ def test_a_tab_from_before_new_values_were_taken_does_not_write_the_old_ones_bac
     old.open().click("take")
     clash = old.press("Next", "row", first_name="Ada")
     assert clash.status == 409 and "“Byron” is not saved. The draft has “Lovelace”." in clash.text
+    assert "send it again" in clash.text and "Reload" not in clash.text
     assert clash.open().press("Next").answers == ["Ada", "Lovelace"]
     assert clash.press().open().answers == ["Ada", "Byron"]
 

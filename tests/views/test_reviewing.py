@@ -116,3 +116,14 @@ def test_the_history_gives_amounts_and_dates_in_the_readers_language(serve, brow
     with speaking("de"):
         text = Tab(browser, "/1/").text
     assert "Amount: 1,250" in text and "Until: 2. März 2030" in text
+
+
+def test_a_page_that_is_sent_again_with_other_answers_says_so_and_keeps_them(serve, browser, alice):
+    serve(chart := reviewed(alice), forms={"Note": None})
+    services.start(chart, 1, actor=SYSTEM)
+    tab = Tab(browser, "/1/")
+    tab.press("Note", "Note", text="First")
+    again = tab.press("Note", "Note", text="Second")
+    assert again.status == 409 and "That page was sent before" in again.text
+    again.press("Note")
+    assert [entry.payload["text"] for entry in services.history(chart, 1, actor=alice)[1:]] == ["First", "Second"]
