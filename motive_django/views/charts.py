@@ -195,6 +195,8 @@ class ChartView(BaseView):
             services.detach(self.chart, snapshot.ref, name, key, actor=self.actor)
         for part, name, file in changes.uploads:
             try:
+                if "only_files" not in post:  # the script keeps its own list of files up to date
+                    shown.require_seen_if_replaced(outline, name, part.row, file)
                 services.attach(self.chart, snapshot.ref, name, file, actor=self.actor, row=part.row)
             except Refused as refusal:
                 texts = [text for texts in refusal.errors.values() for text in texts] or [refusal.detail]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 from django.http import QueryDict
@@ -34,12 +35,14 @@ class ShownPage(NamedTuple):
     content: str  # A hash of the other fields. Hidden ones are left out, or it could confirm a guess at them.
     fields: dict[str, list[str]]  # the names of each page's form fields
     starts: dict[str, str]  # by its path, a hash of each value that came from a model's row
+    files: list[str]  # the keys of its attachments
 
     @staticmethod
     def hidden_inputs(outline: Outline, pages: list[str], forms: Sequence[PageForm]) -> dict[str, str]:
         base = {form.field: dict(form.stored) for form in forms}
         rows = {form.field: [part.row for part in form.binding.parts] for form in forms if form.is_formset}
         fields = {form.field: sorted({name for p in form.binding.parts for name in p.form.fields}) for form in forms}
+        uploads = [(form.binding, part, name) for form in forms for part in form.binding.parts for name in part.uploads]
         return {
             "ref": outline.instance.head.ref,
             "states": ",".join(outline.active),
@@ -49,6 +52,7 @@ class ShownPage(NamedTuple):
             "content": _hash(outline, base),
             "fields": codec.dump(fields),
             "starts": codec.dump({place: mark for form in forms for place, mark in form.starts.items()}),
+            "files": ",".join(file.key for binding, part, name in uploads for file in binding.files(part, name)),
         }
 
     @classmethod
@@ -68,8 +72,16 @@ class ShownPage(NamedTuple):
         if post.get("ref") != outline.instance.head.ref:
             raise Refused("conflict", _("That page was for an earlier draft. Check this one and try again."))
         states = post.get("states", "")
-        pages = post.get("pages", states).split(",")
-        return cls(states.split(","), pages, base, rows, post.get("content", ""), fields, starts)
+        pages, files = post.get("pages", states).split(","), post.get("files", "").split(",")
+        return cls(states.split(","), pages, base, rows, post.get("content", ""), fields, starts, files)
+
+    def require_seen_if_replaced(self, outline: Outline, name: str, row: str | None, upload: Any) -> None:
+        """A field for one file loses the one that it has, so the page must have shown that. A repeat loses nothing."""
+        for held in getattr(outline.step.context, name) if outline.machine.file_fields[name].max_count == 1 else ():
+            is_unseen = held.row == row and held.key not in self.files
+            if is_unseen and held.sha256 != sha256(upload.open().read(held.size + 1)).hexdigest():
+                text = _("“%s” was attached elsewhere. To replace it, choose your file again.") % held.name
+                raise Refused("conflict", _("This was changed elsewhere."), {name: text})
 
     def matches(self, outline: Outline, edits: Edits) -> bool:
         """Whether the context is still what the page showed, apart from the page's own edits."""

@@ -101,3 +101,15 @@ def test_a_moment_at_the_end_of_the_calendar_can_be_saved_and_read_in_any_time_z
         tab = begin_with(Chart).press("Next", "when", at=typed)
     assert tab.heading == "Summary"
     assert typed in tab.open().answers[0] and typed in tab.open("?page=When").text
+
+
+def test_a_tab_does_not_replace_a_file_that_it_did_not_show(begin_with):
+    class Photo(forms.Form):
+        photo = forms.FileField()
+
+    old = begin_with(wizard({"Photo": Page(Photo, "page")}, files={"photo": motive.files(max_count=1)}))
+    for _click in range(2):
+        assert old.press(None, "page", photo=ContentFile(b"a", "a.png")).status == 200
+    clash = old.press("Next", "page", photo=ContentFile(b"b", "b.png"))
+    assert clash.status == 409 and "“a.png” was attached elsewhere" in clash.text
+    assert clash.press("Next", "page", photo=ContentFile(b"b", "b.png")).answers == ["b.png "]
