@@ -276,6 +276,8 @@ class Page(BasePage):
             originals = model_rows.stored_rows(binding)
             binding.clean(locales, from_initial=self.edits_rows or self.is_formset)
             changed = {part.place(name) for part in binding.parts for name in part.form.changed_data}
+            deleted = [part for part in binding.parts if part.is_given and part not in binding.kept_parts]
+            changed |= {part.place(name) for part in deleted for name in part.form.fields}
         clashes = {part.place(name): part.form[name].label for part, new in checked.new_values.items() for name in new}
         if clashes := {place: str(label) for place, label in clashes.items() if place in changed}:
             detail = _("Someone else has changed this meanwhile: %s.") % ", ".join(dict.fromkeys(clashes.values()))

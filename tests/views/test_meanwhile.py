@@ -113,3 +113,16 @@ def test_a_tab_does_not_replace_a_file_that_it_did_not_show(begin_with):
     clash = old.press("Next", "page", photo=ContentFile(b"b", "b.png"))
     assert clash.status == 409 and "“a.png” was attached elsewhere" in clash.text
     assert clash.press("Next", "page", photo=ContentFile(b"b", "b.png")).answers == ["b.png "]
+
+
+def test_deleting_a_row_that_someone_else_has_changed_is_a_conflict(begin_with):
+    vendor = Vendor.objects.create(organisation=Organisation.objects.create(slug="o"), name="a", amount=1)
+    for name in ("Goes", "Stays"):
+        Contact.objects.create(vendor=vendor, name=name, email="a@example.org")
+    page = Page(ContactFormSet, "contacts", instance=lambda step: vendor)
+    tab = begin_with(wizard({"Contacts": page}, on(Submit, "Done").in_transaction(page.save)))
+    summary = tab.press("Next", f"contacts-{tab.rows('contacts')[0]}", DELETE="on")
+    Contact.objects.filter(name="Goes").update(email="new@example.org")
+    assert (summary.press("Submit").status, Contact.objects.count()) == (409, 2)
+    assert summary.open("?page=Contacts").click("take").click("done").press("Submit").heading == "Done"
+    assert Contact.objects.get().name == "Stays"
