@@ -115,7 +115,8 @@ def test_enter_goes_on_even_when_back_is_declared_first_and_the_browser_checks_o
             transitions = [on(Back), on(Next).validate(Page(Two, "typed"))]
 
     tab = begin_with(Backwards)
-    buttons = [(button.get("value"), "formnovalidate" in button) for button in tab.buttons[:4]]
+    submits = [button for button in tab.buttons if button.get("type") != "button"]
+    buttons = [(button.get("value"), "formnovalidate" in button) for button in submits[:4]]
     assert buttons == [("Next", False), ("Back", True), ("Next", False), (None, True)]
     assert not re.search("<form[^>]* novalidate", tab.html)
 
