@@ -5,6 +5,7 @@ from copy import copy
 from typing import Any
 
 from django.db import models, router
+from django.utils.crypto import salted_hmac
 
 from motive_django.forms.binding import Binding, Part
 
@@ -19,6 +20,16 @@ def starting_values(binding: Binding, known: Start) -> dict[str, Any]:
         values = found.setdefault(_key(row), {})
         values |= {field.name: _as_json(field, row) for field in _model_fields(part) if field.name not in values}
     return found
+
+
+def start_hashes(binding: Binding, known: Start) -> dict[str, str]:
+    """A hash of each starting value, by its path. It is keyed, since a widget may not show the value itself."""
+    start = starting_values(binding, known)
+    return {
+        part.place(name): salted_hmac(__name__, repr(value), algorithm="sha256").hexdigest()[:12]
+        for part in _stored_parts(binding)
+        for name, value in start[_key(part.form.instance)].items()
+    }
 
 
 def without_written(start: Start, saved: Binding) -> Start:
@@ -45,6 +56,11 @@ def begin_from(binding: Binding, start: Start) -> dict[Part, dict[str, Any]]:
     return changed
 
 
+def known_parts(binding: Binding, start: Start) -> list[Part]:
+    """The forms that count, less those of rows that have been added to the table since the page was last editable."""
+    return [part for part in binding.kept_parts if not part.is_given or _key(part.form.instance) in start]
+
+
 def changed_input(binding: Binding, without: Mapping[Part, Iterable[str]]) -> dict[str, Any]:
     """A cleaned page's input, less that for a stored row's fields which the person left as they were."""
     found = dict(binding.stored)
@@ -57,6 +73,24 @@ def changed_input(binding: Binding, without: Mapping[Part, Iterable[str]]) -> di
         if part.row in found:
             found[part.row] = kept
     return found
+
+
+def written_files(saved: Binding) -> dict[str, list[str]]:
+    """The keys of the attachments that each row has been given."""
+    return {
+        _key(part.form.instance): [file.key for field in _model_fields(part) for file in saved.files(part, field.name)]
+        for part in _stored_parts(saved)
+        if part.uploads and part in saved.kept_parts
+    }
+
+
+def withhold_files(binding: Binding, written: Mapping[str, list[str]]) -> None:
+    """A file that its row has been given is no longer a change, or each later save would write it again."""
+    for part in _stored_parts(binding):
+        for name in part.uploads:
+            files = binding.files(part, name)
+            if files and files[-1].key in written.get(_key(part.form.instance), ()):
+                del part.form.files[part.form.add_prefix(name)]
 
 
 def lock(rows: list[Any]) -> None:

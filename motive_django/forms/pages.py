@@ -150,6 +150,15 @@ class Page(BasePage):
     def begin_from_start(self, step: Step, binding: Binding) -> dict[Part, dict[str, Any]]:
         return model_rows.begin_from(binding, self._note(step).get("start", {})) if self.edits_rows else {}
 
+    def start_hashes(self, step: Step, binding: Binding) -> dict[str, str]:
+        return model_rows.start_hashes(binding, self._note(step).get("start", {})) if self.edits_rows else {}
+
+    def answered_parts(self, step: Step) -> list[Part]:
+        """The forms of a summary. Once the page is submitted, a row that someone else adds is no part of it."""
+        binding, note = self.check(step).binding, self._note(step)
+        is_submitted = "start" in note and not self._is_editable(step)
+        return model_rows.known_parts(binding, note["start"]) if is_submitted else list(binding.kept_parts)
+
     def locales(self, step: Step) -> Locales:
         run = run_of(step)
         known = Locales(*self._note(step).get("locales", ()))
@@ -159,13 +168,13 @@ class Page(BasePage):
     def note(self, step: Step) -> Note:
         run, typed = run_of(step), getattr(step.context, self.field, None)
         is_emptied = not typed and getattr(run.origin.context, self.field, None)
-        note = {} if is_emptied else dict(self._note(step))
+        note = {name: value for name, value in self._note(step).items() if name == "files" or not is_emptied}
         locales = self.locales(step)
         if typed and locales.latest is None and run.actor == run.origin.owner:
             locales = Locales(run.locale)  # the best guess for input that release 0.1 stored
         if typed and locales.latest:
             note["locales"] = list(locales)
-        if self.edits_rows and self.field in run.config.editable and not run.config.read_only:
+        if self.edits_rows and self._is_editable(step):
             with suppress(Refused):  # its functions may need answers that are still to come
                 if run.call(self.applies, step):
                     note["start"] = model_rows.starting_values(run.call(self.bind, step), note.get("start", {}))
@@ -197,6 +206,10 @@ class Page(BasePage):
     def _is(self, *kinds: type) -> bool:
         return issubclass(self.form, kinds)
 
+    def _is_editable(self, step: Step) -> bool:
+        config = run_of(step).config
+        return self.field in config.editable and not config.read_only
+
     @property
     def _declared(self) -> Mapping[str, forms.Field]:
         return getattr(self.form.form if self.is_formset else self.form, "base_fields", {})
@@ -226,7 +239,10 @@ class Page(BasePage):
 
     def _bind(self, step: Step, arguments: Any, stored: Mapping[str, Any] | None, **options: Any) -> Binding:
         stored, saved = self.input(step.context) if stored is None else stored, self._note(step).get("saved", {})
-        return Binding(self.form, self.field, step, arguments, stored, saved=saved, **options)
+        binding = Binding(self.form, self.field, step, arguments, stored, saved=saved, **options)
+        if written := self._note(step).get("files"):
+            model_rows.withhold_files(binding, written)
+        return binding
 
     def _check(self, step: Step) -> Checked:
         arguments, locales = self._arguments(step), self.locales(step)
@@ -260,6 +276,8 @@ class Page(BasePage):
             originals = model_rows.stored_rows(binding)
             binding.clean(locales, from_initial=self.edits_rows or self.is_formset)
             changed = {part.place(name) for part in binding.parts for name in part.form.changed_data}
+            deleted = [part for part in binding.parts if part.is_given and part not in binding.kept_parts]
+            changed |= {part.place(name) for part in deleted for name in part.form.fields}
         clashes = {part.place(name): part.form[name].label for part, new in checked.new_values.items() for name in new}
         if clashes := {place: str(label) for place, label in clashes.items() if place in changed}:
             detail = _("Someone else has changed this meanwhile: %s.") % ", ".join(dict.fromkeys(clashes.values()))
@@ -273,6 +291,8 @@ class Page(BasePage):
         if self.edits_rows:
             added = {p.row: str(p.form.instance.pk) for p in saved.kept_parts if p.row and not p.is_given}
             self._change_note(step, saved=self._note(step).get("saved", {}) | added)
+            if written := model_rows.written_files(saved):
+                self._change_note(step, files=self._note(step).get("files", {}) | written)
             start = model_rows.without_written(self._note(step).get("start", {}), saved)
             self._change_note(step, start=model_rows.starting_values(self.bind(step), start))
             run_of(step).host.save_notes(run_of(step).notes)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
 from typing import Any
 
 from django import forms
@@ -17,11 +19,17 @@ from django.utils.translation import gettext as _
 from motive_django.api import bodies
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import SYSTEM, USER, Actor
-from motive_django.forms.binding import Part
+from motive_django.forms.binding import Binding, Part
 from motive_django.forms.inputs import as_texts
-from motive_django.forms.pages import Checked
 from motive_django.services.reading import Entry
 from motive_django.services.step.state_rows import TIMER
+
+# The history holds these as text, in which 1.250 would be over a thousand to a German reader.
+FROM_JSON: dict[type, Callable[[Any], Any]] = {
+    forms.DecimalField: lambda value: Decimal(str(value)),
+    forms.DateTimeField: datetime.fromisoformat,
+    forms.DateField: date.fromisoformat,
+}
 
 
 def value_in_words(field: Any, value: Any, chosen: Any = None) -> str:
@@ -62,7 +70,10 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _plain(value: Any) -> str:
-    return str(yesno(value) if isinstance(value, bool) else localize(template_localtime(value)))
+    try:
+        return str(yesno(value) if isinstance(value, bool) else localize(template_localtime(value)))
+    except OverflowError:  # in the reader's time zone it is before the year 1 or after 9999
+        return str(value)
 
 
 def answer_in_words(part: Part, name: str) -> str:
@@ -78,14 +89,13 @@ def answer_in_words(part: Part, name: str) -> str:
     )
 
 
-def answers(checked: Checked, errors: Mapping[str, list[str]]) -> Iterator[dict[str, Any]]:
+def answers(binding: Binding, parts: list[Part], errors: Mapping[str, list[str]]) -> Iterator[dict[str, Any]]:
     """For each form of a page, the label and the words of each answer."""
-    binding = checked.binding
-    for number, part in enumerate(binding.kept_parts, 1):
+    for number, part in enumerate(parts, 1):
         controls = (DELETION_FIELD_NAME, ORDERING_FIELD_NAME) if part.row else ()
         found = [
             {"label": bound.label, "errors": errors.get(part.place(bound.name), ())}
-            | ({"files": binding.files(part, bound.name), "text": _kept_file(part, bound.name)}
+            | ({"files": binding.files(part, bound.name), "text": _kept_file(binding, part, bound.name)}
                if bound.name in part.uploads else {"text": answer_in_words(part, bound.name)})
             for bound in part.form.visible_fields()
             if bound.name not in controls
@@ -93,9 +103,9 @@ def answers(checked: Checked, errors: Mapping[str, list[str]]) -> Iterator[dict[
         yield {"number": part.row and number, "answers": found, "errors": errors.get(part.place(), ())}
 
 
-def _kept_file(part: Part, name: str) -> str:
-    """The file that a model's row has already."""
-    value = part.form.cleaned_data.get(name)
+def _kept_file(binding: Binding, part: Part, name: str) -> str:
+    """The file that a model's row has already, unless an attachment stands for it."""
+    value = None if binding.files(part, name) else part.form.cleaned_data.get(name)
     return str(value).rpartition("/")[2] if value and value is part.form[name].initial else ""
 
 
@@ -121,6 +131,9 @@ def data_in_words(machine: Machine, entry: Entry, reader: Actor, fields: Mapping
         if isinstance(field, forms.ModelChoiceField):
             with suppress(ValidationError):
                 value = field.clean(value)
+        elif read := next((read for kind, read in FROM_JSON.items() if isinstance(field, kind)), None):
+            with suppress(TypeError, ValueError, ArithmeticError):  # a form of the project's may clean to anything
+                value = read(value)
         if text := value_in_words(field, value):
             found.append((getattr(field, "label", None) or pretty_name(name), text))
     return found

@@ -1,0 +1,128 @@
+"""Forms, rows and drafts that change between one visit to a page and the next."""
+
+from datetime import datetime
+
+import pytest
+from django import forms
+from django.contrib.auth.models import User
+from django.core.files.base import ContentFile
+
+import motive_django as motive
+from motive_django import on
+from motive_django.forms import Page, Wizard
+from testproject.vendors.forms import ContactFormSet
+from testproject.vendors.models import Contact, Organisation, Vendor
+from tests.app.models import Permit
+from tests.support.pages import Submit, speaking, wizard
+
+
+def editing(row, fields, target="Done", **options):
+    form = forms.modelform_factory(type(row), fields=fields)
+    page = Page(form, "row", instance=lambda step: row)
+    return form, wizard({"Row": page}, on(Submit, target).in_transaction(page.save), **options)
+
+
+def test_a_field_that_a_form_gains_is_not_emptied_by_a_page_from_before(begin_with):
+    user = User.objects.create(username="ada", last_name="Byron")
+    form, chart = editing(user, ["first_name", "last_name", "is_active"])
+    gained = {name: form.base_fields.pop(name) for name in ("last_name", "is_active")}
+    tab = begin_with(chart)
+    form.base_fields |= gained
+    assert tab.press("Next", "row", first_name="Ada").press("Submit").heading == "Done"
+    user.refresh_from_db()
+    assert (user.first_name, user.last_name, user.is_active) == ("Ada", "Byron", True)
+
+
+def test_a_tab_from_before_new_values_were_taken_does_not_write_the_old_ones_back(begin_with):
+    user = User.objects.create(username="ada", last_name="Byron")
+    old = begin_with(editing(user, ["first_name", "last_name"])[1])
+    User.objects.filter(pk=user.pk).update(last_name="Lovelace")
+    old.open().click("take")
+    clash = old.press("Next", "row", first_name="Ada")
+    assert clash.status == 409 and "“Byron” is not saved. The draft has “Lovelace”." in clash.text
+    assert "send it again" in clash.text and "Reload" not in clash.text
+    assert clash.open().press("Next").answers == ["Ada", "Lovelace"]
+    assert clash.press().open().answers == ["Ada", "Byron"]
+
+
+def test_a_file_is_written_to_its_row_once_and_a_later_save_keeps_a_replacement(begin_with, tmp_path):
+    permit = Permit.objects.create()
+    tab = begin_with(editing(permit, ["note", "scan"], "Row", files={"scan": motive.files(max_count=1)})[1])
+    tab = tab.press("Next", "row", scan=ContentFile(b"a", "a.pdf")).press("Submit").press("Next", "row", note="Again")
+    assert tab.answers == ["Again", "a.pdf "]
+    tab = tab.press("Submit")
+    assert [path.name for path in tmp_path.glob("*.pdf")] == ["a.pdf"]
+    Permit.objects.update(scan="replaced.pdf")
+    tab = tab.open().click("take").press("Next").press("Submit")
+    assert Permit.objects.get().scan == "replaced.pdf"
+    tab.press("Next", "row", scan=ContentFile(b"b", "b.pdf")).press("Submit")
+    assert Permit.objects.get().scan == "b.pdf"
+
+
+def test_the_clear_box_of_a_rows_file_stays_ticked(begin_with):
+    tab = begin_with(editing(Permit.objects.create(scan="a.pdf"), ["scan"], files={"scan": motive.files()})[1])
+    assert "row-scan-clear" not in tab.values
+    assert tab.press(extra={"row-scan-clear": "on"}).press("Next").press("Submit").heading == "Done"
+    assert Permit.objects.get().scan == ""
+
+
+def test_a_submitted_summary_does_not_show_rows_that_were_added_afterwards(begin_with):
+    vendor = Vendor.objects.create(organisation=Organisation.objects.create(slug="o"), name="a", amount=1)
+    Contact.objects.create(vendor=vendor, name="First", email="a@example.org")
+    page = Page(ContactFormSet, "contacts", instance=lambda step: vendor)
+    tab = begin_with(wizard({"Contacts": page}, on(Submit, "Done").in_transaction(page.save)))
+    row = f"contacts-{tab.rows('contacts')[1]}"
+    tab = tab.press("Next", row, name="Typed", email="b@example.org")
+    Contact.objects.create(vendor=vendor, name="Meanwhile", email="c@example.org")
+    done = tab.open().press("Submit")
+    Contact.objects.create(vendor=vendor, name="Afterwards", email="d@example.org")
+    assert sorted(done.open().answers[::2]) == ["First", "Meanwhile", "Typed"]
+
+
+@pytest.mark.parametrize(("typed", "zone"), [("0001-01-01 00:00", "Asia/Tokyo"), ("9999-12-31 23:59", "America/Lima")])
+def test_a_moment_at_the_end_of_the_calendar_can_be_saved_and_read_in_any_time_zone(begin_with, typed, zone):
+    class When(forms.Form):
+        at = forms.DateTimeField()
+
+    class Moment(motive.Context):
+        at: datetime | None = None
+
+    class Timed(motive.Context):
+        when: dict = {}
+        clean: Moment = Moment()
+
+    class Chart(motive.Chart[Timed]):
+        name = "timed"
+
+        class Drafting(Wizard):
+            pages = {"When": Page(When, "when", into="clean")}
+
+    with speaking("en-us", zone):
+        tab = begin_with(Chart).press("Next", "when", at=typed)
+    assert tab.heading == "Summary"
+    assert typed in tab.open().answers[0] and typed in tab.open("?page=When").text
+
+
+def test_a_tab_does_not_replace_a_file_that_it_did_not_show(begin_with):
+    class Photo(forms.Form):
+        photo = forms.FileField()
+
+    old = begin_with(wizard({"Photo": Page(Photo, "page")}, files={"photo": motive.files(max_count=1)}))
+    for _click in range(2):
+        assert old.press(None, "page", photo=ContentFile(b"a", "a.png")).status == 200
+    clash = old.press("Next", "page", photo=ContentFile(b"b", "b.png"))
+    assert clash.status == 409 and "“a.png” was attached elsewhere" in clash.text
+    assert clash.press("Next", "page", photo=ContentFile(b"b", "b.png")).answers == ["b.png "]
+
+
+def test_deleting_a_row_that_someone_else_has_changed_is_a_conflict(begin_with):
+    vendor = Vendor.objects.create(organisation=Organisation.objects.create(slug="o"), name="a", amount=1)
+    for name in ("Goes", "Stays"):
+        Contact.objects.create(vendor=vendor, name=name, email="a@example.org")
+    page = Page(ContactFormSet, "contacts", instance=lambda step: vendor)
+    tab = begin_with(wizard({"Contacts": page}, on(Submit, "Done").in_transaction(page.save)))
+    summary = tab.press("Next", f"contacts-{tab.rows('contacts')[0]}", DELETE="on")
+    Contact.objects.filter(name="Goes").update(email="new@example.org")
+    assert (summary.press("Submit").status, Contact.objects.count()) == (409, 2)
+    assert summary.open("?page=Contacts").click("take").click("done").press("Submit").heading == "Done"
+    assert Contact.objects.get().name == "Stays"
