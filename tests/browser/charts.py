@@ -3,7 +3,7 @@
 from uuid import uuid4
 
 from django import forms
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 import motive_django as motive
 from motive_django import on
@@ -74,6 +74,37 @@ class Filing(motive.Chart[Company]):
 
         class Review(motive.State):
             transitions = [on(Pay, "Paid").effect(charge), on(Confirm, "Paid"), on(Back, "Writing")]
+
+    class Paid(motive.Final): ...
+
+
+class Nights(motive.Context):
+    arrive: int = 1
+    leave: int = 2
+    rooms: int = 1
+    total: int = 100
+
+    @field_validator("rooms")
+    @classmethod
+    def at_least_one(cls, rooms):
+        return max(rooms, 1)
+
+    @model_validator(mode="after")
+    def price(self):
+        if not 0 < self.leave - self.arrive <= 7:
+            raise ValueError("Stay for one to seven nights.")
+        object.__setattr__(self, "total", 100 * (self.leave - self.arrive))
+        return self
+
+
+class Stay(motive.Chart[Nights]):
+    """Its fields depend on each other."""
+
+    name = "stay"
+
+    class Open(motive.State):
+        editable = ["arrive", "leave", "rooms"]
+        transitions = [on(Pay, "Paid").effect(charge)]
 
     class Paid(motive.Final): ...
 

@@ -11,7 +11,7 @@ import motive_django as motive
 from motive_django import SYSTEM, services
 from motive_django.services import ops
 from tests.browser import charts, site
-from tests.browser.charts import Filing, Next
+from tests.browser.charts import Filing, Next, Stay
 from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.once
@@ -49,6 +49,14 @@ def tab(hers, alice):
         return page
 
     return start
+
+
+@pytest.fixture
+def stay(hers, alice):
+    """A page with a draft of `Stay`."""
+    page = hers.open("/blank/")
+    page.evaluate(START, ["/stays/one/", services.start(Stay, "one", actor=alice).owner.key, {}])
+    return page
 
 
 def stored():
@@ -242,6 +250,15 @@ def test_someone_elses_change_must_be_acknowledged_before_agreeing(review, tab):
     edits = "draft.acknowledge(); draft.edit('staff', '4'); draft.edit('owners.r1.name', 'P')"
     assert run(page, f"{edits}; return fire('Pay')") == "Paid"
     assert [call.context.staff for call in charts.charges] == [4]
+
+
+def test_nobody_pays_for_what_the_server_made_of_their_edit_before_they_have_seen_it(stay):
+    for edit, path in [("'leave', 7", "total"), ("'rooms', 0", "rooms")]:
+        assert run(stay, f"draft.edit({edit}); return [await fire('Pay'), draft.changes]") == ["conflict", [[path]]]
+        run(stay, "draft.acknowledge()")
+    assert not charts.charges
+    assert run(stay, "draft.edit('rooms', '02'); return fire('Pay')") == "Paid"
+    assert [(call.context.total, call.context.rooms) for call in charts.charges] == [(600, 2)]
 
 
 def test_a_live_page_follows_while_it_is_visible_and_keeps_what_is_being_typed(filing, hers, tab):

@@ -76,6 +76,17 @@ function differences(one, other) {
   return keysOf(one, other).flatMap((key) => differences(child(one, key), child(other, key)).map((path) => [key, ...path]));
 }
 
+/** Whether the server only changed the type of a value, as from "4" to 4, or filled in what was left out of it. */
+function isConversion(given, held) {
+  if (given === undefined) return true;
+  if (isContainer(given) && isContainer(held)) {
+    const hasSameItems = !Array.isArray(given) || given.length === held.length;
+    return hasSameItems && Object.keys(given).every((key) => isConversion(given[key], child(held, key)));
+  }
+  const [one, other] = [given, held].map((value) => (typeof value === "string" ? value.trim() : JSON.stringify(value)));
+  return one === other || Boolean(one && other && Number(one) === Number(other));
+}
+
 /** A copy with a value at a path. The value `undefined` removes the key, or the item of a list. */
 function put(tree, path, value) {
   if (!path.length) return value;
@@ -521,7 +532,14 @@ export class Draft extends EventTarget {
         const next = this.#queue.find((item) => item.path && overlap(item.path, path));
         if (next && same(next.path, path) && !isContainer(value) && same(next.base, value)) next.base = read(answer.context, path);
       }
-      for (const command of upToDate) command.context = seenBy(command);
+      // Anything else that it made of them, such as a new total, was not on the page at the click.
+      for (const command of upToDate) {
+        const held = seenBy(command);
+        const isAsSent = (path) => batch.some((item) => overlap(item.path, path)) && isConversion(read(command.context, path), read(held, path));
+        const unseen = differences(command.context, held).filter((path) => !isAsSent(path));
+        if (unseen.length) this.#noteChanges(unseen);
+        else command.context = held;
+      }
     } catch (error) {
       if (error instanceof RetryLater || !(error instanceof Refused)) throw error;
       if (batch.length === 1) return this.#keepRefusedEdit(batch[0], error);
