@@ -105,6 +105,15 @@ def test_any_path_can_be_edited_or_removed(filing, tab):
     assert (stored().context.owners["r2"].share, stored().context.directors[0].name) == (1, "C")
 
 
+def test_values_that_are_valid_only_together_are_saved_once_both_are_there(stay, alice):
+    assert save(stay, "draft.edit('arrive', 20)") == "conflict"
+    assert save(stay, "draft.edit('rooms', 3)") == "conflict"
+    assert run(stay, "return [draft.snapshot.context.rooms, draft.conflicts.map(({path}) => path)]") == [3, [["arrive"]]]
+    assert save(stay, "draft.edit('leave', 22)") == "saved"
+    context = services.load(Stay, "one", actor=alice).context
+    assert (context.arrive, context.leave) == (20, 22)
+
+
 def test_random_edits_with_lost_answers_leave_the_server_with_what_the_page_holds(filing, tab):
     outcome = tab().evaluate("""async () => {
         let seed = 1;

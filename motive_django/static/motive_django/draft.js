@@ -489,6 +489,7 @@ export class Draft extends EventTarget {
   async #sendAll() {
     try {
       while (!this.#isClosed) {
+        if (firstEdits(this.#queue).length) this.#retryInvalidEdits();
         const edits = firstEdits(this.#queue);
         const command = this.#queue.find((item) => item.event);
         if (edits.length) await this.#sendEdits(edits);
@@ -510,6 +511,11 @@ export class Draft extends EventTarget {
       this.#changed();
     }
     return this.status;
+  }
+
+  /** Values may be valid only together, like the two ends of a period. So those that were invalid go with the next edit. */
+  #retryInvalidEdits() {
+    for (const item of this.#queue) if (item.path && item.refusal?.code === "invalid-context") item.refusal = null;
   }
 
   #patch(batch) {
