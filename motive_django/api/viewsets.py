@@ -158,7 +158,8 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
         found, signed = super().get_authenticators(), self.request and self.request.META.get("HTTP_MOTIVE_PAGE")
         if signed and not any(isinstance(one, SessionAuthentication) for one in found):
             with suppress(BadSignature):
-                if self.request.path.startswith(Signer(salt=PAGE_SALT).unsign_object(signed)):
+                url = Signer(salt=PAGE_SALT).unsign_object(signed).removesuffix("/")
+                if f"{self.request.path}/".startswith(f"{url}/"):
                     return [*found, SessionAuthentication()]
         return found
 

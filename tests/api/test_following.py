@@ -101,7 +101,7 @@ def test_the_outcome_of_a_request_can_be_asked_without_repeating_it(transactiona
 
 def test_only_a_pages_own_header_lets_a_session_into_an_api_without_sessions(call, monkeypatch):
     monkeypatch.setattr(ChartViewSet, "authentication_classes", [BasicAuthentication])
-    for headers in ({}, {"Motive-Page": "/bookings/1/"}, page_header("/bookings/2/")):
+    for headers in ({}, {"Motive-Page": "/bookings/1/"}, page_header("/bookings/2/"), page_header("/book")):
         problem(call("GET", ONE, **headers), 401, "unauthenticated")
     assert call("POST", ADVANCE, REMARK, **page_header(ONE)).status_code == 200
     problem(call("POST", ADVANCE, REMARK, X_CSRFToken="b" * 32, **page_header(ONE)), 403, "forbidden")

@@ -54,13 +54,16 @@ router = SimpleRouter()
 router.register("filings", ChartViewSet.for_chart(Filing), basename="filing")
 router.register("stays", ChartViewSet.for_chart(Stay), basename="stay")
 router.register("api/contests", ChartViewSet.for_chart(Contest), basename="contest")
+bare = SimpleRouter(trailing_slash=False)
+bare.register("api/bare", ChartViewSet.for_chart(Contest), basename="bare")
 pages = {"chart": Contest, "api": "contest-detail"}
 urlpatterns = [
     path("contests/", lambda request: HttpResponse("<h1>Contests</h1>")),
     path("contests/<id>/", ChartView.as_view(**pages)),
     path("comments/<id>/", ChartView.as_view(**pages, forms={"Comment": None}, history=True)),
+    path("bare/<id>/", ChartView.as_view(chart=Contest, api="bare-detail")),
     path("blank/", lambda request: HttpResponse('<!doctype html><link rel="icon" href="data:,"><body></body>')),
     path("filings/<id>/totals/", lambda request, id: HttpResponse(str(_load(request, id).context.staff))),
-    path("", include(router.urls)),
+    path("", include(router.urls + bare.urls)),
     *examples,
 ]

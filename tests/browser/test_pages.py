@@ -227,6 +227,17 @@ def test_it_saves_with_any_csrf_and_api_settings_after_a_login_elsewhere(
         wait_until(lambda text=text: shows(page, "saved") and stored().context.details.get("city") == text)
 
 
+def test_it_works_with_a_router_that_has_no_final_slashes(entry, hers):
+    page = shows(hers.open("/bare/one/"), "saved")
+    page.get_by_label("City").fill("Oslo")
+    button(page, "Next").click()
+    is_at(page, "Review")
+    shows(page, "saved")
+    button(page, "Pay").click()
+    is_at(page, "Paid")
+    assert [call.context.details["city"] for call in charts.charges] == ["Oslo"]
+
+
 def test_under_hx_boost_a_click_submits_once_and_each_page_gets_its_script(entry, hers, settings, tmp_path):
     need(TOOLS.exists(), "htmx (npm install)")
     (tmp_path / "motive_django").mkdir()

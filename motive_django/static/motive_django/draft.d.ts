@@ -13,7 +13,7 @@ export interface AnySnapshot {
 export type Status = "saved" | "saving" | "offline" | "conflict" | "signed-out" | "gone";
 
 export interface Options<Snapshot> {
-  /** The instance's URL in the API, with its final slash. */
+  /** The instance's URL in the API, with a final slash if its route has one. */
   url: string;
   /** The instance, as the API returned it. */
   snapshot: Snapshot;

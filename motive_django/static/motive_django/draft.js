@@ -224,6 +224,9 @@ class StoredQueue {
 
 // Requests
 
+/** The URL of a call such as "send/" or "?ref=1". A router may be set up without final slashes. */
+const urlOf = (url, suffix) => url + (url.endsWith("/") ? suffix : suffix.replace(/^(\w+)\//, "/$1"));
+
 /** Sends requests as one person. It throws `Refused` for a final no, and `RetryLater` for any other failure. */
 class Server {
   #options;
@@ -283,7 +286,7 @@ class Server {
       const text = body && JSON.stringify(body);
       const keepalive = method === "PATCH" && text.length < MAX_KEEPALIVE;
       const signal = AbortSignal.timeout(TIMEOUT);
-      const response = await fetch(url + suffix, { method, headers, body: text, keepalive, signal, redirect: "manual" });
+      const response = await fetch(urlOf(url, suffix), { method, headers, body: text, keepalive, signal, redirect: "manual" });
       const { status, type } = response;
       const answer = await response.json().catch(() => null);
       const failedCsrf = status === 403 && (!answer?.code || answer.detail?.includes("CSRF"));
