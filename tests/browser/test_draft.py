@@ -362,9 +362,16 @@ def test_headers_are_asked_for_again_when_they_are_refused(filing, hers, setting
         const headers = async ({ renew }) => (asked.push(renew), { Authorization: `Bearer ${(token += renew)}` });
         const draft = new Draft({ url, snapshot, actor: "system:", headers });
         draft.edit("name", "A");
-        return [await draft.flush(), asked];
+        const expired = new Draft({ url, snapshot, actor: "system:", headers: ({ renew }) => (renew ? Promise.reject() : {}) });
+        expired.edit("name", "B");
+        return [await draft.flush(), asked, await expired.flush()];
     }""")
-    assert outcome == ["saved", [False, True]] and stored().context.name == "A"
+    assert outcome == ["saved", [False, True], "signed-out"] and stored().context.name == "A"
+
+
+def test_a_refusal_in_place_of_the_snapshot_is_named(tab):
+    with pytest.raises(Exception, match=r"not a snapshot of /filings/one/\. This was not found"):
+        tab()
 
 
 def test_a_closed_draft_saves_and_stops(filing, tab):

@@ -272,8 +272,9 @@ class Server {
 
   async #fetch(method, suffix, /** @type {any} */ { body, etag, renew = false, actor = this.#options.actor }) {
     const { url, csrfToken, csrfCookie, csrfHeader, headers: own } = this.#options;
+    let more;
     try {
-      const more = new Headers(typeof own === "function" ? await own({ renew }) : own);
+      more = new Headers(typeof own === "function" ? await own({ renew }) : own);
       // The cookie comes first, since logging in again changes the CSRF token.
       const cookie = document.cookie.split("; ").find((pair) => pair.startsWith(`${csrfCookie}=`));
       const headers = new Headers({
@@ -292,6 +293,7 @@ class Server {
       const failedCsrf = status === 403 && (!answer?.code || answer.detail?.includes("CSRF"));
       return { status, answer, etag: response.headers.get("ETag"), isSignedOut: status === 401 || type === "opaqueredirect" || failedCsrf };
     } catch {
+      if (renew && !more) throw new RetryLater("signed-out", { code: "unauthenticated" }); // The token could not be renewed.
       throw new RetryLater("offline", { code: "offline" });
     }
   }
@@ -330,6 +332,7 @@ export class Draft extends EventTarget {
   constructor({ url, actor, snapshot, delay = 500, live = false, ...others }) {
     super();
     if (!url || !actor || !snapshot) throw new TypeError("A Draft needs a url, an actor and a snapshot.");
+    if (!snapshot.ref) throw new TypeError(`This is not a snapshot of ${url}. ${snapshot.detail ?? "Pass the JSON that the API returned."}`);
     const { csrfToken = "", csrfCookie = "csrftoken", csrfHeader = "X-CSRFToken", headers = {} } = others;
     this.snapshot = snapshot;
     this.#options = { delay, live };
