@@ -115,6 +115,7 @@ class DetailsForm(forms.Form):
     themes = forms.MultipleChoiceField(
         choices={"arts": "Arts and crafts", "sport": "Games"}, widget=forms.CheckboxSelectMultiple, required=False
     )
+    fee = forms.DecimalField(required=False, localize=True)
     scans = forms.FileField(required=False)
 
 

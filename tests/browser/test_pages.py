@@ -6,6 +6,7 @@ import time
 import pytest
 from django.contrib.sessions.models import Session
 from django.test import Client
+from django.utils import translation
 from playwright.sync_api import expect
 from rest_framework.authentication import BasicAuthentication
 
@@ -131,6 +132,17 @@ def test_text_that_the_projects_template_adds_is_never_out_of_date_when_paying(r
     button(page, "I have checked it").click()
     button(page, "Pay").click()
     is_at(page, "Paid")
+
+
+def test_the_meaning_of_input_in_another_language_follows_the_input(entry, hers):
+    page = shows(hers.open(URL), "saved")
+    hint = page.locator("[data-motive-hint]")
+    for typed, meaning in [("1,50", "1.50"), ("9,75", "9.75")]:
+        with translation.override("de"):
+            colleague_saves(fee=typed)
+        expect(hint).to_contain_text(f"It means: {meaning}")
+    page.get_by_label("Fee").fill("3")
+    expect(hint).to_have_count(0)
 
 
 def test_someone_who_is_typing_stays_on_their_page_when_the_draft_moves_on(entry, hers, bob):

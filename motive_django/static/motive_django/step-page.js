@@ -23,6 +23,7 @@ export class Page {
   #wasTypedOn = false;
   #drawn = new Map(Array.from(partsOf(document), ([name, part]) => [name, part.innerHTML]));
   #around = textAround(document);
+  #hinted; // the draft's `changes` when the page was last drawn
   #latest;
   #headers;
   #tools;
@@ -62,6 +63,13 @@ export class Page {
     return !this.#tools.same(drawnFrom(snapshot), drawnFrom(this.#latest.snapshot));
   }
 
+  /** Whether the notes on what an input means, when it was typed in another language or time zone, may be out of date. */
+  hasOldHints({ snapshot, changes }) {
+    if (snapshot.token === this.#latest.snapshot.token) return false;
+    const hasChanged = ([field]) => this.shown.fields.includes(field) && !this.#tools.same(snapshot.context[field], this.#latest.snapshot.context[field]);
+    return (changes !== this.#hinted && changes.some(hasChanged)) || this.form.querySelector("[data-motive-hint]") !== null;
+  }
+
   async headers(renew) {
     if (renew) await this.load().catch(() => {});
     return { ...this.#headers, [this.shown.csrfHeader]: this.form.elements.csrfmiddlewaretoken.value };
@@ -98,10 +106,10 @@ export class Page {
     return this.load(url);
   }
 
-  draw({ root, options, url }, isAgreedTo) {
+  draw({ root, options, url }, isAgreedTo, changes) {
     const { same } = this.#tools;
     const layout = ({ fields, answers, snapshot }) => [fields, answers, fields.length || snapshot.state];
-    this.#latest = options;
+    [this.#latest, this.#hinted] = [options, changes];
     const hasSameLayout = same(layout(options), layout(this.shown));
     this.isOutdated = !hasSameLayout || (isAgreedTo && textAround(root) !== this.#around);
     if (!hasSameLayout) return;

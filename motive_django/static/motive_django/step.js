@@ -53,7 +53,7 @@ async function start(element, signal) {
       button.ariaDisabled = isBusy() ? "true" : null;
     }
     for (const input of fileInputs()) input.inert = isLeaving;
-    if (!redrawing && page.isBehind(draft.snapshot) && !isLeaving && !draft.firing.length) redraw();
+    if (!redrawing && (page.isBehind(draft.snapshot) || page.hasOldHints(draft)) && !isLeaving && !draft.firing.length) redraw();
   }
 
   function renderStatus() {
@@ -115,10 +115,11 @@ async function start(element, signal) {
   function redraw() {
     const isInUse = () => page.isInUse || files.isWaiting || draft.conflicts.length > 0;
     const work = async () => {
+      const drawnChanges = draft.changes;
       const fresh = await page.loadSameForms(isInUse());
       if (fresh.options.snapshot.token !== draft.snapshot.token) await draft.refresh(); // Nothing is shown unannounced.
       if (isLeaving || signal.aborted || draft.firing.length) return;
-      page.draw(fresh, hasAgreement());
+      page.draw(fresh, hasAgreement(), drawnChanges);
       if (page.isOutdated && !isInUse()) reload({ hasChanged: hasChanged || draft.changes.length > 0 });
     };
     const pause = () => new Promise((resolve) => setTimeout(resolve, REDRAW_AGAIN));
