@@ -4,6 +4,7 @@ from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBadRequest, HttpResponseRedirect
 from django.utils.translation import gettext as _
+from pydantic import ValidationError
 
 from motive_django.admin import bulk, people
 from motive_django.admin.action_forms import ReasonForm
@@ -15,6 +16,7 @@ from motive_django.chart.definition import Actor
 from motive_django.chart.errors import WHOLE, Refused, printable
 from motive_django.services import ops
 from motive_django.services.ops.common import Situation, Stale, claims_of_family, claims_of_person
+from motive_django.services.step.reporting import without_values
 from motive_django.stores import instances
 
 
@@ -43,7 +45,10 @@ def _act_on_one(
     try:
         diagnosis = Diagnosis(Situation.at(ref), request.user)
     except Refused as refusal:
-        raise Http404 from refusal
+        if stamp is None:
+            raise Http404 from refusal
+        messages.warning(request, _("It is gone, or no longer waits for an operator. Perhaps this was done already."))
+        return HttpResponseRedirect(site.url("instance_changelist"))
     situation, back = diagnosis.situation, site.url("instance_by_ref", ref=ref)
     if request.method != "POST" and stamp not in (None, situation.stamp):
         messages.warning(request, Stale().detail)
@@ -57,11 +62,19 @@ def _act_on_one(
         else:
             _report(request, action, what_is_left(action, ref, request.user))
             return HttpResponseRedirect(site.url("instance_changelist") if action in ("purge", "erase") else back)
-    is_stale = stamp not in (None, situation.stamp)
+    is_stale, entered = stamp not in (None, situation.stamp), None
+    if is_stale:
+        messages.warning(request, Stale().detail)
+        if action not in diagnosis.available_actions():
+            return HttpResponseRedirect(back)
+        # The answers were about what it used to be. Sent again, a repair's would undo all that has happened since.
+        entered = request.POST.get("context") or request.POST.get("receipt")
+        form = ACTIONS[action].form(None, diagnosis)
+        form.initial["reason"] = request.POST.get("reason")
     claims = claims_of_family(situation.head) if action == "erase" and situation.head else []
     context = {"back": back, "more": more, "diagnosis": diagnosis, "situation": situation, "claims": claims}
     # The page shows things as they are now, and has their stamp, so that it can be sent again.
-    return confirm(site, request, action, form, [Target.of(diagnosis)], is_stale=is_stale, **context)
+    return confirm(site, request, action, form, [Target.of(diagnosis)], is_stale=is_stale, entered=entered, **context)
 
 
 def _erase_person(site: ReadOnlyAdmin, request: HttpRequest, term: str, stamps: list[str]) -> HttpResponse:
@@ -102,10 +115,17 @@ def _erase_person(site: ReadOnlyAdmin, request: HttpRequest, term: str, stamps: 
 
 
 def _show(form: ReasonForm, refusal: Refused, diagnosis: Diagnosis | None) -> None:
-    form.add_error(None, _(refusal.detail))
     hidden = diagnosis.machine.hidden if diagnosis and diagnosis.machine and not diagnosis.visibility.shows_all else ()
+    # The message of any validator or invariant can quote a hidden field.
+    if hidden and isinstance(refusal.__cause__, ValidationError):
+        form.add_error(None, [_(refusal.detail), without_values(refusal)])
+        return
+    if hidden and refusal.code == "invalid-context" and not refusal.errors:
+        form.add_error(None, _("An invariant of this state does not hold: %s") % HIDDEN)
+        return
+    form.add_error(None, _(refusal.detail))
     for path, texts in refusal.errors.items():
-        if (field := path.partition(".")[0]) in hidden:  # a validator's message can quote the value
+        if (field := path.partition(".")[0]) in hidden:
             form.add_error(None, f"{field}: {HIDDEN}")
         else:
             form.add_error(None, " ".join(texts if path == WHOLE else [f"{path}:", *texts]))

@@ -128,7 +128,7 @@ def carry_out(machine: Machine, job: Job) -> Snapshot[Any] | EffectFailed:
     """Run the effect or its `reconcile`, outside any transaction, and commit. An exception says why it never will."""
     claim = job.attempt.claim
     if job.attempt.move != "commit":
-        outcome = attempts.call_effect(job.attempt, job.effect, job.call, job.trace_context)
+        outcome = attempts.call_effect(job.attempt, job.effect, job.call, machine.name, job.trace_context)
         if isinstance(outcome, Exception):
             return _fail(machine, job.attempt, outcome)
         attempts.complete(claim, outcome, machine.name, job.call.ref)
@@ -140,7 +140,7 @@ def try_receipt(instance: LoadedInstance, claim: Claim, receipt: str) -> None:
     """Take the claim's step with an operator's receipt, and undo it. Refuses a receipt that the step fails on."""
     run = None
     try:
-        with transaction.atomic(using=sql.alias()):
+        with reporting.tracer.paused(), transaction.atomic(using=sql.alias()):
             claimed = _claimed_step(instance, claim)
             run = _replay(instance, claim._replace(receipt=receipt), claimed)
             run.take(claimed.plan)
