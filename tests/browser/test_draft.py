@@ -108,7 +108,10 @@ def test_any_path_can_be_edited_or_removed(filing, tab):
 def test_values_that_are_valid_only_together_are_saved_once_both_are_there(stay, alice):
     assert save(stay, "draft.edit('arrive', 20)") == "conflict"
     assert save(stay, "draft.edit('rooms', 3)") == "conflict"
-    assert run(stay, "return [draft.snapshot.context.rooms, draft.conflicts.map(({path}) => path)]") == [3, [["arrive"]]]
+    assert run(stay, "return [draft.snapshot.context.rooms, draft.conflicts.map(({path}) => path)]") == [
+        3,
+        [["arrive"]],
+    ]
     assert save(stay, "draft.edit('leave', 22)") == "saved"
     context = services.load(Stay, "one", actor=alice).context
     assert (context.arrive, context.leave) == (20, 22)
@@ -362,7 +365,8 @@ def test_headers_are_asked_for_again_when_they_are_refused(filing, hers, setting
         const headers = async ({ renew }) => (asked.push(renew), { Authorization: `Bearer ${(token += renew)}` });
         const draft = new Draft({ url, snapshot, actor: "system:", headers });
         draft.edit("name", "A");
-        const expired = new Draft({ url, snapshot, actor: "system:", headers: ({ renew }) => (renew ? Promise.reject() : {}) });
+        const cannotRenew = ({ renew }) => (renew ? Promise.reject() : {});
+        const expired = new Draft({ url, snapshot, actor: "system:", headers: cannotRenew });
         expired.edit("name", "B");
         return [await draft.flush(), asked, await expired.flush()];
     }""")
