@@ -12,7 +12,7 @@ from motive_django.api import ChartViewSet
 from motive_django.stores import DjangoSnapshotStore
 from motive_django.views import ChartView
 from testproject.urls import urlpatterns as examples
-from tests.browser.charts import Contest, Filing
+from tests.browser.charts import Contest, Filing, Stay
 
 faults = {}  # for each browser: "down"; "mute" if only its writes are lost; "deaf" if only their answers are
 contexts = []  # each one that has been stored, among the notes of pages
@@ -52,14 +52,18 @@ def _load(request, id):
 
 router = SimpleRouter()
 router.register("filings", ChartViewSet.for_chart(Filing), basename="filing")
+router.register("stays", ChartViewSet.for_chart(Stay), basename="stay")
 router.register("api/contests", ChartViewSet.for_chart(Contest), basename="contest")
+bare = SimpleRouter(trailing_slash=False)
+bare.register("api/bare", ChartViewSet.for_chart(Contest), basename="bare")
 pages = {"chart": Contest, "api": "contest-detail"}
 urlpatterns = [
     path("contests/", lambda request: HttpResponse("<h1>Contests</h1>")),
     path("contests/<id>/", ChartView.as_view(**pages)),
     path("comments/<id>/", ChartView.as_view(**pages, forms={"Comment": None}, history=True)),
+    path("bare/<id>/", ChartView.as_view(chart=Contest, api="bare-detail")),
     path("blank/", lambda request: HttpResponse('<!doctype html><link rel="icon" href="data:,"><body></body>')),
     path("filings/<id>/totals/", lambda request, id: HttpResponse(str(_load(request, id).context.staff))),
-    path("", include(router.urls)),
+    path("", include(router.urls + bare.urls)),
     *examples,
 ]

@@ -11,7 +11,7 @@ import motive_django as motive
 from motive_django import SYSTEM, services
 from motive_django.services import ops
 from tests.browser import charts, site
-from tests.browser.charts import Filing, Next
+from tests.browser.charts import Filing, Next, Stay
 from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.once
@@ -49,6 +49,14 @@ def tab(hers, alice):
         return page
 
     return start
+
+
+@pytest.fixture
+def stay(hers, alice):
+    """A page with a draft of `Stay`."""
+    page = hers.open("/blank/")
+    page.evaluate(START, ["/stays/one/", services.start(Stay, "one", actor=alice).owner.key, {}])
+    return page
 
 
 def stored():
@@ -95,6 +103,18 @@ def test_any_path_can_be_edited_or_removed(filing, tab):
     assert save(page, "draft.edit('owners.r2.share', 1); draft.edit('directors.0.name', 'C')") == "conflict"
     assert save(page, "draft.resolve('owners.r2.share', 'mine'); draft.resolve('directors.0.name', 'mine')") == "saved"
     assert (stored().context.owners["r2"].share, stored().context.directors[0].name) == (1, "C")
+
+
+def test_values_that_are_valid_only_together_are_saved_once_both_are_there(stay, alice):
+    assert save(stay, "draft.edit('arrive', 20)") == "conflict"
+    assert save(stay, "draft.edit('rooms', 3)") == "conflict"
+    assert run(stay, "return [draft.snapshot.context.rooms, draft.conflicts.map(({path}) => path)]") == [
+        3,
+        [["arrive"]],
+    ]
+    assert save(stay, "draft.edit('leave', 22)") == "saved"
+    context = services.load(Stay, "one", actor=alice).context
+    assert (context.arrive, context.leave) == (20, 22)
 
 
 def test_random_edits_with_lost_answers_leave_the_server_with_what_the_page_holds(filing, tab):
@@ -244,6 +264,15 @@ def test_someone_elses_change_must_be_acknowledged_before_agreeing(review, tab):
     assert [call.context.staff for call in charts.charges] == [4]
 
 
+def test_nobody_pays_for_what_the_server_made_of_their_edit_before_they_have_seen_it(stay):
+    for edit, path in [("'leave', 7", "total"), ("'rooms', 0", "rooms")]:
+        assert run(stay, f"draft.edit({edit}); return [await fire('Pay'), draft.changes]") == ["conflict", [[path]]]
+        run(stay, "draft.acknowledge()")
+    assert not charts.charges
+    assert run(stay, "draft.edit('rooms', '02'); return fire('Pay')") == "Paid"
+    assert [(call.context.total, call.context.rooms) for call in charts.charges] == [(600, 2)]
+
+
 def test_a_live_page_follows_while_it_is_visible_and_keeps_what_is_being_typed(filing, hers, tab):
     page = hers.open("/blank/")
     page.clock.install()
@@ -336,9 +365,17 @@ def test_headers_are_asked_for_again_when_they_are_refused(filing, hers, setting
         const headers = async ({ renew }) => (asked.push(renew), { Authorization: `Bearer ${(token += renew)}` });
         const draft = new Draft({ url, snapshot, actor: "system:", headers });
         draft.edit("name", "A");
-        return [await draft.flush(), asked];
+        const cannotRenew = ({ renew }) => (renew ? Promise.reject() : {});
+        const expired = new Draft({ url, snapshot, actor: "system:", headers: cannotRenew });
+        expired.edit("name", "B");
+        return [await draft.flush(), asked, await expired.flush()];
     }""")
-    assert outcome == ["saved", [False, True]] and stored().context.name == "A"
+    assert outcome == ["saved", [False, True], "signed-out"] and stored().context.name == "A"
+
+
+def test_a_refusal_in_place_of_the_snapshot_is_named(tab):
+    with pytest.raises(Exception, match=r"not a snapshot of /filings/one/\. This was not found"):
+        tab()
 
 
 def test_a_closed_draft_saves_and_stops(filing, tab):

@@ -6,6 +6,7 @@ import time
 import pytest
 from django.contrib.sessions.models import Session
 from django.test import Client
+from django.utils import translation
 from playwright.sync_api import expect
 from rest_framework.authentication import BasicAuthentication
 
@@ -133,6 +134,17 @@ def test_text_that_the_projects_template_adds_is_never_out_of_date_when_paying(r
     is_at(page, "Paid")
 
 
+def test_the_meaning_of_input_in_another_language_follows_the_input(entry, hers):
+    page = shows(hers.open(URL), "saved")
+    hint = page.locator("[data-motive-hint]")
+    for typed, meaning in [("1,50", "1.50"), ("9,75", "9.75")]:
+        with translation.override("de"):
+            colleague_saves(fee=typed)
+        expect(hint).to_contain_text(f"It means: {meaning}")
+    page.get_by_label("Fee").fill("3")
+    expect(hint).to_have_count(0)
+
+
 def test_someone_who_is_typing_stays_on_their_page_when_the_draft_moves_on(entry, hers, bob):
     page = shows(hers.open(URL), "saved")
     page.get_by_label("City").fill("Os")
@@ -225,6 +237,17 @@ def test_it_saves_with_any_csrf_and_api_settings_after_a_login_elsewhere(
             assert navigation.value.status == 200
         page.get_by_label("City").fill(text)
         wait_until(lambda text=text: shows(page, "saved") and stored().context.details.get("city") == text)
+
+
+def test_it_works_with_a_router_that_has_no_final_slashes(entry, hers):
+    page = shows(hers.open("/bare/one/"), "saved")
+    page.get_by_label("City").fill("Oslo")
+    button(page, "Next").click()
+    is_at(page, "Review")
+    shows(page, "saved")
+    button(page, "Pay").click()
+    is_at(page, "Paid")
+    assert [call.context.details["city"] for call in charts.charges] == ["Oslo"]
 
 
 def test_under_hx_boost_a_click_submits_once_and_each_page_gets_its_script(entry, hers, settings, tmp_path):

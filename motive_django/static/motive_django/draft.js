@@ -76,6 +76,17 @@ function differences(one, other) {
   return keysOf(one, other).flatMap((key) => differences(child(one, key), child(other, key)).map((path) => [key, ...path]));
 }
 
+/** Whether the server only changed the type of a value, as from "4" to 4, or filled in what was left out of it. */
+function isConversion(given, held) {
+  if (given === undefined) return true;
+  if (isContainer(given) && isContainer(held)) {
+    const hasSameItems = !Array.isArray(given) || given.length === held.length;
+    return hasSameItems && Object.keys(given).every((key) => isConversion(given[key], child(held, key)));
+  }
+  const [one, other] = [given, held].map((value) => (typeof value === "string" ? value.trim() : JSON.stringify(value)));
+  return one === other || Boolean(one && other && Number(one) === Number(other));
+}
+
 /** A copy with a value at a path. The value `undefined` removes the key, or the item of a list. */
 function put(tree, path, value) {
   if (!path.length) return value;
@@ -213,6 +224,9 @@ class StoredQueue {
 
 // Requests
 
+/** The URL of a call such as "send/" or "?ref=1". A router may be set up without final slashes. */
+const urlOf = (url, suffix) => url + (url.endsWith("/") ? suffix : suffix.replace(/^(\w+)\//, "/$1"));
+
 /** Sends requests as one person. It throws `Refused` for a final no, and `RetryLater` for any other failure. */
 class Server {
   #options;
@@ -258,8 +272,9 @@ class Server {
 
   async #fetch(method, suffix, /** @type {any} */ { body, etag, renew = false, actor = this.#options.actor }) {
     const { url, csrfToken, csrfCookie, csrfHeader, headers: own } = this.#options;
+    let more;
     try {
-      const more = new Headers(typeof own === "function" ? await own({ renew }) : own);
+      more = new Headers(typeof own === "function" ? await own({ renew }) : own);
       // The cookie comes first, since logging in again changes the CSRF token.
       const cookie = document.cookie.split("; ").find((pair) => pair.startsWith(`${csrfCookie}=`));
       const headers = new Headers({
@@ -272,12 +287,13 @@ class Server {
       const text = body && JSON.stringify(body);
       const keepalive = method === "PATCH" && text.length < MAX_KEEPALIVE;
       const signal = AbortSignal.timeout(TIMEOUT);
-      const response = await fetch(url + suffix, { method, headers, body: text, keepalive, signal, redirect: "manual" });
+      const response = await fetch(urlOf(url, suffix), { method, headers, body: text, keepalive, signal, redirect: "manual" });
       const { status, type } = response;
       const answer = await response.json().catch(() => null);
       const failedCsrf = status === 403 && (!answer?.code || answer.detail?.includes("CSRF"));
       return { status, answer, etag: response.headers.get("ETag"), isSignedOut: status === 401 || type === "opaqueredirect" || failedCsrf };
     } catch {
+      if (renew && !more) throw new RetryLater("signed-out", { code: "unauthenticated" }); // The token could not be renewed.
       throw new RetryLater("offline", { code: "offline" });
     }
   }
@@ -316,6 +332,7 @@ export class Draft extends EventTarget {
   constructor({ url, actor, snapshot, delay = 500, live = false, ...others }) {
     super();
     if (!url || !actor || !snapshot) throw new TypeError("A Draft needs a url, an actor and a snapshot.");
+    if (!snapshot.ref) throw new TypeError(`This is not a snapshot of ${url}. ${snapshot.detail ?? "Pass the JSON that the API returned."}`);
     const { csrfToken = "", csrfCookie = "csrftoken", csrfHeader = "X-CSRFToken", headers = {} } = others;
     this.snapshot = snapshot;
     this.#options = { delay, live };
@@ -478,6 +495,7 @@ export class Draft extends EventTarget {
   async #sendAll() {
     try {
       while (!this.#isClosed) {
+        if (firstEdits(this.#queue).length) this.#retryInvalidEdits();
         const edits = firstEdits(this.#queue);
         const command = this.#queue.find((item) => item.event);
         if (edits.length) await this.#sendEdits(edits);
@@ -501,6 +519,11 @@ export class Draft extends EventTarget {
     return this.status;
   }
 
+  /** Values may be valid only together, like the two ends of a period. So those that were invalid go with the next edit. */
+  #retryInvalidEdits() {
+    for (const item of this.#queue) if (item.path && item.refusal?.code === "invalid-context") item.refusal = null;
+  }
+
   #patch(batch) {
     const tree = (side) => withEdits({}, batch.map((item) => ({ path: item.path, value: item[side] })));
     for (const item of batch) item.sent = true;
@@ -521,7 +544,14 @@ export class Draft extends EventTarget {
         const next = this.#queue.find((item) => item.path && overlap(item.path, path));
         if (next && same(next.path, path) && !isContainer(value) && same(next.base, value)) next.base = read(answer.context, path);
       }
-      for (const command of upToDate) command.context = seenBy(command);
+      // Anything else that it made of them, such as a new total, was not on the page at the click.
+      for (const command of upToDate) {
+        const held = seenBy(command);
+        const isAsSent = (path) => batch.some((item) => overlap(item.path, path)) && isConversion(read(command.context, path), read(held, path));
+        const unseen = differences(command.context, held).filter((path) => !isAsSent(path));
+        if (unseen.length) this.#noteChanges(unseen);
+        else command.context = held;
+      }
     } catch (error) {
       if (error instanceof RetryLater || !(error instanceof Refused)) throw error;
       if (batch.length === 1) return this.#keepRefusedEdit(batch[0], error);
