@@ -270,8 +270,9 @@ def test_the_inbox_reads_few_rows_at_100_000_open_assignments(staff, id, django_
         [crowd],
     )
     latest = submit(staff.employee)
-    for statistics in (False, True):
-        for table in (sql.INSTANCE, sql.ASSIGNMENT) if statistics else ():
+    # SQLite seldom has statistics. PostgreSQL would otherwise go by those that earlier tests happened to leave.
+    for statistics in (True,) if sql.is_postgres() else (False, True):
+        for table in (sql.INSTANCE, sql.ASSIGNMENT, sql.PARTICIPANT) if statistics else ():
             sql.execute(f"ANALYZE {table}")
         for user, cut in product((staff.manager, staff.accountant), (slice(None), slice(25))):
             with django_assert_max_num_queries(3 if cut.stop else 2):  # only a page asks how much they have

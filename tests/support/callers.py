@@ -12,7 +12,7 @@ from rest_framework.routers import SimpleRouter
 
 from motive_django import Refused, services
 from motive_django.api import ChartViewSet
-from motive_django.chart.compiler import machine_of
+from motive_django.chart import registry
 from motive_django.chart.errors import CODES
 from motive_django.models import DiaryEntry, Instance, OutboxIntent
 from tests.app.charts import drafts
@@ -88,7 +88,7 @@ class OverHttp(InPython):
     def _snapshot(self, answer):
         if answer is None:
             return None
-        context = machine_of(self.chart).context(**answer["context"])
+        context = registry.use(self.chart).context(**answer["context"])
         return SimpleNamespace(**answer | {"state": tuple(answer["state"]), "context": context})
 
 

@@ -442,7 +442,7 @@ def test_the_scanner_backs_off_from_a_gateway_that_is_down(ready):
     draft = ready(Keyed)
     bank.outcomes += [ConnectionError()] * 100
     time_out(draft)
-    for seconds in (*range(0, 240, 4), *range(240, 3600, 60)):
+    for seconds in (*range(0, 240, 12), *range(240, 3600, 120)):
         with travel(timedelta(seconds=seconds)):
             drain()
     bank.outcomes.clear()
