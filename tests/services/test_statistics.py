@@ -301,7 +301,7 @@ def test_the_steps_that_release_0_1_stored_are_counted_even_if_some_were_pruned(
     try:
         call_command("migrate", "motive_django", "0001", verbosity=0)
     finally:
-        call_command("migrate", "motive_django", verbosity=0)
+        call_command("migrate", verbosity=0)  # the examples that depend on it went back too
     count_everything()
     assert figures(chart, "entered") == {"Form": 2, "Name": 1, "Address": 2, "Checks": 1, "Credit": 1, "Identity": 1}
 
