@@ -52,7 +52,11 @@ class Evidence:
         self.stalls = journal.read(folder, "stalls")
         self.waits = Counter()  # for how long each piece of work was due while a worker could have taken it
         for look in journal.read(folder, "waits"):
-            self.waits.update(dict.fromkeys(map(tuple, look["work"]), look["seconds"]))
+            # Only the oldest of each kind counts. Those behind it wait their turn in a queue that may well be moving.
+            oldest = {(table, name): (table, name, *more) for table, name, *more in reversed(look["work"])}
+            # A prefork process starts no job while its task waits for the last one of its slice, and nothing shows that.
+            takeable = [work for work in oldest.values() if work[0] != "job" or look["able"] != ["prefork"]]
+            self.waits.update(dict.fromkeys(takeable, look["seconds"]))
         self.heads = {head.id: head for head in heads}
         self.contexts = {head.id: json.loads(head.context) for head in heads}
         ids = {head.number: head.id for head in heads}
