@@ -54,7 +54,7 @@ class Evidence:
         for look in journal.read(folder, "waits"):
             # Only the oldest of each kind counts. Those behind it wait their turn in a queue that may well be moving.
             oldest = {(table, name): (table, name, *more) for table, name, *more in reversed(look["work"])}
-            # A prefork process starts no job while its task waits for the last one of its slice, and nothing shows that.
+            # A prefork process starts no job while its task waits for the last of its slice, which we cannot see.
             takeable = [work for work in oldest.values() if work[0] != "job" or look["able"] != ["prefork"]]
             self.waits.update(dict.fromkeys(takeable, look["seconds"]))
         self.heads = {head.id: head for head in heads}
