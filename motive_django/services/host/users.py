@@ -31,18 +31,17 @@ def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
                     moved[ref] = _move(head, new.key)
                     if not head.scope:  # whoever wrote it must not become its reviewer by giving it away
                         participants.add([(head.number, participants.Row(old.key, participants.AUTHOR))])
-                    _ask_for_people(ref)
+                    _ask_for_people(locking.lock_any({"ref": ref}))  # read again, with its new owner
     for ref in participants.authored_by(old.key):  # both may be accounts of one person
         with suppress(Refused), locking.atomic():
-            number = locking.lock_any({"ref": ref}).head.number
-            participants.add([(number, participants.Row(new.key, participants.AUTHOR))])
-            _ask_for_people(ref)
+            instance = locking.lock_any({"ref": ref})
+            participants.add([(instance.head.number, participants.Row(new.key, participants.AUTHOR))])
+            _ask_for_people(instance)
     return moved
 
 
-def _ask_for_people(ref: str) -> None:
+def _ask_for_people(instance: locking.LoadedInstance) -> None:
     """The chart's functions can read the owner and the authors. If they fail now, the next step asks them."""
-    instance = locking.lock_any({"ref": ref})
     if instance.head.people or instance.head.title or instance.head.projected:
         with suppress(Refused), locking.atomic():
             store_upgrade(instance)

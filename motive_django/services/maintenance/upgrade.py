@@ -63,8 +63,7 @@ def _upgrade(head: Head, mode: Lock) -> Finding | None:
                 # Its sender runs the earlier version, and could no longer commit.
                 return Finding(head, "left for later, because an effect is in progress.", False)
             instance.park_if_subject_changed()
-            store_upgrade(instance)
-            fill_in(instance)
+            _store(instance)
     except Refused as refusal:
         if refusal.code == "not-found":
             return Finding(head, "another transaction has locked it.", False) if mode == "skip" else None
@@ -72,10 +71,13 @@ def _upgrade(head: Head, mode: Lock) -> Finding | None:
     return None
 
 
-def fill_in(instance: LoadedInstance) -> None:
-    """Write the title, the projection and the people anew, as the present chart gives them."""
+def _store(instance: LoadedInstance) -> None:
+    """Write the title, the projection and the people anew. Storing an upgrade does that too."""
     instance.head = instance.head._replace(projected=None)  # its row may have been lost with its table
-    refresh(instance, ask=True)
+    if instance.head.version == instance.machine.version:
+        refresh(instance, ask=True)
+    else:
+        store_upgrade(instance)
 
 
 def without_tenant() -> dict[str, int]:

@@ -198,9 +198,7 @@ def _update(writes: Sequence[Write]) -> list[int]:
     for write in writes:
         instance, head, run = write.instance, write.head, write.run
         if head.version != instance.machine.version and instance.content:
-            state_rows.follow_upgrade(
-                instance, instance.machine.config(instance.content.state, instance.content.memory)
-            )
+            state_rows.follow_upgrade(instance, instance.config)
         if run.left:
             leaving.setdefault(run.left, []).append(head.number)
         if run.reset and instance.machine.has_effects:
@@ -248,7 +246,7 @@ def size_limit(instance: LoadedInstance, run: Run, request: Request | None) -> i
     if request and request.event is not None:
         if run.actor is SYSTEM and not request.fields:
             return None
-        if run.actor.key != instance.head.owner and not (run.actor is not SYSTEM and run.may_edit()):
+        if run.actor.key != instance.head.owner and (run.actor is SYSTEM or not run.may_edit()):
             limit *= 2
     # What trusted code has added may stay.
     return limit if len(instance.head.context) * 4 <= limit else max(limit, _stored_size(instance.head))
