@@ -52,7 +52,8 @@ def pytest_runtest_makereport():
 def postgres():
     """The server under the test database, unless that is SQLite."""
     need(Postgres.available(), "PostgreSQL")
-    with Postgres() as server:
+    # A test that times out leaves its statement running, and its teardown would wait for that one's locks.
+    with Postgres(settings={"statement_timeout": "120s"}) as server:
         yield server
 
 

@@ -131,6 +131,9 @@ def check_timers_are_prompt(over=1.0, most_late=MOST_LATE):
 def make_timers_due(chart):
     """Other processes cannot travel, so the time passes in the rows."""
     with transaction.atomic():
+        # With the statistics of empty tables, PostgreSQL would read all the instances again for each message.
+        if sql.is_postgres():
+            sql.execute(f"ANALYZE {sql.INSTANCE}, {sql.MESSAGE}")
         Instance.objects.filter(chart=chart.name).update(mail_due=F("created_at"), timer_due=F("created_at"))
         Message.objects.filter(instance__chart=chart.name, kind="timer").update(due_at=F("created_at"))
 
