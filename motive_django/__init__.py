@@ -8,6 +8,7 @@ from motive_django.chart.definition.handlers import Delivery, activity, handler
 from motive_django.chart.definition.snapshot import Snapshot
 from motive_django.chart.definition.states import Chart, Final, History, Parallel, Projection, State, Subject
 from motive_django.chart.definition.step import Step, assigned
+from motive_django.chart.definition.submissions import Answer, Change, Submission
 from motive_django.chart.definition.transitions import (
     after,
     always,
@@ -27,8 +28,10 @@ from motive_django.chart.fold.pure import Outcome, begin, fold
 __all__ = [
     "SYSTEM",
     "Actor",
+    "Answer",
     "Attachment",
     "Call",
+    "Change",
     "Chart",
     "ChartError",
     "Command",
@@ -53,6 +56,7 @@ __all__ = [
     "State",
     "Step",
     "Subject",
+    "Submission",
     "activity",
     "after",
     "always",

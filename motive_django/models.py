@@ -43,6 +43,8 @@ class Instance(models.Model):
     memory = models.TextField(default="")
     context = models.TextField()
     notes = models.TextField(null=True)  # for its pages: the languages of their input, and their starting values
+    checks = models.TextField(null=True)  # what its pages' forms last made of their input
+    submitted = models.IntegerField(null=True)  # the number of its latest submission
     position = models.BigIntegerField()
     token = models.TextField()
     done = models.BooleanField(default=False)
@@ -160,6 +162,22 @@ class DiaryEntry(models.Model):
                 fields=["instance", "request_id"], name="motive_diary_request", condition=Q(digest__isnull=False)
             )
         ]
+
+
+class Submission(models.Model):
+    """The answers that a step submitted."""
+
+    pk = models.CompositePrimaryKey("instance_id", "number")
+    instance = models.ForeignKey(Instance, models.CASCADE, related_name="+", db_index=False)
+    number = models.IntegerField()
+    position = models.BigIntegerField()
+    at = models.DateTimeField()
+    actor = ActorField()
+    content = models.TextField()  # sealed, as the context is
+    reconstructed = models.BooleanField()
+
+    class Meta:
+        default_permissions = ()
 
 
 class OutboxIntent(models.Model):
@@ -377,6 +395,7 @@ class StoredFile(models.Model):
     path = models.TextField()
     folder = models.TextField(null=True)  # the storage's full location, if that depended on the working directory
     due_at = models.DateTimeField()  # from then on it is deleted, unless an instance holds it
+    submitted = models.BooleanField(null=True)  # a submission has it, so it stays when the draft replaces it
 
     class Meta:
         default_permissions = ()
@@ -437,5 +456,5 @@ class Scanner(models.Model):
         default_permissions = ()
 
 
-for model in (Instance, DiaryEntry, OutboxIntent, Message, EffectClaim, Failure, Assignment, Participant):
+for model in (Instance, DiaryEntry, Submission, OutboxIntent, Message, EffectClaim, Failure, Assignment, Participant):
     pre_save.connect(resolve_loaded, sender=model)

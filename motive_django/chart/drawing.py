@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from motive_django.chart.compiler import Edge, Machine, Node
 from motive_django.chart.definition import name_of
+from motive_django.chart.definition.pages import GoOn, ToSummary
 from motive_django.chart.definition.transitions import Action
 from motive_django.chart.errors import MotiveError
 
@@ -33,7 +34,7 @@ def mermaid(machine: Machine) -> str:
     if machine.root.edges or _work_lines(machine.root):
         lines.append(f'    state "{ANYWHERE}" as {_mermaid_id(machine.root)}')
         lines += _mermaid_note(machine.root, "    ")
-    for edge in machine.edges:
+    for edge in filter(_is_drawn, machine.edges):
         for target in edge.targets or (edge.source,):
             lines.append(
                 f"    {_mermaid_id(edge.source)} --> {_mermaid_id(target)}: {_mermaid_text(' '.join(_label(edge)))}"
@@ -99,6 +100,7 @@ def _label(edge: Edge) -> list[str]:
     else:
         text = edge.trigger.stored_name if edge.trigger else "always"
     guards = [name_of(condition.fn).replace("<lambda>", "if") for condition in edge.conditions]
+    guards = [name for name in guards if name]
     work = _tells(edge.actions)
     if effect := edge.effect:
         work.insert(0, name_of(effect.fn) + (f" (or {effect.failed.stored_name})" if effect.failed else ""))
@@ -213,7 +215,7 @@ def _dot_inside(node: Node, arrows: Arrows, options: _Options, pad: str) -> Iter
 def _arrows(machine: Machine) -> Arrows:
     """Transitions between the same two states share an arrow."""
     arrows: Arrows = {}
-    for edge in (edge for edge in machine.edges if not _is_loop(edge)):
+    for edge in (edge for edge in machine.edges if _is_drawn(edge) and not _is_loop(edge)):
         for target in edge.targets:
             arrows.setdefault((edge.source, target), []).extend(_wrapped(_label(edge)))
     return arrows
@@ -237,6 +239,11 @@ def _clip(end: str, node: Node, other: Node) -> str:
     return f"{end}=cluster_{_id(node)}, minlen=2, " if node.children and not node.contains(other) else ""
 
 
+def _is_drawn(edge: Edge) -> bool:
+    """`ToSummary` can lead to any of a wizard's pages, and every wizard has it."""
+    return edge.trigger not in (ToSummary, GoOn)
+
+
 def _is_loop(edge: Edge) -> bool:
     """Whether it is written inside its state. Drawn as arrows, loops would cross each other's labels."""
     return not edge.targets or edge.targets == (edge.source,)
@@ -244,7 +251,7 @@ def _is_loop(edge: Edge) -> bool:
 
 def _inner_lines(node: Node) -> list[str]:
     lines = _work_lines(node)
-    for edge in filter(_is_loop, node.edges):
+    for edge in filter(_is_loop, filter(_is_drawn, node.edges)):
         trigger, *rest = _label(edge)
         lines += _wrapped([f"on {trigger}" if edge.delay is None and edge.trigger else trigger, *rest])
     return lines

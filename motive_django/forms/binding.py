@@ -1,6 +1,8 @@
 """A page's Django form or formset, bound to stored input and stored files."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import count, islice
@@ -9,16 +11,19 @@ from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
+from django.db import router
+from django.db.models import QuerySet
 from django.forms.formsets import DELETION_FIELD_NAME, INITIAL_FORM_COUNT, ORDERING_FIELD_NAME, TOTAL_FORM_COUNT
 from django.forms.models import InlineForeignKeyField
 from django.http import QueryDict
+from django.utils import translation
 from django.utils.datastructures import MultiValueDict
 from django.utils.translation import gettext as _
 
 from motive_django.chart import codec
 from motive_django.chart.definition import Attachment, Step
 from motive_django.chart.definition.files import ROW_KEY
-from motive_django.chart.definition.pages import Note, run_of
+from motive_django.chart.definition.pages import Note, context_of, run_of
 from motive_django.chart.errors import WHOLE, ChartError
 from motive_django.forms import inputs
 from motive_django.forms.locales import Locales
@@ -37,7 +42,7 @@ class Part:
     input: Mapping[str, Any]
     is_given: bool = False  # a row that the person did not add
     ours: Sequence[str] = ()  # the fields that tie a row to its model, which no post may set
-    answers: Mapping[str, Any] | None = None  # as JSON, what its summary showed when it was submitted
+    read: dict[str, Any] = dataclasses.field(default_factory=dict)  # what each field gave, before the form's `clean()`
 
     @property
     def row(self) -> str | None:
@@ -56,6 +61,16 @@ class Part:
     def is_typed(self, name: str) -> bool:
         return name in self.input or not self.input.keys().isdisjoint(self.inputs[name])
 
+    def rewritten(self) -> list[str]:
+        """The fields whose values the form's `clean()`, or a `clean_<name>()`, has changed."""
+        cleaned = self.form.cleaned_data
+        return [name for name, value in self.read.items() if name in cleaned and cleaned[name] != value]
+
+    def read_again(self, bound: Any) -> Any:
+        """A field's value, with no validator."""
+        is_posted = self.is_typed(bound.name) or bound.name in self.uploads
+        return inputs.read(bound, bound.data if is_posted and not bound.field.disabled else inputs.as_posted(bound))
+
     def place(self, name: str = WHOLE) -> str:
         """The path by which errors name a field."""
         return ".".join(self.path if name == WHOLE else (*self.path, name))
@@ -66,17 +81,49 @@ class KeyedRows:
 
     prefix: str
 
-    def __init__(self, *, row_keys: Sequence[str], **arguments: Any) -> None:
+    def __init__(self, *, row_keys: Sequence[str] = (), **arguments: Any) -> None:
         self.row_keys = row_keys
         super().__init__(**arguments)
 
     def add_prefix(self, index: int | str) -> str:
-        return f"{self.prefix}-{self.row_keys[index] if isinstance(index, int) else index}"
+        is_keyed = isinstance(index, int) and index < len(self.row_keys)
+        return f"{self.prefix}-{self.row_keys[int(index)] if is_keyed else index}"
+
+
+class PrimaryRows:
+    """A model formset reads its rows where they are written, since a replica may be behind."""
+
+    model: Any
+
+    def get_queryset(self) -> Any:
+        return self._on_primary
+
+    @cached_property
+    def _on_primary(self) -> Any:
+        rows = super().get_queryset()  # type: ignore[misc]
+        return rows.using(router.db_for_write(self.model)) if isinstance(rows, QuerySet) else rows
 
 
 @cache
 def _keyed(formset: type) -> Any:
-    return type(formset.__name__, (KeyedRows, formset), {})
+    bases = (KeyedRows, PrimaryRows) if issubclass(formset, forms.BaseModelFormSet) else (KeyedRows,)
+    return type(formset.__name__, (*bases, formset), {})
+
+
+class _Data(QueryDict):
+    """A form's data, which notes whether the form has looked into it."""
+
+    was_read = False
+
+    def _noting(name: Any) -> Any:
+        def method(self: "_Data", *arguments: Any, **options: Any) -> Any:
+            self.was_read = True
+            return getattr(QueryDict, name)(self, *arguments, **options)
+
+        return method
+
+    __getitem__, __contains__, __iter__, __len__ = map(_noting, ("__getitem__", "__contains__", "__iter__", "__len__"))
+    getlist, lists, keys = map(_noting, ("getlist", "lists", "keys"))
 
 
 def given_rows(formset: Any, saved: Mapping[str, str]) -> dict[str, Any]:
@@ -103,29 +150,54 @@ class Binding:
         extra_rows: bool = False,
     ) -> None:
         self.field, self.step, self.stored, self.data = field, step, stored, QueryDict(mutable=True)
+        self.arguments, self.language = arguments, translation.get_language()
         self.limits = run_of(step).machine.file_fields
         self.start: Start = note.get("start", {})
         self.new_values: dict[Part, dict[str, Any]] = {}  # of the fields that have changed on their rows since then
+        self.refused_deletions: dict[Part, ValidationError] = {}
         self.formset: Any = None
+        self.can_refill = False
         self.bad_keys = False
         arguments = {**arguments, "prefix": field}
         if issubclass(form, forms.BaseFormSet):
             self.parts = self._rows(form, arguments, note.get("saved", {}), extra_rows)
         else:
-            # A form that reads `self.data` itself may not expect a prefix.
-            for prefix in ("", f"{field}-"):
-                inputs.add_input(self.data, prefix, stored)
-            self.parts = [Part(form(**arguments, data=self.data), (field,), stored)]
+            self.data = data = _Data(mutable=True)
+            self._add_own_input()
+            data.was_read = False
+            self.parts = [Part(form(**arguments, data=data), (field,), stored)]
+            self.can_refill = not data.was_read and "instance" not in arguments
         for part in self.parts:
             self._complete(part)
 
+    def _add_own_input(self) -> None:
+        # A form that reads `self.data` itself may not expect a prefix.
+        for prefix in ("", f"{self.field}-"):
+            inputs.add_input(self.data, prefix, self.stored)
+
+    def refill(self, step: Step, arguments: Mapping[str, Any], stored: Mapping[str, Any]) -> bool:
+        """Give a form that is not yet validated other input, unless making it anew might give other fields."""
+        if not (self.can_refill and arguments == self.arguments and translation.get_language() == self.language):
+            return False
+        self.step, self.stored = step, stored
+        self.data.clear()
+        self._add_own_input()
+        form = self.parts[0].form
+        form.data = self.data
+        for owner, cached in ((form, "changed_data"), (self, "_files")):
+            vars(owner).pop(cached, None)
+        self.parts = [Part(form, (self.field,), stored)]
+        self._complete(self.parts[0])
+        return True
+
     def _rows(self, kind: Any, arguments: Mapping[str, Any], saved: Mapping[str, str], extra: bool) -> list[Part]:
-        unbound = kind(**_with_fresh_queryset(arguments))
+        unbound = _keyed(kind)(**_with_fresh_queryset(arguments))
         given = given_rows(unbound, saved)
         rows = {key: row if isinstance(row, dict) else {} for key, row in self.stored.items() if row is not None}
         self.bad_keys = not all(map(ROW_KEY.fullmatch, map(str, rows)))
         added = (key for key in rows if ROW_KEY.fullmatch(str(key)) and not key.startswith(GIVEN) and key not in given)
-        keys = [*given, *added]
+        # Django builds no form past `absolute_max`, and one row more is enough for it to refuse them.
+        keys = [*given, *islice(added, unbound.absolute_max + 1)]
         is_untouched = len(keys) == len(given)
         needed = (f"needed_{index}" for index in count() if f"needed_{index}" not in keys)
         keys += list(islice(needed, max(unbound.min_num - len(keys), 0)))
@@ -192,7 +264,7 @@ class Binding:
     def _files(self) -> dict[tuple[str, str | None], list[Attachment]]:
         found: dict[tuple[str, str | None], list[Attachment]] = {}
         for name in self.limits:
-            for file in getattr(self.step.context, name):
+            for file in getattr(context_of(self.step), name):
                 found.setdefault((name, file.row), []).append(file)
         return found
 
@@ -203,10 +275,11 @@ class Binding:
                 field.show_hidden_initial = False  # the server knows the initial value
                 is_plain = from_initial and name not in (*part.uploads, *part.ours) and not field.disabled
                 if is_plain and part.form[name].initial not in field.empty_values and not part.is_typed(name):
-                    field.disabled = True  # Django then cleans the initial value
-                    field.has_changed = lambda initial, data: False  # a JSONField compares even when it is disabled
+                    _leave_untouched(part.form[name])
                 elif locales.others:
                     _read_as_typed(part, field, field.widget, part.form.add_prefix(name), locales, f"clean_{name}")
+                if isinstance(part.form, forms.BaseModelForm) and name not in (*part.uploads, *part.ours):
+                    _note_what_is_read(part, name)
         (self.parts[0].form if self.formset is None else self.formset).is_valid()
         for part in self.kept_parts:
             for name in part.uploads:
@@ -227,17 +300,22 @@ class Binding:
 
     def errors(self) -> dict[str, list[str]]:
         found = {part.place(name): list(texts) for part in self.kept_parts for name, texts in part.form.errors.items()}
+        found |= {part.place(DELETION_FIELD_NAME): error.messages for part, error in self.refused_deletions.items()}
         whole = list(self.formset.non_form_errors()) if self.formset is not None else []
         whole += [_("A row's key has 1 to 64 characters from A-Z, a-z, 0-9, _ and -.")] if self.bad_keys else []
         return found | ({self.field: whole} if whole else {})
 
-    def cleaned(self, *, files: bool = True) -> Any:
-        """The valid fields. For a formset, a list with those of each row."""
-        rows = []
-        for part in self.kept_parts:
-            left_out = self.controls if files else [*self.controls, *part.uploads]
-            rows.append({name: value for name, value in part.form.cleaned_data.items() if name not in left_out})
-        return rows[0] if self.formset is None else rows
+    def cleaned_by_path(self) -> dict[str, Any]:
+        return {
+            part.place(str(name)): value
+            for part in self.kept_parts
+            for name, value in part.form.cleaned_data.items()
+            if name not in self.controls
+        }
+
+    def asked(self, part: Part) -> list[Any]:
+        """The bound fields that are questions to the person."""
+        return [bound for bound in part.form.visible_fields() if bound.name not in self.controls]
 
     @cached_property
     def controls(self) -> list[str]:
@@ -250,6 +328,31 @@ def _with_fresh_queryset(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Validation changes the rows that it is given."""
     queryset = arguments.get("queryset")
     return {**arguments} if queryset is None else {**arguments, "queryset": queryset.all()}
+
+
+def _leave_untouched(bound: Any) -> None:
+    """Have a field clean its initial value, as if the page had been posted with that."""
+    field, posted = bound.field, inputs.as_posted(bound)
+    field.has_changed = lambda initial, data: False
+    if posted is bound.initial:
+        field.disabled = True  # Django then cleans the initial value
+    else:
+        field.widget.value_from_datadict = lambda data, files, name: posted
+
+
+def _note_what_is_read(part: Part, name: str) -> None:
+    field = part.form.fields[name]
+    clean: Callable[..., Any] = field.clean
+
+    def clean_and_note(*arguments: Any) -> Any:
+        value = clean(*arguments)
+        part.read[name] = copy(value) if isinstance(value, list | dict) else value
+        return value
+
+    field.clean = clean_and_note
+    if not part.form.instance._state.adding:
+        # Otherwise Django would keep the row's value where the column has a default, even if `clean()` empties it.
+        field.widget.value_omitted_from_data = lambda data, files, name: False
 
 
 def _read_as_typed(part: Part, field: Any, widget: Any, html_name: str, locales: Locales, hook: str = "") -> None:

@@ -84,6 +84,45 @@ def json_as_text(field: forms.Field, value: Any) -> str | None:
     return None
 
 
+def as_posted(bound: Any) -> Any:
+    """What a field's widget would read if its initial value came back untouched.
+
+    Django's own fields can clean an initial value as it is. Others may need their widget's text, as with tags.
+    """
+    kinds = (type(bound.field), type(bound.field.widget))
+    if all(kind.__module__.startswith("django.") for kind in kinds):
+        return bound.initial
+    return _posted_by(bound.field.widget, bound.field.prepare_value(bound.initial))
+
+
+def _posted_by(widget: Any, value: Any) -> Any:
+    if isinstance(widget, forms.MultiWidget):
+        parts = value if isinstance(value, list | tuple) else widget.decompress(value)
+        return [_posted_by(inner, part) for inner, part in zip(widget.widgets, parts, strict=False)]
+    if isinstance(widget, forms.CheckboxInput | forms.NullBooleanSelect | forms.SelectDateWidget | forms.FileInput):
+        return value
+    text = widget.format_value(value)
+    if isinstance(widget, ChoiceWidget) and not widget.allow_multiple_selected:
+        return "".join(text[:1])
+    return text
+
+
+def read(bound: Any, posted: Any) -> Any:
+    """What a field makes of a value, with none of its validators. It can still raise ValidationError."""
+    field = _without_validators(deepcopy(bound.field))
+    if isinstance(field, forms.MultiValueField) and not isinstance(posted, list | tuple):
+        posted = field.widget.decompress(posted)
+    return field.clean(posted, bound.initial) if isinstance(field, forms.FileField) else field.clean(posted)
+
+
+def _without_validators(field: Any) -> Any:
+    field.validators, field.required, field.disabled = [], False, False
+    field.validate = lambda value: None
+    if isinstance(field, forms.MultiValueField | forms.ComboField):
+        field.fields = [_without_validators(deepcopy(inner)) for inner in field.fields]
+    return field
+
+
 def require_no_password(form: type, fields: Mapping[str, forms.Field]) -> None:
     for name, field in fields.items():
         if any(getattr(widget, "input_type", None) == "password" for widget in _widgets(field.widget)):

@@ -7,7 +7,7 @@ from typing import Any
 
 from motive_django.chart import codec
 from motive_django.chart.definition import Step
-from motive_django.chart.definition.pages import Checker, Cleaned, with_fields
+from motive_django.chart.definition.pages import Checker, Cleaned, context_of, with_fields
 from motive_django.chart.errors import Invalid, Refused
 from motive_django.forms.pages import Page
 
@@ -23,22 +23,28 @@ def walk(pages: Sequence[Page], step: Step) -> Iterator[tuple[Page, Step | None]
 
     A page sees the earlier ones as they would be submitted: cleaned anew, or blank if they are skipped.
     """
-    defaults, in_use = codec.defaults(type(step.context)), set[str]()
-    last_use = {name: page for page in pages for name in _names(page)}
-    readers = (index for index, page in enumerate(pages) if page.when or page.kwargs or page.instance)
-    last_reader = max(readers, default=0)
+    in_use, last_use = set[str](), {name: page for page in pages for name in _names(page)}
+    last_reader = max((index for index, page in enumerate(pages) if page.reads_step), default=0)
     for index, page in enumerate(pages):
-        if page.applies(step):
-            yield page, step
+        applies = page.applies(step)
+        yield page, step if applies else None
+        if index >= last_reader:
+            continue
+        if applies:
             in_use.update(_names(page))
-            fields = page.assigned(step) if page.into and index < last_reader and not page.check(step).errors else {}
+            fields = _cleaned_anew(page, step)
         else:
-            yield page, None
+            defaults = codec.defaults(type(context_of(step)))
             names = (name for name in _names(page) if name not in in_use and last_use[name] is page)
             fields = {name: getattr(defaults, name) for name in names if hasattr(defaults, name)}
-        if fields and index < last_reader:
+        if fields:
             with suppress(Refused):  # assigning them for good reports this
                 step = with_fields(step, partial(codec.replace, fields=fields))
+
+
+def _cleaned_anew(page: Page, step: Step) -> Mapping[str, Any]:
+    is_current = not page.into or page.settled_check(step)
+    return {} if is_current or page.clean(step).errors else page.assigned(step)
 
 
 def _names(page: Page) -> list[str]:
@@ -55,45 +61,23 @@ class AllOf(Checker):
     def pages(self) -> list[Page]:
         return list(dict.fromkeys(one for one in self.validators if isinstance(one, Page)))
 
+    def steps(self, step: Step) -> dict[Page, Step]:
+        return applying(self.pages, step)
+
     def __call__(self, step: Step) -> Cleaned:
-        steps = applying(self.pages, step)
-        defaults, errors = codec.defaults(type(step.context)), dict[str, list[str]]()
+        steps, cleaned, errors = self.steps(step), Cleaned(), dict[str, list[str]]()
         skipped = [page for page in self.pages if page not in steps]
-        cleaned = Cleaned({page.into: getattr(defaults, page.into) for page in skipped if page.into})
+        for page in skipped:
+            cleaned.add(page.skipped(step))
         for validator in (one for one in self.validators if one not in skipped):
             try:
-                cleaned |= validator(steps[validator] if isinstance(validator, Page) else step) or {}
+                cleaned.add(validator(steps[validator] if isinstance(validator, Page) else step))
             except Invalid as invalid:
                 for path, texts in invalid.errors.items():
                     errors.setdefault(path, []).extend(texts)
         if errors:
             raise Invalid(errors)
-        cleaned.left_out = _left_out(step, steps, skipped, defaults)
         return cleaned
-
-
-def _left_out(step: Step, steps: Mapping[Page, Step], skipped: list[Page], defaults: Any) -> dict[str, Any]:
-    """The fields without what no summary shows: skipped pages, and the files of rows that are removed or deleted."""
-    fields: dict[str, Any] = {name: getattr(defaults, name, None) for p in skipped for name in _used(p, step)}
-    rows: dict[str, set[str | None]] = {}
-    for page, seen in steps.items():
-        fields.pop(page.field, None)
-        binding = page.check(seen).binding
-        for name in page.file_names:
-            rows.setdefault(name, set())
-        for part in binding.kept_parts if binding else ():
-            for name in part.uploads:
-                rows.setdefault(name, set()).add(part.row)
-    for name, kept in rows.items():
-        fields[name] = tuple(file for file in getattr(step.context, name) if file.row in kept)
-    return {name: value for name, value in fields.items() if getattr(step.context, name, value) != value}
-
-
-def _used(page: Page, step: Step) -> set[str]:
-    names = {page.field, *page.file_names}
-    with suppress(Exception):  # a form may add file fields when it is made, but one that is skipped may not get so far
-        names.update(name for part in page.bind(step).parts for name in part.uploads)
-    return names
 
 
 def all_of(*pages: Validator) -> AllOf:

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 from motive_django.chart.definition import Command, Step
-from motive_django.chart.definition.pages import once
+from motive_django.chart.definition.pages import GoOn, ToSummary
 from motive_django.chart.definition.states import State
 from motive_django.chart.definition.transitions import Condition, Transition, always, on
 from motive_django.chart.errors import ChartError
 from motive_django.forms.pages import Page
-from motive_django.forms.sequences import all_of, walk
+from motive_django.forms.paging import CheckAll, CheckPage, Paging, Skip
 
 
 class Next(Command):
@@ -27,6 +28,7 @@ class Wizard(State):
     pages: ClassVar[Mapping[str, Page]] = {}
     summary: ClassVar[str] = "Summary"
     submit: ClassVar[Sequence[Transition[Any]]] = ()
+    paging: ClassVar[Paging | None] = None  # for the views
     _written: ClassVar[Mapping[str, Any]] = {}  # the nested states as they were declared, or None
 
     def __init_subclass__(cls) -> None:
@@ -37,11 +39,15 @@ class Wizard(State):
         for name in cls._written:
             setattr(cls, name, None)  # it hides the state of a base class
         cls._written = declared
+        paging = cls.paging = Paging(cls.pages, cls.summary)
         for index, name in enumerate(names):
             base = declared[name] or State
             if name in vars(cls):
                 delattr(cls, name)  # states are in the order in which they were set
-            setattr(cls, name, type(name, (base,), {"transitions": [*_transitions(cls, index), *base.transitions]}))
+            transitions = [*_own_transitions(paging, cls.submit, index), *base.transitions]
+            setattr(cls, name, type(name, (base,), {"transitions": transitions}))
+        inherited = (one for one in cls.transitions if one.trigger not in (ToSummary, GoOn))
+        cls.transitions = [*inherited, *_to_summary(paging)]
         cls.editable = list(dict.fromkeys([*cls.editable, *(name for p in cls.pages.values() for name in p.names)]))
         cls.initial = vars(cls).get("initial") or names[0]
 
@@ -52,6 +58,8 @@ def _check(wizard: type[Wizard]) -> None:
         raise ChartError(f'{name}: `pages` must give a Page for the name of each state, as in {{"Trip": trip}}.')
     if not (type(wizard.submit) in (list, tuple) and all(isinstance(one, Transition) for one in wizard.submit)):
         raise ChartError(f"{name}: `submit` must be a list of on(...).")
+    if not (type(wizard.transitions) in (list, tuple) and all(isinstance(t, Transition) for t in wizard.transitions)):
+        raise ChartError(f"{name}: `transitions` must be a list of on(...), always(...) and the like.")
     for state in (states := [*pages, wizard.summary]):
         if not (isinstance(state, str) and state) or hasattr(Wizard, state) or states.count(state) > 1:
             raise ChartError(f"{name}: {state!r} cannot name one of its states. Choose another name.")
@@ -59,38 +67,51 @@ def _check(wizard: type[Wizard]) -> None:
         raise ChartError(f"{name}: it has the same Page twice. Give each state a Page with a field of its own.")
 
 
-def _transitions(wizard: type[Wizard], index: int) -> Iterator[Transition[Any]]:
+def _own_transitions(paging: Paging, submit: Sequence[Transition[Any]], place: int) -> Iterator[Transition[Any]]:
     """Going on is listed first, so that it is the page's main button."""
-    names, pages = list(wizard.pages), list(wizard.pages.values())
-    later = range(index + 1, len(pages) + 1)
-
-    def leads_to(start: Any, places: Sequence[int]) -> Iterator[Transition[Any]]:
-        """A transition for each place up to the first that is always there."""
-        for place in places:
-            transition = replace(start, targets=((*names, wizard.summary)[place],))
-            if place == len(pages) or pages[place].when is None:
-                yield transition
-                return
-            yield transition.when(_applies(pages, names[place], place))
-
-    if index == len(pages):
-        check = Condition("validate", all_of(*pages))
-        yield from (replace(one, conditions=(check, *one.conditions)) for one in wizard.submit)
+    later = range(place + 1, len(paging.names))
+    if not later:
+        check = Condition("validate", CheckAll(paging))
+        yield from (replace(one, conditions=(check, *one.conditions)) for one in submit)
     else:
-        yield from leads_to(on(Next).validate(pages[index]), later)
-    if index == 0 and pages[0].when:
-        yield from leads_to(always().when(lambda step: not pages[0].applies(step)), later)
-    yield from leads_to(on(Back), range(index - 1, -1, -1))
+        yield from _forward(paging, on(Next).validate(CheckPage(paging, place)), later, place + 1)
+    if place == 0 and paging.pages[0].when:
+        yield from _forward(paging, always().when(lambda step: not paging.applies(0, step)), later, 0)
+    yield from _first_that_applies(paging, on(Back), range(place - 1, -1, -1))
 
 
-def _applies(pages: list[Page], name: str, place: int) -> Any:
-    def applies(step: Step) -> bool:
-        # One walk serves all the guards. It goes only as far as they ask, since a later `when` may need more answers.
-        rest, found = once(step, id(pages), lambda: (walk(pages, step), dict[Page, bool]()))
-        while pages[place] not in found:
-            page, seen = next(rest)
-            found[page] = seen is not None
-        return found[pages[place]]
+def _forward(paging: Paging, start: Any, places: Sequence[int], first_skipped: int) -> Iterator[Transition[Any]]:
+    for place, transition in zip(places, _first_that_applies(paging, start, places), strict=False):
+        skipped = range(first_skipped, place)
+        yield transition.validate(Skip(paging, skipped)) if skipped else transition
 
-    applies.__name__ = f"{name} applies"
-    return applies
+
+def _first_that_applies(paging: Paging, start: Any, places: Sequence[int]) -> Iterator[Transition[Any]]:
+    """A transition for each place up to the first that is always there."""
+    for place in places:
+        transition = replace(start, targets=(paging.names[place],))
+        if place == len(paging.pages) or paging.pages[place].when is None:
+            yield transition
+            return
+        applies: Any = partial(paging.applies, place)
+        applies.__name__ = f"{paging.names[place]} applies"
+        yield transition.when(applies)
+
+
+def _to_summary(paging: Paging) -> Iterator[Transition[Any]]:
+    """`ToSummary` goes back, and then raises `Next` for as long as the pages pass."""
+
+    def look_at_pages(step: Step) -> None:
+        paging.restart(step)
+
+    # As a `.validate`, it keeps the list of commands from running any form.
+    start = on(ToSummary, internal=True).validate(look_at_pages)
+    for place, name in enumerate(paging.names):
+        back = replace(start, targets=(name,)).when(partial(_restarts_at, paging, place))
+        yield back.validate(Skip(paging, range(place))).raise_event(lambda step: GoOn())
+    yield start.raise_event(lambda step: GoOn())
+    yield on(GoOn).when(paging.can_go_on).raise_event(lambda step: Next()).raise_event(lambda step: GoOn())
+
+
+def _restarts_at(paging: Paging, place: int, step: Step) -> bool:
+    return paging.restart(step) == place

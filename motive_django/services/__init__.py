@@ -23,6 +23,7 @@ from motive_django.services.reading import (
     snapshots,
     status,
     steps,
+    submissions,
 )
 from motive_django.services.workers.health import aawait_ready, await_ready
 from motive_django.services.workers.threads import on_own_thread
@@ -47,6 +48,7 @@ aadopt = sync_to_async(adopt)
 astatistics = sync_to_async(statistics)
 astatus = sync_to_async(status)
 asteps = sync_to_async(steps)
+asubmissions = sync_to_async(submissions)
 aattach = sync_to_async(attach)
 adetach = sync_to_async(detach)
 aopen_attachment = sync_to_async(open_attachment)
@@ -85,6 +87,7 @@ __all__ = [
     "astatistics",
     "astatus",
     "asteps",
+    "asubmissions",
     "attach",
     "autosave",
     "await_ready",
@@ -107,4 +110,5 @@ __all__ = [
     "statistics",
     "status",
     "steps",
+    "submissions",
 ]  # fmt: skip

@@ -19,7 +19,7 @@ from motive_django.chart.definition.files import MAX_ROWS, ROW_KEY, Limits
 from motive_django.chart.errors import Refused, suggest
 from motive_django.chart.fold.run import Run, reserved_fields
 from motive_django.services.effects import attempts
-from motive_django.services.step import access, deletion, locking
+from motive_django.services.step import access, deletion, locking, submissions
 from motive_django.services.step.commit import commit
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.mailbox import lock_for_write
@@ -89,11 +89,19 @@ def open_attachment(chart: type[Chart[Any]], id: access.Id, key: str, *, actor: 
     """Open the file with this key, under its uploaded name. Anyone who may see the instance may open it."""
     machine, actor = registry.use(chart), access.as_actor(actor)
     instance = locking.read(machine, access.key_of(machine, id, actor), actor)
-    for field in machine.file_fields.keys() - (() if actor is SYSTEM else machine.hidden):
-        for entry in getattr(instance.snapshot.context, field):
-            if entry.key == key and (file := files.open_held(instance.head.number, key)) is not None:
-                return File(file, entry.name)
-    raise Refused("not-found")
+    hidden = None if actor is SYSTEM else machine.hidden
+    entry = next((entry for entry in _visible_files(instance, hidden) if entry.key == key), None)
+    if entry is None or (file := files.open_held(instance.head.number, key)) is None:
+        raise Refused("not-found")
+    return File(file, entry.name)
+
+
+def _visible_files(instance: LoadedInstance, hidden: frozenset[str] | None) -> Iterator[Attachment]:
+    """Those of the context, and then those that only a submission still has."""
+    for field in instance.machine.file_fields.keys() - (hidden or ()):
+        yield from getattr(instance.snapshot.context, field)
+    for submission in reversed(submissions.read(instance.head)):
+        yield from submissions.files_of(submission, hidden)
 
 
 def _limits(machine: Machine, field: str, actor: Actor) -> Limits:

@@ -1,6 +1,7 @@
 """Starting an instance, and giving it an event: at once with `advance`, or through a worker with `enqueue`."""
 
 from datetime import datetime
+from functools import partial
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -14,6 +15,7 @@ from motive_django.services.step.commit import commit
 from motive_django.services.step.locking import LoadedInstance, new_instance
 from motive_django.services.step.mailbox import add_message, lock_for_write
 from motive_django.services.step.requests import Fields, Request, RequestId
+from motive_django.services.step.showing import showing_changes_first
 from motive_django.stores import claim_store, snapshot_store
 from motive_django.stores.host import subjects
 
@@ -117,15 +119,19 @@ def advance(
     key = access.key_of(machine, id, actor)
     request = requests.of_event(machine, event, actor, context).with_id(request_id)
     try:
-        with lock_for_write(machine, key, actor) as instance:
-            instance.require_writable()
-            instance.require_token(token)
-            run = instance.run(actor)
-            requests.apply_fields(run, request)
-            run.fire(request.event)
-            return commit(instance, run, request)
+        return showing_changes_first(machine, key, request, token, partial(advance_request, machine, key, request))
     except Refused as refusal:
         return requests.replay(machine, key, request, refusal)
+
+
+def advance_request(machine: Machine, key: access.Key, request: Request, token: str | None) -> Snapshot[Any]:
+    with lock_for_write(machine, key, request.actor) as instance:
+        instance.require_writable()
+        instance.require_token(token)
+        run = instance.run(request.actor)
+        requests.apply_fields(run, request)
+        run.fire(request.event)
+        return commit(instance, run, request)
 
 
 def enqueue(

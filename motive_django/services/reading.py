@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice, pairwise
 from typing import Any
 
 from django.db.models import QuerySet
@@ -12,11 +13,13 @@ from django.db.models import QuerySet
 from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
 from motive_django.chart.compiler.columns import States
-from motive_django.chart.definition import Actor, C, Chart, Ref, Role, Snapshot
+from motive_django.chart.definition import SYSTEM, Actor, C, Chart, Ref, Role, Snapshot
+from motive_django.chart.definition.submissions import Submission
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.rehearsal import Option
 from motive_django.models import Instance
 from motive_django.services.step import access, locking, quarantine
+from motive_django.services.step import submissions as stored_submissions
 from motive_django.services.step.locking import LoadedInstance, commands_of
 from motive_django.stores import DiaryRow, assignments, diary, participants, snapshot_store
 from motive_django.stores.children import page as children_page
@@ -105,6 +108,21 @@ def history(chart: type[Chart[Any]], id: access.Id, *, actor: Any, after: int = 
     return entries
 
 
+def submissions(
+    chart: type[Chart[Any]], id: access.Id, *, actor: Any, after: int = 0, limit: int | None = None
+) -> list[Submission]:
+    """The submissions, oldest first, or `limit` that follow the number `after`. Only SYSTEM gets hidden pages."""
+    if limit is not None and limit < 0:
+        raise ValueError("`limit` cannot be negative.")
+    machine, actor = registry.use(chart), access.as_actor(actor)
+    instance = locking.read(machine, access.key_of(machine, id, actor), actor, context=False)
+    hidden, reader = None if actor is SYSTEM else machine.hidden, instance.reader()
+    # One more is read, with which the first is compared.
+    stored = stored_submissions.read(instance.head, max(after - 1, 0), None if limit is None else limit + 1)
+    pairs = ((one, previous) for previous, one in pairwise([None, *stored]) if one and one.number > after)
+    return [reader.submission(one, previous, hidden) for one, previous in islice(pairs, limit)]
+
+
 def children(
     chart: type[Chart[Any]], id: access.Id, *, actor: Any, after: int = 0, limit: int | None = None
 ) -> list[Child]:
@@ -160,7 +178,7 @@ def steps(chart: type[Chart[Any]], *, actor: Any, tenant: Role | None = None) ->
 def _narrowed(
     found: QuerySet[Instance], machine: Machine | None, state: States | None, tenant: Role | None
 ) -> QuerySet[Instance]:
-    found = found.defer("context", "notes")
+    found = found.defer("context", "notes", "checks")
     if tenant := access.as_tenant(tenant):
         found = found.filter(tenant=tenant.key)
     if state is None:

@@ -64,8 +64,15 @@ def open_held(instance: int, key: str) -> Any:
     return None if row is None else (locate(row) or storage()).open(row.path)
 
 
+def keep(instance: int, keys: Collection[str]) -> None:
+    """From now on, only deleting the instance releases these."""
+    where, params = sql.among('"key"', keys)
+    update = f"UPDATE {StoredFile._meta.db_table} SET submitted = TRUE WHERE instance_id = %s AND {where}"
+    sql.later(update, [instance, *params], prepare=False)
+
+
 def release(instance: int, now: datetime, keys: Collection[str]) -> None:
-    sql.rows(StoredFile).filter(instance=instance, key__in=keys).update(instance=None, due_at=now)
+    sql.rows(StoredFile).filter(instance=instance, key__in=keys, submitted=None).update(instance=None, due_at=now)
 
 
 def due(now: datetime, limit: int) -> list[StoredFile]:

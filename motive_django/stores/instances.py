@@ -12,7 +12,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from pydantic_core import to_json
 
-from motive_django.models import Assignment, DiaryEntry, EffectClaim, Instance, Message, OutboxIntent
+from motive_django.models import Assignment, DiaryEntry, EffectClaim, Instance, Message, OutboxIntent, Submission
 from motive_django.stores import sql
 from motive_django.stores.diary import steps_of
 from motive_django.stores.ports import ERASED, DiaryRow, Head, IntentRow, Lock, snapshot_store
@@ -23,7 +23,7 @@ COLUMNS = ", ".join(
     f'CAST("{name}" AS text)' if getattr(Instance._meta.get_field(name), "max_length", None) else f'"{name}"'
     for name in Head._fields[:-1]
 )
-WITHOUT_CONTEXT = COLUMNS.replace('"context"', "''")
+WITHOUT_CONTEXT = COLUMNS.replace('"context"', "''").replace('"checks"', "NULL")
 LOCKS = {None: "", "wait": " FOR UPDATE", "skip": " FOR UPDATE SKIP LOCKED"}
 ENTRY_COLUMNS, INTENT_COLUMNS = ("instance_id", *DiaryRow._fields), ("instance_id", *IntentRow._fields)
 FIRST_ENTRY = (
@@ -300,6 +300,7 @@ def touched_by(person: str) -> tuple[set[int], set[int]]:
     sources: list[QuerySet[Any]] = [
         sql.rows(Message).filter(actor=person),
         sql.rows(Assignment).filter(assignee=person),
+        sql.rows(Submission).filter(actor=person),
         sql.rows(OutboxIntent).filter(state__isnull=False, payload__contains=json.dumps(person)),
         sql.rows(EffectClaim).filter(call__contains=json.dumps(person)),
     ]
@@ -325,4 +326,4 @@ def in_states(instances: QuerySet[Instance], leaves: Collection[str], *, paralle
 
 
 def owned(*keys: str) -> QuerySet[Instance]:
-    return sql.rows(Instance).filter(owner__in=keys).defer("context", "notes")
+    return sql.rows(Instance).filter(owner__in=keys).defer("context", "notes", "checks")

@@ -34,6 +34,8 @@ class Head(NamedTuple):
     memory: str
     context: str
     notes: str | None  # sealed, as the context is
+    checks: str | None  # likewise
+    submitted: int | None
     position: int
     token: str
     done: bool

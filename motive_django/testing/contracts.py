@@ -46,7 +46,7 @@ def columns(store: SnapshotStore, **values: Any) -> dict[str, Any]:
         "quarantined": None, "mail_due": None, "timer_due": None, "claim_due": None, "prune_due": None,
         "parent": None, "deferring": None, "kept": False, "had_hidden": None, "subject_value": None,
         "tenant": None, "title": None, "people": None, "projected": None, "notes": None, "uncounted_since": None,
-        "created_at": now, "updated_at": now, "idle_since": now,
+        "checks": None, "submitted": None, "created_at": now, "updated_at": now, "idle_since": now,
     } | values  # fmt: skip
 
 

@@ -8,7 +8,6 @@ from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.mixins import AccessMixin
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponseBase
-from django.utils.text import camel_case_to_spaces, capfirst
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.cache import never_cache
@@ -18,10 +17,16 @@ from django.views.generic import TemplateView
 from motive_django.api import bodies
 from motive_django.api.viewsets import ChartMixin, outside_transactions
 from motive_django.chart.definition import Chart
+from motive_django.chart.definition.submissions import heading_of
 from motive_django.chart.errors import Refused
 from motive_django.services.step import access
 
-OWN_LABELS = {"Next": gettext_lazy("Next"), "Back": gettext_lazy("Back"), "Summary": gettext_lazy("Summary")}
+OWN_LABELS = {
+    "Next": gettext_lazy("Next"),
+    "Back": gettext_lazy("Back"),
+    "Summary": gettext_lazy("Summary"),
+    "ToSummary": gettext_lazy("Update the summary"),
+}
 
 
 class BaseView(ChartMixin, AccessMixin, TemplateView):
@@ -61,7 +66,7 @@ class BaseView(ChartMixin, AccessMixin, TemplateView):
         return super().get_context_data(base_template=self.base_template, nonce=uuid4().hex, **kwargs)
 
     def label(self, name: str) -> str:
-        return str(self.labels.get(name) or OWN_LABELS.get(name) or capfirst(camel_case_to_spaces(name)))
+        return str(self.labels.get(name) or OWN_LABELS.get(name) or heading_of(name))
 
     def states_label(self, names: Any) -> str:
         return ", ".join(map(self.label, names))

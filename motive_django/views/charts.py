@@ -6,6 +6,7 @@ from typing import Any
 
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect, JsonResponse, QueryDict
+from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt, requires_csrf_token
@@ -56,35 +57,42 @@ class ChartView(BaseView):
         # The script of an open page must not use up what was kept for the person's next visit.
         if not access.is_from_script(request):
             if (kept := rescue.take(request, self.actor)) and kept.get("ref") == screen.snapshot.ref:
-                return self._restore(Post(self, screen.outline, kept))
+                return self._restore(Post(self, kept).read(screen.outline))
             if "page" in request.GET and not screen.is_other_page:
                 return HttpResponseRedirect(request.path)
         return self._show(screen)
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        outline, post = self.load(), None
+        post = Post(self, request.POST)
         try:
-            post = Post(self, outline, request.POST)
             if "only_files" in request.POST:
                 post.save_only_files()
                 return HttpResponse(status=204)
             if "restore" in request.POST:
-                return self._restore(post)
+                return self._restore(post.read(self.load()))
             with locales.reading_in(locales.from_text(request.POST.get("locale"))):
                 return HttpResponseRedirect(post.carry_out())
         except Refused as refusal:
-            problem, unsaved = bodies.problem(refusal), post.unsaved if post else {}
-            if "only_files" in request.POST:
-                return JsonResponse(problem, status=problem["status"])
-            if refusal.code in ("unauthenticated", "not-found"):
-                raise
-            # After a double click, the first click's effect is still running. Redirect to a page that waits for it.
-            if refusal.code == "effect-in-progress" and not unsaved:
-                return HttpResponseRedirect(request.get_full_path())
-            pages = post.shown.pages if post and unsaved else ()
-            return self._show(Screen(self, self.load(), problem, unsaved, pages, request.POST), problem["status"])
+            return self._show_refusal(refusal, post)
+
+    def _show_refusal(self, refusal: Refused, post: Post) -> HttpResponse:
+        if refusal.code in ("unauthenticated", "not-found"):
+            raise refusal
+        problem, request = bodies.problem(refusal), self.request
+        if "only_files" in request.POST:
+            return JsonResponse(problem, status=problem["status"])
+        # After a double click, the first click's effect is still running. Redirect to a page that waits for it.
+        if refusal.code == "effect-in-progress" and not (post.unsaved or post.unread):
+            return HttpResponseRedirect(request.get_full_path())
+        outline = self.load()
+        pages = post.states if post.unsaved else ()
+        screen = Screen(self, outline, problem, post.unsaved, pages, request.POST, post.unread)
+        return self._show(screen, problem["status"])
 
     def handle_refusal(self, refusal: Refused) -> HttpResponseBase:
+        # This process cannot read the instance, as in the middle of a deploy.
+        if refusal.code in ("version-mismatch", "draft-unreadable") and (again := rescue.offer_again(self.request)):
+            return self._show_unsaved(again | {"reason": _(refusal.detail)}, refusal.status)
         is_lost = refusal.code in ("unauthenticated", "not-found") and "discard" not in self.request.POST
         if not is_lost or (context := rescue.keep(self.request)) is None:
             is_visit = self.request.method == "GET" and not access.is_from_script(self.request)
@@ -98,6 +106,11 @@ class ChartView(BaseView):
 
     def login_link(self) -> str:
         return redirect_to_login(self.request.get_full_path(), self.get_login_url(), self.get_redirect_field_name()).url
+
+    def url_with(self, **parameters: str | None) -> str:
+        """This page's address, with these parameters set, or left out if they are None."""
+        query = {name: text for name, text in (self.request.GET.dict() | parameters).items() if text is not None}
+        return f"{self.request.path}?{urlencode(query)}".removesuffix("?")
 
     def command_form(self, name: str, outline: Outline, post: QueryDict | None = None) -> Any:
         """The form of a command, or None if `forms` does not name it."""
@@ -124,7 +137,7 @@ class ChartView(BaseView):
 
     def _restore(self, post: Post) -> HttpResponse:
         problem = {"detail": _("What you typed is not saved yet. Check it, then go on."), "errors": {}}
-        return self._show(Screen(self, post.outline, problem, post.changes.edits, post.shown.pages, post.data))
+        return self._show(Screen(self, post.outline, problem, post.unsaved, post.states, post.data, post.unread))
 
     def _show_unsaved(self, context: dict[str, Any], status: int) -> HttpResponse:
         context |= {"base_template": self.base_template, "login_url": self.login_link()}

@@ -12,7 +12,7 @@ from motive_django.chart import codec
 from motive_django.chart.definition import Event, Snapshot
 from motive_django.chart.errors import WHOLE, Refused
 from motive_django.forms.inputs import require_no_password
-from motive_django.forms.pages import as_json
+from motive_django.forms.values import as_json
 
 ONE_LINE = 200  # a text that may be longer gets a box of several lines
 BY_FORMAT: dict[str, Any] = {

@@ -5,20 +5,25 @@ from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
+from motive_django.chart import codec
 from motive_django.chart.compiler import Machine, Node
+from motive_django.chart.compiler.pages import is_wizard, shown_by
 from motive_django.chart.definition import SYSTEM, Actor, Step
 from motive_django.chart.definition.pages import checked_by
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.rehearsal import Option, OptionsRun
-from motive_django.forms import Page, model_rows
+from motive_django.chart.fold.run import Run
+from motive_django.forms import Page
+from motive_django.forms.paging import CheckAll, Paging
 from motive_django.forms.sequences import AllOf, applying
 from motive_django.services.step.locking import LoadedInstance
 
 
 class Outline:
-    def __init__(self, instance: LoadedInstance, actor: Actor) -> None:
+    def __init__(self, instance: LoadedInstance, actor: Actor, run: Run | None = None) -> None:
         self.instance, self.machine, self.config = instance, instance.machine, instance.config
-        self.actor, self.step = actor, instance.run(actor).step(self.machine.root)
+        self.actor, self.run = actor, run or instance.run(actor)
+        self.step = self.run.step(self.machine.root)
         self.pages = _pages_by_state(self.machine)
         self.is_editor = actor is SYSTEM or instance.is_editable_by(actor)
         self.active = [node.name for node in self.config.nodes if node.ancestors]
@@ -37,11 +42,31 @@ class Outline:
         """The pages that apply, each with the step that it sees."""
         return applying(list(self.homes), self.step)
 
+    def step_of(self, page: Page) -> Step:
+        """The step from which a page's form is made."""
+        return self.steps.get(page, self.step) if page.kwargs or page.instance else self.step
+
     @cached_property
-    def rows_hash(self) -> str:
-        """Of the model formsets that a summary shows as they are now. Rows can change while the draft does not."""
-        live = (page for page in self.steps if page.is_formset and page.edits_rows and page.is_editable_in(self.config))
-        return "".join(model_rows.rows_hash(page.check(self.steps[page]).binding) for page in live)
+    def paging(self) -> Paging | None:
+        """That of the wizard whose summary the instance is at."""
+        wizards = (node.declared for node in self.config.nodes if is_wizard(node))
+        return next((wizard.paging for wizard in wizards if wizard.summary in self.active), None)
+
+    @cached_property
+    def is_out_of_date(self) -> bool:
+        """Whether a wizard must go through its pages again before it can be submitted."""
+        if self.paging is None or self.config.read_only:
+            return False
+        return next(self.paging.out_of_date(self.step), None) is not None
+
+    @cached_property
+    def unchecked_rows(self) -> str:
+        """A hash of the stored rows that a summary shows with no check, against which a submit could compare them."""
+        live = (
+            page for page in self.homes if page.is_formset and page.edits_rows and self.run.checks.is_editable(page)
+        )
+        unchecked = [page for page in live if self.run.checks.of(page) is None and page in self.steps]
+        return codec.fingerprint([page.clean(self.steps[page]).rows for page in unchecked]) if unchecked else ""
 
     def pages_in(self, names: Sequence[str]) -> list[Page]:
         nodes = [self.machine.nodes[name] for name in names if name in self.machine.nodes]
@@ -60,7 +85,7 @@ class Outline:
         return {page: step for page, step in self.forms_of(names).items() if self.may_edit(page)}
 
     def may_edit(self, page: Page) -> bool:
-        return self.is_editor and not self.config.read_only and not self.config.editable.isdisjoint(page.names)
+        return self.is_editor and self.run.checks.is_editable(page)
 
     def progress(self) -> Iterator[Node]:
         """The states whose pages apply, and their siblings that come before submitting."""
@@ -81,6 +106,9 @@ class Outline:
         kind = partial(_SummaryRun, self.step) if as_summary else OptionsRun
         return kind(self.machine, self.instance.snapshot, self.actor, self.instance.head.now, self.instance).options()
 
+    def is_wizards_submit(self, command: type) -> bool:
+        return any(isinstance(c.fn, CheckAll) for edge in self.config.candidates(command) for c in edge.conditions)
+
 
 class _SummaryRun(OptionsRun):
     """Also asks the guards that come after valid pages, which a summary cleans in any case."""
@@ -91,7 +119,9 @@ class _SummaryRun(OptionsRun):
 
     def validate(self, fn: Callable[[Step], Any], node: Node) -> Any:
         is_followed = any(condition.fn is fn for edge in node.edges for condition in edge.conditions[:-1])
-        if is_followed and all(isinstance(one, Page) for one in (fn.validators if isinstance(fn, AllOf) else [fn])):
+        validators = fn.validators if isinstance(fn, AllOf) else [fn]
+        # The forms of a page that is no longer editable are not run for a look.
+        if is_followed and all(isinstance(one, Page) and self.checks.is_editable(one) for one in validators):
             with suppress(Refused):
                 return self.call(fn, self.summary)
         return super().validate(fn, node)
@@ -102,6 +132,6 @@ def _pages_by_state(machine: Machine) -> dict[Node, list[Page]]:
     """A state shows the Django forms that its own transitions validate."""
     found = {}
     for node in machine.ordered:
-        pages = dict.fromkeys(c.fn for edge in node.edges for c in edge.conditions if isinstance(c.fn, Page))
-        found[node] = [page for page in pages if not page.is_serializer and machine.hidden.isdisjoint(page.names)]
+        pages = dict.fromkeys(page for edge in node.edges for page in shown_by(edge) if isinstance(page, Page))
+        found[node] = [page for page in pages if not page.is_serializer and not machine.places[page].is_hidden]
     return found

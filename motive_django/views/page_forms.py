@@ -13,7 +13,8 @@ from motive_django.chart.definition.pages import run_of
 from motive_django.forms import Page
 from motive_django.forms.binding import Binding, Part
 from motive_django.forms.model_rows import lost_changes
-from motive_django.views.words import answer_in_words, input_in_words, value_in_words
+from motive_django.forms.words import input_in_words, value_in_words
+from motive_django.views import row_window
 
 Errors = Mapping[str, list[str]]
 
@@ -21,13 +22,22 @@ Errors = Mapping[str, list[str]]
 class PageForm:
     """The input FIELD-NAME holds `context[FIELD][NAME]`, and FIELD-ROW-NAME holds `context[FIELD][ROW][NAME]`."""
 
-    def __init__(self, page: Page, step: Step, label: str, shown: Mapping[str, Any] | None, errors: Errors) -> None:
+    def __init__(
+        self,
+        page: Page,
+        step: Step,
+        label: str,
+        shown: Mapping[str, Any] | None,
+        errors: Errors,
+        window: row_window.Window,
+    ) -> None:
         self.page, self.step, self.label, self.errors, self.field = page, step, label, errors, page.field
         self.stored, self.new_row = page.input(step.context), f"row_{token_hex(6)}"
         self.binding = binding = page.bind(step, shown, extra_rows=True)
         self.starts = page.start_hashes(binding)
         self.unsaved = dict(self._unsaved()) if shown else {}
         self.hints = dict(self._hints()) if shown is None else {}
+        self.locked = window.locked(binding)
         self.forms = [self._form(part, number) for number, part in enumerate(binding.parts, 1)]
         self.is_formset = page.is_formset  # a template would call the page
         self.own_errors = errors.get(page.field, ()) if page.is_formset else ()
@@ -50,11 +60,7 @@ class PageForm:
     @property
     def new_values(self) -> list[tuple[Any, str]]:
         """The label and the new value of each field that has changed on its row since the page began."""
-        return [
-            (part.form[name].label, _row_value_in_words(part.form.fields[name], value))
-            for part, values in self.binding.new_values.items()
-            for name, value in values.items()
-        ]
+        return new_values_in_words(self.binding)
 
     @property
     def lost(self) -> list[tuple[Any, str]]:
@@ -79,14 +85,15 @@ class PageForm:
         """Say how input is read, where the reader's own language or time zone would give it another meaning."""
         locales, own = self.page.locales(self.step), run_of(self.step).locale
         if locales.others or locales.latest not in (None, own):
-            as_typed = {part.row: part for part in self.page.check(self.step).binding.kept_parts}
+            as_typed = {part.row: part for part in self.page.clean(self.step).binding.kept_parts}
             for part in (part for part in self.binding.parts if part.row in as_typed):
                 part.form.full_clean()
                 mine, theirs = part.form.cleaned_data, as_typed[part.row].form.cleaned_data
                 for name in (name for name in theirs if name in part.form.fields and name not in part.uploads):
                     if part.is_typed(name) and _comparable(mine.get(name)) != _comparable(theirs[name]):
+                        bound = as_typed[part.row].form[name]
                         words = _("This was typed in another language or time zone. It means: %s")
-                        yield part.place(name), words % answer_in_words(as_typed[part.row], name)
+                        yield part.place(name), words % value_in_words(bound.field, theirs[name], bound.data)
                 part.form.errors.clear()
 
     def _form(self, part: Part, number: int) -> dict[str, Any]:
@@ -106,6 +113,7 @@ class PageForm:
             "number": number,
             "path": part.place(),
             "is_removable": is_removable,
+            "is_locked": part in self.locked,
             "keeps_defaults": self.page.keeps_defaults(part),
             "errors": self.errors.get(part.place(), ()),
             "rows": [self._field(part, bound) for bound in form if bound.name not in left_out],
@@ -143,6 +151,14 @@ def places(binding: Binding, prefix: str = "") -> Iterator[tuple[str, str]]:
         for bound in part.form:
             label = ", ".join(filter(None, [*around, str(bound.label)]))
             yield from ((part.place(name), label) for name in (bound.name, *part.inputs[bound.name]))
+
+
+def new_values_in_words(binding: Binding) -> list[tuple[Any, str]]:
+    return [
+        (part.form[name].label, _row_value_in_words(part.form.fields[name], value))
+        for part, values in binding.new_values.items()
+        for name, value in values.items()
+    ]
 
 
 def _comparable(value: Any) -> Any:

@@ -1,100 +1,28 @@
-"""Reads the post of a step's page: what that page showed, and what the person changed on it."""
+"""Reads what the person has changed on a step's page."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any
 
+from django.forms.utils import pretty_name
 from django.http import QueryDict
 from django.utils.translation import gettext as _
 
 from motive_django.chart import codec
-from motive_django.chart.definition import Step, deep_copy
+from motive_django.chart.definition import Step
 from motive_django.chart.definition.files import ROW_KEY
+from motive_django.chart.definition.pages import context_of, run_of
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.editing import MISSING, merge
 from motive_django.forms import Page
-from motive_django.forms.binding import Part
+from motive_django.forms.binding import Binding, Part
 from motive_django.forms.inputs import as_texts
 from motive_django.forms.model_rows import deleted_parts
-from motive_django.views.outline import Outline
-from motive_django.views.page_forms import PageForm
+from motive_django.views.edits import Edits, Inputs, Path, applied, at
+from motive_django.views.shown import ShownPage
 
-Path = tuple[str, ...]
-Edits = dict[Path, Any]  # the new value of each input or row. MISSING removes a row.
-Inputs = dict[str, dict[str, Any]]  # the input of each page, by the name of its field
-
-
-class ShownPage(NamedTuple):
-    """What a page showed, as its hidden inputs post it back. Forging it allows nothing that autosave does not."""
-
-    states: list[str]
-    pages: list[str]  # the states whose forms it showed
-    base: Inputs  # the input in those forms
-    rows: dict[str, list[str]]  # the keys of each formset's rows
-    content: str  # A hash of the rest. Hidden fields are left out, or it could confirm a guess at them.
-    fields: dict[str, list[str]]  # the names of each page's form fields
-    starts: dict[str, str]  # by its path, a hash of each value that came from a model's row
-    files: list[str]  # the keys of its attachments
-
-    @staticmethod
-    def hidden_inputs(outline: Outline, pages: list[str], forms: Sequence[PageForm]) -> dict[str, str]:
-        base = {form.field: dict(form.stored) for form in forms}
-        rows = {form.field: [part.row for part in form.binding.parts] for form in forms if form.is_formset}
-        fields = {form.field: sorted({name for p in form.binding.parts for name in p.form.fields}) for form in forms}
-        uploads = [(form.binding, part, name) for form in forms for part in form.binding.parts for name in part.uploads]
-        return {
-            "ref": outline.instance.head.ref,
-            "states": ",".join(outline.active),
-            "pages": ",".join(pages),
-            "base": codec.dump(base or None),
-            "rows": codec.dump(rows),
-            "content": _hash(outline, base),
-            "fields": codec.dump(fields),
-            "starts": codec.dump({place: mark for form in forms for place, mark in form.starts.items()}),
-            "files": ",".join(file.key for binding, part, name in uploads for file in binding.files(part, name)),
-        }
-
-    @classmethod
-    def from_post(cls, post: QueryDict, outline: Outline) -> "ShownPage":
-        try:
-            base = codec.parse(post.get("base", "").encode())
-            base = {} if base is None else base
-            rows, fields, starts = (codec.parse(post.get(name, "{}").encode()) for name in ("rows", "fields", "starts"))
-            is_valid = all(isinstance(v, dict) for v in base.values()) and all(
-                isinstance(keys, list) and all(map(ROW_KEY.fullmatch, keys)) for keys in rows.values()
-            )
-            is_valid &= isinstance(starts, dict) and all(isinstance(names, list) for names in fields.values())
-        except (ValueError, AttributeError, TypeError):
-            is_valid = False
-        if not is_valid:
-            raise Refused("malformed", _("The form did not arrive as expected. Reload the page and try again."))
-        if post.get("ref") != outline.instance.head.ref:
-            raise Refused("conflict", _("That page was for an earlier draft. Check this one and try again."))
-        states = post.get("states", "")
-        pages, files = post.get("pages", states).split(","), post.get("files", "").split(",")
-        return cls(states.split(","), pages, base, rows, post.get("content", ""), fields, starts, files)
-
-    def require_seen_if_replaced(self, outline: Outline, name: str, row: str | None, upload: Any) -> None:
-        """A field for one file loses the one that it has, so the page must have shown that. A repeat loses nothing."""
-        for held in getattr(outline.step.context, name) if outline.machine.file_fields[name].max_count == 1 else ():
-            is_unseen = held.row == row and held.key not in self.files
-            if is_unseen and held.sha256 != sha256(upload.open().read(held.size + 1)).hexdigest():
-                text = _("“%s” was attached elsewhere. To replace it, choose your file again.") % held.name
-                raise Refused("conflict", _("This was changed elsewhere."), {name: text})
-
-    def matches(self, outline: Outline, edits: Edits) -> bool:
-        """Whether the context is still what the page showed, apart from the page's own edits."""
-        context, wanted = outline.step.context, applied(self.base, edits)
-        is_same = all(getattr(context, name, {}) == wanted[name] for name in self.base.keys() - outline.machine.hidden)
-        return is_same and self.content == _hash(outline, self.base)
-
-
-def _hash(outline: Outline, base: Inputs) -> str:
-    left_out = {*base, *outline.machine.hidden}
-    content = {name: value for name, value in outline.step.context if name not in left_out}
-    return codec.fingerprint(content) + ("" if base else outline.rows_hash)
+Posted = dict[str, list[str]]  # one form's inputs, by their names under its prefix
 
 
 @dataclass
@@ -103,35 +31,50 @@ class Changes:
     defaults: Edits = field(default_factory=dict)  # initial values that came back unchanged; they never conflict
     uploads: list[tuple[Part, str, Any]] = field(default_factory=list)
     outdated: set[Path] = field(default_factory=set)  # inputs that were shown with an earlier value of their row
+    unread: list[tuple[str, str]] = field(default_factory=list)  # the names and texts that no form here takes
 
     @property
     def fields(self) -> list[str]:
         return list(dict.fromkeys(path[0] for path in (*self.edits, *self.defaults)))
 
     def read(self, page: Page, step: Step, shown: ShownPage, post: QueryDict, files: Any) -> None:
-        stored = shown.base.get(page.field, {})
-        blank: Inputs = {key: {} for key in shown.rows.get(page.field, ()) if not isinstance(stored.get(key), dict)}
+        stored, rows = shown.base.get(page.field, {}), shown.rows.get(page.field, ())
+        blank: Inputs = {key: {} for key in rows if not isinstance(stored.get(key), dict)}
         binding = page.bind(step, {**stored, **blank} if page.is_formset else stored)
-        starts, names = page.start_hashes(binding), shown.fields.get(page.field)
-        deleted = deleted_parts(binding, shown.rows.get(page.field, ()))
+        if page.is_formset and len(rows) > binding.formset.absolute_max + len(binding.formset.initial_forms):
+            raise Refused("too-large", _("This page has more rows than its form can take."))
+        deleted = deleted_parts(binding, rows)
         posted = _by_prefix(post, {part.form.prefix for part in (*binding.parts, *deleted)})
+        for part in (part for part in deleted if not shown.is_locked(part.place())):
+            # Its edits are stored, and the page then reports them as a conflict.
+            self.edits |= self._changes_of(part, post, posted[part.form.prefix], shown)[0]
+        # A row that has appeared since the page was drawn posts nothing.
+        parts = [part for part in binding.parts if not part.row or part.row in stored or part.row in blank]
+        self._read_parts(page, parts, shown, post, posted, files, blank, has_dict=hasattr(context_of(step), page.field))
+        self._note_outdated(page, binding, shown)
+        if page.is_formset:
+            self._read_buttons(page.field, post, is_full=len(binding.parts) >= binding.formset.max_num)
+        elif binding.can_refill:
+            run_of(step).spare_forms[page] = binding
+
+    def _read_parts(
+        self,
+        page: Page,
+        parts: Sequence[Part],
+        shown: ShownPage,
+        post: QueryDict,
+        posted: Mapping[str, Posted],
+        files: Any,
+        blank: Inputs,
+        *,
+        has_dict: bool,
+    ) -> None:
         is_adding = post.get("add", "").startswith(f"{page.field}.")
         unsaved_rows: list[Path] = []
-        for part in deleted:  # its edits are stored, and the page then reports them as a conflict
-            part.form.data = post
-            self.edits |= _changes_of(part, posted[part.form.prefix], names)[0]
-        for part in binding.parts:
-            if part.row and part.row not in stored and part.row not in blank:
-                continue  # it has appeared since the page was drawn
-            part.form.data = post
-            has_dict = hasattr(step.context, page.field)
-            edits, defaults = _changes_of(part, posted[part.form.prefix], names) if has_dict else ({}, {})
-            for name, keys in part.inputs.items():
-                if shown.starts.get(part.place(name)) not in (None, starts.get(part.place(name))):
-                    self.outdated.update((*part.path, key) for key in keys)
-            uploads = [
-                (part, name, file) for name in part.uploads for file in files.getlist(part.form.add_prefix(name))
-            ]
+        for part in parts:
+            is_read = has_dict and not (part.row and shown.is_locked(part.place()))
+            edits, defaults = self._changes_of(part, post, posted[part.form.prefix], shown) if is_read else ({}, {})
+            uploads = [(part, name, f) for name in part.uploads for f in files.getlist(part.form.add_prefix(name))]
             unsaved_rows += [part.path] if part.row in blank and not part.is_given else []
             if edits or uploads or is_adding:  # the blank rows above it are stored too, to keep their order
                 self.edits |= {path: {} for path in unsaved_rows} | edits
@@ -139,8 +82,39 @@ class Changes:
             if page.keeps_defaults(part) and (not part.row or edits or uploads or part.input):
                 self.defaults |= defaults
             self.uploads += uploads
-        if page.is_formset:
-            self._read_buttons(page.field, post, is_full=len(binding.parts) >= binding.formset.max_num)
+
+    def _note_outdated(self, page: Page, binding: Binding, shown: ShownPage) -> None:
+        starts = page.start_hashes(binding)
+        for part in binding.parts if starts else ():
+            for name, keys in part.inputs.items():
+                if shown.starts.get(part.place(name)) not in (None, starts.get(part.place(name))):
+                    self.outdated.update((*part.path, key) for key in keys)
+
+    def _changes_of(self, part: Part, post: QueryDict, posted: Posted, shown: ShownPage) -> tuple[Edits, Edits]:
+        """A form's edits, and its defaults. An input that is no field's is kept too, since the form may read it."""
+        names = shown.fields.get(part.path[0])
+        part.form.data = post
+        edits, defaults = _changes_to_fields(part, posted, names)
+        gone = tuple(name for name in names or () if name not in part.form.fields)
+        for key, value in _changed(posted, part.input):
+            if key.startswith(gone):  # the form had this field when the page was drawn
+                self._give_back(key, value)
+            elif key not in part.uploads:
+                edits[*part.path, key] = value
+        return edits, defaults
+
+    def read_other_pages(self, pages: Sequence[Page], shown: ShownPage, post: QueryDict) -> None:
+        """A page from another version of the chart may have a form that this one lacks."""
+        gone = shown.base.keys() - {page.field for page in pages}
+        for name, posted in _by_prefix(post, gone).items():
+            stored = shown.base[name]
+            rows = {f"{key}-{n}": v for key, row in stored.items() if isinstance(row, dict) for n, v in row.items()}
+            for key, value in _changed(posted, stored | rows):
+                self._give_back(key, value)
+
+    def _give_back(self, key: str, value: Any) -> None:
+        if text := ", ".join(as_texts(value)):
+            self.unread.append((pretty_name(key.rpartition("-")[2]), text))
 
     def _read_buttons(self, name: str, post: QueryDict, *, is_full: bool) -> None:
         added, removed = (tuple(post.get(button, "").split(".", 1)) for button in ("add", "remove"))
@@ -170,8 +144,8 @@ class Changes:
         return {path: value for path, value in own.items() if path not in refused} | defaults, refused
 
 
-def _changes_of(part: Part, posted: dict[str, list[str]], shown_fields: list[str] | None) -> tuple[Edits, Edits]:
-    """Compare a form's posted inputs with those that it was shown with. A box that is not ticked posts nothing."""
+def _changes_to_fields(part: Part, posted: Posted, shown_fields: list[str] | None) -> tuple[Edits, Edits]:
+    """Compare a form's posted inputs with those that it was shown with, and take them out of `posted`."""
     edits, defaults = Edits(), Edits()
     changed = part.form.changed_data
     for name, kinds in part.inputs.items():
@@ -189,8 +163,12 @@ def _changes_of(part: Part, posted: dict[str, list[str]], shown_fields: list[str
             edits |= _at(part, typed)
         elif any(typed.values()):
             defaults |= _at(part, typed)
-    unread = {key: texts if len(texts) > 1 else texts[0] for key, texts in posted.items() if key not in part.uploads}
-    return edits | _at(part, {k: v for k, v in unread.items() if not _alike(v, part.input.get(k))}), defaults
+    return edits, defaults
+
+
+def _changed(posted: Posted, stored: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    values = ((key, texts if len(texts) > 1 else texts[0]) for key, texts in posted.items())
+    return ((key, value) for key, value in values if not _alike(value, stored.get(key)))
 
 
 def _is_answered(bound: Any, has_changed: bool) -> bool:
@@ -209,32 +187,11 @@ def _alike(one: Any, other: Any) -> bool:
     return (as_texts(one) or [""]) == (as_texts(other) or [""])
 
 
-def _by_prefix(post: QueryDict, prefixes: set[str]) -> dict[str, dict[str, list[str]]]:
+def _by_prefix(post: QueryDict, prefixes: set[str]) -> dict[str, Posted]:
     """The posted inputs of each form. Lines end as they do in what the script saves."""
-    found: dict[str, dict[str, list[str]]] = defaultdict(dict)
+    found: dict[str, Posted] = defaultdict(dict)
     lengths = sorted({len(prefix) for prefix in prefixes}, reverse=True)
     for name, texts in post.lists():
         if size := next((n for n in lengths if name[n : n + 1] == "-" and name[:n] in prefixes), None):
             found[name[:size]][name[size + 1 :]] = [text.replace("\r\n", "\n") for text in texts]
     return found
-
-
-def applied(inputs: Mapping[str, Any], edits: Edits) -> Inputs:
-    result: Inputs = deep_copy(dict(inputs))
-    for (*parents, key), value in edits.items():
-        place: Any = result
-        for parent in parents:
-            if not isinstance(place.get(parent), dict):
-                place[parent] = {}
-            place = place[parent]
-        if value is MISSING:
-            place.pop(key, None)
-        elif value != {} or not isinstance(place.get(key), dict):  # adding a row that is there changes nothing
-            place[key] = deep_copy(value)
-    return result
-
-
-def at(inputs: Any, path: Path) -> Any:
-    for key in path:
-        inputs = inputs.get(key, MISSING) if isinstance(inputs, dict) else MISSING
-    return inputs

@@ -7,7 +7,7 @@ from django.forms.utils import pretty_name
 from django.http import HttpRequest, QueryDict
 
 from motive_django.chart.definition import USER, Actor
-from motive_django.views.posts import ShownPage
+from motive_django.views.shown import ShownPage
 
 SESSION_KEY = "motive_unsaved"
 

@@ -1,146 +1,173 @@
 """Carries out the post of a step's page: saves its input and its files, and does what its button asks."""
 
-from functools import cached_property
+from collections.abc import Mapping
 from typing import Any
 
 from django.http import QueryDict
 from django.utils.translation import gettext as _
 
 from motive_django import services
+from motive_django.chart.definition.pages import ToSummary
 from motive_django.chart.errors import Refused
+from motive_django.chart.fold.run import Run, only_editors, reserved_fields
 from motive_django.forms import Page
-from motive_django.services import drafts
+from motive_django.services import drafts, posts
+from motive_django.services.posts import Button
+from motive_django.services.step.locking import LoadedInstance
 from motive_django.views import commands
+from motive_django.views.edits import Edits, applied
 from motive_django.views.outline import Outline
-from motive_django.views.posts import Changes, Edits, Inputs, ShownPage, applied
-
-MERGES = range(5)  # each further try needs yet another save to have come between reading and writing
+from motive_django.views.posts import Changes
+from motive_django.views.shown import ShownPage
 
 
 class Post:
-    def __init__(self, view: Any, outline: Outline, data: QueryDict) -> None:
-        self.view, self.outline, self.data = view, outline, data
-        self.chart, self.actor, self.snapshot = view.chart, view.actor, outline.instance.snapshot
-        self.shown = ShownPage.from_post(data, outline)
-        self.saved, self.unsaved = Edits(), Edits()
+    outline: Outline  # of the instance as the post found it
+    shown: ShownPage
+    pages: list[Page]
+    changes: Changes
+
+    def __init__(self, view: Any, data: QueryDict) -> None:
+        self.view, self.data, self.chart, self.actor = view, data, view.chart, view.actor
         self.command = data.get("command", "")
-        self.request_id = f"{data.get('nonce', '')}:{self.command}"
+        self.merged, self.unsaved = Edits(), Edits()
+        self.unread: list[tuple[str, str]] = []
+        self.refusals: list[Refused] = []
+        self.has_saved_files = False
+        self.form: Any = None  # of its command
 
-    @cached_property
-    def pages(self) -> list[Page]:
-        """A page that has stopped applying is read too, since its input is kept until the draft is submitted."""
-        return [page for page in self.outline.pages_in(self.shown.pages) if page.field in self.shown.base]
-
-    @cached_property
-    def changes(self) -> Changes:
-        changes, outline = Changes(), self.outline
+    def read(self, outline: Outline) -> "Post":
+        self.outline, self.shown = outline, ShownPage.from_post(self.data, outline)
+        self.pages, self.changes = self.shown.find_pages(outline), Changes()
         for page in self.pages:
-            changes.read(page, outline.steps.get(page, outline.step), self.shown, self.data, self.view.request.FILES)
-        return changes
+            self.changes.read(page, outline.step_of(page), self.shown, self.data, self.view.request.FILES)
+        self.changes.read_other_pages(self.pages, self.shown, self.data)
+        self.unsaved, self.unread = dict(self.changes.edits), self.changes.unread
+        return self
+
+    @property
+    def states(self) -> list[str]:
+        """Those that show its pages, under today's names."""
+        return list(dict.fromkeys(self.outline.homes[page].name for page in self.pages))
 
     def carry_out(self) -> str:
         """Gives the address to go to. Input is saved even if the page was out of date, unlike a command."""
-        data, here = self.data, str(self.view.request.get_full_path())
+        data, request = self.data, self.view.request
         if "discard" in data:
-            services.discard(self.chart, self.snapshot.ref, actor=self.actor)
+            ref = (outline := self.view.load()).instance.snapshot.ref
+            ShownPage.from_post(data, outline)
+            services.discard(self.chart, ref, actor=self.actor)
             return "../"
-        self.unsaved = dict(self.changes.edits)
-        if self._fire_with_input():
-            return here
-        self._save()
-        if "command" in data:
-            self._fire(self.view.load())
-        elif "done" in data:
-            pages = self.view.load().forms_of(self.shown.pages).items()
-            if errors := {path: texts for page, step in pages for path, texts in page.check(step).errors.items()}:
-                raise Refused("invalid-input", errors=errors)
-            return str(self.view.request.path)
-        elif "take" in data:
-            for page in (page for page in self.pages if page.field == data["take"] and page.edits_rows):
-                drafts.take_new_values(self.chart, self.snapshot.ref, page, actor=self.actor)
-        elif place := data.get("add") or data.get("remove", "").partition(".")[0]:
-            return f"{here}#motive-{place}"
-        elif self.changes.uploads:
-            part, name, _file = self.changes.uploads[-1]
-            return f"{here}#motive-{part.place(name)}"
-        return here
+        self._post(self.view.kwargs["id"])
+        ref, uploads = self.outline.instance.snapshot.ref, self.changes.uploads
+        if self._has_files():
+            _refuse_for_all(self.refusals + self._save_files())
+            self.has_saved_files = True
+            if "command" in data or "done" in data:
+                self._post(ref)
+        for page in (page for page in self.pages if page.field == data.get("take") and page.edits_rows):
+            drafts.take_new_values(self.chart, ref, page, actor=self.actor)
+        if "done" in data:
+            return str(request.path)
+        if place := data.get("show"):
+            return f"{self.view.url_with(rows=place)}#motive-{place}"
+        if place := data.get("add"):
+            return f"{self.view.url_with(rows=None)}#motive-{place}"
+        place = data.get("remove", "").partition(".")[0] or (uploads and uploads[-1][0].place(uploads[-1][1]))
+        return (
+            f"{request.get_full_path()}#motive-{place}" if place and not self.command else str(request.get_full_path())
+        )
+
+    def _post(self, id: Any) -> None:
+        try:
+            posts.post(self.chart, id, self, actor=self.actor)
+        except Refused as refusal:
+            if refusal.code == "request-id-reused":
+                detail = _("That page was sent before, with other answers. Check this one and try again.")
+                raise Refused("conflict", detail) from refusal
+            if self.form is not None:
+                refusal.errors = commands.errors_of(self.form, refusal.errors)
+            raise
+
+    # What the service asks, under its lock
+
+    def merge(self, instance: LoadedInstance, run: Run) -> Mapping[str, Any]:
+        self.read(Outline(instance, self.actor, run))
+        self.merged, self.refusals, fields = Edits(), [], {}
+        for name in self.changes.fields:
+            theirs = getattr(run.context, name)
+            edits, conflicts = self.changes.split(name, self.shown.base[name], theirs)
+            mine = applied({name: theirs}, edits)[name]
+            if mine != theirs and (refusal := self._why_not_editable(name, run)):
+                if any(path[0] == name for path in self.changes.edits):
+                    self.refusals.append(refusal)
+                continue
+            fields |= {name: mine} if mine != theirs else {}
+            self.merged |= edits
+            self.refusals += [_conflict(conflicts)] if conflicts else []
+            self.unsaved |= conflicts
+        if self.unread:
+            self.refusals.append(Refused("conflict", _("The form has changed since you opened it. Check it again.")))
+        return fields
+
+    def _why_not_editable(self, name: str, run: Run) -> Refused | None:
+        if not self.outline.is_editor:
+            return only_editors(run.machine)
+        if run.config.read_only:
+            return Refused(self.outline.instance.hold or "draft-committed")
+        return None if name in run.editable_fields() else reserved_fields([name])
+
+    def button(self, instance: LoadedInstance, run: Run) -> Button:
+        if self._has_files():
+            return Button()  # it waits until they are stored, which cannot be done under the lock
+        _refuse_for_all(self.refusals)
+        outline = Outline(instance, self.actor, run)
+        if "command" in self.data:
+            return self._command(outline)
+        return self._done(outline) if "done" in self.data else Button()
+
+    def saved(self) -> None:
+        self.unsaved = {path: value for path, value in self.unsaved.items() if path not in self.merged}
+
+    def _command(self, outline: Outline) -> Button:
+        name, kind = self.command, outline.machine.events.get(self.command)
+        self.form = self.view.command_form(name, outline, self.data)
+        if kind is None or (self.form is None and not commands.needs_no_data(kind)):
+            raise Refused("unknown-event")
+        event = kind() if self.form is None else commands.event_of(self.form, kind)
+        is_current = self.shown.is_current(outline, kind, self.merged)
+        return Button(event, f"{self.data.get('nonce', '')}:{name}", is_current)
+
+    def _done(self, outline: Outline) -> Button:
+        pages = {page: step for page, step in outline.steps.items() if page in self.pages}
+        if errors := {path: texts for page, step in pages.items() for path, texts in page.clean(step).errors.items()}:
+            raise Refused("invalid-input", errors=errors)
+        if outline.paging is not None:
+            return Button(ToSummary()) if outline.is_editor and not outline.config.read_only else Button()
+        # A wizard's pages are checked only as it turns them, since that is when its totals are worked out.
+        by_hand = (page for page in pages if outline.machine.places[page].checked_in and outline.may_edit(page))
+        return Button(check=tuple(by_hand))
+
+    # Files
+
+    def _has_files(self) -> bool:
+        has_removed_row = "remove" in self.data and any(page.file_names for page in self.pages)
+        return not self.has_saved_files and bool(self.changes.uploads or "detach" in self.data or has_removed_row)
 
     def save_only_files(self) -> None:
         """The script posts files by themselves, since it saves the other input through the API."""
+        self.read(self.view.load())
         if len(self.changes.uploads) < len(self.view.request.FILES):
             raise Refused("conflict", _("The field for this file is no longer on the page."))
         for refusal in self._save_files():
             raise refusal
 
-    def _fire_with_input(self) -> bool:
-        """A command like `Next` takes the page's input along, in one transaction. False if the post needs more."""
-        outline, snapshot, context = self.outline, self.snapshot, Inputs()
-        event = outline.machine.events.get(self.command)
-        has_files = self.changes.uploads or "detach" in self.data or "remove" in self.data
-        if has_files or not (event and commands.needs_no_data(event) and self.pages):
-            return False
-        has_effect = any(edge.effect for edge in outline.config.candidates(event))
-        if has_effect or self.shown.states != outline.active or self.view.command_form(self.command, outline):
-            return False
-        for name in self.changes.fields:
-            theirs = getattr(snapshot.context, name)
-            edits, conflicts = self.changes.split(name, self.shown.base[name], theirs)
-            if conflicts or name not in outline.config.editable:
-                return False
-            context |= applied({name: theirs}, edits)
-        options: dict[str, Any] = {"actor": self.actor, "token": snapshot.token, "request_id": self.request_id}
-        try:
-            return not services.advance(self.chart, snapshot.ref, event(), context=context, **options).replayed
-        except Refused as refusal:
-            if refusal.code in ("conflict", "request-id-reused"):
-                return False
-            self._save()
-            raise
-
-    def _save(self) -> None:
-        """Save all that can be saved, and then refuse for the rest."""
-        refusals = []
-        for name in self.changes.fields:
-            try:
-                merged, conflicts = self._save_input(name)
-            except Refused as refusal:
-                if any(path[0] == name for path in self.changes.edits):
-                    refusals.append(refusal)
-                continue
-            self.saved |= merged
-            self.unsaved = {path: value for path, value in self.unsaved.items() if path not in merged} | conflicts
-            if conflicts:
-                # The usual words for a conflict say to reload, which would lose this input.
-                detail = _("This was changed elsewhere. To keep what you typed, send it again.")
-                errors = {".".join(path): _("This was changed elsewhere.") for path in conflicts}
-                refusals.append(Refused("conflict", detail, errors))
-        if refusals := refusals + self._save_files():
-            found: dict[str, list[str]] = {}
-            for place, texts in (item for refusal in refusals for item in refusal.errors.items()):
-                found.setdefault(place, []).extend(texts)
-            raise Refused(refusals[0].code, refusals[0].detail, found) from refusals[0]
-
-    def _save_input(self, name: str) -> tuple[Edits, Edits]:
-        snapshot = self.snapshot
-        for _try in MERGES:
-            theirs = {name: getattr(snapshot.context, name)}
-            edits, conflicts = self.changes.split(name, self.shown.base[name], theirs[name])
-            try:
-                mine = applied(theirs, edits)
-                services.autosave(self.chart, snapshot.ref, actor=self.actor, context=mine, base=theirs)
-                return edits, conflicts
-            except Refused as refusal:
-                if refusal.code != "conflict" or refusal.snapshot is None:
-                    raise
-                snapshot = refusal.snapshot
-        raise Refused("conflict")
-
     def _save_files(self) -> list[Refused]:
         """One refused file does not keep the others from being saved."""
-        snapshot, data, refusals = self.snapshot, self.data, []
+        snapshot, data, refusals = self.outline.instance.snapshot, self.data, []
         removed = [data.get("detach", "").partition(":")[::2]] if "detach" in data else []
         field, _dot, row = data.get("remove", "").partition(".")
-        if (field, row) in self.saved:
+        if (field, row) in self.merged:
             names = [name for page in self.pages if page.field == field for name in page.file_names]
             removed += [(name, f.key) for name in names for f in getattr(snapshot.context, name) if f.row == row]
         for name, key in removed:
@@ -156,24 +183,16 @@ class Post:
                 refusals.append(refusal)
         return refusals
 
-    def _fire(self, outline: Outline) -> None:
-        name, snapshot, events = self.command, outline.instance.snapshot, outline.machine.events
-        form = self.view.command_form(name, outline, self.data)
-        if form is None and not (name in events and commands.needs_no_data(events[name])):
-            raise Refused("unknown-event")
-        event = events[name]() if form is None else commands.event_of(form, events[name])
-        effect = any(option.effect for option in outline.options() if option.name == name)
-        is_current = self.shown.states == outline.active
-        if effect or not self.shown.base:  # A person pays for, or agrees to, only what they were shown.
-            is_current = is_current and self.shown.matches(outline, self.saved)
-        # A blank token never matches, so an outdated page is a replay if it was posted before, and else a conflict.
-        token, fire = snapshot.token if is_current else "", services.send if effect else services.advance
-        try:
-            fire(self.chart, snapshot.id, event, actor=self.actor, token=token, request_id=self.request_id)
-        except Refused as refusal:
-            if refusal.code != "request-id-reused":
-                refusal.errors = refusal.errors if form is None else commands.errors_of(form, refusal.errors)
-                raise
-            if form is not None:  # any other command differs from its first post only in the input that it took along
-                detail = _("That page was sent before, with other answers. Check this one and try again.")
-                raise Refused("conflict", detail) from refusal
+
+def _conflict(edits: Edits) -> Refused:
+    # The usual words for a conflict say to reload, which would lose this input.
+    detail = _("This was changed elsewhere. To keep what you typed, send it again.")
+    return Refused("conflict", detail, {".".join(path): _("This was changed elsewhere.") for path in edits})
+
+
+def _refuse_for_all(refusals: list[Refused]) -> None:
+    if refusals:
+        found: dict[str, list[str]] = {}
+        for place, texts in (item for refusal in refusals for item in refusal.errors.items()):
+            found.setdefault(place, []).extend(texts)
+        raise Refused(refusals[0].code, refusals[0].detail, found) from refusals[0]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
+from django.conf import settings
 from django.forms import Media
 from django.http import QueryDict
 from django.utils import timezone
@@ -17,13 +18,17 @@ from motive_django.api import bodies
 from motive_django.chart.definition import Actor
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.editing import MISSING
-from motive_django.forms import Back, Next, Page
+from motive_django.chart.fold.rehearsal import Option
+from motive_django.forms import Back, Next, Page, ToSummary
+from motive_django.forms.words import input_in_words
 from motive_django.services.step import deletion
-from motive_django.views import rescue, script, words
+from motive_django.views import rescue, script, summaries, words
 from motive_django.views.commands import needs_no_data
+from motive_django.views.edits import Edits, applied, at
 from motive_django.views.outline import Outline
 from motive_django.views.page_forms import PageForm, field_row, places
-from motive_django.views.posts import Edits, ShownPage, applied, at
+from motive_django.views.row_window import Window
+from motive_django.views.shown import ShownPage
 
 ENTRIES_PER_PAGE = 50
 
@@ -37,7 +42,9 @@ class Screen:
         unsaved: Edits | None = None,
         posted_pages: Sequence[str] = (),
         post: QueryDict | None = None,
+        unread: Sequence[tuple[str, str]] = (),
     ) -> None:
+        self.unread = unread
         self.view, self.outline, self.problem, self.unsaved, self.post = view, outline, problem, unsaved or {}, post
         self.snapshot, self.errors = outline.instance.snapshot, problem["errors"] if problem else {}
         # Unsaved input is shown on the page where it was typed, even if the draft has moved on.
@@ -79,6 +86,8 @@ class Screen:
             "problem": self.problem,
             "errors": [(self._place(path), text) for path, texts in self.errors.items() for text in texts],
             "unsaved": list(self._unsaved(page_forms)),
+            "unread": self.unread,
+            "is_out_of_date": any(command["name"] == ToSummary.stored_name for command in commands),
             "shown": shown,
             "kept_for": self._kept_for(),
             **(self._history() if view.history else {}),
@@ -88,26 +97,26 @@ class Screen:
         }
 
     def _page_forms(self) -> Iterator[PageForm]:
-        for page, step in self.outline.editable_forms_of(self.pages).items():
+        pages = self.outline.editable_forms_of(self.pages)
+        window = Window(self._first_open_row(), max(len(pages), 1))
+        for page, step in pages.items():
             own = {path: mine for path, mine in self.unsaved.items() if path[0] == page.field and mine is not MISSING}
             shown = applied({page.field: page.input(step.context)}, own)[page.field] if own else None
-            form = PageForm(page, step, self.view.label(self.outline.homes[page].name), shown, self.errors)
+            form = PageForm(page, step, self.view.label(self.outline.homes[page].name), shown, self.errors, window)
             self._name_places(places(form.binding))
             yield form
 
-    def _summary(self) -> Iterator[dict[str, Any]]:
-        outline = self.outline
-        for page, step in outline.steps.items():
-            name, checked, may_edit = outline.homes[page].name, page.check(step), outline.may_edit(page)
-            label, errors = self.view.label(name), checked.errors if may_edit else {}
-            self._name_places(places(checked.binding, label))
-            yield {
-                "label": label,
-                "url": self._url(name) if may_edit else None,
-                "forms": list(words.answers(checked.binding, page.answered_parts(step), errors)),
-                "errors": errors.get(page.field, ()) if page.is_formset else (),
-                "has_new_values": may_edit and bool(checked.binding.new_values or checked.lost),
-            }
+    def _first_open_row(self) -> str | None:
+        """On a page with more rows than one post can hold, the first that needs attention or was asked for."""
+        paths = [*self.unsaved, *(path.split(".") for path in self.errors)]
+        return next((".".join(path[:2]) for path in paths if len(path) > 2), self.view.request.GET.get("rows"))
+
+    def _summary(self) -> Iterator[summaries.Section]:
+        for page, section in summaries.sections(self.outline):
+            section.label = self.view.label(section.check.section)
+            section.url = page and self._url(self.outline.homes[page].name)
+            self._name_places(section.places())
+            yield section
 
     def _steps(self) -> Iterator[dict[str, Any]]:
         outline = self.outline
@@ -123,13 +132,13 @@ class Screen:
 
     def _commands(self, pages: list[Page]) -> Iterator[dict[str, Any]]:
         view, outline, is_summary = self.view, self.outline, not pages
-        for option in (option for option in outline.options(as_summary=is_summary) if option.code != "forbidden"):
+        for option in self._options(is_summary):
             name, command = option.name, outline.machine.events[option.name]
             was_typed = self.post and any(key.startswith(f"{name}-") for key in self.post)
             form = view.command_form(name, outline, self.post if was_typed else None)
             if form is None and not needs_no_data(command):
                 continue
-            checks = outline.checks(command, pages or list(outline.homes))
+            checks = command is ToSummary or outline.checks(command, pages or list(outline.homes))
             yield {
                 "name": name,
                 "label": view.label(name),
@@ -142,10 +151,20 @@ class Screen:
                 "reason": is_summary and option.reason and _(option.reason),
                 "is_disabled": is_summary and option.code == "guard-failed",
                 # Only this view can tell whether a summary's rows are still those that it showed.
-                "is_posted": is_summary and bool(outline.rows_hash),
+                "is_posted": is_summary and bool(outline.unchecked_rows),
                 # The Enter key goes on from a page. It never goes back, pays, or answers for a reviewer.
                 "is_default": checks and not is_summary and not option.effect and form is None,
             }
+
+    def _options(self, is_summary: bool) -> list[Option]:
+        """A summary that is out of date offers `ToSummary` in place of its submit. Nothing else offers it."""
+        outline, events = self.outline, self.outline.machine.events
+        allowed = [option for option in outline.options(as_summary=is_summary) if option.code != "forbidden"]
+        update = [option for option in allowed if events[option.name] is ToSummary]
+        others = [option for option in allowed if option not in update]
+        if is_summary and update and outline.is_out_of_date:
+            return update + [option for option in others if not outline.is_wizards_submit(events[option.name])]
+        return others
 
     def _command_rows(self, form: Any) -> list[dict[str, Any]]:
         form.errors.clear()  # the template shows the refusal's
@@ -164,8 +183,8 @@ class Screen:
         for path, mine in self.unsaved.items():
             if mine is not MISSING and not isinstance(mine, dict):
                 (field, on_row), theirs = known.get(path, (None, "")), at(context, path)
-                saved = on_row if theirs is MISSING else words.input_in_words(field, theirs)
-                yield self.places.get(".".join(path), path[-1]), words.input_in_words(field, mine), saved
+                saved = on_row if theirs is MISSING else input_in_words(field, theirs)
+                yield self.places.get(".".join(path), path[-1]), input_in_words(field, mine), saved
 
     def _kept_for(self) -> str | None:
         """How long a visitor can come back to this."""
@@ -186,7 +205,9 @@ class Screen:
         last = min(bodies.cursor_of(view.request.GET) or self.snapshot.position, self.snapshot.position)
         after = max(last - ENTRIES_PER_PAGE, 0)
         diary = services.history(view.chart, self.snapshot.id, actor=view.actor, after=after, limit=ENTRIES_PER_PAGE)
-        entries = [e for e in diary if e.position <= last and machine.events.get(e.event) not in (Next, Back)]
+        entries = [
+            e for e in diary if e.position <= last and machine.events.get(e.event) not in (Next, Back, ToSummary)
+        ]
         people: dict[Actor, str] = {actor: view.actor_label(actor) for actor in {entry.actor for entry in entries}}
         forms = {name: view.command_form(name, self.outline) for name in {entry.event for entry in entries}}
         history = [
@@ -209,6 +230,7 @@ class Screen:
             fields=[form.field for form in page_forms],
             files=sorted(self.outline.machine.file_fields.keys() - self.outline.machine.hidden),
             page=self.outline.homes[page_forms[0].page].name if page_forms else None,
+            maxInputs=settings.DATA_UPLOAD_MAX_NUMBER_FIELDS,
             isOtherPage=self.is_other_page,
             answers=[command["name"] for command in commands if command["form"]],
         )

@@ -54,7 +54,7 @@ def assert_cleans_like(plain, case, chart, owner):
     expected = [outcome(form) for form in case.counted(plain)]
     with speaking(*case.random.choice(LOCALES)):
         instance = locking.read(chart._machine, {"ref": services.instances(chart, actor=owner)[0].ref}, Actor.of(owner))
-        checked = case.page.check(instance.run(Actor.of(owner)).step(chart._machine.root))
+        checked = case.page.clean(instance.run(Actor.of(owner)).step(chart._machine.root))
         parts = [part for part in checked.binding.parts if part in checked.binding.kept_parts]
         for (errors, cleaned), part in zip(expected, parts, strict=True):
             own_errors, own = outcome(part.form)

@@ -60,7 +60,7 @@ def test_a_post_that_is_repeated_with_more_input_saves_it_and_steps_once(begin_w
     assert services.instances(chart, actor=alice).get().position == 2
 
 
-def test_a_change_link_shows_and_saves_a_page_with_no_step(begin_with, alice):
+def test_a_change_link_shows_a_page_with_no_step_and_done_leads_to_any_new_question(begin_with, alice):
     chart = three_pages()
     summary = begin_with(chart).press("Next", "first", one="less").press("Next", "third", one="3")
     assert [link for link in summary.links if "page=" in link] == ["?page=First", "?page=Third"] * 2
@@ -68,10 +68,10 @@ def test_a_change_link_shows_and_saves_a_page_with_no_step(begin_with, alice):
     page = summary.open("?page=First")
     assert (page.heading, [b for b in page.buttons if b.get("name") == "command"]) == ("First", [])
     assert "This field is required." in page.click("done", "first", one="").text
-    summary = page.open().click("done", "first", one="more")
-    assert (summary.heading, services.instances(chart, actor=alice).get().position) == ("Summary", 3)
-    assert "Second, One: This field is required." in summary.press("Submit").text
-    done = summary.open("?page=Second").click("done", "second", one="2").press("Submit")
+    assert services.instances(chart, actor=alice).get().position == 3
+    new_question = page.open().click("done", "first", one="more")
+    assert (new_question.heading, services.instances(chart, actor=alice).get().position) == ("Second", 4)
+    done = new_question.press("Next", "second", one="2").press("Next").press("Submit")
     assert (done.heading, done.answers) == ("Done", ["more", "", "2", "", "3", ""])
     assert done.open("?page=First").controls[-1].type == "hidden" and not any("page=" in link for link in done.links)
 

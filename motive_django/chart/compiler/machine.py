@@ -6,10 +6,10 @@ from typing import Any, get_args
 
 from motive_django.chart.compiler.builder import ROOT, Builder
 from motive_django.chart.compiler.nodes import Edge, Node, StateTree, can_enter_together
+from motive_django.chart.compiler.pages import places_of
 from motive_django.chart.compiler.planner import Plan, Planner
 from motive_django.chart.definition import Chart, Command, Context, file_fields, name_of
 from motive_django.chart.definition.handlers import ATTEMPTS, TIMEOUT, Options, unknown_activity
-from motive_django.chart.definition.pages import checked_by
 from motive_django.chart.definition.snapshot import Memory
 from motive_django.chart.errors import ChartError, Refused, suggest
 from motive_django.chart.schemas import layout
@@ -41,7 +41,9 @@ class Machine(StateTree):
         self.effect_targets = sum({t.bit for edge in self.edges if edge.effect for t in edge.targets})
         self.hidden = frozenset(chart.hidden)
         self.editable = frozenset(name for node in self.ordered for name in node.declared.editable)
-        self.pages = list(dict.fromkeys(page for edge in self.edges for page in checked_by(edge)))
+        self.places = places_of(self.edges, self.hidden)
+        self.pages = list(self.places)
+        self.may_close_pages = any(place.checked_in for place in self.places.values())
         self.file_fields = file_fields(self.context)
         self.has_effects = any(edge.effect for edge in self.edges)
         self.has_family = any(node.spawns for node in self.ordered) or any(action.to for action in self.actions)

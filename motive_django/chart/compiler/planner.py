@@ -25,6 +25,7 @@ class Plan:
     state: tuple[str, ...]
     memory: Memory
     effect: Effect | None
+    entered: int
 
 
 class Planner:
@@ -61,7 +62,7 @@ class Planner:
         if self.active & self.tree.final_states:
             self.exit(self.active)  # exitInterpreter
         effect = next((edge.effect for edge in edges if edge.effect), None)
-        return Plan(edges, tuple(self.ops), state, tuple(sorted(self.memory.items())), effect)
+        return Plan(edges, tuple(self.ops), state, tuple(sorted(self.memory.items())), effect, self.entering)
 
     def perform(self, actions: Iterable[Action], node: Node) -> None:
         self.ops += [(action.kind, action if action.to else action.fn, self.active, node) for action in actions]

@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 
 from motive_django.chart.definition.actors import Actor, Ref
 from motive_django.chart.definition.functions import FOREVER, require_function, require_span
+from motive_django.chart.definition.submissions import Submission
 from motive_django.chart.definition.values import Event
 
 C = TypeVar("C", default=Any, covariant=True)
@@ -31,6 +32,7 @@ class Call(Generic[C, E]):
     context: C
     event: E
     attempt: int
+    submission: Submission | None = None  # the one that its step makes, or else the latest
 
 
 @dataclass(frozen=True)

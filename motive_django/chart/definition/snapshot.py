@@ -1,6 +1,6 @@
 """What an instance holds at one moment."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from motive_django.chart.definition.actors import SYSTEM, Actor, Ref, Role
 
@@ -26,3 +26,5 @@ class Snapshot(NamedTuple, Generic[C]):
     tenant: Role | None = None
     title: str | None = None
     merged: bool = False  # from `autosave`: there have been other writes since the token given as `seen`
+    checks: str = ""  # what its pages' forms last made of their input, as JSON
+    submissions: tuple[Any, ...] = ()  # from `fold`, which stores nothing: the last two that it has made

@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 from motive_django.chart.definition.actors import Actor, Ref
 from motive_django.chart.definition.family import KnownChild
 from motive_django.chart.definition.snapshot import Snapshot
+from motive_django.chart.definition.submissions import Reader, StoredSubmission, Submission
 from motive_django.chart.definition.values import deep_copy
 
 C = TypeVar("C", default=Any, covariant=True)
@@ -61,6 +62,14 @@ class Host:
         """The language and the time zone of the caller."""
         return None
 
+    def reader(self) -> Reader:
+        """It puts answers into the caller's words."""
+        return Reader()
+
+    def latest_submissions(self) -> list[StoredSubmission]:
+        """The last two, oldest first."""
+        return []
+
     def open_file(self, key: str) -> Any:
         raise FileNotFoundError("Only a stored instance has the bytes of its attachments.")
 
@@ -88,6 +97,7 @@ class StepSource(Protocol):
 
     def copy_context(self, context: Any) -> Any: ...
     def read_receipt(self) -> Any: ...
+    def read_submission(self) -> Submission | None: ...
     def read_children(self, active: int) -> dict[str, Ref]: ...
     def read_authors(self) -> list[Actor]: ...
     def is_active(self, state: str, active: int) -> bool: ...
@@ -154,6 +164,11 @@ class Step(Generic[C, E]):
     @property
     def receipt(self) -> Any:
         return self._run.read_receipt()
+
+    @property
+    def submission(self) -> Any:
+        """The Submission that this step makes, or else the latest. It is None before the first, so is typed loosely."""
+        return self._run.read_submission()
 
     @property
     def subject(self) -> Any:

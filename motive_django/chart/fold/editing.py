@@ -13,6 +13,7 @@ from motive_django.chart import codec
 from motive_django.chart.compiler import Configuration, Machine
 from motive_django.chart.compiler.reachability import might_enter
 from motive_django.chart.definition import Command, deep_copy, file_fields
+from motive_django.chart.definition.pages import ToSummary
 from motive_django.chart.errors import Refused, suggest
 from motive_django.chart.fold.run import Run, reserved_fields
 from motive_django.chart.schemas import layout
@@ -190,7 +191,7 @@ def move(begin: Callable[[], Run], fields: Mapping[str, Any], target: int) -> tu
     if not config.read_only and any(n.declared.committed or n.bit & machine.effect_targets for n in wanted):
         raise Refused("state-reserved")
     arrived, refusals = [], []
-    for kind in config.commands:
+    for kind in (kind for kind in config.commands if kind is not ToSummary):
         edges = [edge for edge in config.candidates(kind) if not edge.effect]
         if any(field.is_required() for field in kind.model_fields.values()) or not edges:
             continue
@@ -215,7 +216,7 @@ def move(begin: Callable[[], Run], fields: Mapping[str, Any], target: int) -> tu
 
 def _may_autosave(run: Run, origin: Configuration) -> bool:
     """A save is sent without the person asking for it, so it must not commit them to anything."""
-    commits = run.config.committed or (run.committed and not origin.committed)
+    commits = run.config.committed or (run.committed and not origin.committed) or run.submitted is not None
     starts_work = run.intents or run.family.told or any(node.activities or node.spawns for node in run.entered)
     skips_effect = run.config.active & ~origin.active & run.machine.effect_targets
     return not (commits or starts_work or skips_effect) and (run.reset or not origin.read_only)

@@ -10,8 +10,10 @@ from motive_django.chart.compiler import Configuration, Machine, Node
 from motive_django.chart.definition import SYSTEM, Actor, Intent, Ref, Snapshot, Step, deep_copy
 from motive_django.chart.definition.actors import keys_of
 from motive_django.chart.definition.step import Host
+from motive_django.chart.definition.submissions import StoredSubmission, Submission
 from motive_django.chart.definition.values import deep_copy_model
 from motive_django.chart.errors import BadField, Invalid, Refused
+from motive_django.chart.fold.checks import Checks
 from motive_django.chart.fold.family import Family
 
 NO_HOST = Host()
@@ -25,6 +27,8 @@ class Evaluation:
     receipt_was_read = False
     assigned: tuple[Mapping[str, Any], ...] = ()  # what each assign action gave
     edited = False  # the actor has changed a field, and so is an author
+    submitted: str | None = None  # the content of the submission that this step makes
+    sees_hidden = True
     memo: Mapping[Any, Any] = {}  # what pages have worked out while the present transitions are chosen
     answers: Mapping[Node, int] = {}  # for each state where `assigned` has passed, the states that assign the actor
     entered: Mapping[Node, Any] = {}  # the entered states that have state rows, each with the event that entered it
@@ -55,6 +59,19 @@ class Evaluation:
     @cached_property
     def notes(self) -> dict[str, Any]:
         return self.host.notes()
+
+    @cached_property
+    def spare_forms(self) -> dict[Any, Any]:
+        """By page, a form that was made to read a post, and need not be made again to check it."""
+        return {}
+
+    @cached_property
+    def checks(self) -> Checks:
+        return Checks(self)
+
+    @cached_property
+    def earlier_submissions(self) -> list[StoredSubmission]:
+        return list(self.origin.submissions or self.host.latest_submissions())
 
     @cached_property
     def locale(self) -> list[Any] | None:
@@ -117,6 +134,19 @@ class Evaluation:
     def read_receipt(self) -> Any:
         self.receipt_was_read = True
         return deep_copy(self.receipt)
+
+    def latest_submissions(self) -> list[StoredSubmission]:
+        """The last two, with the one that this step makes."""
+        earlier = self.earlier_submissions
+        if self.submitted is None:
+            return earlier
+        number, now = earlier[-1].number + 1 if earlier else 1, self.step(self.machine.root).now
+        return [*earlier[-1:], StoredSubmission(number, self.origin.position + 1, now, self.actor.key, self.submitted)]
+
+    def read_submission(self) -> Submission | None:
+        *previous, latest = self.latest_submissions() or [None]
+        hidden = None if self.sees_hidden else self.machine.hidden
+        return latest and self.host.reader().submission(latest, next(iter(previous), None), hidden)
 
     def read_children(self, active: int) -> dict[str, Ref]:
         return self.family.refs(active)

@@ -97,7 +97,10 @@ def fold(
 
 
 def _outcome(run: Run) -> Outcome[Any]:
-    outcome: Outcome[Any] = tuple.__new__(Outcome, (run.snapshot(), run.intents))
+    snapshot = run.snapshot()
+    if run.submitted is not None:
+        snapshot = snapshot._replace(submissions=tuple(run.latest_submissions()))
+    outcome: Outcome[Any] = tuple.__new__(Outcome, (snapshot, run.intents))
     if run.machine.has_family:
         spawning, active = [node for node in run.entered if node.spawns], run.config.active
         outcome.children = [child for node in spawning for child in run.family.new_children(node, active)]

@@ -3,17 +3,19 @@
 This is the part of the W3C SCXML algorithm (Appendix D) that needs data. `compiler/planner.py` has the rest.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
 from motive_django.chart.compiler import Edge, Machine, Node, Plan
+from motive_django.chart.compiler.pages import receives_submission
 from motive_django.chart.definition import SYSTEM, Command, Event, Intent, Snapshot, Step, deep_copy
 from motive_django.chart.definition.pages import Cleaned
 from motive_django.chart.definition.values import as_event, describe
 from motive_django.chart.errors import CODES, Refused, gettext_noop
 from motive_django.chart.fold.evaluation import Evaluation, chart_mistake
+from motive_django.chart.fold.submitting import Submitting
 from motive_django.chart.validation import with_own_integers
 
 MICROSTEPS = range(1000)  # far more than any real chart needs, and a millisecond or two when one loops
@@ -27,8 +29,9 @@ class Run(Evaluation):
     refusal: Refused | None = None  # why the last selection skipped a transition
     later_edits: Mapping[str, Any] = {}  # a person's edits that wait for the end of the step
     edited_read_only = False
-    cleaned: Mapping[Edge, Any] = {}  # what each transition's `.validate` functions returned, and left out
-    left_out: Mapping[str, Any] = {}  # the fields of skipped pages, as a step that submits leaves them
+    edited_fields: Collection[str] = ()
+    cleaned_by: Mapping[Edge, Cleaned] = {}  # what the `.validate` functions of each enabled transition gave
+    cleaned: Cleaned | None = None  # and all that those of the transitions that were taken gave
     writes: tuple[tuple[Callable[[Step], object], Step], ...] = ()
     left: frozenset[Node] = frozenset()  # the states whose rows must be cancelled
 
@@ -43,8 +46,8 @@ class Run(Evaluation):
         plan = self._select(trigger or type(event), person)
         if plan is None:
             raise self.refusal or Refused("no-transition")
-        if self.left_out:
-            self._leave_out_if_submitted(plan)
+        if self.cleaned is not None:
+            self._submit_if_due(plan, self.cleaned)
         return plan
 
     def fire(self, event: Event, trigger: object = None) -> None:
@@ -52,6 +55,13 @@ class Run(Evaluation):
         plan = self.select(event, trigger)
         if plan.effect:
             raise Refused("effect-bound")
+        self.take(plan)
+
+    def fire_unasked(self, command: Command) -> None:
+        """Fold a command on the actor's behalf, whether or not its rules would admit them."""
+        self.event = command
+        if (plan := self._select(type(command), False)) is None:
+            raise self.refusal or Refused("no-transition")
         self.take(plan)
 
     def take(self, plan: Plan) -> None:
@@ -64,8 +74,8 @@ class Run(Evaluation):
                 return
             if following.effect:
                 raise Refused("effect-bound")
-            if self.left_out:
-                self._leave_out_if_submitted(following)
+            if self.cleaned is not None:
+                self._submit_if_due(following, self.cleaned)
             plan = following
         loop = RuntimeError(
             f"{self.machine.root.path} is still looping in {plan.state} after {len(MICROSTEPS)} microsteps."
@@ -74,19 +84,36 @@ class Run(Evaluation):
 
     def edit(self, fields: Mapping[str, Any]) -> None:
         """Apply a person's changes that are editable now. The others wait for the end of the step."""
-        editable = frozenset() if self.config.read_only else self.config.editable
+        editable = self.editable_fields()
         self.later_edits = {name: value for name, value in fields.items() if name not in editable}
         self.edited, self.edited_read_only = bool(fields), self.config.read_only
+        self.edited_fields = list(fields)
         if not self.config.read_only and (never_editable := self.later_edits.keys() - self.machine.editable):
             raise reserved_fields(never_editable)
         self.assign({name: value for name, value in fields.items() if name in editable})
 
+    def editable_fields(self) -> frozenset[str]:
+        if self.machine.may_close_pages:
+            return self.checks.editable_fields(self.config)
+        return frozenset() if self.config.read_only else self.config.editable
+
+    def keep(self, cleaned: Mapping[str, Any]) -> None:
+        """Assign the fields that `.validate` gave, and store its checks."""
+        self.assign(cleaned, from_chart=True)
+        if self.machine.pages:
+            self.cleaned = Cleaned() if self.cleaned is None else self.cleaned
+            self.cleaned.add(cleaned)
+            if isinstance(cleaned, Cleaned) and cleaned.checks:
+                self.checks.add(cleaned.checks)
+
     def conclude(self) -> None:
-        """The last part of every write: the edits that waited, then the invariants."""
+        """The last part of every write: the checks, the edits that waited, then the invariants."""
+        if self.machine.pages and (self.event is not None or self.reset):
+            self.checks.conclude(has_assigned=self._has_assigned())
         if self.later_edits:
             if self.edited_read_only and not self.reset:
                 raise Refused("draft-committed")
-            if not_editable := self.later_edits.keys() - (() if self.config.read_only else self.config.editable):
+            if not_editable := self.later_edits.keys() - self.editable_fields():
                 raise reserved_fields(not_editable)
             self.assigned = ()  # from here on, a bad value is the person's
             self.assign(self.later_edits)
@@ -103,21 +130,26 @@ class Run(Evaluation):
 
     def snapshot(self) -> Snapshot[Any]:
         old, new = self.origin, self.config
+        checks = self.checks.text() if "checks" in self.__dict__ else old.checks
         # Calling Snapshot(...) would make a plain fold a tenth slower.
         return tuple.__new__(Snapshot, (
             old.chart, old.version, new.state, self.context, new.memory, new.done, old.position + 1,
-            old.id, old.ref, old.owner, old.token, False, None, old.tenant, old.title, False,
+            old.id, old.ref, old.owner, old.token, False, None, old.tenant, old.title, False, checks, old.submissions,
         ))  # fmt: skip
 
     def _copy_integers(self) -> None:
         self.context, self.event = with_own_integers(self.context), with_own_integers(self.event)
 
-    def _leave_out_if_submitted(self, plan: Plan) -> None:
-        reached = self.machine.config(plan.state, plan.memory)
-        entered = self.machine.among(reached.active & ~self.config.active)
-        if plan.effect or reached.committed or any(node.kind == "final" for node in entered):
-            self.assign(self.left_out, from_chart=True)
-            self.left_out = {}
+    def _submit_if_due(self, plan: Plan, cleaned: Cleaned) -> None:
+        has_checked = not self.machine.places.keys().isdisjoint(cleaned.checks)
+        is_due = cleaned.submits or plan.effect or any(map(receives_submission, self.machine.among(plan.entered)))
+        if has_checked and is_due and self.submitted is None:
+            self.submitted = Submitting(self, plan).submit()
+
+    def _has_assigned(self) -> bool:
+        """Whether the chart has given a value to a field other than a page's `into`."""
+        names = {name for fields in (*self.assigned, self.cleaned or {}) for name in fields}
+        return bool(names - {page.into for page in self.machine.pages})
 
     def _next_plan(self) -> Plan | None:
         plan = self._select(None, False)
@@ -147,12 +179,10 @@ class Run(Evaluation):
         plan = self.machine.plan(config, enabled)
         if person and len(self.answers) > 1:
             plan = self.machine.plan(config, self._for_one_assignment(plan.edges))
-        if self.cleaned:
-            for edge in plan.edges:
-                fields, left_out = self.cleaned.get(edge, (None, {}))
-                self.assign(fields, from_chart=True)
-                self.left_out = {**self.left_out, **left_out}
-            self.cleaned = {}
+        if self.cleaned_by:
+            for edge in (edge for edge in plan.edges if edge in self.cleaned_by):
+                self.keep(self.cleaned_by[edge])
+            self.cleaned_by = {}
         return plan
 
     def _for_one_assignment(self, edges: tuple[Edge, ...]) -> tuple[Edge, ...]:
@@ -172,25 +202,23 @@ class Run(Evaluation):
         return True
 
     def _meets_conditions(self, edge: Edge) -> bool:
-        context, cleaned = self.context, dict[str, Any]()
-        left_out: dict[str, Any] = {}
+        context, cleaned = self.context, None
         try:
             for kind, fn, because in edge.conditions:
                 if kind == "validate":
                     # A later guard sees the cleaned fields; they stay only if the transition is taken.
                     fields = self.validate(fn, edge.source)
                     self.assign(fields, from_chart=True)
-                    cleaned.update(fields or {})
-                    if type(fields) is Cleaned:
-                        left_out.update(fields.left_out)
+                    cleaned = Cleaned() if cleaned is None else cleaned
+                    cleaned.add(fields)
                 elif not self.call(fn, Step(self, self.config.active, edge.source)):
                     if self.refusal is None or self.refusal.code == "forbidden":
                         self.refusal = Refused("guard-failed", because)
                     return False
         finally:
             self.context = context
-        if cleaned or left_out:
-            self.cleaned = {**self.cleaned, edge: (cleaned, left_out)}
+        if cleaned is not None:
+            self.cleaned_by = {**self.cleaned_by, edge: cleaned}
         return True
 
     def validate(self, fn: Callable[[Step], Any], node: Node) -> Any:

@@ -3,7 +3,6 @@
 import asyncio
 import json
 from collections.abc import Callable
-from contextlib import nullcontext
 from datetime import datetime, timedelta
 from functools import partial
 from secrets import token_hex
@@ -11,14 +10,13 @@ from typing import Any, Literal, NamedTuple
 from uuid import uuid4
 
 from asgiref.sync import async_to_sync
-from django.db import transaction
 
 from motive_django.chart import codec
 from motive_django.chart.definition import FOREVER, Effect, name_of
 from motive_django.chart.definition.effects import EFFECT_TIMEOUT
 from motive_django.chart.definition.functions import is_async
 from motive_django.chart.errors import EffectDeclined, EffectFailed, Refused
-from motive_django.services.step import reporting
+from motive_django.services.step import locking, reporting
 from motive_django.services.step.locking import OUTAGES
 from motive_django.stores import Claim, claim_store, sql
 from motive_django.stores.ports import ClaimState
@@ -34,15 +32,7 @@ Finding = Literal[
 
 
 def require_no_transaction(service: str) -> None:
-    db = sql.connection()
-    inside = not (db.in_atomic_block or db.get_autocommit())
-    try:
-        # A durable block refuses to open in any transaction but those of a TestCase.
-        with transaction.atomic(using=db.alias, savepoint=False, durable=True) if db.in_atomic_block else nullcontext():
-            pass
-    except RuntimeError:
-        inside = True
-    if inside:
+    if locking.is_in_callers_transaction():
         raise RuntimeError(
             f"{service}() cannot run inside a transaction: it must commit a record before it acts outside the "
             "database. Call it outside atomic(); under ATOMIC_REQUESTS, mark the view non_atomic_requests."

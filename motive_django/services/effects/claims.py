@@ -1,7 +1,7 @@
 """The life of a send's claim, whoever carries it on: its sender, a later send, the scanner, an operator."""
 
 import json
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from django.db import transaction
 
@@ -21,6 +21,8 @@ from motive_django.services.step.state_rows import TIMER
 from motive_django.stores import Claim, claim_store, diary, snapshot_store, sql
 from motive_django.stores.ports import ERASED, ClaimState
 
+R = TypeVar("R", bound=Run)
+
 
 class StoredCall(NamedTuple):
     """The JSON in a claim's `call`: all that someone else needs to commit its step."""
@@ -38,6 +40,8 @@ class StoredCall(NamedTuple):
     roles: list[str] | None = None  # the sender's, so that ROLES cannot stop a step that is paid for
     locale: list[Any] | None = None  # the sender's language and time zone, for the input that came with it
     trace_context: str | None = None
+    checks: str | None = None  # sealed, like the next; None if the step checks no page
+    submission: str | None = None  # its content
 
     @classmethod
     def of(cls, claim: Claim) -> "StoredCall":
@@ -51,6 +55,15 @@ class ClaimedStep(NamedTuple):
     plan: Plan
     effect: Effect
     context: Any  # with the sender's edits, and what `.validate` cleaned
+    checks: str | None = None
+    submission: str | None = None
+
+    def resume(self, run: R) -> R:
+        """Put a new run where the sender's was when it had chosen its transitions."""
+        run.event, run.context, run.submitted = self.request.event, self.context, self.submission
+        if self.checks:
+            run.checks.resume(self.checks)
+        return run
 
 
 class Job(NamedTuple):
@@ -61,18 +74,10 @@ class Job(NamedTuple):
     first: bool = False  # this is the send that made the claim
 
 
-def create(
-    instance: LoadedInstance,
-    request: Request,
-    plan: Plan,
-    context: Any,
-    text: str | None,
-    *,
-    unattended: bool,
-    edited: bool,
-) -> Job:
-    """Claim the effect of a plan. `text` is the context, unless that is still the stored one."""
-    snapshot, head = instance.snapshot, instance.head
+def create(instance: LoadedInstance, claimed: ClaimedStep, text: str | None, *, unattended: bool, edited: bool) -> Job:
+    """Claim the effect of a step. `text` is its context, unless that is still the stored one."""
+    snapshot, head, request, plan = instance.snapshot, instance.head, claimed.request, claimed.plan
+    seal = snapshot_store().seal
     assert plan.effect
     candidates = _candidates(instance.config, type(request.event))
     failed = plan.effect.failed.stored_name if unattended and plan.effect.failed else None
@@ -82,9 +87,10 @@ def create(
     roles = sorted(request.actor.held(ROLE)) if has_roles else None
     call = StoredCall(
         request.name, request.payload, request.actor.key, snapshot.version, head.position + 1,
-        ",".join(snapshot.state), chosen, text and snapshot_store().seal(text), failed, edited, roles,
+        ",".join(snapshot.state), chosen, text and seal(text), failed, edited, roles,
         instance.locale() if instance.machine.pages else None,
         request.trace_context or reporting.tracer.current(),
+        claimed.checks and seal(claimed.checks), claimed.submission and seal(claimed.submission),
     )._asdict()  # fmt: skip
     attempt = attempts.first_attempt(
         plan.effect, head.now, instance_id=head.number, request_id=request.id, digest=request.fingerprint(),
@@ -96,7 +102,7 @@ def create(
     if not is_ours:
         instance.mark(claim_due=head.claim_due)
         raise Refused("effect-in-progress")
-    return _job(instance, attempt, ClaimedStep(request, plan, plan.effect, context))._replace(first=True)
+    return _job(instance, attempt, claimed)._replace(first=True)
 
 
 def take_over(instance: LoadedInstance, claim: Claim) -> Job | None:
@@ -302,9 +308,8 @@ def _fail(machine: Machine, attempt: attempts.Attempt, error: Exception) -> Effe
 
 def _replay(instance: LoadedInstance, claim: Claim, claimed: ClaimedStep) -> Run:
     """A run that is where the sender's was when it made the claim, and has the receipt."""
-    run = instance.run(claimed.request.actor)
-    run.now, run.event, run.context = claim.created_at, claimed.request.event, claimed.context
-    call = StoredCall.of(claim)
+    run, call = claimed.resume(instance.run(claimed.request.actor)), StoredCall.of(claim)
+    run.now = claim.created_at
     run.receipt, run.edited, run.locale = json.loads(claim.receipt or ""), call.edited, call.locale or run.locale
     return run
 
@@ -351,7 +356,8 @@ def _claimed_step(instance: LoadedInstance, claim: Claim) -> ClaimedStep:
     sender = Actor.from_key(call.actor)
     sender = sender if call.roles is None else sender.with_roles(call.roles)
     request = Request(call.event, sender, event, call.payload, {}, id, digest, call.trace_context)
-    return ClaimedStep(request, plan, plan.effect, context)
+    checks, submission = (sealed and snapshot_store().unseal(sealed) for sealed in (call.checks, call.submission))
+    return ClaimedStep(request, plan, plan.effect, context, checks, submission)
 
 
 def _candidates(config: Configuration, event: type) -> list[Edge]:
@@ -372,8 +378,13 @@ def _find(candidates: list[Edge], index: int, route: list[str]) -> Edge:
 
 def _job(instance: LoadedInstance, attempt: attempts.Attempt, claimed: ClaimedStep) -> Job:
     snapshot, request, claim = instance.snapshot, claimed.request, attempt.claim
+    submission = None
+    if claimed.submission or instance.head.submitted:
+        run = instance.run(request.actor)
+        run.now, run.submitted = claim.created_at, claimed.submission
+        submission = run.read_submission()
     call = Call(
         claim.key, snapshot.ref, snapshot.id, snapshot.owner, request.actor, deep_copy(claimed.context),
-        deep_copy(request.event), claim.attempts,
+        deep_copy(request.event), claim.attempts, submission,
     )  # fmt: skip
     return Job(attempt, claimed.effect, call, request.trace_context)

@@ -1,9 +1,10 @@
 """Firing a command whose transition has an effect: claim, run, commit."""
 
+from functools import partial
 from typing import Any, TypeVar
 
 from motive_django.chart import registry
-from motive_django.chart.compiler import Edge, Plan
+from motive_django.chart.compiler import Edge, Machine
 from motive_django.chart.definition import Chart, Context, Event, Snapshot
 from motive_django.chart.errors import EffectFailed, Refused
 from motive_django.chart.fold.rehearsal import Rehearsal, WithoutReceipt
@@ -13,7 +14,8 @@ from motive_django.services.step import access, listing, locking, people, reques
 from motive_django.services.step.commit import payload_of, prepare_descendants, require_subject, size_limit
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.mailbox import add_message, lock_for_write
-from motive_django.services.step.requests import Fields, Request, RequestId
+from motive_django.services.step.requests import Fields, Request, RequestId, RequestIdTaken
+from motive_django.services.step.showing import showing_changes_first
 from motive_django.stores import claim_store
 
 C = TypeVar("C", bound=Context)
@@ -34,32 +36,54 @@ def send(
     machine, actor = registry.use(chart), access.as_actor(actor)
     key = access.key_of(machine, id, actor)
     request = requests.of_event(machine, event, actor, context).with_id(request_id)
+    try:
+        return showing_changes_first(machine, key, request, token, partial(send_request, machine, key, request))
+    except RequestIdTaken as refusal:  # by its twin, meanwhile
+        return requests.replay(machine, key, request, refusal)
+
+
+def send_request(machine: Machine, key: access.Key, request: Request, token: str | None) -> Snapshot[Any]:
     while True:
-        with lock_for_write(machine, key, actor) as instance:
-            if requests.is_retry(instance, request):
-                return instance.snapshot._replace(replayed=True)
-            if instance.snapshot.hold in ("parked", "quarantined"):
-                raise Refused(instance.snapshot.hold)
-            earlier = claim_store().unspent(instance.head.number)
-            if earlier and request.id and earlier.request_id == request.id and earlier.digest != request.digest:
-                raise Refused("request-id-reused")
-            try:
-                job = claims.take_over(instance, earlier) if earlier else _claim(instance, request, token)
-            except Refused:
-                if not earlier and _repeats(instance, request):
-                    return instance.snapshot._replace(replayed=True)
-                raise
-        if job is None:
-            raise Refused("parked")
-        outcome, claim = claims.carry_out(machine, job), job.attempt.claim
-        if claim.digest != request.fingerprint():
-            continue  # that was an earlier send's claim
-        if not isinstance(outcome, EffectFailed):
-            if request.id and request.id != claim.request_id:
-                _reserve_request_id(instance, request)
+        with lock_for_write(machine, key, request.actor) as instance:
+            job = begin(instance, request, token)
+        if outcome := finish(instance, request, job):
             return outcome
+
+
+def begin(instance: LoadedInstance, request: Request, token: str | None) -> claims.Job | None:
+    """Under the lock, claim the request's effect, or take over an earlier claim. None if there is nothing to run."""
+    if requests.is_retry(instance, request):
+        return None
+    if instance.snapshot.hold in ("parked", "quarantined"):
+        raise Refused(instance.snapshot.hold)
+    if earlier := claim_store().unspent(instance.head.number):
+        if request.id and earlier.request_id == request.id and earlier.digest != request.digest:
+            raise Refused("request-id-reused")
+        return claims.take_over(instance, earlier)
+    try:
+        return _claim(instance, request, token)
+    except Refused:
+        if _repeats(instance, request):
+            return None
+        raise
+
+
+def finish(instance: LoadedInstance, request: Request, job: claims.Job | None) -> Snapshot[Any] | None:
+    """Once that lock is given up, run the effect and commit. None means that the request must begin again."""
+    if job is None:
+        if instance.head.parked and not requests.is_retry(instance, request):
+            raise Refused("parked")
+        return instance.snapshot._replace(replayed=True)
+    outcome, claim = claims.carry_out(instance.machine, job), job.attempt.claim
+    if claim.digest != request.fingerprint():
+        return None  # that was an earlier send's claim
+    if isinstance(outcome, EffectFailed):
         if job.attempt.move == "run":
             raise Refused("effect-failed", outcome.reason)
+        return None
+    if request.id and request.id != claim.request_id:
+        _reserve_request_id(instance, request)
+    return outcome
 
 
 def _claim(instance: LoadedInstance, request: Request, token: str | None) -> claims.Job:
@@ -82,6 +106,9 @@ def rehearse_and_claim(
     if run.later_edits:
         raise Refused("draft-committed") if run.edited_read_only else reserved_fields(run.later_edits)
     text = None if run.context is instance.snapshot.context else run.encode(limit)
+    checks = run.checks.text() if run.submitted else None
+    claimed = claims.ClaimedStep(request, plan, plan.effect, run.context, checks, run.submitted)
+    claimed.resume(run)  # it then reads the pages as the commit will
     prepared, is_rehearsed = run.context, False
     with run.until_the_receipt_is_read():
         run.take(plan)
@@ -96,8 +123,8 @@ def rehearse_and_claim(
     if run.writes or not is_rehearsed:
         _require_no_conflict_with_rows(instance, request, prepared)
     if instance.machine.has_family and not is_rehearsed:
-        _require_room_for_children(instance, request, plan, prepared)
-    return claims.create(instance, request, plan, prepared, text, unattended=unattended, edited=run.edited)
+        _require_room_for_children(instance, claimed)
+    return claims.create(instance, claimed, text, unattended=unattended, edited=run.edited)
 
 
 def _require_no_conflict_with_rows(instance: LoadedInstance, request: Request, context: Any) -> None:
@@ -108,13 +135,13 @@ def _require_no_conflict_with_rows(instance: LoadedInstance, request: Request, c
         run.call(page.require_no_conflict, run.step(run.machine.root))
 
 
-def _require_room_for_children(instance: LoadedInstance, request: Request, plan: Plan, context: Any) -> None:
+def _require_room_for_children(instance: LoadedInstance, claimed: claims.ClaimedStep) -> None:
     """The rehearsal stopped at the receipt. Which children the step starts can usually be told without that."""
-    run = WithoutReceipt(instance.machine, instance.snapshot, request.actor, instance.head.now, instance)
-    run.event, run.context = request.event, context
+    actor = claimed.request.actor
+    run = claimed.resume(WithoutReceipt(instance.machine, instance.snapshot, actor, instance.head.now, instance))
     try:
         with run.until_the_receipt_is_read():
-            run.take(plan)
+            run.take(claimed.plan)
             prepare_descendants(instance, run, state_rows.plan_children(run, instance.head.now))
     except Refused as refusal:
         if refusal.code in ("conflict", "too-large"):  # any other may come from an action that was left out

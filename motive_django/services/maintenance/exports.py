@@ -27,6 +27,7 @@ from motive_django.models import (
     OutboxIntent,
     Participant,
     StoredFile,
+    Submission,
 )
 from motive_django.services.step.quarantine import unsealed
 from motive_django.stores import Head, claim_store, claims, failures, instances, snapshot_store, sql, tallies
@@ -35,9 +36,10 @@ from motive_django.stores.sql.bulk import Row
 
 PAGE = 100
 FORMAT = "motive-export"
-VERSION = 2  # version 1 has no names in its actors' keys
+VERSION = 3  # version 1 has no names in its actors' keys, and version 2 no submissions
 # Row numbers mean nothing in another database, and an import works out the due times and the projection anew.
 NOT_EXPORTED = ("pk", "number", "instance", "mail_due", "timer_due", "projected")
+SEALED_IN_JSON = ("context", "checks", "submission")
 
 
 def _text(text: str) -> str:
@@ -70,11 +72,13 @@ class TallyRecord(Record):
 class Table(NamedTuple):
     model: type[models.Model]
     sealed: tuple[str, ...] = ()  # the columns that the snapshot store seals
-    json_column: str | None = None  # the column of JSON in which the store seals "context"
+    json_column: str | None = None  # the column of JSON in which the store seals those of SEALED_IN_JSON that it has
+    own_numbers: bool = False  # its rows are numbered within their instance
 
     @property
     def columns(self) -> "dict[str, models.Field[Any, Any]]":
-        return {field.name: field for field in self.model._meta.fields if field.name not in NOT_EXPORTED}
+        left_out = set(NOT_EXPORTED) - ({"number"} if self.own_numbers else set())
+        return {field.name: field for field in self.model._meta.fields if field.name not in left_out}
 
     def schema(self) -> Any:
         fields: dict[str, Any] = {}
@@ -94,8 +98,9 @@ class Table(NamedTuple):
         # An intent has no state. Its payload is the project's own, and may have a "context" field that is not sealed.
         if self.json_column and row.get("state", "") is not None:
             inner = parse_call(row[self.json_column])
-            if inner.get("context") is not None:  # a spent claim has none, and damaged JSON is left as it is
-                return row | {self.json_column: json.dumps(inner | {"context": convert(inner["context"])})}
+            # A spent claim has none, and damaged JSON is left as it is.
+            if content := {name: convert(inner[name]) for name in SEALED_IN_JSON if inner.get(name) is not None}:
+                return row | {self.json_column: json.dumps(inner | content)}
         return row
 
 
@@ -111,7 +116,7 @@ def _python_type(field: "models.Field[Any, Any]") -> Any:
     return {models.BooleanField: bool, models.DateTimeField: Moment}[type(field)]
 
 
-HEAD = Table(Instance, sealed=("context", "notes"))
+HEAD = Table(Instance, sealed=("context", "notes", "checks"))
 CLAIMS = Table(EffectClaim, json_column="call")
 FAILURES = Table(Failure, sealed=("content",))
 # The tables with a foreign key to an instance that are read directly, and not through a replaceable store.
@@ -123,11 +128,12 @@ PARTS = {
     "files": Table(StoredFile),
     "children": Table(Child),
     "participants": Table(Participant),
+    "submissions": Table(Submission, sealed=("content",), own_numbers=True),
 }
 LISTS = PARTS | {"claims": CLAIMS, "failures": FAILURES}
 SINGLES = {"instance": HEAD, "claim": CLAIMS, "failure": FAILURES}
 _LISTS: dict[str, Any] = {name: (list[table.schema()], ...) for name, table in LISTS.items()}  # type: ignore[misc]
-_LISTS |= {name: (_LISTS[name][0], []) for name in ("children", "participants")}  # version 1 has neither
+_LISTS |= {name: (_LISTS[name][0], []) for name in ("children", "participants", "submissions")}  # not in every version
 
 # Each kind of line, by the key that marks it.
 LINES: dict[str, type[Record]] = {

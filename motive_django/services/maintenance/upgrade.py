@@ -8,6 +8,7 @@ from motive_django.chart import codec, registry
 from motive_django.chart.definition import handlers
 from motive_django.chart.errors import Refused
 from motive_django.models import OutboxIntent
+from motive_django.services.maintenance import reconstruction
 from motive_django.services.step import locking, quarantine, state_rows
 from motive_django.services.step.commit import ask_again
 from motive_django.services.step.locking import LoadedInstance
@@ -38,9 +39,14 @@ def count(*, outdated: bool = False) -> int:
 
 
 def _older_than() -> dict[str, int]:
-    """A deploy can add a projection, a title, people or hidden fields with no new version, so all those are read."""
+    """A deploy can add a projection, a title, people or hidden fields with no new version, so all those are read.
+
+    So are all with pages, whose submission release 0.2 did not store.
+    """
     machines = registry.machines()
-    return {each.name: each.version + bool(each.has_listing or each.has_people or each.hidden) for each in machines}
+    return {
+        one.name: one.version + bool(one.has_listing or one.has_people or one.hidden or one.pages) for one in machines
+    }
 
 
 def upgrade() -> Progress:
@@ -74,6 +80,7 @@ def _upgrade(head: Head, mode: Lock) -> Finding | None:
 def _store(instance: LoadedInstance) -> None:
     instance.head = instance.head._replace(projected=None)  # its row may have been lost with its table
     ask_again(instance)
+    reconstruction.store_submission(instance)
     if instance.machine.hidden and not instance.head.had_hidden:
         instance.mark(had_hidden=True)
 

@@ -18,7 +18,17 @@ from motive_django.services.ops.common import Situation, operating, require
 from motive_django.services.step import deletion, family, locking, reporting
 from motive_django.services.step.commit import offer_deferred
 from motive_django.services.step.locking import LoadedInstance
-from motive_django.stores import children, claim_store, diary, failures, instances, messages, outbox, participants
+from motive_django.stores import (
+    children,
+    claim_store,
+    diary,
+    failures,
+    instances,
+    messages,
+    outbox,
+    participants,
+    submissions,
+)
 from motive_django.stores.ports import ERASED, ERASED_RECEIPT, Claim, Head
 from motive_django.stores.queries import trouble
 
@@ -145,6 +155,7 @@ def _remove_from(instance: LoadedInstance, person: str) -> None:
     """Remove a person's data from another's instance. Claims and request ids stay, so no effect can run again."""
     number, store = instance.head.number, claim_store()
     receipts = diary.anonymise_steps(number, person)
+    submissions.anonymise(number, person)
     keys = outbox.anonymise_activities(number, person)
     names = messages.delete_sent_by(number, person)
     if instance.head.deferring:

@@ -105,6 +105,9 @@ def _replace(
         raise Refused("unknown-state", errors={"state": str(error)}) from error
     origin = Snapshot(head.chart, machine.version, leaves, content, config.memory, **instance.identity)
     run = Run(machine, origin, access.as_actor(actor), head.now, instance)
+    if old and old.checks:
+        run.origin = origin._replace(checks=old.checks)
+        run.checks.drop_edited(old.context)
     run.conclude()
     run.entered = dict.fromkeys(_replace_state_rows(instance, run))
     if old is None:  # so no upgrade was stored

@@ -14,11 +14,12 @@ from motive_django.chart import codec
 from motive_django.chart.compiler import Configuration, Machine, Node
 from motive_django.chart.definition import SYSTEM, Command, Snapshot, handlers
 from motive_django.chart.definition.family import MAX_CHILDREN
+from motive_django.chart.definition.submissions import StoredSubmission
 from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.chart.fold.family import too_many_children
 from motive_django.chart.fold.run import Run
 from motive_django.conf import get_settings
-from motive_django.services.step import family, listing, people, reporting, state_rows
+from motive_django.services.step import family, listing, people, reporting, state_rows, submissions
 from motive_django.services.step.locking import LoadedInstance, column_text, sealed_notes
 from motive_django.services.step.requests import Request, RequestIdTaken
 from motive_django.services.step.state_rows import NOTHING
@@ -55,6 +56,7 @@ class Write(NamedTuple):
     snapshot: Snapshot[Any]
     people: people.Changes | None
     projection: dict[str, Any] | None
+    submission: StoredSubmission | None = None
     descendants: Sequence["Write"] = ()  # the starts of its children, and of theirs
 
 
@@ -112,8 +114,15 @@ def _prepare_one(
     # Once an effect has run, nothing that the receipt added may be turned away for its size.
     limit = None if receipt else size_limit(instance, run, request)
     values: dict[str, Any] = _changed_columns(instance, run, limit) | {"token": token, "updated_at": head.now} | marks
+    snapshot = run.snapshot()
     if machine.pages:
         values |= _notes_column(instance, run, values)
+    if snapshot.checks or head.checks:
+        values |= _checks_column(instance, snapshot.checks, values)
+    submission = None
+    if run.submitted is not None:
+        submission = StoredSubmission((head.submitted or 0) + 1, head.position + 1, now, run.actor.key, run.submitted)
+        values |= {"submitted": submission.number, "kept": True}
     planned = state_rows.plan(run, now) if run.entered else NOTHING
     entry, intents = None, _outbox_rows(instance, run, planned, token, limit, request and request.id)
     if planned.children and not head.kept:
@@ -127,8 +136,10 @@ def _prepare_one(
     changes = people.plan(instance, run, values, ask=ask) if machine.shared else None
     projection = listing.plan(instance, run, values) if machine.has_listing or head.title else None
     position, title = head.position + bool(request), values.get("title", head.title)
-    snapshot = run.snapshot()._replace(token=token, position=position, title=title)
-    return Write(instance, head, run, request, values, entry, intents, planned, snapshot, changes, projection)
+    snapshot = snapshot._replace(token=token, position=position, title=title)
+    return Write(
+        instance, head, run, request, values, entry, intents, planned, snapshot, changes, projection, submission
+    )
 
 
 def save(writes: Sequence[Write], *, reschedule: bool = True) -> None:
@@ -169,6 +180,8 @@ def _save_other_rows(writes: list[tuple[int, Write]]) -> set[int]:
         assignments.add((number, *assignment) for number, rows in planned for assignment in rows.assignments)
     if changes := [(number, write.people) for number, write in writes if write.people]:
         people.save(changes)
+    if made := [(number, write.submission) for number, write in writes if write.submission]:
+        submissions.save(made)
     with_new_times = set()
     for number, write in writes:
         head, run = write.head, write.run
@@ -326,6 +339,15 @@ def _notes_column(instance: LoadedInstance, run: Run, values: dict[str, Any]) ->
     is_written = "context" in values or notes != instance.notes()
     run.notes = notes
     return {"notes": sealed_notes(notes)} if is_written else {}
+
+
+def _checks_column(instance: LoadedInstance, checks: str, values: dict[str, Any]) -> dict[str, Any]:
+    """Like the notes, they are sealed again with every context. If that gives the same text, they are not written."""
+    is_unchanged = instance.content is not None and checks == instance.content.checks
+    if is_unchanged and "context" not in values:
+        return {}
+    sealed = snapshot_store().seal(checks) if checks else None
+    return {} if sealed == instance.head.checks else {"checks": sealed}
 
 
 def _release_files(number: int, write: Write) -> None:

@@ -43,7 +43,9 @@ def _call_without_hidden(instance: LoadedInstance, run: Run, fn: Callable[[Step]
         snapshot = snapshot._replace(context=run.context.model_copy(update={n: defaults[n] for n in machine.hidden}))
     after = Run(machine, snapshot, SYSTEM, instance.head.now, instance)
     if machine.pages:
-        after.notes = run.notes
+        after.notes, after.submitted, after.sees_hidden = run.notes, run.submitted, False
+        after.checks.new = {} if machine.hidden else run.checks.new
+        after.checks.leave_out_hidden()
     try:
         return fn(after.step(machine.root))
     except OUTAGES:

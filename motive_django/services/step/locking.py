@@ -8,7 +8,7 @@ from datetime import datetime
 from secrets import token_hex
 from typing import Any
 
-from django.db import InterfaceError, OperationalError
+from django.db import InterfaceError, OperationalError, transaction
 
 from motive_django import locales, signals
 from motive_django.chart import registry
@@ -16,13 +16,14 @@ from motive_django.chart.compiler import Configuration, Machine, columns
 from motive_django.chart.definition import ROLE, SYSTEM, Actor, Chart, Ref, Role, Snapshot, Subject
 from motive_django.chart.definition.family import KnownChild
 from motive_django.chart.definition.step import Host, Standing
+from motive_django.chart.definition.submissions import Reader, StoredSubmission
 from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.pure import initial_snapshot
 from motive_django.chart.fold.rehearsal import Option, OptionsRun
 from motive_django.chart.fold.run import Run, only_editors
 from motive_django.conf import get_settings
-from motive_django.services.step import access, reporting
+from motive_django.services.step import access, reporting, submissions
 from motive_django.stores import Head, children, files, instances, outbox, participants, snapshot_store, sql
 from motive_django.stores.host import subjects
 from motive_django.stores.host.subject_rows import SubjectRow
@@ -102,6 +103,13 @@ class DatabaseHost(Host):
     def locale(self) -> list[Any]:
         return locales.current()
 
+    def reader(self) -> Reader:
+        return locales.CurrentReader()
+
+    def latest_submissions(self) -> list[StoredSubmission]:
+        head = self._head()
+        return submissions.read(head, max((head.submitted or 0) - 2, 0)) if head else []
+
     def open_file(self, key: str) -> Any:
         head = self._head()
         if head is None or (file := files.open_held(head.number, key)) is None:
@@ -149,7 +157,7 @@ class LoadedInstance(DatabaseHost):
             self.content = Snapshot(
                 head.chart, machine.version, config.state, context, config.memory, config.done,
                 head.position, head.id, Ref(head.ref), Actor.from_key(head.owner), head.token, False, self.hold,
-                Role(head.tenant) if head.tenant else None, head.title,
+                Role(head.tenant) if head.tenant else None, head.title, False, unsealed_checks(head),
             )  # fmt: skip
         return self.content
 
@@ -272,12 +280,32 @@ def restore(machine: Machine, version: int, state: str, memory: str, sealed: str
         raise Refused("draft-unreadable") from error
 
 
+def unsealed_checks(head: Head) -> str:
+    try:
+        return snapshot_store().unseal(head.checks) if head.checks else ""
+    except ValueError as error:
+        raise Refused("draft-unreadable") from error
+
+
 def sealed_notes(notes: dict[str, Any]) -> str | None:
     return snapshot_store().seal(json.dumps(notes, default=str)) if notes else None
 
 
 def column_text(value: object) -> str:
     return json.dumps(value, default=str)
+
+
+def is_in_callers_transaction() -> bool:
+    """Whether the caller's own rollback would undo what is committed now."""
+    db = sql.connection()
+    if not db.in_atomic_block:
+        return not db.get_autocommit()
+    try:
+        # A durable block refuses to open in any transaction but those of a TestCase.
+        with transaction.atomic(using=db.alias, savepoint=False, durable=True):
+            return False
+    except RuntimeError:
+        return True
 
 
 def read(machine: Machine, key: access.Key, actor: Actor, *, context: bool = True) -> LoadedInstance:
@@ -355,6 +383,7 @@ def blank_instance(
         done=False, committed=False, kept=bool(parent), subject_value=None, mailed=False, deferring=None, parked=None,
         quarantined=None, mail_due=None, timer_due=None, claim_due=None, prune_due=None, now=now,
         tenant=tenant, title=None, people=None, projected=None, notes=None, uncounted_since=None, had_hidden=None,
+        checks=None, submitted=None,
     )  # fmt: skip
     subject = machine.chart.subject
     instance = LoadedInstance(machine, head, SubjectRow(subject, head.id, row) if subject else None, is_new=True)

@@ -13,9 +13,20 @@ from django.db import transaction
 
 from motive_django.chart.compiler import Edge, Machine
 from motive_django.chart.definition import SYSTEM, Actor
+from motive_django.chart.definition.pages import OutOfDate
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold.run import Run
-from motive_django.services.step import access, family, locking, quarantine, reporting, requests, telling, unapplied
+from motive_django.services.step import (
+    access,
+    catching_up,
+    family,
+    locking,
+    quarantine,
+    reporting,
+    requests,
+    telling,
+    unapplied,
+)
 from motive_django.services.step.commit import Write, offer_deferred, prepare, save, store_upgrade
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.requests import Request
@@ -259,7 +270,11 @@ def _apply(instance: LoadedInstance, message: MessageRow, lock_timeout: bool, cl
         # A database error that leaves the transaction usable, such as a timeout, is this message's own.
         if sql.connection().needs_rollback:
             raise
-        if not (request and isinstance(error, Refused) and unapplied.should_drop(error, actor, choosing=plan is None)):
+        if request and isinstance(error, OutOfDate):
+            _catch_up(taken, request, error)
+        elif not (
+            request and isinstance(error, Refused) and unapplied.should_drop(error, actor, choosing=plan is None)
+        ):
             unapplied.retry_later(instance, message, error, blocked=unapplied.is_blocked(error))
         elif plan is None and error.code != "forbidden" and type(request.event) in instance.config.defers:
             unapplied.defer(instance, message)
@@ -267,6 +282,20 @@ def _apply(instance: LoadedInstance, message: MessageRow, lock_timeout: bool, cl
             _save([taken])  # which closes the records of its earlier deliveries, so that one stands for all
             unapplied.record_drop(instance, message, request, error)
     return False
+
+
+def _catch_up(taken: Taken, request: Request, difference: OutOfDate) -> None:
+    """A queued submit stays in line if it may go on. Otherwise nobody is there to be shown what has changed."""
+    instance, message = taken.instance, taken.message
+    try:
+        with transaction.atomic(using=sql.alias()):
+            refusal = catching_up.catch_up(instance, request, difference).refusal
+    except Refused as error:
+        unapplied.retry_later(instance, message, error, blocked=unapplied.is_blocked(error))
+        return
+    if refusal:
+        _save([taken])
+        unapplied.record_drop(instance, message, request, Refused("conflict", refusal.detail))
 
 
 def _commit(taken: Taken, lock_timeout: bool) -> None:

@@ -165,5 +165,6 @@ def _activity_payload(run: Run, node: Node, index: int) -> str:
         "actor": run.actor.key,
         "event": run.event and run.event.stored_name,
         "payload": run.event and codec.encode(run.event)[0],
+        **({"submitted": made[-1].number} if run.machine.pages and (made := run.latest_submissions()) else {}),
     }
     return json.dumps(task)

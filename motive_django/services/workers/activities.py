@@ -8,11 +8,13 @@ from typing import Any
 
 from motive_django.chart import codec
 from motive_django.chart.compiler import Machine
-from motive_django.chart.definition import SYSTEM, Actor, Call, Event, Snapshot, deep_copy, handlers, name_of
+from motive_django.chart.definition import SYSTEM, Actor, Call, Event, Ref, Snapshot, deep_copy, handlers, name_of
 from motive_django.chart.definition.handlers import Activity
+from motive_django.chart.definition.submissions import Submission
 from motive_django.chart.errors import BadField, Refused
 from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.run import Run
+from motive_django.services import reading
 from motive_django.services.step import locking, mailbox, reporting, requests
 from motive_django.services.step.commit import store_upgrade
 from motive_django.services.step.locking import LoadedInstance
@@ -48,11 +50,12 @@ class ActivityJob(Job):
         with suppress(KeyError, Refused):  # a timer, the start, or an event that a deploy has changed since
             event = codec.restore(machine.events[task["event"]], task["payload"])
         (ref, id, owner), actor = identity(row), Actor.from_key(task["actor"])
+        submission = _submission(machine, ref, task["submitted"]) if "submitted" in task else None
         self.activity = activity
         self.entry = Snapshot(machine.name, machine.version, config.state, context, id=id, ref=ref, owner=owner)
         # A worker's crash is not a failed result, so it is tried again even if one exception would end the activity.
         self.start_clock(row, activity.options.timeout, max(activity.options.attempts, handlers.ATTEMPTS))
-        call = Call(row.key, ref, id, owner, actor, deep_copy(context), event, self.attempt(row))
+        call = Call(row.key, ref, id, owner, actor, deep_copy(context), event, self.attempt(row), submission)
         return reporting.tracer.wrap(
             partial(activity.fn, call), "activity", name_of(activity.fn), call, machine.name, row.trace_context
         )
@@ -140,3 +143,8 @@ def _storage_error(begin: Callable[[], Run], event: Event) -> BaseException | No
     except locking.OUTAGES:
         pass  # the activity has succeeded, and must not run again for this
     return None
+
+
+def _submission(machine: Machine, ref: Ref, number: int) -> Submission | None:
+    """The one that was the latest when the activity began, so that it is the same at every attempt."""
+    return next(iter(reading.submissions(machine.chart, ref, actor=SYSTEM, after=number - 1, limit=1)), None)

@@ -54,17 +54,17 @@ export class Page {
     return this.#latest.stateLabel;
   }
 
-  /** The context that it shows, without what the person can change on it. */
+  /** The checks and the context that it shows, without what the person can change on it. */
   get content() {
     const { snapshot, fields, files } = this.shown;
-    return Object.fromEntries(Object.entries(snapshot.context).filter(([name]) => !fields.includes(name) && !files.includes(name)));
+    return [snapshot.checks, Object.fromEntries(Object.entries(snapshot.context).filter(([name]) => !fields.includes(name) && !files.includes(name)))];
   }
 
   /** Whether a snapshot differs from the one that was drawn, other than in the inputs, which follow the draft themselves. */
   isBehind(snapshot) {
     const blanks = Object.fromEntries(this.shown.fields.map((field) => [field, null]));
-    const drawnFrom = ({ state, position, hold, context, commands }) => ({
-      state, position, hold, context: { ...context, ...blanks }, allowed: commands.map(({ code }) => code !== "forbidden"),
+    const drawnFrom = ({ state, position, hold, checks, context, commands }) => ({
+      state, position, hold, checks, context: { ...context, ...blanks }, allowed: commands.map(({ code }) => code !== "forbidden"),
     });
     return !this.#tools.same(drawnFrom(snapshot), drawnFrom(this.#latest.snapshot));
   }
@@ -129,7 +129,7 @@ export class Page {
       part.replaceChildren(...childNodes);
       if (hadFocus) Array.from(part.querySelectorAll("a, button")).find((twin) => twin.isEqualNode(focused))?.focus();
     }
-    this.#copyHidden(root, ["states", "pages", "content"]);
+    this.#copyHidden(root, ["states", "pages", "content", "checks"]);
     if (!options.isOtherPage) url.searchParams.delete("page");
     history.replaceState(history.state, "", url);
   }

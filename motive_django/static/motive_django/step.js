@@ -25,6 +25,9 @@ async function start(element, signal) {
   // This comes before the Draft's own listener, which it stops when the script itself leaves the page.
   on(window, "beforeunload", (event) => (files.isWaiting ? event.preventDefault() : (isLeaving || goesToLogin) && event.stopImmediatePropagation()));
   const draft = new Draft({ url, actor, snapshot, csrfHeader, live: true, headers: ({ renew }) => page.headers(renew) });
+  // A post holds only so many inputs, so the server has locked the other rows. The script has no such limit.
+  for (const button of form.querySelectorAll("button[name=show]")) (button.closest("fieldset").disabled = false), button.remove();
+  form.elements.locked.value = "";
   const inputs = connectInputs(form, draft, options, same);
   const files = new Files(page, draft, inputs, { Refused, redraw, render, showProblem });
 
@@ -167,9 +170,9 @@ async function start(element, signal) {
 
   /** Fire against what this page shows, since the draft may already have a newer snapshot. */
   function fire(name) {
-    const { state, context } = page.shown.snapshot;
-    const seen = isAgreement(name) ? { ...context, ...inputs.stored() } : undefined;
-    draft.fire(name, {}, { effect: commandOf(name).effect, state, context: seen }).catch(() => {}); // "settled" shows the refusal
+    const { state, context, checks = 0 } = page.shown.snapshot;
+    const seen = isAgreement(name) ? { context: { ...context, ...inputs.stored() }, checks } : {};
+    draft.fire(name, {}, { effect: commandOf(name).effect, state, ...seen }).catch(() => {}); // "settled" shows the refusal
   }
 
   /** Send a button in an ordinary post, now or never. */
@@ -188,6 +191,10 @@ async function start(element, signal) {
     if (isLeaving) return;
     isLeaving = true;
     for (const [name, value] of Object.entries(inputs.hidden())) target.elements[name].value = value;
+    if (options.maxInputs && Array.from(new FormData(target)).length >= options.maxInputs) {
+      target.elements.locked.value = "*"; // All of them are saved.
+      for (const row of target.querySelectorAll("[data-motive-row]")) row.disabled = true;
+    }
     if (button?.name) target.append(Object.assign(document.createElement("input"), { type: "hidden", name: button.name, value: button.value }));
     target.submit();
   }

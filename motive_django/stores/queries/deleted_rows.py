@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from motive_django.models import StoredFile
 from motive_django.stores import failures, sql
 from motive_django.stores.ports import Head
-from motive_django.stores.sql import CHILD, PARTICIPANT
+from motive_django.stores.sql import CHILD, PARTICIPANT, SUBMISSION
 
 
 def delete(heads: Sequence[Head]) -> None:
@@ -15,7 +15,7 @@ def delete(heads: Sequence[Head]) -> None:
         # A worker deletes the files, once this has committed.
         release = f"UPDATE {StoredFile._meta.db_table} SET instance_id = NULL, due_at = %s WHERE {own}"
         sql.later(release, [heads[0].now, *numbers], prepare=False)
-        for table in (PARTICIPANT, CHILD):
+        for table in (PARTICIPANT, CHILD, *([SUBMISSION] if any(head.submitted for head in heads) else ())):
             sql.later(f"DELETE FROM {table} WHERE {own}", numbers, prepare=False)
         # A parent keeps its row for a child while the state that started it is active.
         sql.later(f"DELETE FROM {CHILD} WHERE {named} AND state IS NULL", refs, prepare=False)

@@ -1,0 +1,92 @@
+"""A check: what a page's form made of its input, as it is stored. A submission is a copy of an instance's checks."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypedDict
+
+from motive_django.chart.definition.stored_values import Stored, is_same
+
+SITE_LANGUAGE = ""  # the key of the words in LANGUAGE_CODE
+Words = str | dict[str, str]  # by language, unless they are the same in each
+
+
+class StoredAnswer(TypedDict, total=False):
+    label: Words
+    text: Words  # left out if it is just the value, which each reader is then given in their own format
+    value: Stored  # left out if the check's `values` has it
+    files: list[dict[str, Any]]
+    safe: list[str]  # which of "label" and "text" were marked safe
+
+
+class Check(NamedTuple):
+    field: str
+    section: str  # the name of the state that shows the page
+    input: str  # a hash of the page's input and files
+    is_skipped: bool = False
+    values: Mapping[str, Stored] = {}  # all of its cleaned data, by path
+    answers: Mapping[str, StoredAnswer] = {}  # its questions, by path, in the order asked
+    rows: Sequence[str] | None = None  # the keys of a formset's rows
+    files: Mapping[str, Sequence[str]] = {}  # for each of its file fields, the keys of the files that it takes
+    # On a page that edits stored rows, what those have wherever saving would change them. None for a new row.
+    before: Mapping[str, StoredAnswer | None] = {}
+    is_hidden: bool = False
+    is_relied_on: bool = False  # the chart may have worked something out from it, such as a total
+    is_submitted: bool = False  # and has not been editable since
+
+    def value_at(self, path: str) -> Stored:
+        return self.answers.get(path, {}).get("value", self.values.get(path))
+
+    def differences(self, other: "Check") -> list[str]:
+        """The paths at which the values, or the words in the site's language, differ."""
+        paths = dict.fromkeys([*other.answers, *other.values, *self.answers, *self.values])
+        found = [path for path in paths if not (self.has_same_value(other, path) and self._reads_alike(other, path))]
+        if not found and (self.is_skipped, self.rows) != (other.is_skipped, other.rows):
+            return [self.field]
+        return found
+
+    def has_same_value(self, other: "Check", path: str) -> bool:
+        return (path in self.values) == (path in other.values) and is_same(self.value_at(path), other.value_at(path))
+
+    def _reads_alike(self, other: "Check", path: str) -> bool:
+        mine, theirs = self.answers.get(path), other.answers.get(path)
+        if mine == theirs:
+            return True
+        return mine is not None and theirs is not None and _as_shown(mine) == _as_shown(theirs)
+
+
+def _as_shown(answer: StoredAnswer) -> tuple[Any, ...]:
+    files = [(file["name"], file["sha256"]) for file in answer.get("files", ())]
+    return in_language(answer["label"], None), in_language(answer.get("text", ""), None), files
+
+
+def in_language(words: Words, language: str | None) -> str:
+    """The words in this language if they were stored in it, and else in the site's."""
+    if isinstance(words, str):
+        return words
+    wanted = (language or SITE_LANGUAGE).partition("-")[0]
+    related = (own for own in words if own.partition("-")[0] == wanted)
+    return words[language] if language in words else words[next(related, SITE_LANGUAGE)]
+
+
+class StoredChecks(NamedTuple):
+    """All the checks of a snapshot."""
+
+    pages: Mapping[str, Check] = {}  # by the page's key
+    revision: int = 0  # counts their changes, so that a client can tell whether it has shown these
+    has_new_totals: bool = False  # a paying step was refused, to show the totals that it would have charged
+
+    @classmethod
+    def parse(cls, text: str) -> "StoredChecks":
+        if not text:
+            return cls()
+        data = json.loads(text)
+        return cls(**data | {"pages": {key: Check(**check) for key, check in data["pages"].items()}})
+
+    def dump(self) -> str:
+        pages = {key: _without_defaults(check) for key, check in self.pages.items()}
+        return json.dumps(self._asdict() | {"pages": pages}, separators=(",", ":"))
+
+
+def _without_defaults(check: Check) -> dict[str, Any]:
+    defaults = Check._field_defaults
+    return {name: value for name, value in check._asdict().items() if name not in defaults or value != defaults[name]}

@@ -1,0 +1,41 @@
+"""The columns and tables of release 0.3. No table is rewritten for them."""
+
+from importlib import import_module
+
+from django.db import migrations, models
+
+# It locks the tables that are altered here too, and waits only briefly each time.
+lock_tables = import_module("motive_django.migrations.0002_columns_and_tables").lock_tables
+
+
+class Migration(migrations.Migration):
+    dependencies = [("motive_django", "0003_indexes")]
+
+    operations = [
+        migrations.CreateModel(
+            "Submission",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "instance_id", "number", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                (
+                    "instance",
+                    models.ForeignKey("motive_django.instance", models.CASCADE, related_name="+", db_index=False),
+                ),
+                ("number", models.IntegerField()),
+                ("position", models.BigIntegerField()),
+                ("at", models.DateTimeField()),
+                ("actor", models.TextField()),
+                ("content", models.TextField()),
+                ("reconstructed", models.BooleanField()),
+            ],
+            options={"default_permissions": ()},
+        ),
+        migrations.RunPython(lock_tables, migrations.RunPython.noop),
+        migrations.AddField("instance", "checks", models.TextField(null=True)),
+        migrations.AddField("instance", "submitted", models.IntegerField(null=True)),
+        migrations.AddField("storedfile", "submitted", models.BooleanField(null=True)),
+    ]

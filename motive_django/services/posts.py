@@ -1,0 +1,168 @@
+"""The post of a page: its input is merged, and its command fired, under one lock."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+from django.db import transaction
+
+from motive_django.chart import registry
+from motive_django.chart.compiler import Machine
+from motive_django.chart.definition import Chart, Event, Snapshot
+from motive_django.chart.definition.pages import BasePage, OutOfDate
+from motive_django.chart.errors import Refused
+from motive_django.chart.fold.run import Run
+from motive_django.services import events
+from motive_django.services.effects import claims, sends
+from motive_django.services.step import access, locking, requests, showing
+from motive_django.services.step.commit import commit
+from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.mailbox import lock_for_write
+from motive_django.services.step.requests import Request
+from motive_django.stores import sql
+
+
+class Button(NamedTuple):
+    """What a post asks for, besides saving its input."""
+
+    event: Event | None = None
+    request_id: str | None = None
+    is_current: bool = True  # the page showed what the instance now holds
+    check: tuple[BasePage, ...] = ()  # pages whose checks are stored with no step
+
+
+class Post(Protocol):
+    """A view's reading of a post. It is asked under the lock, so nothing can come between reading and writing."""
+
+    def merge(self, instance: LoadedInstance, run: Run) -> Mapping[str, Any]:
+        """The fields of the context that the post changes, with others' changes merged in."""
+
+    def button(self, instance: LoadedInstance, run: Run) -> Button:
+        """`run` has those fields by now. If this refuses, they are saved all the same."""
+
+    def saved(self) -> None: ...
+
+
+def post(chart: type[Chart[Any]], id: access.Id, posted: Post, *, actor: Any) -> Snapshot[Any]:
+    """The input is saved even if the command is refused."""
+    machine, actor = registry.use(chart), access.as_actor(actor)
+    key = access.key_of(machine, id, actor)
+    with lock_for_write(machine, key, actor) as instance:
+        run = instance.run(actor)
+        attempt = _Attempt(instance, run, posted.merge(instance, run))
+        try:
+            attempt.take(posted)
+        except Refused as refusal:
+            attempt.save_input_after(refusal)
+    posted.saved()
+    return attempt.finish(key)
+
+
+class _Attempt:
+    def __init__(self, instance: LoadedInstance, run: Run, fields: Mapping[str, Any]) -> None:
+        self.instance, self.run, self.fields = instance, run, fields
+        self.request: Request | None = None
+        self.snapshot: Snapshot[Any] | None = None
+        self.job: claims.Job | None = None
+        self.refusal: Refused | None = None
+
+    def take(self, posted: Post) -> None:
+        instance, run = self.instance, self.run
+        _apply(instance, run, self.fields)
+        button = posted.button(instance, run)
+        if button.event is None:
+            for page in button.check:
+                run.keep(run.validate(page, instance.machine.root))
+            self.snapshot = _save(instance, run)
+            return
+        self.request = request = requests.of_event(instance.machine, button.event, run.actor).with_id(button.request_id)
+        if not button.is_current:
+            instance.require_writable()
+            raise Refused("conflict")
+        if _may_pay(instance, request):
+            self._claim(request)
+        else:
+            self._step(request)
+
+    def _step(self, request: Request) -> None:
+        self.instance.require_writable()
+        self.run.fire(request.event)
+        with transaction.atomic(using=sql.alias()):  # the commit can refuse after it has begun to write
+            self.snapshot = commit(self.instance, self.run, request)
+
+    def _claim(self, request: Request) -> None:
+        """The input is stored first, since a claim that is released leaves nothing behind."""
+        if self.fields:
+            _save(self.instance, self.run)
+            self.instance, self.fields = _read_again(self.instance), {}
+        try:
+            self.job = sends.begin(self.instance, request, None)
+        except Refused as refusal:
+            if refusal.code != "no-effect":
+                raise
+            self.run = self.instance.run(request.actor)
+            self._step(request)
+
+    def save_input_after(self, refusal: Refused) -> None:
+        self.refusal, actor = refusal, self.run.actor
+        if self.fields:
+            self.instance = instance = _read_again(self.instance)
+            run = instance.run(actor)
+            _apply(instance, run, self.fields)
+            token = _save(instance, run).token
+            if isinstance(refusal, OutOfDate):
+                refusal.token = token
+
+    def finish(self, key: access.Key) -> Snapshot[Any]:
+        """What comes after the lock: the effect, or the answer to a refusal."""
+        machine, request = self.instance.machine, self.request
+        if request is None:
+            if self.refusal:
+                raise self.refusal
+            return self.snapshot or self.instance.snapshot
+        try:
+            if isinstance(self.refusal, OutOfDate):
+                token = showing.bring_up_to_date(machine, key, request, self.refusal).token
+                return _fire(machine, key, request, token, is_paying=_may_pay(self.instance, request))
+            if self.refusal:
+                raise self.refusal
+            done = self.snapshot or sends.finish(self.instance, request, self.job)
+            return done or _fire(machine, key, request, self.instance.head.token, is_paying=True)
+        except Refused as refusal:
+            return requests.replay(machine, key, request, refusal)
+
+
+def _fire(machine: Machine, key: access.Key, request: Request, token: str, *, is_paying: bool) -> Snapshot[Any]:
+    def attempt(token: str | None) -> Snapshot[Any]:
+        try:
+            return (sends.send_request if is_paying else events.advance_request)(machine, key, request, token)
+        except Refused as refusal:
+            if refusal.code != "no-effect":
+                raise
+        return events.advance_request(machine, key, request, token)
+
+    return showing.showing_changes_first(machine, key, request, token, attempt)
+
+
+def _may_pay(instance: LoadedInstance, request: Request) -> bool:
+    return any(edge.effect for edge in instance.config.candidates(type(request.event)))
+
+
+def _apply(instance: LoadedInstance, run: Run, fields: Mapping[str, Any]) -> None:
+    """By the rules of autosave."""
+    if fields:
+        instance.require_editor(run.actor)
+        instance.require_writable()
+        run.edit(requests.fields_of(fields))
+
+
+def _save(instance: LoadedInstance, run: Run) -> Snapshot[Any]:
+    if not run.edited and run.cleaned is None:
+        return instance.snapshot
+    instance.require_editor(run.actor)
+    instance.require_writable()
+    run.conclude()
+    return commit(instance, run, None)
+
+
+def _read_again(instance: LoadedInstance) -> LoadedInstance:
+    return locking.lock(instance.machine, {"number": instance.head.number})

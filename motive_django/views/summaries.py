@@ -1,0 +1,128 @@
+"""The summary of an instance's pages, for `summary.html`. A page that is no longer editable comes from its check."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from motive_django.chart.definition import Step
+from motive_django.chart.definition.checks import Check
+from motive_django.chart.definition.submissions import Answer, is_hidden
+from motive_django.chart.errors import Refused
+from motive_django.forms import Page
+from motive_django.forms.binding import GIVEN, Binding
+from motive_django.views.outline import Outline
+from motive_django.views.page_forms import new_values_in_words
+
+Errors = Mapping[str, list[str]]
+
+
+class Section:
+    """One page of a summary."""
+
+    def __init__(self, outline: Outline, check: Check, errors: Errors, notices: list[str]) -> None:
+        reader = outline.instance.reader()
+        self.check, self.notices, self.all_errors = check, notices, errors
+        self.answers = reader.answers(check)
+        self.changes = {change.path: change.before for change in reader.row_changes(check, self.answers)}
+        self.label, self.url = "", None  # the view names them
+
+    @property
+    def errors(self) -> list[str]:
+        """Those that belong to no form or answer that is shown."""
+        shown = {*self.answers, *self._by_form(self.answers)}
+        return [text for path, texts in self.all_errors.items() if path not in shown for text in texts]
+
+    @property
+    def forms(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "number": None if self.check.rows is None else number,
+                "errors": self.all_errors.get(path, ()),
+                "is_new": bool(answers) and all(self.changes.get(answer.path, answer) is None for answer in answers),
+                "answers": [self._answer(answer) for answer in answers],
+            }
+            for number, (path, answers) in enumerate(self._by_form(self.answers).items(), 1)
+        ]
+
+    @property
+    def deleted(self) -> list[str]:
+        """In a few words, each stored row that the page deletes."""
+        old = {path: answer for path, answer in self.changes.items() if answer and path not in self.answers}
+        rows = self._by_form(old).values()
+        return [", ".join(filter(None, (answer.text for answer in row))) for row in rows if row]
+
+    def places(self) -> Iterator[tuple[str, str]]:
+        """The label of each path that an error can name."""
+        yield self.check.field, self.label
+        for number, (path, answers) in enumerate(self._by_form(self.answers).items(), 1):
+            around = [self.label, *([] if self.check.rows is None else [_("Row %d") % number])]
+            yield path, ", ".join(around)
+            yield from ((answer.path, ", ".join(filter(None, [*around, answer.label]))) for answer in answers)
+
+    def _by_form(self, answers: Mapping[str, Answer]) -> dict[str, list[Answer]]:
+        field = self.check.field
+        if self.check.rows is None:
+            return {field: list(answers.values())}
+        forms: dict[str, list[Answer]] = {f"{field}.{row}": [] for row in self.check.rows}
+        for path, answer in answers.items():
+            forms.setdefault(f"{field}.{path[len(field) + 1 :].partition('.')[0]}", []).append(answer)
+        return forms
+
+    def _answer(self, answer: Answer) -> dict[str, Any]:
+        shown = {"label": answer.label, "text": answer.text, "files": answer.files}
+        return shown | {"before": self.changes.get(answer.path), "errors": self.all_errors.get(answer.path, ())}
+
+
+def sections(outline: Outline) -> Iterator[tuple[Page | None, Section]]:
+    """Each with its page, if the person may edit that. What was submitted is shown even if its page is gone."""
+    checks, places = outline.run.checks, outline.machine.places
+    pages = {places[page].key: page for page in outline.homes}
+    orders = {place.key: place.order for place in places.values()}
+    submitted = [key for key, check in checks.pages.items() if check.is_submitted]
+    order = -1
+    for key in submitted:
+        order = orders.setdefault(key, order)
+    for key in sorted(dict.fromkeys([*submitted, *pages]), key=orders.__getitem__):
+        page, check = pages.get(key), checks.pages.get(key)
+        if check and is_hidden(check, outline.machine.hidden):
+            continue
+        if page is None:
+            if check and not check.is_skipped:
+                yield None, Section(outline, check, {}, [])
+        elif page in outline.steps and (section := _section(outline, page, outline.steps[page])):
+            yield page if outline.may_edit(page) else None, section
+
+
+def _section(outline: Outline, page: Page, step: Step) -> Section | None:
+    if check := page.settled_check(step):
+        return Section(outline, check, {}, _since_checked(outline, page, step, check))
+    if outline.run.checks.is_editable(page):
+        cleaning = page.clean(step)
+        notices = _new_values(cleaning.binding)
+        notices += [_("Someone else has deleted a row that you changed.")] if cleaning.lost else []
+        return Section(outline, cleaning.check, cleaning.errors if outline.is_editor else {}, notices)
+    if outline.instance.head.submitted and outline.run.checks.of(page) is None:
+        return None  # nobody was asked it
+    return Section(outline, page.reconstruct(step), {}, [])
+
+
+def _since_checked(outline: Outline, page: Page, step: Step, check: Check) -> list[str]:
+    """What has become of a page's stored rows. Its form is made for that, but not validated."""
+    if not page.edits_rows:
+        return []
+    try:
+        binding = outline.run.call(page.bind, step)
+    except Refused:  # its row may be gone, and what was submitted must still open
+        return []
+    given = {part.row for part in binding.parts if part.row and part.row.startswith(GIVEN)}
+    kept = {row for row in check.rows or () if row.startswith(GIVEN)}
+    deleted = {path.split(".")[1] for path in check.before} if given else set()
+    notices = _new_values(binding)
+    notices += [_("A row has been added since.")] if given - kept - deleted else []
+    return notices + ([_("A row has been deleted since.")] if kept - given else [])
+
+
+def _new_values(binding: Binding) -> list[str]:
+    words = _("Someone else has changed this since: %(label)s is now “%(text)s”.")
+    return [words % {"label": label, "text": text} for label, text in new_values_in_words(binding)]
