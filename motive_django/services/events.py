@@ -5,19 +5,16 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from motive_django.chart import codec, registry
-from motive_django.chart.compiler import Machine, columns
+from motive_django.chart.compiler import columns
 from motive_django.chart.definition import SYSTEM, Actor, C, Chart, Event, Ref, Role, Snapshot
-from motive_django.chart.definition.functions import has_parameter
 from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.services.step import access, locking, requests, state_rows
+from motive_django.services.step.access import may_start as may_start
 from motive_django.services.step.commit import commit
 from motive_django.services.step.locking import LoadedInstance, new_instance
 from motive_django.services.step.mailbox import add_message, lock_for_write
 from motive_django.services.step.requests import Fields, Request, RequestId
 from motive_django.stores import claim_store, snapshot_store
-from motive_django.stores.host import subjects
-
-CANNOT_START = gettext_noop("You do not have permission to start this.")
 
 
 def start(
@@ -36,11 +33,6 @@ def start(
     if actor is not SYSTEM:
         if owner != actor:
             raise Refused("forbidden", gettext_noop("You can start this only for yourself."))
-        if not may_start(machine, actor, tenant):
-            refusal = Refused("forbidden", CANNOT_START)
-            if not chart.can_start:
-                refusal.add_note(f"{machine.root.path} is shared and has no can_start, so only SYSTEM may start it.")
-            raise refusal
         if machine.shared and not chart.subject:
             id = None  # otherwise one person could take the ids of others, or find out which exist
     request = Request("start", actor, fields=requests.fields_of(context)).with_id(request_id)
@@ -51,8 +43,6 @@ def start(
     key = access.key_of(machine, _new_id(request, owner, tenant) if id is None else id, owner)
     try:
         with locking.atomic():
-            if actor is not SYSTEM and _can_start_takes_row(machine):
-                _require_can_start_row(machine, key["id"], actor, tenant)
             instance, run = new_instance(machine, key, owner, actor, tenant)
             columns.require_unstarted(machine, instance.subject())
             requests.apply_fields(run, request)
@@ -63,37 +53,6 @@ def start(
         if head is None or not LoadedInstance(machine, head).is_seen_by(actor):
             raise
         return requests.replay(machine, key, request, refusal)
-
-
-def _can_start_takes_row(machine: Machine) -> bool:
-    return bool(machine.chart.can_start) and has_parameter(machine.chart.can_start, "row")
-
-
-def may_start(machine: Machine, actor: Actor, tenant: Role | None) -> bool:
-    """Check what needs no subject row. Unless `can_start` sees the row, the user must be allowed to change any row."""
-    subject = machine.chart.subject
-    if tenant and not actor.holds(tenant):
-        return False
-    if not machine.shared or _can_start_takes_row(machine):
-        return True
-    if subject:
-        meta = subjects.model_of(subject)._meta
-        if not (actor.user and actor.user.has_perm(f"{meta.app_label}.change_{meta.model_name}")):
-            return False
-    return _ask_can_start(machine, actor, tenant=tenant)
-
-
-def _ask_can_start(machine: Machine, actor: Actor, **known: Any) -> bool:
-    rule: Any = machine.chart.can_start
-    return bool(rule and rule(actor, **{name: value for name, value in known.items() if has_parameter(rule, name)}))
-
-
-def _require_can_start_row(machine: Machine, id: str, actor: Actor, tenant: Role | None) -> None:
-    """A missing row gets the same refusal as somebody else's, so the caller cannot tell which rows exist."""
-    subject = machine.chart.subject
-    row = subject and subjects.read(subject, id, lock="wait")
-    if row is None or not _ask_can_start(machine, actor, row=row, tenant=tenant):
-        raise Refused("forbidden", CANNOT_START)
 
 
 def _new_id(request: Request, owner: Actor, tenant: Role | None) -> UUID:

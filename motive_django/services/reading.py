@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
 from motive_django.chart.compiler.columns import States
-from motive_django.chart.definition import Actor, C, Chart, Ref, Role, Snapshot
+from motive_django.chart.definition import SYSTEM, Actor, C, Chart, Ref, Role, Snapshot
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.rehearsal import Option
 from motive_django.models import Instance
@@ -185,9 +185,12 @@ def assignees(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> list[Act
     return [one for one in dict.fromkeys(found) if access.is_admitted(instance.machine, head.tenant, one)]
 
 
-def snapshots(chart: type[Chart[C]], rows: Collection[Instance]) -> list[Snapshot[C] | Refused]:
-    """The snapshot of each row of `instances` or `inbox`, or else the refusal that `load` would raise."""
-    machine = registry.use(chart)
+def snapshots(chart: type[Chart[C]], rows: Collection[Instance], *, actor: Any = SYSTEM) -> list[Snapshot[C] | Refused]:
+    """The snapshot of each row of `instances` or `inbox`, or else the refusal that `load` would raise.
+
+    A list goes by the stored editors and viewers. Given its `actor`, rows of an older version are asked about again.
+    """
+    machine, actor = registry.use(chart), access.as_actor(actor)
     numbers = [row.number for row in rows]
     pages = (numbers[start : start + PAGE] for start in range(0, len(numbers), PAGE))
     stored = {head.number: head for page in pages for head in snapshot_store().read_many(page)}
@@ -196,10 +199,18 @@ def snapshots(chart: type[Chart[C]], rows: Collection[Instance]) -> list[Snapsho
         try:
             if row.number not in stored or row.chart != machine.name:
                 raise Refused("not-found")
-            found.append(LoadedInstance(machine, stored[row.number]).snapshot)
+            instance = LoadedInstance(machine, stored[row.number])
+            if _may_have_other_people(instance) and not instance.is_seen_by(actor):
+                raise Refused("not-found")
+            found.append(instance.snapshot)
         except Refused as refusal:
             found.append(refusal)
     return found
+
+
+def _may_have_other_people(instance: LoadedInstance) -> bool:
+    chart = instance.machine.chart
+    return bool(chart.editors or chart.viewers) and instance.head.version < chart.version
 
 
 def _read(chart: type[Chart[Any]], id: access.Id, actor: Any) -> LoadedInstance:

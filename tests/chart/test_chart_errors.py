@@ -89,6 +89,17 @@ MISTAKES = {
     "Shop.A: steps must take (call)": dict(A=state(on(Pay).effect(motive.effect(reconcile=steps)(charge)))),
     "Shop.B: <lambda> must take (call)": dict(B=state(activities=[motive.activity(lambda: None)])),
     "Shop: `can_start`: <lambda> must take (actor)": dict(A=state(), can_start=lambda self, actor: True),
+    "Shop.A: it has assignees, but none of its commands has .allow, so only the owner and editors can fire Go": dict(
+        shared=True, A=state(on(Go), assignees=lambda step: None)
+    ),
+    "Shop.A.Inner: it has assignees, but none": dict(
+        shared=True, A=state(on(Go), Inner=state(assignees=lambda step: None))
+    ),
+    "Shop.A: it has assignees, but none": dict(
+        shared=True,
+        A=state(assignees=lambda step: None, Inner=state(on(Pay))),
+        B=state(on(Go).allow(motive.assigned)),
+    ),
     "Shop: `upgrades`: charge must take (state, context)": dict(A=state(), version=2, upgrades={1: charge}),
     "Shop.A: Expected a function, not a class. Write lambda step: Note(...)": dict(A=state(on(Go).emit(Note))),
     "not Go(). Name the class, with no quotes or parentheses": dict(A=state(on(Go()))),

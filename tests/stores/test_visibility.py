@@ -11,7 +11,7 @@ import motive_django as motive
 from motive_django import SYSTEM, Actor, Refused, Role, assigned, on, services
 from motive_django.chart import registry
 from motive_django.models import Assignment, DiaryEntry, Instance, Participant
-from motive_django.services.step import access
+from motive_django.services.step.locking import DatabaseHost
 from motive_django.stores.queries import visibility
 
 pytestmark = pytest.mark.django_db
@@ -90,7 +90,7 @@ def admits(chart, row, person):
 
 
 def waits(chart, row, person):
-    return access.standing_of(registry.use(chart), row.ref, row.owner, row.tenant, Actor.of(person)).assigned
+    return DatabaseHost(registry.use(chart), row.id, row.ref, row.owner, row.tenant).standing(Actor.of(person)).assigned
 
 
 def assert_gives(found, wanted):

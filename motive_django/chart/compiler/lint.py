@@ -25,6 +25,7 @@ from motive_django.chart.schemas import layout, reads_clock
 def check_chart(machine: Machine) -> None:
     _check_options(machine)
     _check_people(machine)
+    _check_assignees_can_answer(machine)
     _check_what_people_write(machine)
     _check_fields(machine)
     _check_effects(machine)
@@ -84,6 +85,19 @@ def _check_people(machine: Machine) -> None:
         if not (isinstance(chart.projection, Projection) and isinstance(chart.projection.model, str)):
             fail(root, '`projection` must be a motive.Projection("app.Model", fn).')
         check_function(root, chart.projection.values, "step", option="projection")
+
+
+def _check_assignees_can_answer(machine: Machine) -> None:
+    """With no `.allow`, a command is for the owner and editors, who could then approve their own request."""
+    for node in (node for node in machine.ordered if node.assignees):
+        related = (node, *node.ancestors, *machine.among(node.inside))
+        commands = [edge for state in related for edge in state.edges if edge.is_command]
+        if commands and not any(edge.rules for edge in commands):
+            fail(
+                node,
+                "it has assignees, but none of its commands has .allow, so only the owner and editors can fire "
+                f"{commands[0].trigger.__name__}. Add .allow(assigned) to the commands that are for the assignees.",
+            )
 
 
 def _check_fields(machine: Machine) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import unquote
 from uuid import UUID
@@ -15,8 +15,9 @@ from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import ROLE, SYSTEM, Actor, Ref, Role
 from motive_django.chart.definition.actors import MAX_KEY
+from motive_django.chart.definition.functions import has_parameter
 from motive_django.chart.definition.step import Standing
-from motive_django.chart.errors import Refused, printable
+from motive_django.chart.errors import Refused, gettext_noop, printable
 from motive_django.conf import get_settings, resolve
 from motive_django.models import Instance
 from motive_django.stores import instances
@@ -29,6 +30,7 @@ Key = dict[str, Any]
 
 ID = re.compile(r"[A-Za-z0-9_-]{1,200}")
 NO_TENANT = "system:none"  # of the children of an instance that should have a tenant, and has none
+CANNOT_START = gettext_noop("You do not have permission to start this.")
 
 
 def as_actor(actor: Any) -> Actor:
@@ -101,12 +103,64 @@ def as_tenant(tenant: object) -> Role | None:
     return tenant
 
 
+def may_start(machine: Machine, actor: Actor, tenant: Role | None) -> bool:
+    """Check what needs no subject row. Unless `can_start` sees the row, the user must be allowed to change any row."""
+    subject = machine.chart.subject
+    if tenant and not actor.holds(tenant):
+        return False
+    if not machine.chart.can_start:
+        return not machine.shared
+    if _can_start_takes_row(machine):
+        return True
+    if subject:
+        meta = subjects.model_of(subject)._meta
+        if not (actor.user and actor.user.has_perm(f"{meta.app_label}.change_{meta.model_name}")):
+            return False
+    return _ask_can_start(machine, actor, tenant=tenant)
+
+
+def require_may_start(machine: Machine, id: str, actor: Actor, tenant: Role | None) -> None:
+    """Call this inside `atomic`, since it locks the row that `can_start` sees."""
+    if actor is SYSTEM or (may_start(machine, actor, tenant) and _may_start_on_row(machine, id, actor, tenant)):
+        return
+    refusal = Refused("forbidden", CANNOT_START)
+    if not machine.chart.can_start:
+        refusal.add_note(f"{machine.root.path} is shared and has no can_start, so only SYSTEM may start it.")
+    raise refusal
+
+
+def _may_start_on_row(machine: Machine, id: str, actor: Actor, tenant: Role | None) -> bool:
+    """A missing row gets the same answer as somebody else's, so the caller cannot tell which rows exist."""
+    subject = machine.chart.subject
+    if not (subject and _can_start_takes_row(machine)):
+        return True
+    row = subjects.read(subject, id, lock="wait")
+    return row is not None and _ask_can_start(machine, actor, row=row, tenant=tenant)
+
+
+def _can_start_takes_row(machine: Machine) -> bool:
+    return has_parameter(machine.chart.can_start, "row")
+
+
+def _ask_can_start(machine: Machine, actor: Actor, **known: Any) -> bool:
+    rule: Any = machine.chart.can_start
+    return bool(rule(actor, **{name: value for name, value in known.items() if has_parameter(rule, name)}))
+
+
 def is_admitted(machine: Machine, tenant: str | None, actor: Actor) -> bool:
     """Whether the actor holds the instance's tenant. They must also be one of its people."""
     return not machine.tenanted if tenant is None else ROLE + tenant in actor.held(ROLE)
 
 
-def standing_of(machine: Machine, ref: str, owner: str, tenant: str | None, actor: Actor) -> Standing:
+def standing_of(
+    machine: Machine,
+    ref: str,
+    owner: str,
+    tenant: str | None,
+    actor: Actor,
+    still_names: Callable[[Any, Actor], bool],
+) -> Standing:
+    """An editor or a viewer is one who is stored as that, and whom the chart's function `still_names`."""
     if not is_admitted(machine, tenant, actor):
         return Standing()
     is_owner, chart = owner == actor.key, machine.chart
@@ -115,8 +169,9 @@ def standing_of(machine: Machine, ref: str, owner: str, tenant: str | None, acto
     for kind, state, _ in found:
         states[kind].add(state)
     excluded, answered = (states[EXCLUDED], states[ANSWERED]) if machine.has_excluded else (set(), set())
-    edits = is_owner or bool(chart.editors and states[EDITOR])
-    sees = edits or bool(chart.viewers and states[VIEWER]) or bool((states["open"] | states["past"]) - excluded)
+    edits = is_owner or bool(chart.editors and states[EDITOR] and still_names(chart.editors, actor))
+    sees = edits or bool((states["open"] | states["past"]) - excluded)
+    sees = sees or bool(chart.viewers and (states[VIEWER] or states[EDITOR]) and still_names(chart.viewers, actor))
     return Standing(sees, edits, frozenset(states["open"] - excluded - answered), is_owner or bool(states[AUTHOR]))
 
 

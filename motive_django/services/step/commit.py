@@ -123,7 +123,7 @@ def _prepare_one(
         entry = _diary_row(instance, run, request, receipt, now)
     require_subject(instance)
     # A repair is no step, but it is the only other write that replaces the content whole.
-    ask = bool(request) or instance.content is None or head.version != machine.version
+    ask = bool(request) or instance.content is None
     changes = people.plan(instance, run, values, ask=ask) if machine.shared else None
     projection = listing.plan(instance, run, values) if machine.has_listing or head.title else None
     position, title = head.position + bool(request), values.get("title", head.title)
@@ -250,7 +250,7 @@ def ask_again(instance: LoadedInstance) -> None:
 def refresh(instance: LoadedInstance, *, ask: bool) -> None:
     """With no step, update the title and the projection and, with `ask`, the editors, viewers and excluded."""
     run, values, number = instance.run(SYSTEM), dict[str, Any](), instance.head.number
-    if changes := people.plan(instance, run, values, ask=ask):
+    if ask and (changes := people.plan(instance, run, values, ask=True)):
         people.save([(number, changes)])
     if (projection := listing.plan(instance, run, values)) is not None:
         listing.save(instance, number, projection)

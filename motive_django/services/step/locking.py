@@ -76,8 +76,14 @@ class DatabaseHost(Host):
 
     def standing(self, actor: Actor) -> Standing:
         if actor.key not in self._standings:
-            self._standings[actor.key] = access.standing_of(self.machine, self._ref, self._owner, self._tenant, actor)
+            self._standings[actor.key] = access.standing_of(
+                self.machine, self._ref, self._owner, self._tenant, actor, self._still_names
+            )
         return self._standings[actor.key]
+
+    def _still_names(self, fn: Any, actor: Actor) -> bool:
+        """With no snapshot to ask about, what is stored holds."""
+        return True
 
     def is_owned_by(self, actor: Actor) -> bool:
         """This needs no query."""
@@ -171,6 +177,14 @@ class LoadedInstance(DatabaseHost):
 
     def _head(self) -> Head:
         return self.head
+
+    def _still_names(self, fn: Any, actor: Actor) -> bool:
+        """A deploy, or a change to the project's own rows, may have changed the answer since it was stored."""
+        try:
+            named = self.run(SYSTEM).people(fn)
+        except Refused:  # there is no readable context, or the function fails on half-typed input
+            return True
+        return actor.is_among(named)
 
     def is_seen_by(self, actor: Actor) -> bool:
         if self.head.chart != self.machine.name:
@@ -325,6 +339,7 @@ def new_instance(
 ) -> tuple[LoadedInstance, Run]:
     """An instance that has no row yet. Call this inside `atomic`; committing the run inserts the row."""
     subject, role = machine.chart.subject, access.require_tenant(machine, tenant)
+    access.require_may_start(machine, key["id"], actor, role)
     row = subjects.read(subject, key["id"], lock="wait") if subject else None
     if subject and row is None:
         raise Refused("not-found")

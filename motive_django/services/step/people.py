@@ -1,11 +1,14 @@
 """Keeping an instance's editors, viewers, authors and excluded people up to date."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from motive_django.chart import codec
 from motive_django.chart.definition import SYSTEM
+from motive_django.chart.errors import Refused
 from motive_django.chart.fold.run import Run
 from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.reporting import log, without_values
 from motive_django.stores import participants
 from motive_django.stores.participants import ANSWERED, AUTHOR, EDITOR, EXCLUDED, VIEWER, Row
 
@@ -16,22 +19,79 @@ class Changes(NamedTuple):
 
 
 def plan(instance: LoadedInstance, run: Run, values: dict[str, Any], *, ask: bool) -> Changes | None:
-    """Work out which rows change, and note their new hash in `values`. With `ask`, the chart's functions are asked."""
-    machine, head, actor = instance.machine, instance.head, run.actor
+    """Work out which rows change, and note their new hash in `values`. Without `ask`, nobody gains access.
+
+    The hash has two parts: the editors and viewers, then the excluded. A save stores only the first.
+    """
+    authors = [Row(run.actor.key, AUTHOR)] if _is_new_author(instance, run) else []
     added, removed = list[Row](), list[Row]()
-    if run.edited and actor is not SYSTEM and actor.key != head.owner and not instance.standing(actor).is_author:
-        added.append(Row(actor.key, AUTHOR))
-        if not ask:  # an author may be excluded from now on, which must not wait for the next step
-            known = {row._replace(kind=EXCLUDED) for row in participants.of_instance(head.number)}
-            added += [row for row in _excluded(run) if row not in known]
-    if ask and (machine.has_people or head.people):
-        wanted = [Row(key, EDITOR) for key in run.people(machine.chart.editors)]
-        wanted += [Row(key, VIEWER) for key in run.people(machine.chart.viewers)] + _excluded(run)
-        excluding = [node.name for node in run.config.with_rows if node.assignees and node.excluded]
-        if (digest := codec.fingerprint(sorted(wanted), excluding)) != head.people:
-            values["people"] = digest
-            added, removed = _difference(instance, run, [*added, *wanted])
-    return Changes(added, removed) if added or removed else None
+    if ask and (instance.machine.has_people or instance.head.people):
+        added, removed = _at_step(instance, run, values)
+    elif instance.machine.has_people:
+        added, removed = _at_save(instance, run, values)
+        if authors or instance.head.version != instance.machine.version:
+            added += _newly_excluded(instance, run)
+    return Changes(authors + added, removed) if authors or added or removed else None
+
+
+def _is_new_author(instance: LoadedInstance, run: Run) -> bool:
+    actor = run.actor
+    if not run.edited or actor is SYSTEM or actor.key == instance.head.owner:
+        return False
+    return not instance.standing(actor).is_author
+
+
+def _at_step(instance: LoadedInstance, run: Run, values: dict[str, Any]) -> Changes:
+    granted, excluded = _granted(run, EDITOR) + _granted(run, VIEWER), _excluded(run)
+    excluding = [node.name for node in run.config.with_rows if node.assignees and node.excluded]
+    digest = codec.fingerprint(sorted(granted)) + codec.fingerprint(sorted(excluded), excluding)
+    if digest == instance.head.people:
+        return Changes([], [])
+    values["people"] = digest
+    return _difference(instance, run, granted + excluded)
+
+
+def _at_save(instance: LoadedInstance, run: Run, values: dict[str, Any]) -> Changes:
+    """Input may be half typed, and could name the wrong person. So it only takes access away."""
+    answers = _answers(run)
+    named = {row for rows in answers.values() for row in rows}
+    digest = codec.fingerprint(sorted(named))
+    is_complete = len(answers) == 2
+    if is_complete and (instance.head.people or "").startswith(digest):
+        return Changes([], [])
+    values["people"] = digest if is_complete else "unknown"
+    stored = {row for row in participants.of_instance(instance.head.number) if row.kind in answers}
+    before = set(stored)
+    if instance.head.version != instance.machine.version:  # this stores the upgrade, which does grant access
+        before.update(*_answers(instance.run(SYSTEM)).values())
+    before |= {row._replace(kind=VIEWER) for row in before}  # an editor can become a viewer
+    return Changes(sorted((named & before) - stored), sorted(stored - named))
+
+
+def _answers(run: Run) -> dict[str, list[Row]]:
+    """The editors and the viewers, by kind. A kind whose function raises is left out, so that no input is lost."""
+    answers = {}
+    for kind in (EDITOR, VIEWER):
+        try:
+            answers[kind] = _granted(run, kind)
+        except Refused as refusal:
+            why = without_values(refusal)
+            log.warning("The %ss of %s %s stay as they were: %s", kind, run.machine.name, run.origin.ref, why)
+    return answers
+
+
+def _granted(run: Run, kind: str) -> list[Row]:
+    chart = run.machine.chart
+    return [Row(key, kind) for key in run.people(chart.editors if kind == EDITOR else chart.viewers)]
+
+
+def _newly_excluded(instance: LoadedInstance, run: Run) -> list[Row]:
+    """An author may be excluded from now on, which must not wait for the next step."""
+    with suppress(Refused):  # the input is kept, and `assigned` asks the function itself
+        if excluded := _excluded(run):
+            known = {row._replace(kind=EXCLUDED) for row in _stored(instance)}
+            return [row for row in excluded if row not in known]
+    return []
 
 
 def _excluded(run: Run) -> list[Row]:
@@ -39,13 +99,17 @@ def _excluded(run: Run) -> list[Row]:
     return [Row(key, EXCLUDED, node.name) for node in waiting for key in run.excluded_from(node)]
 
 
-def _difference(instance: LoadedInstance, run: Run, wanted: list[Row]) -> tuple[list[Row], list[Row]]:
-    """The rows of states that were left stay, so that whoever they excluded is no past assignee either."""
-    old_rows = [] if instance.is_new else participants.of_instance(instance.head.number)
+def _stored(instance: LoadedInstance) -> set[Row]:
+    rows = [] if instance.is_new else participants.of_instance(instance.head.number)
     # The write renames the states of an older version before it changes these rows.
     is_upgraded = instance.content and instance.head.version != instance.machine.version
     renamed = instance.successors(instance.config) if is_upgraded else {}
-    stored = {row._replace(state=renamed.get(row.state) or row.state) for row in old_rows}
+    return {row._replace(state=renamed.get(row.state) or row.state) for row in rows}
+
+
+def _difference(instance: LoadedInstance, run: Run, wanted: list[Row]) -> Changes:
+    """The rows of states that were left stay, so that whoever they excluded is no past assignee either."""
+    stored = _stored(instance)
 
     def has_answered(row: Row) -> bool:
         if row._replace(kind=ANSWERED) in stored:
@@ -56,7 +120,7 @@ def _difference(instance: LoadedInstance, run: Run, wanted: list[Row]) -> tuple[
     rows = {row._replace(kind=ANSWERED) if row.kind == EXCLUDED and has_answered(row) else row for row in wanted}
     active = {node.name for node in run.config.with_rows}
     live = {row for row in stored if row.kind in (EDITOR, VIEWER) or (row.kind != AUTHOR and row.state in active)}
-    return sorted(rows - stored), sorted(live - rows)
+    return Changes(sorted(rows - stored), sorted(live - rows))
 
 
 def save(changes: list[tuple[int, Changes]]) -> None:

@@ -48,7 +48,7 @@ def test_adoption_arms_timers_and_assignments_but_runs_no_action(alice):
 
         class Sent(motive.State):
             entry = [motive.assign(lambda step: 1 / 0)]
-            transitions = [after(timedelta(days=1), "Arrived")]
+            transitions = [after(timedelta(days=1), "Arrived"), motive.on(Scan).allow(motive.assigned)]
 
             def assignees(step):
                 return alice

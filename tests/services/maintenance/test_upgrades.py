@@ -102,7 +102,7 @@ def test_a_renamed_state_keeps_its_timer_activity_assignee_and_messages(stored_f
         return state(
             timer(3, "timer"),
             logs(on(Looked), "outcome"),
-            logs(on(Poke), "event"),
+            logs(on(Poke).allow(motive.assigned), "event"),
             activities=[motive.activity(lambda call: None, done=Looked)],
             assignees=lambda step: Actor("clerk"),
         )
