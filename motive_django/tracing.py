@@ -11,7 +11,6 @@ from opentelemetry.context import Context
 from opentelemetry.trace import ProxyTracerProvider, Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from motive_django.chart import registry
 from motive_django.chart.definition.functions import is_async
 from motive_django.chart.errors import Refused
 from motive_django.services.step import reporting
@@ -94,8 +93,7 @@ class OpenTelemetryTracer(reporting.Tracer):
         if hasattr(call, "ref"):  # `run_once` has no instance
             attributes["motive.ref"] = str(call.ref)
 
-        # An exception's text can quote a hidden field. Which those are is unknown if the chart is not registered.
-        may_quote = chart is None or bool((machine := registry.find(chart)) and not machine.hidden)
+        may_quote = not reporting.may_hide(chart)
 
         def span() -> Any:
             role = SpanKind.INTERNAL if kind == "effect" else SpanKind.CONSUMER

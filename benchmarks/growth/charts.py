@@ -69,7 +69,7 @@ class Ticket(motive.Chart[Case]):
             on(Bill).effect(lambda call: call.key).assign(lambda step: {"last": step.receipt}),
             on(Unanswered).effect(time_out),
             on(Broadcast).emit(lambda step: [Notice(number=number) for number in range(step.event.count)]),
-            on(Close, "Closed"),
+            on(Close, "Closed").allow(motive.assigned),
             after(timedelta(days=3), "Closed"),
         ]
 
@@ -159,7 +159,7 @@ class Contract(motive.Chart[Progress]):
     class Review(motive.State):
         assignees = lambda step: people("reviewer", step)
         excluded = lambda step: step.authors
-        transitions = [on(Comment)]
+        transitions = [on(Comment), on(Close).allow(motive.assigned)]
 
 
 class Papers(motive.Context):

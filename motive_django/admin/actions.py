@@ -53,7 +53,10 @@ ACTIONS = {
     "resume": Action(
         ops.resume,
         _("Resume"),
-        _("It accepts writes and messages again. An open claim stays open, but no longer blocks changes to the draft."),
+        _(
+            "It accepts writes and messages again. If it was parked because an effect's outcome is unknown, that claim "
+            "stays open, but no longer blocks changes to the draft."
+        ),
     ),
     "pause": Action(
         ops.pause,

@@ -74,7 +74,7 @@ def among_intents(request: HttpRequest, action: str, rows: QuerySet[Any]) -> Ite
 def _needs_decision(action: str, situation: Situation) -> bool:
     """Whether resuming would leave an effect's outcome unknown, overwrite a subject's column, or give up a child."""
     head, claim = situation.head, situation.claim
-    is_unknown = claim and claim.receipt is None
+    is_unknown = head and head.parked == "effect" and claim and claim.receipt is None
     return action == "resume" and bool(is_unknown or (head and head.parked in ("subject", "child")))
 
 

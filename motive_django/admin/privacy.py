@@ -9,8 +9,10 @@ from pydantic import ValidationError
 
 from motive_django.chart import registry
 from motive_django.chart.errors import ChartError
+from motive_django.chart.fold.hidden_errors import reveal
 from motive_django.models import Failure, Instance
 from motive_django.services.ops.common import permission
+from motive_django.services.step.access import has_had_hidden
 from motive_django.services.step.quarantine import unsealed
 from motive_django.stores import Head
 
@@ -25,7 +27,7 @@ class Visibility:
         machine = registry.find(chart)
         # This process cannot tell what is hidden in a chart or a version that it does not have.
         known = machine if machine and not (instance and instance.version > machine.version) else None
-        may_hide = not known or known.hidden or (instance and instance.had_hidden)
+        may_hide = not known or known.hidden or (instance and has_had_hidden(known, instance))
         self.shows_all = not may_hide or user.has_perm(permission("view_hidden"))
         # Only declared fields are public, since an older version may have had a hidden field under another name.
         self._public = known.context.model_fields.keys() - known.hidden if known else set()
@@ -45,6 +47,7 @@ class Visibility:
 
     def cause(self, error: BaseException) -> str:
         """Why a snapshot is unreadable. The names of states and fields are no secret."""
+        error = reveal(error)
         if isinstance(error, ValidationError) and not self.shows_all:
             found = [(str(one["loc"][0]) if one["loc"] else "", one["type"]) for one in error.errors()]
             return "\n".join(f"{field}: {problem}" for field, problem in found)
@@ -53,16 +56,24 @@ class Visibility:
     def detail(self, failure: Failure) -> str:
         """A record's detail. If anything is hidden, an exception is shown only by the name of its class."""
         if self.shows_all or not failure.trace:
-            return failure.detail
+            return str(_sealed_texts(failure).get("detail", failure.detail))
         return f"{re.split(r'[^A-Za-z0-9_.]', failure.detail)[0]} {HIDDEN}"
 
     def record(self, failure: Failure) -> dict[str, Any]:
+        sealed = _sealed_texts(failure)
         return {
             "row": failure,
             "detail": self.detail(failure),
-            "trace": failure.trace if self.shows_all else "\n".join(FRAME.findall(failure.trace)),
-            "content": self.text(failure.content and unsealed(failure.content)),
+            "trace": sealed.get("trace", failure.trace) if self.shows_all else "\n".join(FRAME.findall(failure.trace)),
+            "content": "" if sealed else self.text(failure.content and unsealed(failure.content)),
         }
+
+
+def _sealed_texts(failure: Failure) -> dict[str, Any]:
+    """On a chart with hidden fields, the content of an exception's record is its whole detail and trace."""
+    if not (failure.trace and failure.content):
+        return {}
+    return fields_of(unsealed(failure.content)) or {}
 
 
 def _without_values(value: object) -> object:

@@ -9,6 +9,7 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
 from motive_django.admin.privacy import Visibility
+from motive_django.stores import failures
 from motive_django.stores.queries import counts, trouble
 from motive_django.stores.queries.counts import Status
 
@@ -26,6 +27,7 @@ def describe(request: HttpRequest, rows: QuerySet[Any]) -> list[Any]:
     """Load rows that are `trouble.listed`, and give each a `badge` with its status and the reason."""
     found = list(rows)
     causes = trouble.causes(found)
+    failures.load_sealed_texts(causes.values())
     for row in found:
         kinds = {
             Status.QUARANTINED: row.get_quarantined_display(),

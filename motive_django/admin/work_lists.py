@@ -14,7 +14,7 @@ from motive_django.admin.lists import ReadOnlyAdmin
 from motive_django.admin.privacy import Visibility
 from motive_django.models import EffectClaim, Failure, Instance, OutboxIntent
 from motive_django.services.effects.once import PREFIX
-from motive_django.stores import outbox, sql
+from motive_django.stores import failures, outbox, sql
 from motive_django.stores.ports import Claim, ClaimState
 
 EXHAUSTED = Q(troubled=True, exhausted=True)
@@ -126,6 +126,7 @@ class FailureAdmin(ReadOnlyAdmin):
 
     def fetch(self, request: HttpRequest, rows: QuerySet[Any]) -> list[Any]:
         found = list(rows.defer("content"))
+        failures.load_sealed_texts(found)
         names = people.names(row.actor for row in found)
         owners = sql.rows(Instance).defer("context", "memory").in_bulk([row.ref for row in found], field_name="ref")
         for row in found:

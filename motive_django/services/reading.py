@@ -99,7 +99,7 @@ def history(chart: type[Chart[Any]], id: access.Id, *, actor: Any, after: int = 
     head = _read(chart, id, actor).head
     rows = diary.page(head.number, after, limit)
     oldest = rows if rows and not after else diary.page(head.number, 0, 1)
-    private = bool(head.had_hidden or registry.use(chart).hidden)
+    private = access.has_had_hidden(registry.use(chart), head)
     entries = Diary(Entry.of(row, private) for row in rows)
     entries.retained_from = oldest[0].position if oldest else head.position + 1
     return entries

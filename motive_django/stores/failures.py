@@ -59,6 +59,18 @@ def has_dropped_events(ref: str) -> bool:
     return bool(sql.query(f"SELECT 1 FROM {Failure._meta.db_table} WHERE {where} LIMIT 1", [ref]))
 
 
+def load_sealed_texts(records: Collection[Failure]) -> None:
+    """Fill in the deferred content of those records that are about an exception, with one query."""
+    by_number = {record.number: record for record in records if record.trace}
+    for number, content in sql.rows(Failure).filter(number__in=by_number).values_list("number", "content"):
+        by_number[number].content = content
+
+
+def was_abandoned(ref: str, target: str) -> bool:
+    """Whether an erasure or a purge has dropped this piece of work."""
+    return of_ref(ref).filter(kind="abandoned", target=target).exists()
+
+
 def close_dropped(ref: str, request_id: str) -> None:
     where = "ref = %s AND \"open\" AND kind = 'dropped' AND request_id = %s"
     sql.later(f'UPDATE {Failure._meta.db_table} SET "open" = FALSE WHERE {where}', [ref, request_id])

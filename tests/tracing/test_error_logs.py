@@ -68,13 +68,14 @@ def test_twenty_failures_that_end_in_faulted_are_one_event_with_the_exception(ev
 
 @pytest.mark.parametrize(
     "trouble, exception",
-    [(orders.poisoned, "RuntimeError: The gateway timed out"), (orders.unknown_charge, "EarlierError: Traceback")],
+    [(orders.poisoned, "HiddenError: RuntimeError"), (orders.unknown_charge, "EarlierError: Traceback")],
 )
 def test_a_parked_instance_is_one_event_with_what_was_raised(trouble, exception, events, alice):
     trouble(alice, 1)
     [event] = events
     assert event["extra"]["motive"]["kind"] == "parked"
-    assert exception_of(event).startswith(exception) and "The gateway timed out" in exception_of(event)
+    assert exception_of(event).startswith(exception) and "in fail_if_told" in exception_of(event)
+    assert "The gateway timed out" not in str(event["exception"])  # its chart has a hidden field
 
 
 def test_a_quarantine_is_an_event_whose_text_quotes_none_of_the_stored_data(events, alice):

@@ -13,6 +13,7 @@ from motive_django.chart.definition.step import Host
 from motive_django.chart.definition.values import deep_copy_model
 from motive_django.chart.errors import BadField, Invalid, Refused
 from motive_django.chart.fold.family import Family
+from motive_django.chart.fold.hidden_errors import HiddenError, conceal, reveal
 
 NO_HOST = Host()
 
@@ -71,7 +72,7 @@ class Evaluation:
         except Refused as refusal:
             self._refuse(refusal)
         except Exception as error:
-            raise chart_mistake(error) from error
+            self._fail(error)
 
     def call(self, fn: Callable[[Any], Any], argument: object) -> Any:
         """Run the chart's own code. Its exceptions become refusals that do not repeat their text."""
@@ -85,7 +86,7 @@ class Evaluation:
         except Invalid as invalid:
             raise Refused("invalid-input", errors=invalid.errors) from invalid
         except Exception as error:
-            raise chart_mistake(error) from error
+            self._fail(error)
 
     act = call  # for the actions alone, which a rehearsal may leave out
 
@@ -97,15 +98,21 @@ class Evaluation:
             self._refuse(refusal)
         return text
 
+    def _fail(self, error: Exception) -> NoReturn:
+        cause = conceal(error, self.machine.hidden)
+        raise chart_mistake(cause) from cause
+
     def _refuse(self, refusal: Refused) -> NoReturn:
         """Refuse a context. A value that an action gave is the chart's mistake, which no caller can correct."""
         fields = {path: path.split(".")[0] for path in refusal.errors}
         given = {str(name) for assigned in self.assigned for name in assigned}
         if refusal.code != "too-large" and not given.isdisjoint(fields.values()):
-            mistake = BadField(f"{self.machine.root.path}: an action gave a bad field: {refusal.errors}")
+            # A validator's message can quote the value, and so can a path into it.
+            problem = sorted(set(fields.values())) if self.machine.hidden else refusal.errors
+            mistake = BadField(f"{self.machine.root.path}: an action gave a bad field: {problem}")
             raise chart_mistake(mistake) from mistake
         shown = {path: texts for path, texts in refusal.errors.items() if fields[path] not in self.machine.hidden}
-        raise Refused(refusal.code, errors=shown) from refusal
+        raise Refused(refusal.code, errors=shown) from conceal(refusal, self.machine.hidden)
 
     def copy_context(self, context: Any) -> Any:
         found, fields = self.machine.context_layout, context.__dict__
@@ -172,8 +179,9 @@ class Evaluation:
         return keys
 
 
-def chart_mistake(error: Exception) -> Refused:
+def chart_mistake(error: BaseException) -> Refused:
     """The refusal for an error in a chart's code. Only a traceback shows the error, so no person is shown it."""
     refusal = Refused("internal-error")
-    refusal.add_note(f"The chart's own code raised {type(error).__name__}: {error}")
+    text = "." if isinstance(error, HiddenError) else f": {error}"
+    refusal.add_note(f"The chart's own code raised {type(reveal(error)).__name__}{text}")
     return refusal

@@ -14,14 +14,16 @@ from asgiref.sync import async_to_sync
 from django.db import transaction
 
 from motive_django.chart import codec
-from motive_django.chart.definition import FOREVER, Effect, name_of
+from motive_django.chart.definition import FOREVER, SYSTEM, Effect, name_of
 from motive_django.chart.definition.effects import EFFECT_TIMEOUT
 from motive_django.chart.definition.functions import is_async
 from motive_django.chart.errors import EffectDeclined, EffectFailed, Refused
-from motive_django.services.step import reporting
+from motive_django.chart.fold.hidden_errors import HiddenError, cause_of, conceal, reveal
+from motive_django.fields import parse_call
+from motive_django.services.step import locking, reporting
 from motive_django.services.step.locking import OUTAGES
-from motive_django.stores import Claim, claim_store, sql
-from motive_django.stores.ports import ClaimState
+from motive_django.stores import Claim, claim_store, failures, snapshot_store, sql
+from motive_django.stores.ports import ERASED, ERASED_RECEIPT, ClaimState
 
 Move = Literal["run", "ask", "commit"]
 Finding = Literal[
@@ -114,8 +116,12 @@ def call_effect(
         reporting.crash_point("after_effect")
         # The function of `run_once` may give None. From any other, that is a forgotten `return`.
         return receipt_text(result, allow_none=attempt.claim.instance_id is None and attempt.move == "run")
+    except EffectFailed as failure:  # its own reason is meant for the person
+        if reporting.may_hide(chart) and (cause := cause_of(failure)):
+            failure.__cause__ = HiddenError(cause)
+        return failure
     except Exception as error:
-        return error
+        return HiddenError(error) if reporting.may_hide(chart) else error
 
 
 async def _await_in_time(fn: Callable[[Any], Any], call: object, span: timedelta) -> Any:
@@ -137,7 +143,9 @@ def fail(attempt: Attempt, error: Exception, chart: str, ref: str) -> Finding:
     finding = _update_claim(attempt, error)
     if finding in ("released", "unknown", "taken-over"):
         kind = "effect-failed" if finding == "released" else "effect-unknown"
-        reporting.record(chart, ref, kind, error, target=attempt.claim.key)
+        # Its text could quote a sender who has been erased meanwhile.
+        why = type(reveal(error)).__name__ if failures.was_abandoned(ref, attempt.claim.key) else error
+        reporting.record(chart, ref, kind, why, target=attempt.claim.key)
     if finding == "released":
         reporting.close_claim_records(ref, attempt.claim.key)
     return finding
@@ -188,26 +196,49 @@ def complete(claim: Claim, receipt: str, chart: str, ref: str) -> Claim | None:
             # The connection lay idle for as long as the effect took, so a restart or a proxy may have cut it.
             sql.connection().close()
             current, stored = _store_receipt(claim, receipt)
-    except Exception:
+    except Exception as error:
         # The log is now the only place that knows. An operator can record the receipt from it.
-        reporting.log.exception(
-            "%s ran for %s %s, but its receipt was not stored: %s", claim.effect, chart, ref, receipt
-        )
+        problem = "%s ran for %s %s, but its receipt was not stored: %s"
+        logged = conceal(error, reporting.may_hide(chart))
+        reporting.log.error(problem, claim.effect, chart, ref, receipt, exc_info=logged)
         raise
     if stored:
         reporting.crash_point("after_receipt")
         return current
+    _record_late_receipt(claim, current, receipt, chart, ref)
+    return current
+
+
+def _record_late_receipt(claim: Claim, current: Claim | None, receipt: str, chart: str, ref: str) -> None:
     # The same receipt again is the same charge. Any other may be a second one, which needs a person.
     expected = current and codec.same(json.loads(current.receipt or ""), json.loads(receipt))
-    why = "A receipt arrived for a claim that was no longer open."
-    reporting.record(chart, ref, "late-receipt", why, target=claim.key, content=receipt, open=not expected)
-    return current
+    why, details = "A receipt arrived for a claim that was no longer open.", dict[str, Any]()
+    with locking.atomic():
+        if not _is_erased(claim):
+            sender = sender_of(claim)  # so that erasing them later finds the record
+            details = {"content": receipt, "actor": "" if sender == SYSTEM.key else sender}
+        reporting.record(chart, ref, "late-receipt", why, target=claim.key, open=not expected, **details)
+
+
+def sender_of(claim: Claim) -> str:
+    return str(parse_call(claim.call).get("actor", ""))
+
+
+def _is_erased(claim: Claim) -> bool:
+    """Whether the data of a claim's sender has been erased since. This locks its instance, as an erasure does."""
+    if claim.instance_id is not None:
+        head = snapshot_store().read({"number": claim.instance_id}, "wait")
+        if head is None or failures.was_abandoned(head.ref, claim.key):
+            return True
+    current = claim_store().get(claim.key)
+    return current is not None and current.receipt == ERASED_RECEIPT
 
 
 def _store_receipt(claim: Claim, receipt: str) -> tuple[Claim | None, bool]:
     current: Claim | None = claim
     while current and current.receipt is None:
-        if completed := change(current, receipt=receipt, spent=claim.instance_id is None):
+        kept = ERASED_RECEIPT if sender_of(current) == ERASED else receipt
+        if completed := change(current, receipt=kept, spent=claim.instance_id is None):
             return completed, True
         current = claim_store().get(claim.key)
         if current and current.token != claim.token:  # run_once's key was released, and claimed anew

@@ -11,6 +11,7 @@ from motive_django.chart.definition import GROUP, SYSTEM, Actor
 from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.fields import parse_call
 from motive_django.services.effects import attempts, claims
+from motive_django.services.effects.attempts import sender_of
 from motive_django.services.effects.once import PREFIX
 from motive_django.services.host import users
 from motive_django.services.ops import common, open_claims
@@ -116,7 +117,7 @@ def _erase_person(operator: Actor, person: Actor, reason: str, token: str | None
         with suppress(Refused):  # deleted meanwhile
             erase(ref, actor=operator, reason=reason)
     # A claim store need not keep its claims in our table, so it is asked about each instance with an open claim.
-    sending = [n for n in instances.with_claims() if (claim := claim_store().unspent(n)) and _sender(claim) == key]
+    sending = [n for n in instances.with_claims() if (claim := claim_store().unspent(n)) and sender_of(claim) == key]
     touched, half_erased = instances.touched_by(key)
     for number in sorted({*touched, *half_erased, *sending}):
         with suppress(Refused):  # deleted meanwhile
@@ -134,7 +135,7 @@ def _erase_person(operator: Actor, person: Actor, reason: str, token: str | None
 def _commit_step_with_receipt(number: int, person: str) -> None:
     """A step whose effect has run can be committed only while the claim still has the command and the receipt."""
     claim = claim_store().unspent(number)
-    if claim and claim.receipt is not None and _sender(claim) == person:
+    if claim and claim.receipt is not None and sender_of(claim) == person:
         with suppress(Refused):
             with locking.atomic():
                 machine = locking.lock_any({"number": number}).machine
@@ -153,7 +154,7 @@ def _remove_from(instance: LoadedInstance, person: str) -> None:
     others = []
     for claim in list(store.spent(number)):
         # A step's diary row has the time at which its claim was created.
-        if _sender(claim) == person or (claim.created_at, claim.receipt) in receipts:
+        if sender_of(claim) == person or (claim.created_at, claim.receipt) in receipts:
             attempts.change(claim, receipt=ERASED_RECEIPT, call="")
             keys.append(claim.key)
         else:
@@ -166,10 +167,10 @@ def _remove_from(instance: LoadedInstance, person: str) -> None:
 def _erase_unspent(instance: LoadedInstance, person: str) -> bool:
     """Without its command the effect cannot be tried again, so the instance parks and an operator decides."""
     # A receipt is stored without the head's lock, so the claim can change between these two calls.
-    while (claim := claim_store().unspent(instance.head.number)) and _sender(claim) in (person, ERASED):
+    while (claim := claim_store().unspent(instance.head.number)) and sender_of(claim) in (person, ERASED):
         call = json.dumps(parse_call(claim.call) | {"actor": ERASED, "payload": "", "roles": None})
         if attempts.change(claim, call=call, receipt=claim.receipt and ERASED_RECEIPT):
-            if _sender(claim) == person:
+            if sender_of(claim) == person:
                 why = f"The sender of {claim.effect} was erased, so its step cannot be committed. {_outcome(claim)}"
                 instance.record("abandoned", why, target=claim.key, open=True)
             return True
@@ -178,7 +179,3 @@ def _erase_unspent(instance: LoadedInstance, person: str) -> bool:
 
 def _outcome(claim: Claim) -> str:
     return "The effect may have happened." if claim.receipt is None else "The effect happened."
-
-
-def _sender(claim: Claim) -> str | None:
-    return parse_call(claim.call).get("actor")

@@ -31,7 +31,7 @@ def pause(ref: str, *, actor: Any, reason: str, token: str | None = None) -> Non
 
 
 def resume(ref: str, *, actor: Any, reason: str, token: str | None = None) -> None:
-    """Let a parked instance go on. A claim that is still open no longer blocks writes to it."""
+    """Let a parked instance go on. A claim for which it was parked stays open, but no longer blocks writes."""
     with operating("resume", ref, actor, reason, token) as (instance, situation):
         head, claim = instance.head, situation.claim
         require(head.parked, _("Only a parked or paused instance can be resumed."))
@@ -39,7 +39,7 @@ def resume(ref: str, *, actor: Any, reason: str, token: str | None = None) -> No
             _restore_subject(instance)
         elif head.parked == "child":
             _count(instance, _vanished(instance))
-        elif claim and claim.receipt is None and head.claim_due:
+        elif head.parked == "effect" and claim and claim.receipt is None and head.claim_due:
             instance.mark(claim_due=None)
             why = f"The outcome of {claim.effect} was unknown at the resume."
             instance.record("claim-open", why, target=claim.key, open=True)

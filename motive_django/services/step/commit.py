@@ -18,7 +18,7 @@ from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.chart.fold.family import too_many_children
 from motive_django.chart.fold.run import Run
 from motive_django.conf import get_settings
-from motive_django.services.step import family, listing, people, reporting, state_rows
+from motive_django.services.step import access, family, listing, people, reporting, state_rows
 from motive_django.services.step.locking import LoadedInstance, column_text, sealed_notes
 from motive_django.services.step.requests import Request, RequestIdTaken
 from motive_django.services.step.state_rows import NOTHING
@@ -310,7 +310,7 @@ def _changed_columns(instance: LoadedInstance, run: Run, limit: int | None) -> d
         values["done"] = run.config.done
     if run.committed and not head.committed:
         values["committed"] = True
-    if machine.hidden and not head.had_hidden:
+    if not head.had_hidden and access.has_had_hidden(machine, head):
         values["had_hidden"] = True
     if head.done and not head.kept:  # a repair may take it out of its final state
         values["kept"] = True

@@ -18,6 +18,7 @@ from motive_django.chart.definition.family import KnownChild
 from motive_django.chart.definition.step import Host, Standing
 from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.chart.fold import upgrades
+from motive_django.chart.fold.hidden_errors import conceal
 from motive_django.chart.fold.pure import initial_snapshot
 from motive_django.chart.fold.rehearsal import Option, OptionsRun
 from motive_django.chart.fold.run import Run, only_editors
@@ -283,7 +284,7 @@ def restore(machine: Machine, version: int, state: str, memory: str, sealed: str
     except OUTAGES:
         raise
     except Exception as error:
-        raise Refused("draft-unreadable") from error
+        raise Refused("draft-unreadable") from conceal(error, machine.hidden)
 
 
 def sealed_notes(notes: dict[str, Any]) -> str | None:

@@ -1,5 +1,6 @@
 """Telling others what a step did: failure records, the log, spans, signals, wake-ups, and tests' crash hooks."""
 
+import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -15,6 +16,7 @@ from motive_django import signals
 from motive_django.chart import registry
 from motive_django.chart.definition import Actor, Snapshot
 from motive_django.chart.errors import ChartError, Refused, printable
+from motive_django.chart.fold.hidden_errors import conceal, frames, reveal, whole_traceback
 from motive_django.stores import failures, snapshot_store, sql
 
 T = TypeVar("T")
@@ -96,17 +98,18 @@ def record(
         why = why.__cause__ or why
     if isinstance(why, Refused) and why.code == "draft-unreadable":
         # Validators and upgrades may quote the context in their errors, so the whole text is sealed as that is.
-        content = content or "".join(format_exception(why.__cause__ or why))[-MAX_TEXT:]
+        content = content or whole_traceback(why.__cause__ or why)[-MAX_TEXT:]
         why = without_values(why)
-    error = why if isinstance(why, BaseException) else None
-    detail = "".join(format_exception_only(error)) if error else str(why)
+    error = reveal(why) if isinstance(why, BaseException) else None
+    detail, trace, sealed = _texts_of(error, chart) if error else (_short(str(why)), "", None)
+    content = content if sealed is None else sealed
     failures.add(
         chart=chart,
         ref=ref,
         kind=kind,
         target=target,
-        detail=printable(detail[:MAX_TEXT]).strip(),
-        trace=printable("".join(format_exception(error))[-MAX_TEXT:]) if error else "",
+        detail=detail,
+        trace=trace,
         content=None if content is None else snapshot_store().seal(content),
         actor=actor,
         open=open,
@@ -115,17 +118,45 @@ def record(
     )
     fields = {"chart": chart, "ref": ref, "kind": kind, "target": target, "actor": actor}
     level = logging.ERROR if open or is_stuck else logging.INFO if actor else logging.WARNING
+    logged = error and conceal(error, may_hide(chart))
     if is_stuck and target and not error:
-        earlier = failures.of_ref(ref).filter(target=target).exclude(trace="").first()
-        error = EarlierError(earlier.trace) if earlier else None
+        logged = error = _earlier_error(chart, ref, target)
     # Error trackers group records by their format, so the kind and the chart are part of that. The detail may quote
     # a person, so only the failure record has it. The ref is escaped, since that of a `run_once` holds its key.
     heading, cause = f"{kind} {chart}".replace("%", "%%"), f": {type(error).__name__}" if error else ""
-    log.log(level, heading + " %r%s", str(ref), cause, exc_info=error, extra={"motive": fields})
+    log.log(level, heading + " %r%s", str(ref), cause, exc_info=logged, extra={"motive": fields})
+
+
+def may_hide(chart: str | None) -> bool:
+    """Whether a chart has hidden fields, or may have them because it is not registered. `run_once` has no chart."""
+    if not chart:
+        return False
+    return chart not in registry.charts or bool(registry.charts[chart].hidden)
+
+
+def _texts_of(error: BaseException, chart: str) -> tuple[str, str, str | None]:
+    """A record's detail and trace. If they could quote a hidden field, they are the third part, to be sealed."""
+    detail = _short("".join(format_exception_only(error)))
+    if not may_hide(chart):
+        return detail, printable("".join(format_exception(error))[-MAX_TEXT:]), None
+    whole = {"detail": detail, "trace": printable(whole_traceback(error)[-MAX_TEXT:])}
+    return type(error).__name__, printable(frames(error)[-MAX_TEXT:]), json.dumps(whole)
+
+
+def _short(detail: str) -> str:
+    return printable(detail[:MAX_TEXT]).strip()
+
+
+def _earlier_error(chart: str, ref: str, target: str) -> EarlierError | None:
+    found = failures.of_ref(ref).filter(target=target).exclude(trace="")
+    # A record of an earlier release has no sealed content, and its trace has the exception's text.
+    earlier = (found.exclude(content=None) if may_hide(chart) else found).first()
+    return EarlierError(earlier.trace) if earlier else None
 
 
 def without_values(error: BaseException) -> str:
     """Why stored data cannot be read, in words that quote none of it."""
+    error = reveal(error)
     if isinstance(error, Refused):
         return without_values(error.__cause__) if error.__cause__ else error.detail
     if isinstance(error, ValidationError):
@@ -136,8 +167,8 @@ def without_values(error: BaseException) -> str:
         )
     if isinstance(error, ChartError):
         return str(error)
-    frames = extract_tb(error.__traceback__)
-    return type(error).__name__ + (f" in {frames[-1].name}, line {frames[-1].lineno}." if frames else ".")
+    calls = extract_tb(error.__traceback__)
+    return type(error).__name__ + (f" in {calls[-1].name}, line {calls[-1].lineno}." if calls else ".")
 
 
 def close_claim_records(ref: str, target: str) -> None:

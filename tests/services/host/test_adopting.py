@@ -15,7 +15,7 @@ from motive_django.models import Instance, OutboxIntent
 from motive_django.testing import drain, travel
 from testproject.orders.charts import Fulfilment, Invoice
 from testproject.orders.models import Order
-from tests.app.charts.parcels import Dispatch, Journey, ParcelJourney, TextJourney, UuidJourney
+from tests.app.charts.parcels import Dispatch, Journey, ParcelJourney, Scan, TextJourney, UuidJourney
 from tests.app.models import Parcel, TextParcel, UuidParcel
 from tests.support.locks import threads, wait_for_waiters
 from tests.support.refusals import refused

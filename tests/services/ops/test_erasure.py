@@ -140,3 +140,61 @@ def test_an_erased_result_is_gone_and_its_key_never_runs_again():
         services.run_once("open", lambda: 1)
     with refused("conflict"):
         ops.erase("once:open", **BY_SYSTEM)
+
+
+def pay_while(alice, owner, meanwhile):
+    """Alice pays, and something happens before the gateway answers."""
+
+    def collect(call):
+        meanwhile(call.ref)
+        return f"receipt-{call.event.card}"
+
+    class Till(motive.Chart):
+        name, shared = "till", True
+        can_view = lambda actor: True
+
+        class Open(motive.State):
+            transitions = [on(Chip).allow(lambda step: True).effect(collect)]
+
+    services.start(Till, 1, actor=SYSTEM, owner=owner)
+    with pytest.raises(motive.Refused):
+        services.send(Till, 1, Chip(card="alices"), actor=alice)
+
+
+def release(ref):
+    with travel(timedelta(hours=1)):
+        ops.release_claim(ref, **BY_SYSTEM)
+
+
+@pytest.mark.parametrize(("is_own", "is_released"), [(True, False), (False, False), (False, True)])
+def test_a_receipt_that_comes_after_the_erasure_keeps_only_its_claims_key(alice, bob, is_own, is_released):
+    keys = []
+
+    def erase(ref):
+        keys.append(EffectClaim.objects.get().key)
+        ops.erase(alice, **BY_SYSTEM)
+        if is_released:
+            release(ref)
+
+    pay_while(alice, alice if is_own else bob, erase)
+    assert "alices" not in stored() and f"user:{alice.pk}" not in stored()
+    if is_own or is_released:
+        assert ("late-receipt", keys[0]) in waiting()
+    else:
+        assert EffectClaim.objects.get().receipt == '"erased:"'
+
+
+def test_a_late_receipt_that_came_before_the_erasure_goes_with_it(alice, bob):
+    pay_while(alice, bob, release)
+    assert "receipt-alices" in stored()
+    assert ops.erase(alice, **BY_SYSTEM) and "alices" not in stored()
+    assert [kind for kind, _ in waiting()] == ["late-receipt"]
+
+
+def test_an_effects_error_that_comes_after_the_erasure_keeps_no_text(alice, bob):
+    def erase_and_fail(ref):
+        ops.erase(alice, **BY_SYSTEM)
+        raise TimeoutError("No answer for " + "alices")
+
+    pay_while(alice, bob, erase_and_fail)
+    assert Failure.objects.get(kind="effect-unknown").detail == "TimeoutError" and "alices" not in stored()

@@ -360,4 +360,43 @@ def test_log_records_carry_their_fields_on_one_line(transactional_db, alice, cap
     assert levels == {"step": "DEBUG", "intent-exhausted": "ERROR", "retry": "INFO"}
     assert {(record.motive["chart"], record.motive["ref"]) for record in logged.values()} == {(Order.name, ref)}
     assert "\n" not in logged["retry"].getMessage()
-    assert logged["intent-exhausted"].exc_info[0] is RuntimeError
+    assert logged["intent-exhausted"].exc_info[1].original.args == ("The mail server refused card-4242.",)
+
+
+@pytest.mark.django_db
+def test_a_payment_is_still_recovered_after_a_pause(alice):
+    keys = []
+
+    @motive.effect(idempotent_for=timedelta(days=1))
+    def charge(call):
+        keys.append(call.key)
+        if len(keys) == 1:
+            raise TimeoutError
+        return "ch_1"
+
+    class Sale(motive.Chart):
+        name = "paused-sale"
+
+        class Open(motive.State):
+            transitions = [motive.on(Pay, "Paid").effect(charge)]
+
+        class Paid(motive.Final): ...
+
+    ref = services.start(Sale, 1, actor=alice).ref
+    with refused("delivery-failed"):
+        services.send(Sale, 1, Pay(), actor=alice)
+    ops.pause(ref, **BY_SYSTEM), ops.resume(ref, **BY_SYSTEM)
+    assert services.load(Sale, 1, actor=alice).hold == "effect-in-progress"
+    with travel(timedelta(minutes=5)):
+        drain()
+    assert services.load(Sale, 1, actor=alice).done and keys == [keys[0]] * 2
+    assert not Failure.objects.filter(open=True)
+
+
+@pytest.mark.django_db
+def test_a_pause_does_not_end_the_wait_for_an_unknown_outcome(alice):
+    ref = orders.unknown_charge(alice, 1)
+    ops.pause(ref, **BY_SYSTEM), ops.resume(ref, **BY_SYSTEM)
+    with travel(timedelta(minutes=5)):
+        drain()
+    assert Instance.objects.get().parked == "effect"
