@@ -12,6 +12,11 @@ def open_ones(number: int) -> list[tuple[str, str]]:
     return list(sql.rows(Assignment).filter(instance=number, open=True).values_list("state", "assignee"))
 
 
+def assignees_ever(number: int) -> set[str]:
+    """The keys of those for whom an instance waits, or once waited."""
+    return set(sql.rows(Assignment).filter(instance=number).values_list("assignee", flat=True))
+
+
 def unassign(key: str) -> list[tuple[str, str, str]]:
     """Delete the assignments of an assignee. Return the chart, ref and state of those that were open."""
     rows = sql.rows(Assignment).filter(assignee=key)

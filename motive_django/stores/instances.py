@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Max, Q, QuerySet
 from pydantic_core import to_json
 
 from motive_django.models import Assignment, DiaryEntry, EffectClaim, Instance, Message, OutboxIntent
@@ -257,7 +257,18 @@ def idle(chart: str, before: datetime, limit: int) -> list[int]:
 
 
 def updated_at(numbers: Collection[int]) -> dict[int, datetime]:
-    return dict(sql.rows(Instance).filter(number__in=numbers).values_list("number", "updated_at"))
+    """From when each counts as idle: the later of its last write, and its last timer's due time.
+
+    A timer that is still to come gives the present, since a step may yet cancel it.
+    """
+    last_due = Max("messages__due_at", filter=Q(messages__kind=Message.Kind.TIMER))
+    rows = sql.rows(Instance).filter(number__in=numbers).values_list("number", "updated_at").annotate(due=last_due)
+    now = sql.now()
+    return {number: max(written, min(due or written, now)) for number, written, due in rows}
+
+
+def has_step_on(number: int, events: Collection[str]) -> bool:
+    return sql.rows(DiaryEntry).filter(instance=number, event__in=events).exists()
 
 
 def to_prune(versions: Mapping[str, int], now: datetime, limit: int) -> list[tuple[int, str]]:

@@ -91,7 +91,7 @@ def create(
         token=head.token, fingerprint=codec.fingerprint(snapshot.state, snapshot.context), call=json.dumps(call),
     )  # fmt: skip
     with sql.together():
-        instance.mark(claim_due=attempt.claim.lease_until)
+        instance.mark(claim_due=attempt.claim.lease_until, kept=unattended or head.kept)
         is_ours = claim_store().create(attempt.claim)
     if not is_ours:
         instance.mark(claim_due=head.claim_due)

@@ -116,7 +116,7 @@ def _prepare_one(
         values |= _notes_column(instance, run, values)
     planned = state_rows.plan(run, now) if run.entered else NOTHING
     entry, intents = None, _outbox_rows(instance, run, planned, token, limit, request and request.id)
-    if planned.children and not head.kept:
+    if not head.kept and (planned.children or _waits_for_others(head, run, planned)):
         values["kept"] = True
     if request:
         values |= _step_columns(machine, head, run)
@@ -129,6 +129,11 @@ def _prepare_one(
     position, title = head.position + bool(request), values.get("title", head.title)
     snapshot = run.snapshot()._replace(token=token, position=position, title=title)
     return Write(instance, head, run, request, values, entry, intents, planned, snapshot, changes, projection)
+
+
+def _waits_for_others(head: Head, run: Run, planned: state_rows.StateRows) -> bool:
+    others = {key for _, key in planned.assignments if key != head.owner}
+    return bool(others and others.difference(run.people(run.machine.chart.editors)))
 
 
 def save(writes: Sequence[Write], *, reschedule: bool = True) -> None:

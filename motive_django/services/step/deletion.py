@@ -10,8 +10,21 @@ from motive_django.models import StoredFile
 from motive_django.services import counting
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.reporting import log
-from motive_django.stores import Head, claim_store, diary, failures, files, messages, outbox, snapshot_store
+from motive_django.stores import (
+    Head,
+    assignments,
+    claim_store,
+    diary,
+    failures,
+    files,
+    instances,
+    messages,
+    outbox,
+    participants,
+    snapshot_store,
+)
 from motive_django.stores.host import projections
+from motive_django.stores.participants import EDITOR
 from motive_django.stores.queries import deleted_rows
 
 
@@ -24,7 +37,7 @@ def must_be_kept(instance: LoadedInstance) -> bool:
 
 
 def must_keep_history(instance: LoadedInstance, *, claims: bool = True) -> bool:
-    """Whether it has finished, has ever been committed, has run an effect, or has a step by another person."""
+    """Whether it is a record: it has finished, been committed, begun an effect, or involved another person."""
     head, machine = instance.head, instance.machine
     try:
         state = instance.snapshot.state
@@ -33,7 +46,23 @@ def must_keep_history(instance: LoadedInstance, *, claims: bool = True) -> bool:
     # The present chart may call a state committed or final that was not when the head was stored.
     if head.kept or head.committed or head.done or _any_committed_or_final(machine, state):
         return True
-    return (claims and _has_claim(head)) or (head.kept is None and _diary_shows_history(machine, head))
+    if (claims and _has_claim(head)) or (head.kept is None and _diary_shows_history(machine, head)):
+        return True
+    # Earlier releases did not set `kept` for these two.
+    return _has_waited_for_others(machine, head) or _has_failed_unattended(machine, head)
+
+
+def _has_waited_for_others(machine: Machine, head: Head) -> bool:
+    others = assignments.assignees_ever(head.number) - {head.owner} if machine.shared else set()
+    if not others:
+        return False
+    return bool(others - {row.holder for row in participants.of_instance(head.number) if row.kind == EDITOR})
+
+
+def _has_failed_unattended(machine: Machine, head: Head) -> bool:
+    """An effect that failed has no claim left, but its `failed` event is in the diary."""
+    failed = [edge.effect.failed.stored_name for edge in machine.edges if edge.effect and edge.effect.failed]
+    return bool(failed) and instances.has_step_on(head.number, failed)
 
 
 def _has_claim(head: Head) -> bool:

@@ -8,13 +8,15 @@ from django.db import models
 from django.test.utils import isolate_apps
 
 import motive_django as motive
-from motive_django import SYSTEM, always, on, services
-from motive_django.models import DiaryEntry, Instance
+from motive_django import SYSTEM, Actor, after, always, on, services
+from motive_django.models import DiaryEntry, Failure, Instance
 from motive_django.services import ops
-from motive_django.testing import drain, travel
+from motive_django.testing import drain, fast_forward, travel
+from tests.services.families.kit import DAY, Declined, deploy, state
 from tests.support.refusals import refused
 
 pytestmark = pytest.mark.django_db
+ANN = Actor("ann")
 
 
 class Ask(motive.Command): ...
@@ -188,3 +190,87 @@ def test_a_subclass_of_group_can_be_an_assignee(alice):
 
     services.start(Waiting, 1, actor=SYSTEM)
     assert services.inbox(alice).count() == 1
+
+
+def waiting_for(assignee, **members):
+    """A request with a `ttl` of 14 days, which waits for someone and escalates on day 21."""
+    review = state(
+        on(Reject, "Writing").allow(motive.assigned),
+        on(Back, "Writing"),
+        after(21 * DAY, "Escalated"),
+        assignees=lambda step: assignee,
+    )
+    states = {"Writing": state(on(Ask, "Review")), "Review": review, "Escalated": state()}
+    chart = deploy(shared=True, ttl=14 * DAY, **states, **members)
+    services.start(chart, 1, actor=SYSTEM, owner=ANN)
+    services.advance(chart, 1, Ask(), actor=ANN)
+    return chart
+
+
+@pytest.mark.parametrize("stored_by_0_2", [False, True])
+@pytest.mark.parametrize("is_withdrawn", [False, True])
+def test_a_request_that_has_waited_for_someone_else_is_a_record(is_withdrawn, stored_by_0_2):
+    chart = waiting_for(Actor("clerk"))
+    if is_withdrawn:
+        services.advance(chart, 1, Back(), actor=ANN)
+    if stored_by_0_2:
+        Instance.objects.update(kept=False)
+    with refused("discard-refused"):
+        services.discard(chart, 1, actor=ANN)
+    with fast_forward(60 * DAY):
+        assert Instance.objects.get().state == ("Writing" if is_withdrawn else "Escalated")
+
+
+def test_making_the_reviewer_an_editor_does_not_undo_that():
+    editors = []
+    chart = waiting_for(Actor("clerk"), editors=lambda step: editors)
+    editors.append(Actor("clerk"))
+    services.advance(chart, 1, Back(), actor=ANN)
+    with refused("discard-refused"):
+        services.discard(chart, 1, actor=ANN)
+
+
+@pytest.mark.parametrize("assignee", [ANN, Actor("editor")])
+def test_a_draft_that_has_waited_only_for_its_own_people_can_be_discarded(assignee):
+    chart = waiting_for(assignee, editors=lambda step: Actor("editor"))
+    services.discard(chart, 1, actor=ANN)
+    drain()
+    assert not Instance.objects.exists() and not Failure.objects.exists()
+
+
+@pytest.mark.parametrize("stored_by_0_2", [False, True])
+def test_an_instance_whose_charge_was_declined_with_nobody_present_is_a_record(stored_by_0_2):
+    def decline(call):
+        raise motive.EffectDeclined("No funds.")
+
+    active = state(after(DAY, "Active").effect(decline, failed=Declined), on(Declined, "Overdue"))
+    chart = deploy(Active=active, Overdue=state(), ttl=14 * DAY, step_retention=None if stored_by_0_2 else 0)
+    services.start(chart, 1, actor=ANN)
+    with fast_forward(2 * DAY):
+        if stored_by_0_2:
+            Instance.objects.update(kept=False)
+        with refused("discard-refused"):
+            services.discard(chart, 1, actor=ANN)
+    with fast_forward(60 * DAY):
+        assert Instance.objects.get().state == "Overdue"
+
+
+def exists_after(days):
+    with travel(days * DAY):
+        drain()
+    return Instance.objects.exists()
+
+
+def test_a_draft_is_idle_only_once_its_last_timer_has_come():
+    services.start(deploy(ttl=14 * DAY, Open=state(after(21 * DAY, "Late")), Late=state()), 1, actor=ANN)
+    assert exists_after(15) and exists_after(21.1) and exists_after(35)
+    assert Instance.objects.get().state == "Late" and not exists_after(36)
+
+
+def test_a_timer_that_was_cancelled_keeps_no_draft():
+    chart = deploy(ttl=14 * DAY, Open=state(after(timedelta.max), on(Ask, "Asked")), Asked=state())
+    services.start(chart, 1, actor=ANN)
+    assert exists_after(15)
+    with travel(16 * DAY):
+        services.advance(chart, 1, Ask(), actor=ANN)
+    assert exists_after(29.5) and not exists_after(30.5)
