@@ -160,7 +160,10 @@ def _database() -> Iterator[CheckMessage]:
         problem = f'Workers would never commit on "{db.alias}".'
         yield Error(problem, hint="Remove AUTOCOMMIT from its DATABASES entry.", id="motive.E010")
     if db.settings_dict["OPTIONS"].get("isolation_level", READ_COMMITTED) > READ_COMMITTED:
-        problem = f'On "{db.alias}", concurrent steps of an instance raise serialization errors instead of queueing.'
+        problem = (
+            f'On "{db.alias}", concurrent steps of an instance meet serialization failures instead of queueing. '
+            "They are tried again, but a send, or a call inside your own transaction, is refused as a conflict."
+        )
         yield Warning(problem, hint="Use the default isolation level, or retry such calls.", id="motive.W002")
     mode = db.settings_dict["OPTIONS"].get("transaction_mode") or "DEFERRED"
     if db.vendor == "sqlite" and mode.upper() == "DEFERRED":

@@ -21,6 +21,7 @@ from motive_django.stores import instances
 Edits = Mapping[str, Any]
 
 
+@locking.retried
 def autosave(
     chart: type[Chart[C]],
     id: access.Id,
@@ -142,6 +143,7 @@ def _target_states(machine: Machine, state: str | Sequence[str] | None) -> int:
     return sum({machine.requested_state(str(name)).bit for name in names})
 
 
+@locking.retried
 def take_new_values(chart: type[Chart[C]], id: access.Id, page: BasePage, *, actor: Any) -> Snapshot[C]:
     """Let a page start again from its row. The person's changes stay, but for those to fields that changed there."""
     machine, actor = registry.use(chart), access.as_actor(actor)
@@ -154,6 +156,7 @@ def take_new_values(chart: type[Chart[C]], id: access.Id, page: BasePage, *, act
         return commit(instance, run, None)
 
 
+@locking.retried
 def discard(chart: type[Chart[Any]], id: access.Id, *, actor: Any, token: str | None = None) -> None:
     """Delete a draft, unless its history must be kept or it has unfinished work."""
     machine, actor = registry.use(chart), access.as_actor(actor)

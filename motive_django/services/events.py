@@ -17,6 +17,7 @@ from motive_django.services.step.requests import Fields, Request, RequestId
 from motive_django.stores import claim_store, snapshot_store
 
 
+@locking.retried
 def start(
     chart: type[Chart[C]],
     id: access.Id | None = None,
@@ -61,6 +62,7 @@ def _new_id(request: Request, owner: Actor, tenant: Role | None) -> UUID:
     return UUID(codec.fingerprint(*parts)) if request.id else uuid4()
 
 
+@locking.retried
 def advance(
     chart: type[Chart[C]],
     id: access.Id,
@@ -87,6 +89,7 @@ def advance(
         return requests.replay(machine, key, request, refusal)
 
 
+@locking.retried
 def enqueue(
     chart: type[Chart[Any]],
     id: access.Id,

@@ -209,6 +209,7 @@ def complete(claim: Claim, receipt: str, chart: str, ref: str) -> Claim | None:
     return current
 
 
+@locking.retried
 def _record_late_receipt(claim: Claim, current: Claim | None, receipt: str, chart: str, ref: str) -> None:
     # The same receipt again is the same charge. Any other may be a second one, which needs a person.
     expected = current and codec.same(json.loads(current.receipt or ""), json.loads(receipt))

@@ -163,6 +163,7 @@ def try_receipt(instance: LoadedInstance, claim: Claim, receipt: str) -> None:
             raise Refused("invalid-input", detail, {"receipt": why}) from error
 
 
+@locking.retried
 def finish(machine: Machine, claim: Claim, *, park: bool) -> Snapshot[Any]:
     """Commit the step of a complete claim. A failure leaves the claim its receipt, and is recorded."""
     is_committing = False
@@ -285,6 +286,7 @@ def content_is_unchanged(instance: LoadedInstance, claim: Claim) -> bool:
     return snapshot.token == claim.token or codec.fingerprint(snapshot.state, snapshot.context) == claim.fingerprint
 
 
+@locking.retried
 def _fail(machine: Machine, attempt: attempts.Attempt, error: Exception) -> EffectFailed:
     with locking.atomic():
         claim = attempt.claim

@@ -15,7 +15,7 @@ from motive_django.chart.definition.effects import EFFECT_LEASE, EFFECT_TIMEOUT
 from motive_django.chart.definition.functions import require_plain
 from motive_django.chart.errors import Refused, printable
 from motive_django.services.effects import attempts
-from motive_django.services.step import reporting
+from motive_django.services.step import locking, reporting
 from motive_django.stores import Claim, claim_store, failures, ports, sql
 
 PREFIX = "once:"  # sets these claims' keys apart from those of sends, and from refs
@@ -65,11 +65,20 @@ def run_once(
             raise Refused("effect-failed", failure.reason)
 
 
+@locking.retried
 def _claim(key: str, effect: Effect, digest: str) -> attempts.Attempt:
-    now = sql.now()
-    first = attempts.first_attempt(effect, now, key=key, digest=digest, token=str(uuid4()))
-    if claim_store().create(first.claim):
-        return first
+    with locking.atomic():
+        now = sql.now()
+        first = attempts.first_attempt(effect, now, key=key, digest=digest, token=str(uuid4()))
+        if claim_store().create(first.claim):
+            return first
+        claim = _earlier_claim(key, digest)
+        if attempt := attempts.next_attempt(claim, effect, now):
+            return attempt
+    raise _unresolved(claim, "Nothing can tell whether it ran.")
+
+
+def _earlier_claim(key: str, digest: str) -> Claim:
     claim = claim_store().get(key)
     if claim is None:
         raise Refused("effect-in-progress")
@@ -77,9 +86,7 @@ def _claim(key: str, effect: Effect, digest: str) -> attempts.Attempt:
         raise Refused("request-id-reused", "This key has run, and its result was erased.")
     if claim.digest != digest:
         raise Refused("request-id-reused", "This key was used with a different fingerprint.")
-    if attempt := attempts.next_attempt(claim, effect, now):
-        return attempt
-    raise _unresolved(claim, "Nothing can tell whether it ran.")
+    return claim
 
 
 def _unresolved(claim: Claim, why: Exception | str) -> Refused:

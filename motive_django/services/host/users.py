@@ -1,6 +1,6 @@
 """Handing a user's instances over to another, and what happens when a user or a group is deleted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any
 from uuid import uuid4
@@ -19,28 +19,37 @@ from motive_django.services.step.commit import ask_again
 from motive_django.stores import Head, assignments, instances, participants
 
 
+@locking.retried
 def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
-    """Give an owner's instances to `to`, and return their ids by ref. One whose id is taken there gets a UUID."""
-    old, new = access.as_actor(owner), access.as_actor(to)
+    """Give all of an owner's instances to `to`, or none. Return their ids by ref: one that is taken becomes a UUID."""
+    old, new = access.as_actor(owner).key, access.as_actor(to).key
     moved, seen = {}, set[str]()
-    while refs := [ref for ref in instances.refs_owned_by(old.key) if ref not in seen]:  # a parent may start more
-        seen.update(refs)
-        for ref in refs:
-            with suppress(Refused), locking.atomic():  # it may have been deleted meanwhile
-                head = locking.lock_any({"ref": ref}).head
-                if head.owner == old.key:
-                    moved[ref] = _move(head, new.key)
-                    if not head.scope:  # whoever wrote it must not become its reviewer by giving it away
-                        participants.add([(head.number, participants.Row(old.key, participants.AUTHOR))])
-                    head = head._replace(owner=new.key, scope=head.scope and new.key, id=moved[ref])
-                    _ask_for_people(locking.LoadedInstance(registry.find(head.chart), head))
-    # Both may be accounts of one person. An owner is an author already.
-    for ref in (ref for ref in participants.authored_by(old.key) if ref not in moved):
-        with suppress(Refused), locking.atomic():
-            instance = locking.lock_any({"ref": ref})
-            participants.add([(instance.head.number, participants.Row(new.key, participants.AUTHOR))])
+    with locking.atomic():
+        while refs := [ref for ref in instances.refs_owned_by(old) if ref not in seen]:  # a parent may start more
+            seen.update(refs)
+            for instance in _lock_each(refs):
+                if instance.head.owner == old:
+                    moved[instance.head.ref] = _give(instance.head, new)
+        # Both may be accounts of one person. An owner is an author already.
+        for instance in _lock_each(ref for ref in participants.authored_by(old) if ref not in moved):
+            participants.add([(instance.head.number, participants.Row(new, participants.AUTHOR))])
             _ask_for_people(instance)
     return moved
+
+
+def _lock_each(refs: Iterable[str]) -> Iterator[locking.LoadedInstance]:
+    for ref in refs:
+        with locking.unless_deleted():
+            yield locking.lock_any({"ref": ref})
+
+
+def _give(head: Head, owner: str) -> str:
+    id = _move(head, owner)
+    if not head.scope:  # whoever wrote it must not become its reviewer by giving it away
+        participants.add([(head.number, participants.Row(head.owner, participants.AUTHOR))])
+    given = head._replace(owner=owner, scope=head.scope and owner, id=id)
+    _ask_for_people(locking.LoadedInstance(registry.find(head.chart), given))
+    return id
 
 
 def _ask_for_people(instance: locking.LoadedInstance) -> None:

@@ -10,7 +10,7 @@ from motive_django.chart.errors import Refused
 from motive_django.models import OutboxIntent
 from motive_django.services.step import locking, quarantine, state_rows
 from motive_django.services.step.commit import ask_again
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.locking import LoadedInstance, RowIsLocked
 from motive_django.services.step.reporting import without_values
 from motive_django.stores import Head, instances, messages, outbox, snapshot_store
 from motive_django.stores.ports import Lock
@@ -64,6 +64,8 @@ def _upgrade(head: Head, mode: Lock) -> Finding | None:
                 return Finding(head, "left for later, because an effect is in progress.", False)
             instance.park_if_subject_changed()
             _store(instance)
+    except RowIsLocked:
+        return Finding(head, "another transaction has changed it.", False)
     except Refused as refusal:
         if refusal.code == "not-found":
             return Finding(head, "another transaction has locked it.", False) if mode == "skip" else None

@@ -26,6 +26,7 @@ from motive_django.stores.queries import trouble
 UNFINISHED = gettext_noop("Only a finished instance with no work left can be purged, and so must its children be.")
 
 
+@locking.retried
 def purge(ref: str, *, actor: Any, reason: str, token: str | None = None) -> None:
     """Delete a finished instance that has no work left, and nothing that waits for an operator, with its children."""
     with operating("purge", ref, actor, reason, token) as (instance, situation):
@@ -58,20 +59,26 @@ def erase(ref: Any, *, actor: Any, reason: str, token: str | None = None) -> boo
     Given a user or an Actor, delete all that they own, and their data elsewhere. False means that there was none.
     Given "once:KEY", delete the result of that `run_once`.
     """
-    if isinstance(ref, str) and ref.startswith(PREFIX):
-        with common.operating_on_once("erase", ref, actor, reason, token) as (_none, situation):
-            _erase_result(situation)
-    elif isinstance(ref, str):
-        with operating("erase", ref, actor, reason, token) as (instance, situation):
-            members = _family(instance, situation)
-            refs = {member.head.ref for member, _ in members}
-            for member, own in members:
-                _delete(member, own, refs)
-        if instance.head.parent:
-            family.park_parents_of_vanished(instances.numbers_by_ref([instance.head.parent]).values())
-    else:
+    if not isinstance(ref, str):
         return _erase_person(common.authorise("erase", actor, reason), Actor.of(ref), reason, token)
+    if ref.startswith(PREFIX):
+        _erase_result(ref, actor, reason, token)
+    else:
+        _erase_instance(ref, actor, reason, token)
     return True
+
+
+@locking.retried
+def _erase_instance(ref: str, actor: Any, reason: str, token: str | None, owner: str | None = None) -> None:
+    with operating("erase", ref, actor, reason, token) as (instance, situation):
+        if owner not in (None, instance.head.owner):  # it has been handed over since it was listed
+            raise Refused("not-found")
+        members = _family(instance, situation)
+        refs = {member.head.ref for member, _ in members}
+        for member, own in members:
+            _delete(member, own, refs)
+    if instance.head.parent:
+        family.park_parents_of_vanished(instances.numbers_by_ref([instance.head.parent]).values())
 
 
 def _delete(instance: LoadedInstance, situation: Situation, relatives: Collection[str]) -> None:
@@ -97,13 +104,15 @@ def _delete(instance: LoadedInstance, situation: Situation, relatives: Collectio
         instance.record("abandoned", f"The instance was deleted. {what}", target=target, open=True)
 
 
-def _erase_result(situation: Situation) -> None:
+@locking.retried
+def _erase_result(ref: str, actor: Any, reason: str, token: str | None) -> None:
     """The claim stays, with a digest that no fingerprint has, so `run_once` refuses its key from now on."""
-    require(not situation.claim, _("It has no result yet. Record its receipt or release its claim first."))
-    if claim := claim_store().get(situation.ref):
-        open_claims.require_won(claim.spent and attempts.change(claim, receipt=ERASED_RECEIPT, digest=ERASED))
-    failures.scrub(situation.ref)
-    failures.blank_open_records(situation.ref, None)
+    with common.operating_on_once("erase", ref, actor, reason, token) as (_none, situation):
+        require(not situation.claim, _("It has no result yet. Record its receipt or release its claim first."))
+        if claim := claim_store().get(ref):
+            open_claims.require_won(claim.spent and attempts.change(claim, receipt=ERASED_RECEIPT, digest=ERASED))
+        failures.scrub(ref)
+        failures.blank_open_records(ref, None)
 
 
 def _erase_person(operator: Actor, person: Actor, reason: str, token: str | None) -> bool:
@@ -114,20 +123,26 @@ def _erase_person(operator: Actor, person: Actor, reason: str, token: str | None
     # One instance at a time, so that no lock waits for another. After a crash, erasing again finishes the job.
     owned = instances.tokens_owned_by(key)
     for ref in owned:
-        with suppress(Refused):  # deleted meanwhile
-            erase(ref, actor=operator, reason=reason)
+        with locking.unless_deleted():
+            _erase_instance(ref, operator, reason, None, owner=key)
     # A claim store need not keep its claims in our table, so it is asked about each instance with an open claim.
     sending = [n for n in instances.with_claims() if (claim := claim_store().unspent(n)) and sender_of(claim) == key]
     touched, half_erased = instances.touched_by(key)
     for number in sorted({*touched, *half_erased, *sending}):
-        with suppress(Refused):  # deleted meanwhile
+        with locking.unless_deleted():
             _commit_step_with_receipt(number, key)
-            with locking.atomic():
-                _remove_from(locking.lock(None, {"number": number}), key)
-    found = failures.anonymise_records(key) or owned or sending or touched or participants.held_by(key).exists()
+            _remove_from(number, key)
+    has_other_rows = _erase_other_rows(operator, person, reason)
+    return bool(owned or sending or touched or has_other_rows)
+
+
+@locking.retried
+def _erase_other_rows(operator: Actor, person: Actor, reason: str) -> bool:
+    """Erase a person from failure records, participants and assignments. Gives whether the first two had them."""
     with locking.atomic():
-        participants.erase(key, has_account=person.user is not None)
-        users.unassign(key, "a person who was erased")
+        found = failures.anonymise_records(person.key) or participants.held_by(person.key).exists()
+        participants.erase(person.key, has_account=person.user is not None)
+        users.unassign(person.key, "a person who was erased")
         reporting.record("", "", "erase", reason, actor=operator.key)
     return bool(found)
 
@@ -142,7 +157,13 @@ def _commit_step_with_receipt(number: int, person: str) -> None:
             claims.finish(machine, claim, park=True)
 
 
-def _remove_from(instance: LoadedInstance, person: str) -> None:
+@locking.retried
+def _remove_from(number: int, person: str) -> None:
+    with locking.atomic():
+        _remove_from_locked(locking.lock(None, {"number": number}), person)
+
+
+def _remove_from_locked(instance: LoadedInstance, person: str) -> None:
     """Remove a person's data from another's instance. Claims and request ids stay, so no effect can run again."""
     number, store = instance.head.number, claim_store()
     receipts = diary.anonymise_steps(number, person)

@@ -10,7 +10,7 @@ from motive_django.chart.definition import SYSTEM
 from motive_django.chart.errors import Refused, printable
 from motive_django.services.ops import open_claims
 from motive_django.services.ops.common import Situation, operating, require
-from motive_django.services.step import family, quarantine
+from motive_django.services.step import family, locking, quarantine
 from motive_django.services.step.commit import offer_deferred, store_upgrade, subject_columns, update_subject
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.mailbox import add_message
@@ -21,6 +21,7 @@ from motive_django.stores.children import Awaited
 NEED_THE_CHART = ("subject", "child")  # the reasons for parking whose resume writes what the chart says
 
 
+@locking.retried
 def pause(ref: str, *, actor: Any, reason: str, token: str | None = None) -> None:
     """Stop the instance taking writes and messages. Intents that are committed are still delivered."""
     with operating("pause", ref, actor, reason, token) as (instance, _situation):
@@ -30,6 +31,7 @@ def pause(ref: str, *, actor: Any, reason: str, token: str | None = None) -> Non
             instance.park("paused", "An operator paused it.")
 
 
+@locking.retried
 def resume(ref: str, *, actor: Any, reason: str, token: str | None = None) -> None:
     """Let a parked instance go on. A claim for which it was parked stays open, but no longer blocks writes."""
     with operating("resume", ref, actor, reason, token) as (instance, situation):
@@ -50,6 +52,7 @@ def resume(ref: str, *, actor: Any, reason: str, token: str | None = None) -> No
         open_claims.commit_step(ref)
 
 
+@locking.retried
 def retry(
     ref: str, *, actor: Any, reason: str, token: str | None = None, intent: str | Collection[str] | None = None
 ) -> None:
@@ -75,6 +78,7 @@ def can_retry(instance: LoadedInstance, situation: Situation) -> bool:
     return outbox.to_retry(outbox.of_instance(instance.head.number)).exists()
 
 
+@locking.retried
 def skip(ref: str, *, actor: Any, reason: str, token: str | None = None, intent: str | None = None) -> None:
     """Give up the intent with this key; or else the message that is stuck; or else the exhausted intents."""
     key = intent and printable(intent)

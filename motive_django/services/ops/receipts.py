@@ -17,6 +17,7 @@ from motive_django.services.step.locking import LoadedInstance
 from motive_django.stores import Claim, Head, claim_store, failures, sql
 
 
+@locking.retried
 def record_receipt(ref: str, receipt: Any, *, actor: Any, reason: str, token: str | None = None) -> None:
     """Say that the effect of the open claim happened, and commit its step. While that is stuck, correct the receipt."""
     with _operating_on_claim("record_receipt", ref, actor, reason, token) as (instance, claim):
@@ -46,6 +47,7 @@ def may_be_running_until(claim: Claim) -> datetime | None:
     return until if claim.receipt is None and until > sql.now() else None
 
 
+@locking.retried
 def release_claim(ref: str, *, actor: Any, reason: str, token: str | None = None) -> None:
     """Say that the effect did not happen, or was undone. The next send runs it under a new key."""
     with _operating_on_claim("release_claim", ref, actor, reason, token) as (instance, claim):
@@ -59,6 +61,7 @@ def release_claim(ref: str, *, actor: Any, reason: str, token: str | None = None
             reporting.record(chart, ref, "released", why, target=claim.key, content=claim.receipt)
 
 
+@locking.retried
 def acknowledge(ref: str, *, actor: Any, reason: str, token: str | None = None) -> None:
     """Close the failure records that wait for an operator. Those of an unspent claim close when it is settled."""
     operator = authorise("acknowledge", actor, reason)

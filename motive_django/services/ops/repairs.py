@@ -23,6 +23,7 @@ from motive_django.stores import Claim, Head
 from motive_django.stores.queries import live_rows
 
 
+@locking.retried
 def repair(
     ref: str,
     *,

@@ -7,12 +7,13 @@ from django.utils.translation import gettext as _
 
 from motive_django.chart.definition import SYSTEM, Role
 from motive_django.services.ops.common import locked_family, operating, require
-from motive_django.services.step import access, state_rows
+from motive_django.services.step import access, locking, state_rows
 from motive_django.services.step.commit import ask_again
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.stores import Head
 
 
+@locking.retried
 def move(ref: str, *, tenant: Role, actor: Any, reason: str, token: str | None = None) -> None:
     """Move an instance and its children, and ask anew for their editors, viewers, assignees and excluded."""
     with operating("move", ref, actor, reason, token, str(tenant)) as (instance, _situation):

@@ -1,12 +1,14 @@
 """Reading and locking an instance, and what a write can then ask of it."""
 
 import json
+import random
 import time
-from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime
+from functools import wraps
 from secrets import token_hex
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from django.db import InterfaceError, OperationalError
 
@@ -31,7 +33,12 @@ from motive_django.stores.ports import Lock
 from motive_django.stores.queries import live_rows
 
 OUTAGES = (OperationalError, InterfaceError)
-atomic = sql.atomic
+LOST_RACE = ("40001", "40P01")  # PostgreSQL's serialization failure and deadlock, which ask for a new attempt
+RETRIES = 20  # one of the rivals wins each round, so this serves a crowd on one instance
+FIRST_PAUSE, LONGEST_PAUSE = 0.005, 0.2  # in seconds, before a retry
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class RowIsLocked(Refused):
@@ -39,6 +46,55 @@ class RowIsLocked(Refused):
 
     def __init__(self) -> None:
         super().__init__("conflict", gettext_noop("Something that this needs is being changed. Try again shortly."))
+
+
+class LostRace(RowIsLocked, OperationalError):
+    """The database undid a transaction in favour of another. A caller sees a refusal, and a worker an outage."""
+
+
+@contextmanager
+def atomic() -> Iterator[None]:
+    """A transaction, or a savepoint, that is going to write."""
+    has_ended = False
+    try:
+        with sql.atomic():
+            yield
+            has_ended = True
+    except LostRace as error:
+        if has_ended:  # it comes from an on_commit callback, and what was committed must not be repeated
+            raise RowIsLocked from error
+        raise
+    except OperationalError as error:
+        if not has_ended and getattr(error.__cause__, "sqlstate", None) in LOST_RACE:
+            raise LostRace from error
+        raise
+
+
+def retried(service: Callable[P, T]) -> Callable[P, T]:
+    """Run a service again if it loses a race, as it does at REPEATABLE READ whenever it had to wait for a lock."""
+
+    @wraps(service)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        for attempt in range(RETRIES):
+            try:
+                return service(*args, **kwargs)
+            except LostRace:
+                if sql.connection().in_atomic_block:  # the caller's transaction would see the same old rows again
+                    raise
+            time.sleep(random.uniform(0, min(FIRST_PAUSE * 2**attempt, LONGEST_PAUSE)))
+        raise RowIsLocked
+
+    return run
+
+
+@contextmanager
+def unless_deleted() -> Iterator[None]:
+    """Skip the rest of a block whose instance is gone. Any other refusal is raised."""
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.code != "not-found":
+            raise
 
 
 class DatabaseHost(Host):

@@ -133,6 +133,7 @@ def replay(machine: Machine, key: access.Key, request: Request, refusal: Refused
     raise refusal
 
 
+@locking.retried
 def outcome(
     machine: Machine, key: access.Key, actor: Actor, request_id: str
 ) -> Literal["applied", "pending", "absent"]:
