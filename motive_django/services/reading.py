@@ -16,13 +16,11 @@ from motive_django.chart.definition import SYSTEM, Actor, C, Chart, Ref, Role, S
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.rehearsal import Option
 from motive_django.models import Instance
-from motive_django.services.step import access, locking, quarantine
+from motive_django.services.step import access, locking, people, quarantine
 from motive_django.services.step.locking import LoadedInstance, commands_of
-from motive_django.stores import DiaryRow, assignments, diary, participants, snapshot_store
+from motive_django.stores import DiaryRow, diary, snapshot_store
 from motive_django.stores.children import page as children_page
-from motive_django.stores.host import memberships
 from motive_django.stores.instances import in_states
-from motive_django.stores.participants import ANSWERED, EXCLUDED
 from motive_django.stores.queries import counts
 from motive_django.stores.queries.counts import Status as Status
 
@@ -176,13 +174,13 @@ def _narrowed(
 def assignees(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> list[Actor]:
     """The people for whom the instance waits now: those in whose inbox it is."""
     instance = _read(chart, id, actor)
-    head, waiting = instance.head, defaultdict(set)
-    rows = participants.of_instance(head.number) if instance.machine.has_excluded else ()
-    for state, key in assignments.open_ones(head.number):
-        barred = frozenset(row.holder for row in rows if row.state == state and row.kind in (EXCLUDED, ANSWERED))
-        waiting[barred].add(key)
-    found = [one for barred, keys in waiting.items() for one in memberships.people(keys) if not one.is_among(barred)]
-    return [one for one in dict.fromkeys(found) if access.is_admitted(instance.machine, head.tenant, one)]
+    asked = people.asked_by_state(instance).values()
+    # States that exclude the same people are resolved together.
+    keys = defaultdict[frozenset[str], frozenset[str]](frozenset)
+    for own in asked:
+        keys[own.excluded] |= own.assignees
+    merged = (people.Asked(assigned, excluded) for excluded, assigned in keys.items())
+    return list(dict.fromkeys(person for own in merged for person in people.who_can_answer(instance, own)))
 
 
 def snapshots(chart: type[Chart[C]], rows: Collection[Instance], *, actor: Any = SYSTEM) -> list[Snapshot[C] | Refused]:

@@ -6,6 +6,8 @@ from motive_django.models import Assignment
 from motive_django.stores import sql
 from motive_django.stores.sql import ASSIGNMENT
 
+CHECK = "motive:check-assignees"  # the name of the package's own intent, which is nobody's unfinished work
+
 
 def open_ones(number: int) -> list[tuple[str, str]]:
     """The state and the assignee's key of each."""

@@ -59,6 +59,20 @@ def has_dropped_events(ref: str) -> bool:
     return bool(sql.query(f"SELECT 1 FROM {Failure._meta.db_table} WHERE {where} LIMIT 1", [ref]))
 
 
+def open_unassigned(ref: str) -> QuerySet[Failure]:
+    """The records that say that a state waits for nobody. The state is their target, unless release 0.2 wrote them."""
+    return sql.rows(Failure).filter(ref=ref, open=True, kind="unassigned")
+
+
+def close_unassigned(instances: Collection[int], states: Collection[str]) -> None:
+    if states:
+        own, numbers = sql.among("number", instances)
+        refs, targets = f"SELECT ref FROM {sql.INSTANCE} WHERE {own}", ["", *states]
+        where = f"ref IN ({refs}) AND \"open\" AND kind = 'unassigned' AND target IN ({sql.marks(targets)})"
+        update = f'UPDATE {Failure._meta.db_table} SET "open" = FALSE WHERE {where}'
+        sql.later(update, [*numbers, *targets], prepare=len(instances) == 1)
+
+
 def load_sealed_texts(records: Collection[Failure]) -> None:
     """Fill in the deferred content of those records that are about an exception, with one query."""
     by_number = {record.number: record for record in records if record.trace}

@@ -81,7 +81,7 @@ def test_the_pages_take_an_order_from_its_form_to_the_last_shipment(shop):
 
 
 def test_an_order_that_is_cancelled_before_it_is_paid_refunds_nothing(shop):
-    shop.click(shop.customer, "Cancel")
+    drain(), shop.click(shop.customer, "Cancel")
     assert (drain(), shop.status(), shop.money()) == (0, "cancelled", [])
 
 

@@ -16,7 +16,7 @@ from django.utils.functional import SimpleLazyObject
 
 import motive_django as motive
 from motive_django import SYSTEM, Refused, services
-from motive_django.models import Failure, Instance
+from motive_django.models import Failure, Instance, OutboxIntent
 from motive_django.services.host import model_hooks, users
 from motive_django.stores import sql
 from motive_django.testing import drain, seed, travel
@@ -72,7 +72,8 @@ def test_two_simultaneous_approvals_both_succeed_and_cause_one_payout(transactio
             one = spawn(lambda id=id: approve(id, ApproveAsManager(), staff.manager))
             other = spawn(lambda id=id: approve(id, ApproveAsFinance(), staff.accountant))
             assert sorted([one.result().done, other.result().done]) == [False, True]
-    assert drain() == len(ids)
+    assert OutboxIntent.objects.exclude(name="motive:check-assignees").count() == len(ids)
+    drain()
     assert sorted(Payout.objects.values_list("expense", "amount")) == [(id, Decimal("84.50")) for id in sorted(ids)]
 
 

@@ -119,7 +119,8 @@ def run_to_the_end(text):
     """Finish the work of a sample that has been imported, starting from the moment of its export."""
     records = [json.loads(line) for line in text.splitlines()]
     heads = [record["instance"] for record in records if record.get("instance", {}).get("chart") == "sample-order"]
-    owed = {intent["key"] for record in records for intent in record.get("intents", ())}
+    intents = [intent for record in records for intent in record.get("intents", ())]
+    owed = {intent["key"] for intent in intents if not intent["name"].startswith("motive:")}
     (open_claim,) = [record["claims"][0] for record in records if record.get("instance", {}).get("id") == "claimed"]
     charts.calls.clear()
     with travel(max(datetime.fromisoformat(head["updated_at"]) for head in heads) - sql.now()):

@@ -11,9 +11,9 @@ from django.db import IntegrityError, router
 from django.db.models import AutoField, Model, ProtectedError, UUIDField
 
 from motive_django.chart import registry
-from motive_django.chart.definition import GROUP, USER
+from motive_django.chart.definition import GROUP, USER, Ref
 from motive_django.chart.errors import Refused
-from motive_django.services.host import model_hooks
+from motive_django.services.host import model_hooks, unassigned  # noqa: F401  (the second registers its handler)
 from motive_django.services.step import access, locking, reporting
 from motive_django.services.step.commit import ask_again
 from motive_django.stores import Head, assignments, instances, participants
@@ -23,13 +23,13 @@ from motive_django.stores import Head, assignments, instances, participants
 def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
     """Give all of an owner's instances to `to`, or none. Return their ids by ref: one that is taken becomes a UUID."""
     old, new = access.as_actor(owner).key, access.as_actor(to).key
-    moved, seen = {}, set[str]()
+    moved, seen = dict[str, str](), set[str]()
     with locking.atomic():
         while refs := [ref for ref in instances.refs_owned_by(old) if ref not in seen]:  # a parent may start more
             seen.update(refs)
             for instance in _lock_each(refs):
                 if instance.head.owner == old:
-                    moved[instance.head.ref] = _give(instance.head, new)
+                    moved[Ref(instance.head.ref)] = _give(instance.head, new)
         # Both may be accounts of one person. An owner is an author already.
         for instance in _lock_each(ref for ref in participants.authored_by(old) if ref not in moved):
             participants.add([(instance.head.number, participants.Row(new, participants.AUTHOR))])
@@ -98,4 +98,4 @@ def _in_its_own_database(row: Model, using: str) -> bool:
 def unassign(key: str, who: str) -> None:
     """Delete an assignee's assignments. Each open one is reported to the operators, as nobody may be left for it."""
     for chart, ref, state in assignments.unassign(key):
-        reporting.record(chart, ref, "unassigned", f"{state} waited for {who}.", open=True)
+        reporting.record(chart, ref, "unassigned", f"{state} waited for {who}.", target=state, open=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from motive_django.chart import codec, registry
+from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import handlers
 from motive_django.chart.errors import Refused
 from motive_django.models import OutboxIntent
@@ -38,9 +39,13 @@ def count(*, outdated: bool = False) -> int:
 
 
 def _older_than() -> dict[str, int]:
+    return {each.name: each.version + _may_change_in_place(each) for each in registry.machines()}
+
+
+def _may_change_in_place(machine: Machine) -> bool:
     """A deploy can add a projection, a title, people or hidden fields with no new version, so all those are read."""
-    machines = registry.machines()
-    return {each.name: each.version + bool(each.has_listing or each.has_people or each.hidden) for each in machines}
+    has_assignees = any(node.assignees for node in machine.ordered)
+    return bool(machine.has_listing or machine.has_people or machine.hidden or has_assignees)
 
 
 def upgrade() -> Progress:
@@ -76,6 +81,7 @@ def _upgrade(head: Head, mode: Lock) -> Finding | None:
 def _store(instance: LoadedInstance) -> None:
     instance.head = instance.head._replace(projected=None)  # its row may have been lost with its table
     ask_again(instance)
+    state_rows.queue_check(instance)
     if instance.machine.hidden and not instance.head.had_hidden:
         instance.mark(had_hidden=True)
 

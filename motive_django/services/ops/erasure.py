@@ -19,7 +19,17 @@ from motive_django.services.ops.common import Situation, operating, require
 from motive_django.services.step import deletion, family, locking, reporting
 from motive_django.services.step.commit import offer_deferred
 from motive_django.services.step.locking import LoadedInstance
-from motive_django.stores import children, claim_store, diary, failures, instances, messages, outbox, participants
+from motive_django.stores import (
+    assignments,
+    children,
+    claim_store,
+    diary,
+    failures,
+    instances,
+    messages,
+    outbox,
+    participants,
+)
 from motive_django.stores.ports import ERASED, ERASED_RECEIPT, Claim, Head
 from motive_django.stores.queries import trouble
 
@@ -40,7 +50,7 @@ def purge(ref: str, *, actor: Any, reason: str, token: str | None = None) -> Non
 def why_not_purge(head: Head, situation: Situation) -> str | None:
     if head.parent and children.spawning_states([head.ref]):
         return gettext_noop("Its parent is still in the state that started it.")
-    has_work = not head.done or situation.claim or situation.waiting[0] or outbox.has_any(head.number)
+    has_work = not head.done or situation.claim or situation.waiting[0] or deletion.has_outbox_work(head)
     return UNFINISHED if has_work or trouble.has_unfinished_descendant(head.number) else None
 
 
@@ -85,7 +95,7 @@ def _delete(instance: LoadedInstance, situation: Situation, relatives: Collectio
     """Each piece of unfinished work leaves a record that waits for an operator, with its name and key but no data."""
     head, claim = instance.head, situation.claim
     dropped = []
-    work = outbox.of_instance(head.number).order_by("number")
+    work = outbox.of_instance(head.number).exclude(name=assignments.CHECK).order_by("number")
     for key, name, state, to in work.values_list("key", "name", "state", "receiver"):
         if state is not None:
             dropped.append((key, f"An activity of {state} had not ended."))

@@ -19,7 +19,7 @@ from motive_django.services.step import access, locking, state_rows
 from motive_django.services.step.commit import commit, store_upgrade
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.quarantine import snapshot_error, stored_content, stored_fields
-from motive_django.stores import Claim, Head
+from motive_django.stores import Claim, Head, failures
 from motive_django.stores.queries import live_rows
 
 
@@ -149,5 +149,6 @@ def _replace_state_rows(instance: LoadedInstance, run: Run) -> list[Node]:
     for node in (nodes[name] for name in left if name in nodes):
         run.family.leave(node)
     state_rows.cancel_all(head.number, left)
+    failures.open_unassigned(head.ref).exclude(target__in=active).update(open=False)
     before = [nodes[name] for name in head.state.split(",") if name in nodes]
     return [node for name, node in active.items() if name not in with_rows and not any(map(node.contains, before))]

@@ -26,7 +26,8 @@ def move(ref: str, *, tenant: Role, actor: Any, reason: str, token: str | None =
             member.mark(tenant=role.key, token=token_hex(12))
             moved = LoadedInstance(member.machine, member.head, member.subject())
             ask_again(moved)
-            state_rows.report_unassigned(moved, state_rows.assign_again(moved.head.number, moved.run(SYSTEM)))
+            state_rows.assign_again(moved.head.number, moved.run(SYSTEM))
+            state_rows.queue_check(moved)
 
 
 def has_own_tenant(head: Head) -> bool:

@@ -125,6 +125,8 @@ def _prepare_one(
     # A repair is no step, but it is the only other write that replaces the content whole.
     ask = bool(request) or instance.content is None
     changes = people.plan(instance, run, values, ask=ask) if machine.shared else None
+    if machine.shared and _may_wait_for_nobody(run, changes):
+        intents.append(state_rows.check_of_assignees(head, machine.version))
     projection = listing.plan(instance, run, values) if machine.has_listing or head.title else None
     position, title = head.position + bool(request), values.get("title", head.title)
     snapshot = run.snapshot()._replace(token=token, position=position, title=title)
@@ -134,6 +136,11 @@ def _prepare_one(
 def _waits_for_others(head: Head, run: Run, planned: state_rows.StateRows) -> bool:
     others = {key for _, key in planned.assignments if key != head.owner}
     return bool(others and others.difference(run.people(run.machine.chart.editors)))
+
+
+def _may_wait_for_nobody(run: Run, changes: people.Changes | None) -> bool:
+    waiting = [node for node in run.config.with_rows if node.assignees]
+    return any(node in run.entered for node in waiting) or bool(waiting and changes and changes.are_exclusions)
 
 
 def save(writes: Sequence[Write], *, reschedule: bool = True) -> None:
@@ -177,8 +184,6 @@ def _save_other_rows(writes: list[tuple[int, Write]]) -> set[int]:
     with_new_times = set()
     for number, write in writes:
         head, run = write.head, write.run
-        if write.state_rows.unassigned:
-            state_rows.report_unassigned(write.instance, write.state_rows)
         if write.projection is not None:
             listing.save(write.instance, number, write.projection)
         has_moved = head.deferring and (run.left or write.values.keys() & {"state", "version"})
@@ -257,6 +262,8 @@ def refresh(instance: LoadedInstance, *, ask: bool) -> None:
     run, values, number = instance.run(SYSTEM), dict[str, Any](), instance.head.number
     if ask and (changes := people.plan(instance, run, values, ask=True)):
         people.save([(number, changes)])
+        if changes.are_exclusions:
+            state_rows.queue_check(instance)
     if (projection := listing.plan(instance, run, values)) is not None:
         listing.save(instance, number, projection)
     if values:

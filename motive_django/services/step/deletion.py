@@ -33,7 +33,11 @@ def must_be_kept(instance: LoadedInstance) -> bool:
     head = instance.head
     if must_keep_history(instance) or ((head.mail_due or head.deferring) and messages.has_events(head.number)):
         return True
-    return outbox.has_any(head.number) or failures.has_dropped_events(head.ref)
+    return has_outbox_work(head) or failures.has_dropped_events(head.ref)
+
+
+def has_outbox_work(head: Head) -> bool:
+    return outbox.of_instance(head.number).exclude(name=assignments.CHECK).exists()
 
 
 def must_keep_history(instance: LoadedInstance, *, claims: bool = True) -> bool:

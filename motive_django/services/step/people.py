@@ -1,21 +1,36 @@
 """Keeping an instance's editors, viewers, authors and excluded people up to date."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from motive_django.chart import codec
-from motive_django.chart.definition import SYSTEM
+from motive_django.chart.definition import SYSTEM, Actor
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.run import Run
+from motive_django.services.step import access
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.reporting import log, without_values
-from motive_django.stores import participants
+from motive_django.stores import assignments, participants
+from motive_django.stores.host import memberships
 from motive_django.stores.participants import ANSWERED, AUTHOR, EDITOR, EXCLUDED, VIEWER, Row
 
 
 class Changes(NamedTuple):
     added: list[Row]
     removed: list[Row]
+
+    @property
+    def are_exclusions(self) -> bool:
+        return any(row.kind in (EXCLUDED, ANSWERED) for row in (*self.added, *self.removed))
+
+
+class Asked(NamedTuple):
+    """The keys of a state's assignees, and of those whom it excludes."""
+
+    assignees: frozenset[str]
+    excluded: frozenset[str]
 
 
 def plan(instance: LoadedInstance, run: Run, values: dict[str, Any], *, ask: bool) -> Changes | None:
@@ -121,6 +136,26 @@ def _difference(instance: LoadedInstance, run: Run, wanted: list[Row]) -> Change
     active = {node.name for node in run.config.with_rows}
     live = {row for row in stored if row.kind in (EDITOR, VIEWER) or (row.kind != AUTHOR and row.state in active)}
     return Changes(sorted(rows - stored), sorted(live - rows))
+
+
+def asked_by_state(instance: LoadedInstance) -> dict[str, Asked]:
+    """Whom each state waits for, as that is stored."""
+    number, keys = instance.head.number, defaultdict(set)
+    for state, key in assignments.open_ones(number):
+        keys[state].add(key)
+    rows = participants.of_instance(number) if instance.machine.has_excluded else ()
+    barred = [row for row in rows if row.kind in (EXCLUDED, ANSWERED)]
+    return {
+        state: Asked(frozenset(own), frozenset(row.holder for row in barred if row.state == state))
+        for state, own in keys.items()
+    }
+
+
+def who_can_answer(instance: LoadedInstance, asked: Asked) -> Iterator[Actor]:
+    """The active people behind a state's assignees, less the excluded and those who lack the tenant."""
+    for person in memberships.people(asked.assignees):
+        if not person.is_among(asked.excluded) and access.is_admitted(instance.machine, instance.head.tenant, person):
+            yield person
 
 
 def save(changes: list[tuple[int, Changes]]) -> None:

@@ -3,17 +3,19 @@
 import json
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
+from secrets import token_hex
 from typing import NamedTuple
 
 from motive_django.chart import codec
 from motive_django.chart.compiler import Configuration, Machine, Node
-from motive_django.chart.definition import SYSTEM
+from motive_django.chart.definition import SYSTEM, Intent, handlers
 from motive_django.chart.definition.family import NewChild
 from motive_django.chart.definition.handlers import Activity
 from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.run import Run
+from motive_django.services.step import reporting
 from motive_django.services.step.locking import LoadedInstance
-from motive_django.stores import Head, assignments, messages, snapshot_store
+from motive_django.stores import Head, IntentRow, assignments, failures, messages, outbox, snapshot_store
 from motive_django.stores.messages import MessageRow
 from motive_django.stores.queries import live_rows
 from motive_django.stores.sql import ASSIGNMENT, CHILD, MESSAGE, OUTBOX
@@ -24,10 +26,15 @@ class StateRows(NamedTuple):
     activities: list[tuple[str, Activity, str]]  # each with its state and its payload
     assignments: list[tuple[str, str]]  # the state and the assignee
     children: list[tuple[Node, NewChild]]
-    unassigned: list[str]  # the states that wait for people, and have been given none
 
 
-NOTHING = StateRows([], [], [], [], [])
+class CheckAssignees(Intent, name=assignments.CHECK):
+    """Asks a worker whether an instance waits for nobody. Resolving groups and roles is too slow for a step."""
+
+    repeats: int = 0  # how many checks in a row have found nobody
+
+
+NOTHING = StateRows([], [], [], [])
 TIMER = "after:"  # with its state, the name of a timer
 WITHOUT_SUCCESSOR = "cancels the timers, activities and assignments of %s, and lets any children go on alone."
 EARLIEST, LATEST = datetime(1, 1, 3, tzinfo=UTC), datetime(9999, 12, 29, tzinfo=UTC)
@@ -41,27 +48,26 @@ def plan(run: Run, now: datetime) -> StateRows:
         planned.messages.extend(_timer(run, node, index, now) for index in range(len(node.timers)))
         for index, activity in enumerate(node.activities):
             planned.activities.append((node.name, activity, _activity_payload(run, node, index)))
-        _plan_assignments(run, node, planned)
+        planned.assignments.extend((node.name, key) for key in run.assignees_of(node))
     return planned
 
 
-def _plan_assignments(run: Run, node: Node, planned: StateRows) -> None:
-    if not node.assignees:
-        return
-    keys = run.assignees_of(node)
-    planned.assignments.extend((node.name, key) for key in keys)
-    has_deadline = any(timer.targets for around in (node, *node.ancestors) for timer in around.timers)
-    if not (has_deadline or set(keys).difference(run.excluded_from(node))):
-        planned.unassigned.append(node.name)
+def check_of_assignees(head: Head, version: int, repeats: int = 0) -> IntentRow:
+    """The outbox row of a `CheckAssignees`. One that repeats waits: a minute at first, and at most half a day."""
+    due = head.now + handlers.backoff(repeats + 5) if repeats else head.now
+    key, payload = token_hex(12), codec.encode(CheckAssignees(repeats=repeats))[0]
+    return IntentRow(head.chart, version, head.position, key, assignments.CHECK, payload, None, False, head.now, due)
 
 
-def report_unassigned(instance: LoadedInstance, planned: StateRows) -> None:
-    for state in planned.unassigned:
-        instance.record("unassigned", f"{state} waits for nobody: it has no assignee who is not excluded.", open=True)
+def queue_check(instance: LoadedInstance, repeats: int = 0) -> None:
+    """Outside a step, have a worker find out whether the instance waits for nobody."""
+    if any(node.assignees for node in instance.config.with_rows):
+        outbox.add(instance.head.number, check_of_assignees(instance.head, instance.head.version, repeats))
+        reporting.wake_workers({assignments.CHECK: None})
 
 
 def plan_children(run: Run, now: datetime) -> StateRows:
-    planned = StateRows([], [], [], [], [])
+    planned = StateRows([], [], [], [])
     for node in (node for node in run.entered if node.spawns):
         started = run.family.new_children(node, run.config.active)
         planned.children.extend((node, child) for child in started)
@@ -91,7 +97,9 @@ def cancel(instances: Collection[int], nodes: Collection[Node]) -> None:
     live_rows.cancel(MESSAGE, instances, [node.name for node in nodes if has_messages(node)])
     live_rows.cancel(CHILD, instances, [node.name for node in nodes if node.spawns])
     live_rows.cancel(OUTBOX, instances, [node.name for node in nodes if node.activities])
-    live_rows.cancel(ASSIGNMENT, instances, [node.name for node in nodes if node.assignees])
+    assigned = [node.name for node in nodes if node.assignees]
+    live_rows.cancel(ASSIGNMENT, instances, assigned)
+    failures.close_unassigned(instances, assigned)
 
 
 def has_messages(node: Node) -> bool:
@@ -106,14 +114,11 @@ def cancel_all(instance: int, states: list[str] | None = None) -> None:
     messages.reschedule(instance)
 
 
-def assign_again(instance: int, run: Run) -> StateRows:
+def assign_again(instance: int, run: Run) -> None:
     """Replace the open assignments by those that the active states give now."""
-    planned = StateRows([], [], [], [], [])
-    for node in run.config.with_rows:
-        _plan_assignments(run, node, planned)
+    given = [(instance, node.name, key) for node in run.config.with_rows for key in run.assignees_of(node)]
     live_rows.cancel(ASSIGNMENT, [instance], live_rows.states(instance))
-    assignments.add((instance, *assignment) for assignment in planned.assignments)
-    return planned
+    assignments.add(given)
 
 
 def follow_upgrade(instance: LoadedInstance, config: Configuration) -> None:

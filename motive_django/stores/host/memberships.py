@@ -1,15 +1,17 @@
 """Who is in which Django group, and who holds which role."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from django.contrib.auth import get_user_model
 from django.db import Error, router
-from django.db.models import Model
+from django.db.models import Model, Q
 
 from motive_django.chart.definition import GROUP, ROLE, USER, Actor, Role
 from motive_django.chart.errors import MotiveError
 from motive_django.conf import get_settings, resolve
+
+PAGE = 500  # users
 
 
 def groups_of(actor: Actor) -> Iterable[str]:
@@ -39,19 +41,27 @@ def roles_of(actor: Actor) -> Iterable[str]:
     return [ROLE + role.key for role in roles]
 
 
-def people(keys: Collection[str]) -> list[Actor]:
+def people(keys: Collection[str]) -> Iterator[Actor]:
     """The actors that some keys stand for: active users first, by primary key, and then the others."""
     members = [_members_of(Role(key.removeprefix(ROLE))) for key in keys if key.startswith(ROLE)]
     keys = {*(key for key in keys if not key.startswith(ROLE)), *(key for found in members for key in found)}
     users, groups = ([key.removeprefix(kind) for key in keys if key.startswith(kind)] for kind in (USER, GROUP))
-    others = [Actor.from_key(key) for key in sorted(keys) if key and not key.startswith((USER, GROUP))]
-    if not users and not groups:
-        return others
+    if users or groups:
+        yield from (Actor.of(user) for user in _users(users, groups) if user.is_active)
+    yield from (Actor.from_key(key) for key in sorted(keys) if key and not key.startswith((USER, GROUP)))
+
+
+def _users(pks: list[str], groups: list[str]) -> Iterator[Any]:
+    """A page at a time, so that a caller who needs only one does not load a whole group."""
     model = get_user_model()
-    everyone = model._base_manager.using(router.db_for_write(model))
-    in_groups = everyone.filter(groups__in=[int(pk) for pk in groups]) if _has_groups(model) else ()
-    found = {*everyone.filter(pk__in=users), *in_groups}
-    return [Actor.of(user) for user in sorted(found, key=lambda user: user.pk) if user.is_active] + others
+    everyone = model._base_manager.using(router.db_for_write(model)).order_by("pk")
+    chosen = Q(pk__in=pks)
+    if groups and _has_groups(model):
+        chosen |= Q(pk__in=everyone.filter(groups__in=[int(pk) for pk in groups]).values("pk"))
+    found = everyone.filter(chosen)
+    while page := list(found[:PAGE]):
+        yield from page
+        found = everyone.filter(chosen, pk__gt=page[-1].pk) if len(page) == PAGE else everyone.none()
 
 
 def _members_of(role: Role) -> list[str]:

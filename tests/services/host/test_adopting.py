@@ -55,7 +55,7 @@ def test_adoption_arms_timers_and_assignments_but_runs_no_action(alice):
 
     sent, arrived = parcels("Sent", "Arrived")
     assert services.adopt(Waiting, context=lambda row: {"count": 7}).adopted == 2
-    assert not OutboxIntent.objects.exists()
+    assert [row.name for row in OutboxIntent.objects.all()] == ["motive:check-assignees"]
     assert [row.id for row in services.inbox(alice)] == [str(sent.pk)]
     assert services.load(Waiting, arrived.pk, actor=SYSTEM).done
     assert services.load(Waiting, sent.pk, actor=alice).context.count == 7

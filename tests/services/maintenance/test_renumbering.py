@@ -63,7 +63,7 @@ def people():
         "scope": [row.scope for row in Instance.objects.exclude(scope="")],
         "assignee": [row.assignee for row in Assignment.objects.all()],
         "call": [json.loads(row.call)["actor"] for row in EffectClaim.objects.all()],
-        "activity": [json.loads(row.payload)["actor"] for row in OutboxIntent.objects.all()],
+        "activity": [json.loads(row.payload)["actor"] for row in OutboxIntent.objects.exclude(state=None)],
         **{model.__name__: [row.actor for row in model.objects.all()] for model in (DiaryEntry, Message, Failure)},
     }
     assert all(keys.values())

@@ -101,7 +101,8 @@ def test_the_new_owner_is_excluded_at_once(people):
         services.advance(Dossier, id, Decide(), actor=people.assignee)
 
 
-def test_editors_steps_leave_a_draft_that_its_owner_can_discard(people):
+def test_editors_steps_leave_a_draft_that_its_owner_can_discard(people, monkeypatch):
+    monkeypatch.setattr(Dossier, "editors", lambda step: [Role("a:staff"), Role("a:intake")])  # all whom it waits for
     id = kit.begun(people).id
     services.advance(Dossier, id, Remark(), actor=people.editor, context={"page": {"subject": "Forge"}})
     services.discard(Dossier, id, actor=people.owner)
