@@ -247,7 +247,9 @@ def test_an_exception_gives_the_client_only_a_reference_to_the_log(call, draft, 
     for failure in failures:
         body = problem(failure, 500, "internal-error")
         [record] = [record for record in caplog.records if body["reference"] in record.getMessage()]
-        assert SECRET in caplog.handler.format(record) and SECRET not in str(body)
+        logged = caplog.handler.format(record)
+        assert "Traceback" in logged and SECRET not in str(body)
+        assert (SECRET in logged) == (failure is not failures[0])  # the text of the guard's could quote a hidden field
 
 
 def test_an_integer_that_a_browser_would_round_is_sent_as_text(call):

@@ -48,6 +48,13 @@ def decline(call):
         raise EffectFailed("Declined.")  # noqa: B904  (as a project may write it)
 
 
+def refuse(step):
+    try:
+        leak()
+    except ValueError as error:
+        raise Refused("delivery-failed") from error
+
+
 def deploy(*transitions, hidden=("card",), **members):
     class Base(motive.Chart[Card]): ...
 
@@ -67,6 +74,7 @@ def in_the_clear(caplog):
 CALLS = {
     "an action": (lambda: on(Go).assign(leak), services.advance),
     "a guard": (lambda: on(Go).when(leak), services.advance),
+    "a refusal's cause": (lambda: on(Go).when(refuse), services.advance),
     "a bad value": (lambda: on(Go).assign(lambda step: {"shown": step.context.card * 2}), services.advance),
     "in_transaction": (lambda: on(Go).in_transaction(leak), services.advance),
     "an effect": (lambda: on(Go).effect(leak), services.send),

@@ -13,7 +13,7 @@ from motive_django.chart.definition.step import Host
 from motive_django.chart.definition.values import deep_copy_model
 from motive_django.chart.errors import BadField, Invalid, Refused
 from motive_django.chart.fold.family import Family
-from motive_django.chart.fold.hidden_errors import HiddenError, conceal, reveal
+from motive_django.chart.fold.hidden_errors import HiddenError, conceal, conceal_cause, reveal
 
 NO_HOST = Host()
 
@@ -80,11 +80,12 @@ class Evaluation:
             return fn(argument)
         except Refused as refusal:
             refusal.snapshot = None  # of another instance, which this caller may not be allowed to see
+            conceal_cause(refusal, self.machine.hidden)
             raise
         except self.host.outages:
             raise
         except Invalid as invalid:
-            raise Refused("invalid-input", errors=invalid.errors) from invalid
+            raise Refused("invalid-input", errors=invalid.errors) from conceal(invalid, self.machine.hidden)
         except Exception as error:
             self._fail(error)
 

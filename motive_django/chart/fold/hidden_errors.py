@@ -18,11 +18,17 @@ def conceal(error: BaseException, has_hidden: object) -> BaseException:
     return HiddenError(reveal(error)) if has_hidden else error
 
 
+def conceal_cause(error: BaseException, has_hidden: object) -> None:
+    """For an exception whose own text is meant for a person."""
+    if has_hidden and (cause := _cause_of(error)):
+        error.__cause__ = conceal(cause, True)
+
+
 def reveal(error: BaseException) -> BaseException:
     return error.original if isinstance(error, HiddenError) else error
 
 
-def cause_of(error: BaseException) -> BaseException | None:
+def _cause_of(error: BaseException) -> BaseException | None:
     """The exception that a traceback shows before this one."""
     return error.__cause__ if error.__suppress_context__ else error.__context__
 
@@ -45,4 +51,4 @@ def _chain(error: BaseException) -> Iterator[BaseException]:
     while id(following) not in seen:  # an exception can be its own cause
         seen.add(id(following))
         yield following
-        following = reveal(cause_of(following) or following)
+        following = reveal(_cause_of(following) or following)

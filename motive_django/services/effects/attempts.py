@@ -18,7 +18,7 @@ from motive_django.chart.definition import FOREVER, SYSTEM, Effect, name_of
 from motive_django.chart.definition.effects import EFFECT_TIMEOUT
 from motive_django.chart.definition.functions import is_async
 from motive_django.chart.errors import EffectDeclined, EffectFailed, Refused
-from motive_django.chart.fold.hidden_errors import HiddenError, cause_of, conceal, reveal
+from motive_django.chart.fold.hidden_errors import HiddenError, conceal, conceal_cause, reveal
 from motive_django.fields import parse_call
 from motive_django.services.step import locking, reporting
 from motive_django.services.step.locking import OUTAGES
@@ -116,9 +116,8 @@ def call_effect(
         reporting.crash_point("after_effect")
         # The function of `run_once` may give None. From any other, that is a forgotten `return`.
         return receipt_text(result, allow_none=attempt.claim.instance_id is None and attempt.move == "run")
-    except EffectFailed as failure:  # its own reason is meant for the person
-        if reporting.may_hide(chart) and (cause := cause_of(failure)):
-            failure.__cause__ = HiddenError(cause)
+    except EffectFailed as failure:
+        conceal_cause(failure, reporting.may_hide(chart))
         return failure
     except Exception as error:
         return HiddenError(error) if reporting.may_hide(chart) else error

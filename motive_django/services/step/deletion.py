@@ -33,6 +33,8 @@ def must_be_kept(instance: LoadedInstance) -> bool:
     head = instance.head
     if must_keep_history(instance) or ((head.mail_due or head.deferring) and messages.has_events(head.number)):
         return True
+    if instance.machine.shared and failures.open_unassigned(head.ref).exists():
+        return True
     return has_outbox_work(head) or failures.has_dropped_events(head.ref)
 
 

@@ -237,9 +237,11 @@ class LoadedInstance(DatabaseHost):
 
     def _still_names(self, fn: Any, actor: Actor) -> bool:
         """A deploy, or a change to the project's own rows, may have changed the answer since it was stored."""
+        if not self.head.context:  # it was left out, since the caller asks only whether the instance has changed
+            return True
         try:
             named = self.run(SYSTEM).people(fn)
-        except Refused:  # there is no readable context, or the function fails on half-typed input
+        except Refused:  # the context is unreadable, or the function fails on half-typed input
             return True
         return actor.is_among(named)
 

@@ -1,17 +1,18 @@
 """Who is in which Django group, and who holds which role."""
 
+import heapq
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from django.contrib.auth import get_user_model
 from django.db import Error, router
-from django.db.models import Model, Q
+from django.db.models import Model, QuerySet
 
 from motive_django.chart.definition import GROUP, ROLE, USER, Actor, Role
 from motive_django.chart.errors import MotiveError
 from motive_django.conf import get_settings, resolve
 
-PAGE = 500  # users
+FIRST_USERS = 100
 
 
 def groups_of(actor: Actor) -> Iterable[str]:
@@ -42,7 +43,7 @@ def roles_of(actor: Actor) -> Iterable[str]:
 
 
 def people(keys: Collection[str]) -> Iterator[Actor]:
-    """The actors that some keys stand for: active users first, by primary key, and then the others."""
+    """The actors that some keys stand for: active users first, by primary key, then the others. One may repeat."""
     members = [_members_of(Role(key.removeprefix(ROLE))) for key in keys if key.startswith(ROLE)]
     keys = {*(key for key in keys if not key.startswith(ROLE)), *(key for found in members for key in found)}
     users, groups = ([key.removeprefix(kind) for key in keys if key.startswith(kind)] for kind in (USER, GROUP))
@@ -52,16 +53,18 @@ def people(keys: Collection[str]) -> Iterator[Actor]:
 
 
 def _users(pks: list[str], groups: list[str]) -> Iterator[Any]:
-    """A page at a time, so that a caller who needs only one does not load a whole group."""
     model = get_user_model()
     everyone = model._base_manager.using(router.db_for_write(model)).order_by("pk")
-    chosen = Q(pk__in=pks)
-    if groups and _has_groups(model):
-        chosen |= Q(pk__in=everyone.filter(groups__in=[int(pk) for pk in groups]).values("pk"))
-    found = everyone.filter(chosen)
-    while page := list(found[:PAGE]):
-        yield from page
-        found = everyone.filter(chosen, pk__gt=page[-1].pk) if len(page) == PAGE else everyone.none()
+    in_groups = everyone.filter(groups__in=[int(pk) for pk in groups]) if _has_groups(model) else everyone.none()
+    return heapq.merge(_lazily(everyone.filter(pk__in=pks)), _lazily(in_groups), key=lambda user: user.pk)
+
+
+def _lazily(users: QuerySet[Any]) -> Iterator[Any]:
+    """A caller who needs only one person does not load a whole group."""
+    first = list(users[:FIRST_USERS])
+    yield from first
+    if len(first) == FIRST_USERS:
+        yield from users.filter(pk__gt=first[-1].pk)
 
 
 def _members_of(role: Role) -> list[str]:

@@ -221,6 +221,12 @@ def test_a_request_that_has_waited_for_someone_else_is_a_record(is_withdrawn, st
         assert Instance.objects.get().state == ("Writing" if is_withdrawn else "Escalated")
 
 
+def test_a_request_for_which_no_reviewer_was_found_does_not_expire():
+    review = state(on(Reject).allow(motive.assigned), assignees=lambda step: None)
+    services.start(deploy(shared=True, ttl=14 * DAY, Review=review), 1, actor=SYSTEM, owner=ANN)
+    assert exists_after(0) and exists_after(15)
+
+
 def test_making_the_reviewer_an_editor_does_not_undo_that():
     editors = []
     chart = waiting_for(Actor("clerk"), editors=lambda step: editors)

@@ -4,14 +4,14 @@ from datetime import timedelta
 from io import StringIO
 
 import pytest
-from django.contrib.auth.models import Group
+from django.contrib.auth.models import Group, User
 from django.core.management import call_command
 
 from motive_django import SYSTEM, Actor, Parallel, Role, after, always, assigned, on, services
 from motive_django.models import Failure, OutboxIntent
 from motive_django.services import ops
 from motive_django.testing import drain, fast_forward, travel
-from tests.services.families.kit import DAY, OPERATOR, Back, Go, deploy, fire, records, start, state
+from tests.services.families.kit import DAY, OPERATOR, Back, Go, chart_of, deploy, fire, records, start, state
 
 pytestmark = pytest.mark.django_db
 ANN, BOB = Actor("ann"), Actor("bob")
@@ -58,6 +58,14 @@ def test_so_does_one_whose_group_has_only_the_excluded_until_someone_joins(alice
         bob.groups.add(group)
     with travel(30 * MINUTE):
         assert stuck() == [] and not OutboxIntent.objects.exists()
+
+
+def test_one_active_member_at_the_end_of_a_large_group_is_enough():
+    users = User.objects.bulk_create(User(username=f"user-{n}", is_active=n == 149) for n in range(150))
+    group = Group.objects.create(name="Clerks")
+    group.user_set.set(users)
+    ref = in_review([group, users[-1]])
+    assert stuck() == [] and services.assignees(chart_of(ref), ref, actor=SYSTEM) == [Actor.of(users[-1])]
 
 
 def test_so_does_one_whose_assignee_is_inactive(alice):
