@@ -33,7 +33,7 @@ from motive_django.stores.ports import Lock
 from motive_django.stores.queries import live_rows
 
 OUTAGES = (OperationalError, InterfaceError)
-LOST_RACE = ("40001", "40P01")  # PostgreSQL's serialization failure and deadlock, which ask for a new attempt
+SERIALIZATION_FAILURE, DEADLOCK = "40001", "40P01"  # PostgreSQL's codes for a transaction that may be tried again
 RETRIES = 20  # one of the rivals wins each round, so this serves a crowd on one instance
 FIRST_PAUSE, LONGEST_PAUSE = 0.005, 0.2  # in seconds, before a retry
 
@@ -65,9 +65,12 @@ def atomic() -> Iterator[None]:
             raise RowIsLocked from error
         raise
     except OperationalError as error:
-        if not has_ended and getattr(error.__cause__, "sqlstate", None) in LOST_RACE:
-            raise LostRace from error
-        raise
+        code = getattr(error.__cause__, "sqlstate", None)
+        if has_ended or code not in (SERIALIZATION_FAILURE, DEADLOCK):
+            raise
+        if code == DEADLOCK:  # some code takes its locks in another order, which a retry must not hide
+            reporting.log.warning("A transaction was undone to end a deadlock.", exc_info=error)
+        raise LostRace from error
 
 
 def retried(service: Callable[P, T]) -> Callable[P, T]:

@@ -82,6 +82,23 @@ def test_a_hand_over_that_loses_a_race_for_a_child_moves_the_whole_family():
     assert owners() == ["ann"] * 4
 
 
+def test_a_hand_over_outlasts_a_deadlock_and_logs_it(caplog):
+    refs = convoy()
+
+    def lock_upwards():
+        with transaction.atomic(), connection.cursor() as cursor:
+            cursor.execute("SET LOCAL deadlock_timeout = '1min'")  # so that the hand-over is the one undone
+            for ref in (refs[-1], refs[0]):
+                Instance.objects.filter(ref=ref).update(done=F("done"))
+
+    with threads() as spawn, touching(refs[1]):
+        result = spawn(lambda: services.hand_over(GUEST, to=ANN))
+        wait_for_waiters()
+        rival = spawn(lock_upwards)
+        wait_for_waiters(2)
+    assert rival.result() is None and list(result.result()) == refs and "deadlock" in caplog.text
+
+
 CALLS = {
     "advance": lambda chart, ref: services.advance(chart, 1, Go(), actor=ANN).position == 2,
     "enqueue": lambda chart, ref: services.enqueue(chart, 1, Go(), actor=ANN),
