@@ -10,6 +10,7 @@ from django.core.management import call_command
 from motive_django import SYSTEM, Actor, Parallel, Role, after, always, assigned, on, services
 from motive_django.models import Failure, OutboxIntent
 from motive_django.services import ops
+from motive_django.services.workers import health
 from motive_django.testing import drain, fast_forward, travel
 from tests.services.families.kit import DAY, OPERATOR, Back, Go, chart_of, deploy, fire, records, start, state
 
@@ -155,3 +156,8 @@ def test_a_record_that_was_acknowledged_stays_closed():
 def test_a_check_is_not_abandoned_work():
     ops.erase(in_review([]), **OPERATOR)
     assert records() == ["erase"]
+
+
+def test_a_check_that_waits_to_look_again_is_no_backlog():
+    in_review([])
+    assert stuck() == ["Review"] and OutboxIntent.objects.exists() and health.report().backlog == 0
