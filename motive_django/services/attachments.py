@@ -29,6 +29,7 @@ UPLOAD_TIME = timedelta(hours=1)  # a file that is still not attached after this
 MAX_NAME = 200
 
 
+@locking.retried
 def attach(
     chart: type[Chart[C]],
     id: access.Id,
@@ -73,6 +74,7 @@ def attach(
             deletion.delete_file(stored)
 
 
+@locking.retried
 def detach(
     chart: type[Chart[C]], id: access.Id, field: str, key: str, *, actor: Any, token: str | None = None
 ) -> Snapshot[C]:

@@ -7,7 +7,7 @@ from django.db import transaction
 
 from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
-from motive_django.chart.definition import Chart, Event, Snapshot
+from motive_django.chart.definition import Actor, Chart, Event, Snapshot
 from motive_django.chart.definition.pages import BasePage, OutOfDate
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.run import Run
@@ -46,6 +46,13 @@ def post(chart: type[Chart[Any]], id: access.Id, posted: Post, *, actor: Any) ->
     """The input is saved even if the command is refused."""
     machine, actor = registry.use(chart), access.as_actor(actor)
     key = access.key_of(machine, id, actor)
+    attempt = _under_lock(machine, key, actor, posted)
+    posted.saved()
+    return attempt.finish(key)
+
+
+@locking.retried
+def _under_lock(machine: Machine, key: access.Key, actor: Actor, posted: Post) -> "_Attempt":
     with lock_for_write(machine, key, actor) as instance:
         run = instance.run(actor)
         attempt = _Attempt(instance, run, posted.merge(instance, run))
@@ -53,8 +60,7 @@ def post(chart: type[Chart[Any]], id: access.Id, posted: Post, *, actor: Any) ->
             attempt.take(posted)
         except Refused as refusal:
             attempt.save_input_after(refusal)
-    posted.saved()
-    return attempt.finish(key)
+    return attempt
 
 
 class _Attempt:

@@ -18,14 +18,12 @@ from motive_django.chart.definition.submissions import Submission
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.rehearsal import Option
 from motive_django.models import Instance
-from motive_django.services.step import access, locking, quarantine
+from motive_django.services.step import access, locking, people, quarantine
 from motive_django.services.step import submissions as stored_submissions
 from motive_django.services.step.locking import LoadedInstance, commands_of
-from motive_django.stores import DiaryRow, assignments, diary, participants, snapshot_store
+from motive_django.stores import DiaryRow, diary, snapshot_store
 from motive_django.stores.children import page as children_page
-from motive_django.stores.host import memberships
 from motive_django.stores.instances import in_states
-from motive_django.stores.participants import ANSWERED, EXCLUDED
 from motive_django.stores.queries import counts
 from motive_django.stores.queries.counts import Status as Status
 
@@ -102,7 +100,7 @@ def history(chart: type[Chart[Any]], id: access.Id, *, actor: Any, after: int = 
     head = _read(chart, id, actor).head
     rows = diary.page(head.number, after, limit)
     oldest = rows if rows and not after else diary.page(head.number, 0, 1)
-    private = bool(head.had_hidden or registry.use(chart).hidden)
+    private = access.has_had_hidden(registry.use(chart), head)
     entries = Diary(Entry.of(row, private) for row in rows)
     entries.retained_from = oldest[0].position if oldest else head.position + 1
     return entries
@@ -115,7 +113,7 @@ def submissions(
     if limit is not None and limit < 0:
         raise ValueError("`limit` cannot be negative.")
     machine, actor = registry.use(chart), access.as_actor(actor)
-    instance = locking.read(machine, access.key_of(machine, id, actor), actor, context=False)
+    instance = locking.read(machine, access.key_of(machine, id, actor), actor)
     hidden, reader = None if actor is SYSTEM else machine.hidden, instance.reader()
     # One more is read, with which the first is compared.
     stored = stored_submissions.read(instance.head, max(after - 1, 0), None if limit is None else limit + 1)
@@ -194,18 +192,21 @@ def _narrowed(
 def assignees(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> list[Actor]:
     """The people for whom the instance waits now: those in whose inbox it is."""
     instance = _read(chart, id, actor)
-    head, waiting = instance.head, defaultdict(set)
-    rows = participants.of_instance(head.number) if instance.machine.has_excluded else ()
-    for state, key in assignments.open_ones(head.number):
-        barred = frozenset(row.holder for row in rows if row.state == state and row.kind in (EXCLUDED, ANSWERED))
-        waiting[barred].add(key)
-    found = [one for barred, keys in waiting.items() for one in memberships.people(keys) if not one.is_among(barred)]
-    return [one for one in dict.fromkeys(found) if access.is_admitted(instance.machine, head.tenant, one)]
+    asked = people.asked_by_state(instance).values()
+    # States that exclude the same people are resolved together.
+    keys = defaultdict[frozenset[str], frozenset[str]](frozenset)
+    for own in asked:
+        keys[own.excluded] |= own.assignees
+    merged = (people.Asked(assigned, excluded) for excluded, assigned in keys.items())
+    return list(dict.fromkeys(person for own in merged for person in people.who_can_answer(instance, own)))
 
 
-def snapshots(chart: type[Chart[C]], rows: Collection[Instance]) -> list[Snapshot[C] | Refused]:
-    """The snapshot of each row of `instances` or `inbox`, or else the refusal that `load` would raise."""
-    machine = registry.use(chart)
+def snapshots(chart: type[Chart[C]], rows: Collection[Instance], *, actor: Any = SYSTEM) -> list[Snapshot[C] | Refused]:
+    """The snapshot of each row of `instances` or `inbox`, or else the refusal that `load` would raise.
+
+    A list goes by the stored editors and viewers. Given its `actor`, rows of an older version are asked about again.
+    """
+    machine, actor = registry.use(chart), access.as_actor(actor)
     numbers = [row.number for row in rows]
     pages = (numbers[start : start + PAGE] for start in range(0, len(numbers), PAGE))
     stored = {head.number: head for page in pages for head in snapshot_store().read_many(page)}
@@ -214,10 +215,18 @@ def snapshots(chart: type[Chart[C]], rows: Collection[Instance]) -> list[Snapsho
         try:
             if row.number not in stored or row.chart != machine.name:
                 raise Refused("not-found")
-            found.append(LoadedInstance(machine, stored[row.number]).snapshot)
+            instance = LoadedInstance(machine, stored[row.number])
+            if _may_have_other_people(instance) and not instance.is_seen_by(actor):
+                raise Refused("not-found")
+            found.append(instance.snapshot)
         except Refused as refusal:
             found.append(refusal)
     return found
+
+
+def _may_have_other_people(instance: LoadedInstance) -> bool:
+    chart = instance.machine.chart
+    return bool(chart.editors or chart.viewers) and instance.head.version < chart.version
 
 
 def _read(chart: type[Chart[Any]], id: access.Id, actor: Any) -> LoadedInstance:

@@ -6,10 +6,17 @@ from motive_django.models import Assignment
 from motive_django.stores import sql
 from motive_django.stores.sql import ASSIGNMENT
 
+CHECK = "motive:check-assignees"  # the name of the package's own intent, which is nobody's unfinished work
+
 
 def open_ones(number: int) -> list[tuple[str, str]]:
     """The state and the assignee's key of each."""
     return list(sql.rows(Assignment).filter(instance=number, open=True).values_list("state", "assignee"))
+
+
+def assignees_ever(number: int) -> set[str]:
+    """The keys of those for whom an instance waits, or once waited."""
+    return set(sql.rows(Assignment).filter(instance=number).values_list("assignee", flat=True))
 
 
 def unassign(key: str) -> list[tuple[str, str, str]]:

@@ -10,6 +10,7 @@ from motive_django.chart.compiler import Configuration, Edge, Machine, Plan
 from motive_django.chart.definition import ROLE, SYSTEM, Actor, Call, Effect, Snapshot, deep_copy, name_of
 from motive_django.chart.definition.values import Timeout
 from motive_django.chart.errors import EffectFailed, Refused
+from motive_django.chart.fold.hidden_errors import conceal
 from motive_django.chart.fold.run import Run
 from motive_django.fields import parse_call
 from motive_django.services.effects import attempts
@@ -97,7 +98,7 @@ def create(instance: LoadedInstance, claimed: ClaimedStep, text: str | None, *, 
         token=head.token, fingerprint=codec.fingerprint(snapshot.state, snapshot.context), call=json.dumps(call),
     )  # fmt: skip
     with sql.together():
-        instance.mark(claim_due=attempt.claim.lease_until)
+        instance.mark(claim_due=attempt.claim.lease_until, kept=unattended or head.kept)
         is_ours = claim_store().create(attempt.claim)
     if not is_ours:
         instance.mark(claim_due=head.claim_due)
@@ -169,6 +170,7 @@ def try_receipt(instance: LoadedInstance, claim: Claim, receipt: str) -> None:
             raise Refused("invalid-input", detail, {"receipt": why}) from error
 
 
+@locking.retried
 def finish(machine: Machine, claim: Claim, *, park: bool) -> Snapshot[Any]:
     """Commit the step of a complete claim. A failure leaves the claim its receipt, and is recorded."""
     is_committing = False
@@ -243,7 +245,7 @@ def _not_committed(instance: LoadedInstance, claim: Claim, error: Exception, par
         instance.record("commit-failed", error, target=claim.key)
     # Not the fold's own code: that would tell a person who has paid to correct a field.
     refusal = Refused("parked" if park else "internal-error")
-    refusal.__cause__ = error
+    refusal.__cause__ = conceal(error, instance.machine.hidden)
     return refusal
 
 
@@ -291,6 +293,7 @@ def content_is_unchanged(instance: LoadedInstance, claim: Claim) -> bool:
     return snapshot.token == claim.token or codec.fingerprint(snapshot.state, snapshot.context) == claim.fingerprint
 
 
+@locking.retried
 def _fail(machine: Machine, attempt: attempts.Attempt, error: Exception) -> EffectFailed:
     with locking.atomic():
         claim = attempt.claim

@@ -1,6 +1,6 @@
 """Handing a user's instances over to another, and what happens when a user or a group is deleted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any
 from uuid import uuid4
@@ -11,36 +11,45 @@ from django.db import IntegrityError, router
 from django.db.models import AutoField, Model, ProtectedError, UUIDField
 
 from motive_django.chart import registry
-from motive_django.chart.definition import GROUP, USER
+from motive_django.chart.definition import GROUP, USER, Ref
 from motive_django.chart.errors import Refused
-from motive_django.services.host import model_hooks
+from motive_django.services.host import model_hooks, unassigned  # noqa: F401  (the second registers its handler)
 from motive_django.services.step import access, locking, reporting
 from motive_django.services.step.commit import ask_again
 from motive_django.stores import Head, assignments, instances, participants
 
 
+@locking.retried
 def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
-    """Give an owner's instances to `to`, and return their ids by ref. One whose id is taken there gets a UUID."""
-    old, new = access.as_actor(owner), access.as_actor(to)
-    moved, seen = {}, set[str]()
-    while refs := [ref for ref in instances.refs_owned_by(old.key) if ref not in seen]:  # a parent may start more
-        seen.update(refs)
-        for ref in refs:
-            with suppress(Refused), locking.atomic():  # it may have been deleted meanwhile
-                head = locking.lock_any({"ref": ref}).head
-                if head.owner == old.key:
-                    moved[ref] = _move(head, new.key)
-                    if not head.scope:  # whoever wrote it must not become its reviewer by giving it away
-                        participants.add([(head.number, participants.Row(old.key, participants.AUTHOR))])
-                    head = head._replace(owner=new.key, scope=head.scope and new.key, id=moved[ref])
-                    _ask_for_people(locking.LoadedInstance(registry.find(head.chart), head))
-    # Both may be accounts of one person. An owner is an author already.
-    for ref in (ref for ref in participants.authored_by(old.key) if ref not in moved):
-        with suppress(Refused), locking.atomic():
-            instance = locking.lock_any({"ref": ref})
-            participants.add([(instance.head.number, participants.Row(new.key, participants.AUTHOR))])
+    """Give all of an owner's instances to `to`, or none. Return their ids by ref: one that is taken becomes a UUID."""
+    old, new = access.as_actor(owner).key, access.as_actor(to).key
+    moved, seen = dict[str, str](), set[str]()
+    with locking.atomic():
+        while refs := [ref for ref in instances.refs_owned_by(old) if ref not in seen]:  # a parent may start more
+            seen.update(refs)
+            for instance in _lock_each(refs):
+                if instance.head.owner == old:
+                    moved[Ref(instance.head.ref)] = _give(instance.head, new)
+        # Both may be accounts of one person. An owner is an author already.
+        for instance in _lock_each(ref for ref in participants.authored_by(old) if ref not in moved):
+            participants.add([(instance.head.number, participants.Row(new, participants.AUTHOR))])
             _ask_for_people(instance)
     return moved
+
+
+def _lock_each(refs: Iterable[str]) -> Iterator[locking.LoadedInstance]:
+    for ref in refs:
+        with locking.unless_deleted():
+            yield locking.lock_any({"ref": ref})
+
+
+def _give(head: Head, owner: str) -> str:
+    id = _move(head, owner)
+    if not head.scope:  # whoever wrote it must not become its reviewer by giving it away
+        participants.add([(head.number, participants.Row(head.owner, participants.AUTHOR))])
+    given = head._replace(owner=owner, scope=head.scope and owner, id=id)
+    _ask_for_people(locking.LoadedInstance(registry.find(head.chart), given))
+    return id
 
 
 def _ask_for_people(instance: locking.LoadedInstance) -> None:
@@ -89,4 +98,4 @@ def _in_its_own_database(row: Model, using: str) -> bool:
 def unassign(key: str, who: str) -> None:
     """Delete an assignee's assignments. Each open one is reported to the operators, as nobody may be left for it."""
     for chart, ref, state in assignments.unassign(key):
-        reporting.record(chart, ref, "unassigned", f"{state} waited for {who}.", open=True)
+        reporting.record(chart, ref, "unassigned", f"{state} waited for {who}.", target=state, open=True)

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from motive_django.chart import codec, registry
+from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import handlers
 from motive_django.chart.errors import Refused
 from motive_django.models import OutboxIntent
 from motive_django.services.maintenance import reconstruction
 from motive_django.services.step import locking, quarantine, state_rows
 from motive_django.services.step.commit import ask_again
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.locking import LoadedInstance, RowIsLocked
 from motive_django.services.step.reporting import without_values
 from motive_django.stores import Head, instances, messages, outbox, snapshot_store
 from motive_django.stores.ports import Lock
@@ -39,14 +40,16 @@ def count(*, outdated: bool = False) -> int:
 
 
 def _older_than() -> dict[str, int]:
+    return {each.name: each.version + _may_change_in_place(each) for each in registry.machines()}
+
+
+def _may_change_in_place(machine: Machine) -> bool:
     """A deploy can add a projection, a title, people or hidden fields with no new version, so all those are read.
 
-    So are all with pages, whose submission release 0.2 did not store.
+    So are those with pages, whose submissions release 0.2 did not store.
     """
-    machines = registry.machines()
-    return {
-        one.name: one.version + bool(one.has_listing or one.has_people or one.hidden or one.pages) for one in machines
-    }
+    has_assignees = any(node.assignees for node in machine.ordered)
+    return bool(machine.has_listing or machine.has_people or machine.hidden or has_assignees or machine.pages)
 
 
 def upgrade() -> Progress:
@@ -70,6 +73,8 @@ def _upgrade(head: Head, mode: Lock) -> Finding | None:
                 return Finding(head, "left for later, because an effect is in progress.", False)
             instance.park_if_subject_changed()
             _store(instance)
+    except RowIsLocked:
+        return Finding(head, "another transaction has changed it.", False)
     except Refused as refusal:
         if refusal.code == "not-found":
             return Finding(head, "another transaction has locked it.", False) if mode == "skip" else None
@@ -81,6 +86,7 @@ def _store(instance: LoadedInstance) -> None:
     instance.head = instance.head._replace(projected=None)  # its row may have been lost with its table
     ask_again(instance)
     reconstruction.store_submission(instance)
+    state_rows.queue_check(instance)
     if instance.machine.hidden and not instance.head.had_hidden:
         instance.mark(had_hidden=True)
 

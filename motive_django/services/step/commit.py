@@ -19,7 +19,7 @@ from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.chart.fold.family import too_many_children
 from motive_django.chart.fold.run import Run
 from motive_django.conf import get_settings
-from motive_django.services.step import family, listing, people, reporting, state_rows, submissions
+from motive_django.services.step import access, family, listing, people, reporting, state_rows, submissions
 from motive_django.services.step.locking import LoadedInstance, column_text, sealed_notes
 from motive_django.services.step.requests import Request, RequestIdTaken
 from motive_django.services.step.state_rows import NOTHING
@@ -125,21 +125,33 @@ def _prepare_one(
         values |= {"submitted": submission.number, "kept": True}
     planned = state_rows.plan(run, now) if run.entered else NOTHING
     entry, intents = None, _outbox_rows(instance, run, planned, token, limit, request and request.id)
-    if planned.children and not head.kept:
+    if not head.kept and (planned.children or _waits_for_others(head, run, planned)):
         values["kept"] = True
     if request:
         values |= _step_columns(machine, head, run)
         entry = _diary_row(instance, run, request, receipt, now)
     require_subject(instance)
     # A repair is no step, but it is the only other write that replaces the content whole.
-    ask = bool(request) or instance.content is None or head.version != machine.version
+    ask = bool(request) or instance.content is None
     changes = people.plan(instance, run, values, ask=ask) if machine.shared else None
+    if machine.shared and _may_wait_for_nobody(run, changes):
+        intents.append(state_rows.check_of_assignees(head, machine.version))
     projection = listing.plan(instance, run, values) if machine.has_listing or head.title else None
     position, title = head.position + bool(request), values.get("title", head.title)
     snapshot = snapshot._replace(token=token, position=position, title=title)
     return Write(
         instance, head, run, request, values, entry, intents, planned, snapshot, changes, projection, submission
     )
+
+
+def _waits_for_others(head: Head, run: Run, planned: state_rows.StateRows) -> bool:
+    others = {key for _, key in planned.assignments if key != head.owner}
+    return bool(others and others.difference(run.people(run.machine.chart.editors)))
+
+
+def _may_wait_for_nobody(run: Run, changes: people.Changes | None) -> bool:
+    waiting = [node for node in run.config.with_rows if node.assignees]
+    return any(node in run.entered for node in waiting) or bool(waiting and changes and changes.are_exclusions)
 
 
 def save(writes: Sequence[Write], *, reschedule: bool = True) -> None:
@@ -185,8 +197,6 @@ def _save_other_rows(writes: list[tuple[int, Write]]) -> set[int]:
     with_new_times = set()
     for number, write in writes:
         head, run = write.head, write.run
-        if write.state_rows.unassigned:
-            state_rows.report_unassigned(write.instance, write.state_rows)
         if write.projection is not None:
             listing.save(write.instance, number, write.projection)
         has_moved = head.deferring and (run.left or write.values.keys() & {"state", "version"})
@@ -263,8 +273,10 @@ def ask_again(instance: LoadedInstance) -> None:
 def refresh(instance: LoadedInstance, *, ask: bool) -> None:
     """With no step, update the title and the projection and, with `ask`, the editors, viewers and excluded."""
     run, values, number = instance.run(SYSTEM), dict[str, Any](), instance.head.number
-    if changes := people.plan(instance, run, values, ask=ask):
+    if ask and (changes := people.plan(instance, run, values, ask=True)):
         people.save([(number, changes)])
+        if changes.are_exclusions:
+            state_rows.queue_check(instance)
     if (projection := listing.plan(instance, run, values)) is not None:
         listing.save(instance, number, projection)
     if values:
@@ -323,7 +335,7 @@ def _changed_columns(instance: LoadedInstance, run: Run, limit: int | None) -> d
         values["done"] = run.config.done
     if run.committed and not head.committed:
         values["committed"] = True
-    if machine.hidden and not head.had_hidden:
+    if not head.had_hidden and access.has_had_hidden(machine, head):
         values["had_hidden"] = True
     if head.done and not head.kept:  # a repair may take it out of its final state
         values["kept"] = True

@@ -1,12 +1,14 @@
 """Reading and locking an instance, and what a write can then ask of it."""
 
 import json
+import random
 import time
-from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime
+from functools import wraps
 from secrets import token_hex
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from django.db import InterfaceError, OperationalError, transaction
 
@@ -19,6 +21,7 @@ from motive_django.chart.definition.step import Host, Standing
 from motive_django.chart.definition.submissions import Reader, StoredSubmission
 from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.chart.fold import upgrades
+from motive_django.chart.fold.hidden_errors import conceal
 from motive_django.chart.fold.pure import initial_snapshot
 from motive_django.chart.fold.rehearsal import Option, OptionsRun
 from motive_django.chart.fold.run import Run, only_editors
@@ -31,7 +34,12 @@ from motive_django.stores.ports import Lock
 from motive_django.stores.queries import live_rows
 
 OUTAGES = (OperationalError, InterfaceError)
-atomic = sql.atomic
+SERIALIZATION_FAILURE, DEADLOCK = "40001", "40P01"  # PostgreSQL's codes for a transaction that may be tried again
+RETRIES = 20  # one of the rivals wins each round, so this serves a crowd on one instance
+FIRST_PAUSE, LONGEST_PAUSE = 0.005, 0.2  # in seconds, before a retry
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class RowIsLocked(Refused):
@@ -39,6 +47,58 @@ class RowIsLocked(Refused):
 
     def __init__(self) -> None:
         super().__init__("conflict", gettext_noop("Something that this needs is being changed. Try again shortly."))
+
+
+class LostRace(RowIsLocked, OperationalError):
+    """The database undid a transaction in favour of another. A caller sees a refusal, and a worker an outage."""
+
+
+@contextmanager
+def atomic() -> Iterator[None]:
+    """A transaction, or a savepoint, that is going to write."""
+    has_ended = False
+    try:
+        with sql.atomic():
+            yield
+            has_ended = True
+    except LostRace as error:
+        if has_ended:  # it comes from an on_commit callback, and what was committed must not be repeated
+            raise RowIsLocked from error
+        raise
+    except OperationalError as error:
+        code = getattr(error.__cause__, "sqlstate", None)
+        if has_ended or code not in (SERIALIZATION_FAILURE, DEADLOCK):
+            raise
+        if code == DEADLOCK:  # some code takes its locks in another order, which a retry must not hide
+            reporting.log.warning("A transaction was undone to end a deadlock.", exc_info=error)
+        raise LostRace from error
+
+
+def retried(service: Callable[P, T]) -> Callable[P, T]:
+    """Run a service again if it loses a race, as it does at REPEATABLE READ whenever it had to wait for a lock."""
+
+    @wraps(service)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        for attempt in range(RETRIES):
+            try:
+                return service(*args, **kwargs)
+            except LostRace:
+                if sql.connection().in_atomic_block:  # the caller's transaction would see the same old rows again
+                    raise
+            time.sleep(random.uniform(0, min(FIRST_PAUSE * 2**attempt, LONGEST_PAUSE)))
+        raise RowIsLocked
+
+    return run
+
+
+@contextmanager
+def unless_deleted() -> Iterator[None]:
+    """Skip the rest of a block whose instance is gone. Any other refusal is raised."""
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.code != "not-found":
+            raise
 
 
 class DatabaseHost(Host):
@@ -77,8 +137,14 @@ class DatabaseHost(Host):
 
     def standing(self, actor: Actor) -> Standing:
         if actor.key not in self._standings:
-            self._standings[actor.key] = access.standing_of(self.machine, self._ref, self._owner, self._tenant, actor)
+            self._standings[actor.key] = access.standing_of(
+                self.machine, self._ref, self._owner, self._tenant, actor, self._still_names
+            )
         return self._standings[actor.key]
+
+    def _still_names(self, fn: Any, actor: Actor) -> bool:
+        """With no snapshot to ask about, what is stored holds."""
+        return True
 
     def is_owned_by(self, actor: Actor) -> bool:
         """This needs no query."""
@@ -180,6 +246,16 @@ class LoadedInstance(DatabaseHost):
     def _head(self) -> Head:
         return self.head
 
+    def _still_names(self, fn: Any, actor: Actor) -> bool:
+        """A deploy, or a change to the project's own rows, may have changed the answer since it was stored."""
+        if not self.head.context:  # it was left out, since the caller asks only whether the instance has changed
+            return True
+        try:
+            named = self.run(SYSTEM).people(fn)
+        except Refused:  # the context is unreadable, or the function fails on half-typed input
+            return True
+        return actor.is_among(named)
+
     def is_seen_by(self, actor: Actor) -> bool:
         if self.head.chart != self.machine.name:
             return False
@@ -277,7 +353,7 @@ def restore(machine: Machine, version: int, state: str, memory: str, sealed: str
     except OUTAGES:
         raise
     except Exception as error:
-        raise Refused("draft-unreadable") from error
+        raise Refused("draft-unreadable") from conceal(error, machine.hidden)
 
 
 def unsealed_checks(head: Head) -> str:
@@ -353,6 +429,7 @@ def new_instance(
 ) -> tuple[LoadedInstance, Run]:
     """An instance that has no row yet. Call this inside `atomic`; committing the run inserts the row."""
     subject, role = machine.chart.subject, access.require_tenant(machine, tenant)
+    access.require_may_start(machine, key["id"], actor, role)
     row = subjects.read(subject, key["id"], lock="wait") if subject else None
     if subject and row is None:
         raise Refused("not-found")

@@ -15,7 +15,7 @@ from motive_django.models import Instance, OutboxIntent
 from motive_django.testing import drain, travel
 from testproject.orders.charts import Fulfilment, Invoice
 from testproject.orders.models import Order
-from tests.app.charts.parcels import Dispatch, Journey, ParcelJourney, TextJourney, UuidJourney
+from tests.app.charts.parcels import Dispatch, Journey, ParcelJourney, Scan, TextJourney, UuidJourney
 from tests.app.models import Parcel, TextParcel, UuidParcel
 from tests.support.locks import threads, wait_for_waiters
 from tests.support.refusals import refused
@@ -48,14 +48,14 @@ def test_adoption_arms_timers_and_assignments_but_runs_no_action(alice):
 
         class Sent(motive.State):
             entry = [motive.assign(lambda step: 1 / 0)]
-            transitions = [after(timedelta(days=1), "Arrived")]
+            transitions = [after(timedelta(days=1), "Arrived"), motive.on(Scan).allow(motive.assigned)]
 
             def assignees(step):
                 return alice
 
     sent, arrived = parcels("Sent", "Arrived")
     assert services.adopt(Waiting, context=lambda row: {"count": 7}).adopted == 2
-    assert not OutboxIntent.objects.exists()
+    assert [row.name for row in OutboxIntent.objects.all()] == ["motive:check-assignees"]
     assert [row.id for row in services.inbox(alice)] == [str(sent.pk)]
     assert services.load(Waiting, arrived.pk, actor=SYSTEM).done
     assert services.load(Waiting, sent.pk, actor=alice).context.count == 7
