@@ -258,7 +258,7 @@ long_draft.job("API create", lambda context: api("post", "ticket/", context=cont
 long_draft.job("API retrieve", lambda draft: api("get", f"ticket/{draft.id}/"))
 long_draft.job("API partial_update", lambda e: api("patch", f"ticket/{e[0]}/", **e[1]), before=one_item_changed)
 long_draft.job("API advance", lambda draft: api("post", f"ticket/{draft.id}/advance/", event="Comment"))
-long_draft.job("API send", lambda draft: api("post", f"ticket/{draft.id}/send/", event="Bill"))
+long_draft.job("API send", lambda draft: api("post", f"ticket/{draft.id}/send/", event="Bill", request_id=new_key()))
 long_draft.job("admin instance by_ref", instance_page)
 long_draft.job("admin instance act, repair", lambda draft: admin_page(f"instance/act/repair/?ref={draft.ref}"))
 

@@ -17,6 +17,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, models_json
 
 from motive_django.api.bodies import PROBLEM_CONTENT_TYPE
 from motive_django.api.lists import Lister
+from motive_django.api.tokens import is_paying_submit
 from motive_django.chart.codec import SAFE_INTEGER
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import Command
@@ -44,8 +45,8 @@ SUMMARIES = {
     "retrieve": "The snapshot, and what the caller could do next.",
     "partial_update": "Save editable fields, and optionally move to another state.",
     "destroy": "Discard a draft.",
-    "advance": "Fire a command.",
-    "send": "Fire a command that has an effect.",
+    "advance": "Fire a command. With a context, it needs a token.",
+    "send": "Fire a command that has an effect. It needs a token or a request id, and with a context a token.",
     "outcome": "What became of the request with this id.",
     "history": "The diary, oldest first.",
     "children": "The instances that it has started, oldest first.",
@@ -53,6 +54,8 @@ SUMMARIES = {
     "file": "Download a file.",
     "detach": "Remove a file.",
 }
+# A schema cannot require it, since a header may carry it.
+NEEDS_TOKEN = "It submits the answers, so it always needs a token, here or in If-Match."
 PARAMETERS: list[tuple[tuple[Any, ...], str]] = [  # each with the actions that take it
     (("waiting", BOOLEAN, "query"), "list"),
     (("cursor", {**INTEGER, "minimum": 0}, "query"), "list history children"),
@@ -125,7 +128,8 @@ class Schemas:
             required = event | data if any(field.is_required() for field in kind.model_fields.values()) else event
             body = object_of(required, **data, context=fields, token=TEXT, request_id=REQUEST_ID)
             for effect in {bool(edge.effect) for edge in machine.edges if edge.trigger is kind}:
-                self.commands[effect].append({"title": name, **body})
+                note = {"description": NEEDS_TOKEN} if effect and is_paying_submit(machine, kind) else {}
+                self.commands[effect].append({"title": name, **note, **body})
         if commands:  # No operation refers to it. It types `fire` in the browser's client.
             data_types = {name: refs[kind, "validation"] for name, kind in commands.items()}
             self._add_component("Commands", object_of(data_types))

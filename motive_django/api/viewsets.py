@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 from urllib.parse import unquote
 
@@ -24,7 +24,7 @@ from rest_framework.utils.urls import replace_query_param
 from rest_framework.viewsets import ViewSet
 
 from motive_django import locales, services
-from motive_django.api import bodies, etags
+from motive_django.api import bodies, etags, tokens
 from motive_django.api.bodies import IF_MATCH, IF_NONE_MATCH
 from motive_django.api.lists import Lister, ListOptions
 from motive_django.chart import registry
@@ -309,7 +309,11 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
     def _fire(self, service: Callable[..., Snapshot[Any]], id: str) -> Response:
         actor, body = self.actor, bodies.read(self.request, "event", "data", "context", "token", "request_id")
         event = bodies.pop_event(self.machine, body, actor)
-        return self._snapshot_response(service(self.chart, id, event, actor=actor, **body))
+        fire = partial(service, self.chart, id, event, actor=actor, **body)
+        if reason := tokens.why_needed(self.machine, self.action, event, body, actor):
+            with tokens.missing(reason) as token:
+                return self._snapshot_response(fire(token=token))
+        return self._snapshot_response(fire())
 
     def _snapshot_response(self, snapshot: Snapshot[Any], status: int = 200) -> Response:
         body = bodies.snapshot(self.machine, snapshot, self.actor)

@@ -71,10 +71,11 @@ def test_a_draft_goes_from_autosave_to_payment(transactional_db, call, monkeypat
     moved = call("PATCH", ONE, {"state": "Paying"}, If_Match=saved["ETag"]).json()
     assert {option["name"]: option["effect"] for option in moved["commands"]} == {"Remark": False, "BuyTicket": True}
 
-    problem(call("POST", ADVANCE, {"event": "BuyTicket"}), 409, "effect-bound")
-    declined = problem(call("POST", SEND, {"event": "BuyTicket", "data": {"card": "declined"}}), 422, "effect-failed")
+    buy = {"event": "BuyTicket", "token": moved["token"]}
+    problem(call("POST", ADVANCE, buy), 409, "effect-bound")
+    declined = problem(call("POST", SEND, buy | {"data": {"card": "declined"}}), 422, "effect-failed")
     assert declined["detail"] == "The card was declined."
-    paid = call("POST", SEND, {"event": "BuyTicket"}).json()
+    paid = call("POST", SEND, buy).json()
     assert paid["state"] == ["Booked"]
     assert [paid["context"][name] for name in ("note", "fare", "ticket")] == ["é 😀", "9.90", "ticket-1"]
     assert call("POST", SEND, {"event": "BuyTicket"}).json()["replayed"]
@@ -84,7 +85,7 @@ def test_a_draft_goes_from_autosave_to_payment(transactional_db, call, monkeypat
 def test_an_unknown_outcome_keeps_its_claim_under_atomic_requests(transactional_db, call, monkeypatch):
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
     call("PATCH", ONE, {"state": "Paying"})
-    response = call("POST", SEND, {"event": "BuyTicket", "data": {"card": "unplug the gateway"}})
+    response = call("POST", SEND, {"event": "BuyTicket", "data": {"card": "unplug the gateway"}}, Idempotency_Key="k")
     assert SECRET not in str(problem(response, 502, "delivery-failed"))
     problem(call("POST", SEND, {"event": "BuyTicket"}), 409, "effect-in-progress")
 
@@ -133,7 +134,7 @@ def test_bad_requests_get_their_codes_and_write_nothing(call, draft):
         ("POST", ADVANCE, {"event": "Remark", "data": {"text": 1}}, 400, "invalid-event"),
         ("POST", ADVANCE, {"event": "Remark", "data": {"text": ""}}, 422, "guard-failed"),
         ("POST", ADVANCE, {"event": "BuyTicket"}, 409, "no-transition"),
-        ("POST", SEND, REMARK, 400, "no-effect"),
+        ("POST", SEND, {**REMARK, "request_id": "k"}, 400, "no-effect"),
         ("GET", "/bookings/a%00b/", "", 400, "malformed"),
         ("GET", "/bookings/?cursor=-1", "", 400, "malformed"),
         ("GET", "/bookings/?state=%00", "", 400, "unknown-state"),
@@ -302,4 +303,4 @@ def test_under_asgi_a_body_may_come_in_chunks_with_no_length(transactional_db, s
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
     settings.MOTIVE = {"PRINCIPAL": lambda request: Actor("visitor")}
     assert async_to_sync(exchange)("PATCH", ONE, {"state": "Paying"})["state"] == ["Paying"]
-    assert async_to_sync(exchange)("POST", SEND, {"event": "BuyTicket"})["state"] == ["Booked"]
+    assert async_to_sync(exchange)("POST", SEND, {"event": "BuyTicket", "request_id": "k"})["state"] == ["Booked"]

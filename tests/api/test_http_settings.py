@@ -63,7 +63,7 @@ ONE = "/bookings/1/"
 WRITES = [
     ("PATCH", "", {"base": {"note": ""}, "context": {"note": "x"}}),
     ("POST", "advance/", {"event": "Proceed"}),
-    ("POST", "send/", {"event": "BuyTicket"}),
+    ("POST", "send/", {"event": "BuyTicket", "request_id": "k"}),
     ("DELETE", "", ""),
 ]
 

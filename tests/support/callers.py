@@ -71,6 +71,10 @@ class OverHttp(InPython):
 
     def call(self, service, *event, **options):
         body = options | ({"event": event[0].stored_name, "data": event[0]} if event else {})
+        needs_token = options.get("context") or (service == "send" and not options.get("request_id"))
+        if event and needs_token and not options.get("token"):  # Only the API asks for it.
+            heads = Instance.objects.filter(chart=self.chart.name, id=self.id)
+            body["token"] = heads.values_list("token", flat=True).first()
         return self.request(service, to_json(body))
 
     def request(self, service, body=b""):
