@@ -71,6 +71,7 @@ class Child:
     number: int  # for paging
     key: str
     chart: str
+    id: str
     ref: Ref
     state: tuple[str, ...]
     done: bool
@@ -113,7 +114,8 @@ def children(
         raise ValueError("`limit` cannot be negative.")
     rows = children_page(_read(chart, id, actor).head.number, after, limit)
     return [
-        Child(n, key, name, Ref(ref), tuple(state.split(",")), bool(done)) for n, key, name, ref, state, done in rows
+        Child(number, key, name, own_id, Ref(ref), tuple(state.split(",")), bool(done))
+        for number, key, name, own_id, ref, state, done in rows
     ]
 
 

@@ -44,10 +44,10 @@ def of_chart(parent: str, chart: str) -> dict[str, Ref]:
     return {key: Ref(ref) for key, ref in sql.query(select, [parent, chart])}
 
 
-def page(parent: int, after: int, limit: int | None) -> list[tuple[int, str, str, str, str, bool]]:
-    """The number, key, chart, ref, state and `done` of each child that still exists, oldest first."""
+def page(parent: int, after: int, limit: int | None) -> list[tuple[int, str, str, str, str, str, bool]]:
+    """The number, key, chart, id, ref, state and `done` of each child that still exists, oldest first."""
     select = (
-        f'SELECT child.number, "key", child.chart, child.ref, head.state, head.done FROM {WITH_HEADS} '
+        f'SELECT child.number, "key", child.chart, head.id, child.ref, head.state, head.done FROM {WITH_HEADS} '
         "WHERE child.instance_id = %s AND child.number > %s ORDER BY child.number LIMIT %s"
     )
     return sql.query(select, [parent, after, 2**62 if limit is None else limit])
