@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 from urllib.parse import parse_qsl, urlsplit
+from uuid import uuid4
 
 import requests
 import stripe
@@ -20,8 +21,8 @@ STATUS_OF_CARD = {
 }
 
 
-def error(status, type="invalid_request_error", message="A message for developers."):
-    return status, {"error": {"type": type, "message": message}}
+def error(status, type="invalid_request_error", message="A message for developers.", code=None):
+    return status, {"error": {"type": type, "message": message, "code": code}}
 
 
 class StandIn(HTTPServer):
@@ -41,6 +42,7 @@ class StandIn(HTTPServer):
         self.keys = []  # of each request to create a payment
         self.stored = {}  # the parameters and the answer for each key
         self.payments = []
+        self.events = []  # that no webhook has been given yet
         self.search_lags = False
 
     def charges(self):
@@ -71,7 +73,21 @@ class StandIn(HTTPServer):
             "metadata": {name[9:-1]: value for name, value in parameters.items() if name.startswith("metadata[")},
         }
         self.payments.append(payment)
-        return error(402, "card_error", "Your card was declined.") if card == "declined" else (200, payment)
+        self.become(payment, payment["status"])
+        return error(402, "card_error", "Your card was declined.") if card == "declined" else (200, dict(payment))
+
+    def become(self, payment, status):
+        payment["status"] = status
+        kind = "payment_failed" if status == "requires_payment_method" else status
+        event = {"object": "event", "id": f"evt_{uuid4().hex}", "type": f"payment_intent.{kind}"}
+        self.events.append(event | {"data": {"object": dict(payment)}})
+
+    def cancel(self, id):
+        [payment] = [payment for payment in self.payments if payment["id"] == id]
+        if not payment["status"].startswith("requires_"):
+            return error(400, code="payment_intent_unexpected_state")
+        self.become(payment, "canceled")
+        return 200, payment
 
     def search(self, query):
         name, value = re.fullmatch(r"metadata\['(\w+)'\]:'(.+)'", query).groups()
@@ -81,8 +97,11 @@ class StandIn(HTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        assert self.path == "/v1/payment_intents"
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        if found := re.fullmatch(r"/v1/payment_intents/(\w+)/cancel", self.path):
+            self.answer(*self.server.cancel(found[1]))
+            return
+        assert self.path == "/v1/payment_intents"
         if answer := self.server.create(self.headers["Idempotency-Key"], dict(parse_qsl(body))):
             self.answer(*answer)
 

@@ -3,8 +3,10 @@
 from datetime import timedelta
 
 import pytest
+import stripe
 
-from motive_django import SYSTEM, Ref, services
+from motive_django import services
+from motive_django.models import Failure, OutboxIntent
 from motive_django.testing import Crash, crash_at, drain, fast_forward, travel
 from tests.receivers.stripe_stand_in import serving
 from tests.support.refusals import refused
@@ -26,10 +28,17 @@ class Order:
         with refused("delivery-failed"):
             self.pay(card)
 
-    def webhook(self, payment):
-        settled = self.page.Settled(payment=payment["id"])
-        services.enqueue(self.chart, Ref(payment["metadata"]["ref"]), settled, actor=SYSTEM)
+    def give_up(self):
+        services.advance(self.chart, self.ref, self.page.GiveUp(), actor=self.owner)
+
+    def hear_from(self, server):
+        """Give the webhook each event twice, as Stripe may, until no more follow."""
         drain()
+        while server.events:
+            event = stripe.Event.construct_from(server.events.pop(0), None)
+            self.page.stripe_webhook(event)
+            self.page.stripe_webhook(event)
+            drain()
 
     @property
     def state(self):
@@ -158,12 +167,50 @@ def test_an_unfinished_payment_waits_for_its_webhook(order, server, card, status
     with refused("no-transition"):
         order.pay()
 
-    order.webhook(*server.payments)
+    server.become(*server.payments, "succeeded")
+    order.hear_from(server)
     assert order.state == "Paid"
 
 
-def test_the_webhook_of_a_finished_payment_changes_nothing(order, server):
-    paid = order.pay()
-    order.webhook(*server.payments)
-    assert services.load(order.chart, order.ref, actor=order.owner).position == paid.position
-    assert order.status == "running"
+def assert_nothing_is_left_over(caplog):
+    assert not Failure.objects.filter(open=True).exists() and not OutboxIntent.objects.exists()
+    assert [record.getMessage() for record in caplog.records if record.levelname == "ERROR"] == []
+
+
+def test_the_webhooks_of_a_decline_and_of_a_card_payment_need_no_operator(order, server, caplog):
+    with refused("effect-failed"):
+        order.pay("declined")
+    order.pay()
+    order.hear_from(server)
+    assert (order.state, order.status) == ("Paid", "running")
+    assert_nothing_is_left_over(caplog)
+
+
+@pytest.mark.parametrize("how", ["fails", "is given up"])
+def test_after_a_failed_3d_secure_the_payment_is_cancelled_and_another_card_can_pay(order, server, caplog, how):
+    order.pay("3d-secure")
+    order.give_up() if how == "is given up" else server.become(*server.payments, "requires_payment_method")
+    with refused("no-transition"):
+        order.pay()
+    order.hear_from(server)
+    assert (order.state, server.payments[0]["status"]) == ("Review", "canceled")
+
+    assert order.pay().state == ("Paid",)
+    order.hear_from(server)
+    assert_nothing_is_left_over(caplog)
+
+
+def test_a_payment_that_succeeds_before_it_can_be_cancelled_counts(order, server, caplog):
+    order.pay("3d-secure")
+    order.give_up()
+    server.become(*server.payments, "succeeded")
+    order.hear_from(server)
+    assert order.state == "Paid"
+    assert_nothing_is_left_over(caplog)
+
+
+def test_the_success_of_a_payment_that_the_order_does_not_know_waits_for_an_operator(order, server):
+    order.pay()
+    server.become(server.payments[0] | {"id": "pi_other"}, "succeeded")
+    order.hear_from(server)
+    assert Failure.objects.filter(open=True).count() == 1
