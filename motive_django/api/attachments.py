@@ -1,11 +1,12 @@
 """The endpoints that upload, download and remove attachments."""
 
+from html import unescape
 from typing import Any
 
 from django.core.files import File
-from django.http import FileResponse
+from django.http import FileResponse, multipartparser
 from rest_framework.decorators import action
-from rest_framework.parsers import MultiPartParser
+from rest_framework.parsers import DataAndFiles, MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -13,8 +14,27 @@ from motive_django import services
 from motive_django.api import bodies
 from motive_django.api.viewsets import ChartViewSet
 from motive_django.chart.errors import Refused
+from motive_django.services.attachments import clean_name
 
 BINARY_TYPE = "application/octet-stream"
+ONE_FILE = "Send one file, as multipart/form-data."
+
+
+class _KeepingNames(multipartparser.MultiPartParser):
+    def sanitize_file_name(self, file_name: str) -> str:
+        return clean_name(unescape(file_name))
+
+
+class UploadParser(MultiPartParser):
+    """Django's own parser takes joiners and wide spaces out of a file's name."""
+
+    def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> Any:
+        request = parser_context["request"]
+        try:
+            parser = _KeepingNames(request.META, stream, request.upload_handlers, parser_context["encoding"])
+            return DataAndFiles(*parser.parse())
+        except multipartparser.MultiPartParserError as error:
+            raise Refused("malformed", errors={"file": ONE_FILE}) from error
 
 
 def download(file: "File[bytes]") -> FileResponse:
@@ -27,11 +47,11 @@ def download(file: "File[bytes]") -> FileResponse:
 class FilesViewSet(ChartViewSet):
     """A chart's endpoints, and those of its attachments."""
 
-    @action(["post"], detail=True, url_path="files/(?P<field>[^/]+)", parser_classes=[MultiPartParser])
+    @action(["post"], detail=True, url_path="files/(?P<field>[^/]+)", parser_classes=[UploadParser])
     def attach(self, request: Request, id: str, field: str, **kwargs: Any) -> Response:
         actor, token, files = self.actor, bodies.if_match(request), request.FILES.getlist("file")
         if len(files) != 1:
-            raise Refused("malformed", errors={"file": "Send one file, as multipart/form-data."})
+            raise Refused("malformed", errors={"file": ONE_FILE})
         options = {name: request.POST.get(name) for name in ("replace", "row")}
         attached = services.attach(self.chart, id, field, files[0], actor=actor, token=token, **options)
         return self._snapshot_response(attached)

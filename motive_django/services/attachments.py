@@ -1,5 +1,6 @@
 """Attaching files to a draft. Each change edits a `Files` field, so a file's hash is part of the context."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -27,6 +28,8 @@ from motive_django.stores import files
 
 UPLOAD_TIME = timedelta(hours=1)  # a file that is still not attached after this long is deleted
 MAX_NAME = 200
+# Control characters, line breaks, lone surrogates, and the changes of direction that can disguise an extension.
+CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 
 
 def attach(
@@ -96,6 +99,12 @@ def open_attachment(chart: type[Chart[Any]], id: access.Id, key: str, *, actor: 
     raise Refused("not-found")
 
 
+def clean_name(name: str) -> str:
+    """A file's name without folders and controls. Joiners and wide spaces stay, since languages are spelt with them."""
+    name = name.replace("\\", "/").rpartition("/")[2]
+    return CONTROLS.sub("", name).strip(". ")[-MAX_NAME:] or "file"
+
+
 def _limits(machine: Machine, field: str, actor: Actor) -> Limits:
     fields = machine.file_fields
     if field in machine.hidden and actor is not SYSTEM:
@@ -110,8 +119,7 @@ def _describe(file: "File[Any]", field: str, limits: Limits, row: str | None) ->
     """Check the file against the limits, and hash it. The bytes are counted, because `file.size` may be wrong."""
     if row is not None and not (isinstance(row, str) and ROW_KEY.fullmatch(row)):
         raise Refused("malformed", errors={"row": "A row's key has 1 to 64 characters from A-Z, a-z, 0-9, _ and -."})
-    name = str(file.name or "").replace("\\", "/").rpartition("/")[2]
-    name = "".join(filter(str.isprintable, name)).strip(". ")[-MAX_NAME:] or "file"
+    name = clean_name(str(file.name or ""))
     if limits.extensions and not name.lower().endswith(tuple(f".{ending}" for ending in limits.extensions)):
         raise Refused("invalid-input", errors={field: _("Choose a file of type %s.") % ", ".join(limits.extensions)})
     digest, size = sha256(), 0

@@ -324,3 +324,17 @@ def test_a_row_without_a_folder_stays_until_its_file_is_found(alice, draft, on_d
     with travel(timedelta(minutes=11)):
         drain()
     assert b"old" not in on_disk() and not StoredFile.objects.filter(key="old")
+
+
+@pytest.mark.parametrize("name", ["می\u200cشود.csv", "Scan at 9.41\u202fAM.csv", "山田\u3000太郎.csv", "a\xa0b.csv"])
+def test_a_name_keeps_the_joiners_and_spaces_that_it_is_spelt_with(client, alice, draft, name):
+    client.force_login(alice)
+    attach(alice, b"one", name)
+    answer = client.post("/grants/api/a/files/letters/", {"file": ContentFile(b"two", f"..\\\u202e{name}")})
+    assert [entry["name"] for entry in answer.json()["context"]["letters"]] == [name, name]
+
+
+def test_an_upload_with_no_boundary_is_malformed(client, alice, draft):
+    client.force_login(alice)
+    answer = client.generic("POST", "/grants/api/a/files/letters/", b"text", "multipart/form-data")
+    assert answer.json()["errors"] == {"file": ["Send one file, as multipart/form-data."]}
