@@ -34,6 +34,8 @@ class Layout:
         self.reads_input = any(layer["type"] in ("function-before", "function-wrap") for layer in self.layers)
         # The fields whose value may differ from their input, so that validating it again could change it.
         self.converted = frozenset(self.fields if self.reads_input else self.fields_with(_may_convert))
+        # The fields in which a key can be valid, or have its meaning, only together with the keys beside it.
+        self.structured = self.converted | set(self.fields_with(lambda part: part["type"] in (*CLASSES, "typed-dict")))
         # Whether validating the fields again gives an equal model that shares nothing mutable, and runs no user code.
         self.only_scalars = (
             len(self.layers) == 2

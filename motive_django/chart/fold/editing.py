@@ -54,16 +54,18 @@ def merged(
     result = dict(fields)
     conflicts: list[codec.Path] = []
     stale = [name for name in fields if name not in base or not _is_unchanged(context, name, base[name])]
-    seen = _typed(context, {name: base[name] for name in stale if name in base})
-    typed = _typed(context, {name: fields[name] for name in stale})
+    sent = {name: _completed_field(context, name, _Sent(base.get(name, MISSING), fields[name])) for name in stale}
+    seen = _typed(context, {name: sent[name].base for name in stale if name in base})
+    typed = _typed(context, {name: sent[name].mine for name in stale})
     for name in stale:
         before, mine, theirs = seen.get(name, MISSING), typed[name], context.__dict__[name]
         # Compared while typed: as JSON, equal sets may differ in order, and equal decimals in their zeros.
         if codec.same(mine, before) or codec.same(mine, theirs):
             result[name] = Validated(context, name)
-        elif not codec.same(before, theirs):
-            sent = _Sent(base.get(name, MISSING), fields[name])
-            result[name] = _merged_field(context, name, before, mine, conflicts, sent)
+        elif codec.same(before, theirs):
+            result[name] = sent[name].mine
+        else:
+            result[name] = _merged_field(context, name, before, mine, conflicts, sent[name])
     return result, [codec.dotted(path) for path in conflicts[: codec.MAX_ERRORS]]
 
 
@@ -74,10 +76,56 @@ class _Sent(NamedTuple):
     mine: Any
 
 
+def _completed_field(context: Any, name: str, sent: _Sent) -> _Sent:
+    """A save may name one key of an object. It is validated beside the stored keys, not beside their defaults."""
+    if name not in layout(type(context)).structured or type(sent.mine) is not dict:
+        return sent
+    return _completed(sent, codec.plain_field(context, name, context.__dict__[name]))
+
+
+def _completed(sent: _Sent, stored: Any) -> _Sent:
+    if not all(type(side) is dict for side in (*sent, stored)):
+        return sent
+    base, mine = dict(sent.base), dict(sent.mine)
+    for key in base.keys() & mine.keys() & stored.keys():
+        base[key], mine[key] = _completed(_Sent(base[key], mine[key]), stored[key])
+    if not (base.keys() | mine.keys()) <= stored.keys():  # such a key may be another name for a stored one
+        return _Sent(base, mine)
+    unnamed = {key: value for key, value in stored.items() if key not in base and key not in mine}
+    return _Sent(base | unnamed, mine | unnamed)
+
+
+def _sides_as_json(context: Any, name: str, before: Any, mine: Any, sent: _Sent) -> tuple[Any, Any]:
+    """The base and the edit as JSON that differs only where the caller changed something.
+
+    An invalid side is as it was sent, with nothing converted or filled in. So it borrows that from the other side.
+    """
+    is_base_typed, is_mine_typed = _is_typed(before, sent.base), _is_typed(mine, sent.mine)
+    old = codec.plain_field(context, name, before) if is_base_typed else _as_json(before)
+    new = codec.plain_field(context, name, mine) if is_mine_typed else _as_json(mine)
+    if is_base_typed and not is_mine_typed:
+        return old, merge(_as_json(sent.base), new, old, (), [])
+    if is_mine_typed and not is_base_typed and old is not MISSING:
+        return merge(_as_json(sent.mine), old, new, (), []), new
+    return old, new
+
+
+def _is_typed(value: Any, sent: Any) -> bool:
+    return value is not sent or not (sent is MISSING or isinstance(sent, JSON_TYPES))
+
+
+def _as_json(sent: Any) -> Any:
+    if type(sent) is dict:
+        return {str(key): _as_json(value) for key, value in sent.items()}
+    if type(sent) is list:
+        return [_as_json(item) for item in sent]
+    return sent if sent is MISSING or isinstance(sent, JSON_TYPES) else codec.plain(sent)
+
+
 def _merged_field(context: Any, name: str, before: Any, mine: Any, conflicts: list[codec.Path], sent: _Sent) -> Any:
-    sides = (before, mine, context.__dict__[name])
     try:
-        old, new, other = (side if side is MISSING else codec.plain_field(context, name, side) for side in sides)
+        old, new = _sides_as_json(context, name, before, mine, sent)
+        other = codec.plain_field(context, name, context.__dict__[name])
     except ValueError:  # a side is invalid and cannot be written, so it merges as one value
         conflicts.append((name,))
         return sent.mine
