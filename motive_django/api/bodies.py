@@ -40,6 +40,7 @@ FIELD_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
 BODY_FACTOR = 8  # A body may be this many times MAX_BYTES: a context and its base, with non-ASCII text escaped.
 IF_MATCH, IF_NONE_MATCH = "HTTP_IF_MATCH", "HTTP_IF_NONE_MATCH"  # `request.headers` would copy all the headers
 OVERHEAD_BYTES = 4096  # The room for the fields of a body that are not stored as content.
+TRUTHS = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(("false", "0", "no", "off"), False)
 PROBLEM_CONTENT_TYPE = "application/problem+json"
 EXCEPTION_CODES: dict[type[Exception], str] = {
     exceptions.NotAuthenticated: "unauthenticated",
@@ -151,7 +152,7 @@ def pop_event(machine: Machine, body: dict[str, Any], actor: Actor) -> Event:
     if actor is not SYSTEM and not issubclass(machine.events[name], Command):
         # This comes before validation, whose errors would reveal the event's fields.
         raise Refused("forbidden", _("Only the server can send this event. Send one of the chart's commands."))
-    return codec.build(machine.events[name], codec.dump(body.pop("data", {}), get_settings().MAX_BYTES))
+    return codec.build_from_parsed(machine.events[name], body.pop("data", {}), get_settings().MAX_BYTES)
 
 
 def cursor_of(params: QueryDict) -> int | None:
@@ -193,7 +194,7 @@ def _require_json(media_type: str | None) -> None:
 
 
 def snapshot(machine: Machine, found: Snapshot[Any], actor: Actor | None = None) -> dict[str, Any]:
-    """A snapshot as JSON. If an actor is given, it also lists that actor's `commands`."""
+    """A snapshot as JSON. If an actor is given, it also has that actor's key and `commands`."""
     # round_trip leaves out computed fields, which could reveal hidden ones.
     context = found.context.model_dump(mode="json", by_alias=False, round_trip=True)
     for name in machine.hidden:  # A context's own serializer could ignore pydantic's `exclude`.
@@ -218,6 +219,7 @@ def snapshot(machine: Machine, found: Snapshot[Any], actor: Actor | None = None)
     if machine.chart.title:
         body["title"] = found.title
     if actor:
+        body["actor"] = actor.key
         body["commands"] = commands(machine, found, actor)
     return WithContext(body)
 

@@ -9,13 +9,14 @@ from django import forms
 from django.db import models
 from django.utils.functional import lazy
 from django.utils.translation import gettext_lazy as _
-from django_filters import Filter, FilterSet
+from django_filters import CharFilter, Filter, FilterSet
 
+from motive_django.api import matching
+from motive_django.api.bodies import TRUTHS
 from motive_django.services.step.state_rows import in_utc
 
 COMPARISONS = {"exact": "", "gte": "≥", "lte": "≤", "gt": ">", "lt": "<"}
 ISO_DATE = ["%Y-%m-%d"]
-TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
 
 class _Truth(forms.Field):
@@ -42,6 +43,19 @@ class _EndOfDay(_Moment):
         return super().to_python(value)
 
 
+class _Period(_Moment):
+    """The first and the last moment that a value stands for. A date with no time is that whole day."""
+
+    def clean(self, value: Any) -> tuple[datetime, datetime] | None:
+        first = super().clean(value)
+        return first and (first, _EndOfDay(input_formats=ISO_DATE).clean(value))
+
+
+class _IgnoringCase(CharFilter):  # type: ignore[misc]
+    def filter(self, qs: Any, value: str) -> Any:
+        return qs.filter(matching.ignoring_case(self.field_name, self.lookup_expr, value)) if value else qs
+
+
 @lru_cache(256)
 def filterset(*filters: tuple[str, str, str, Any]) -> Any:
     """A FilterSet. Each filter is given as a column's name, a lookup, the column's path and its model field."""
@@ -59,10 +73,12 @@ def _label(field: Any, lookup: str) -> str:
 
 
 def _filter(field: Any, path: str, lookup: str) -> Any:
+    if lookup in matching.PATTERNS and isinstance(field, models.CharField | models.TextField):
+        return _IgnoringCase(path, lookup)
     kind, options = _exact_reader(field, lookup) if lookup in COMPARISONS and not field.choices else (None, {})
     if kind is None:
         return FilterSet.filter_for_field(field, path, lookup)
-    return type("Exact", (Filter,), {"field_class": kind})(path, lookup, **options)
+    return type("Exact", (Filter,), {"field_class": kind})(path, "range" if kind is _Period else lookup, **options)
 
 
 def _exact_reader(field: Any, lookup: str) -> tuple[type[forms.Field] | None, dict[str, Any]]:
@@ -73,7 +89,7 @@ def _exact_reader(field: Any, lookup: str) -> tuple[type[forms.Field] | None, di
     if isinstance(field, models.DecimalField):
         return forms.DecimalField, {"max_digits": 100}
     if isinstance(field, models.DateField):
-        whole_day = _EndOfDay if lookup in ("lte", "gt") else _Moment
+        whole_day = {"exact": _Period, "lte": _EndOfDay, "gt": _EndOfDay}.get(lookup, _Moment)
         kind = whole_day if isinstance(field, models.DateTimeField) else forms.DateField
         return kind, {"input_formats": ISO_DATE, "widget": forms.DateInput({"type": "date"})}
     return None, {}

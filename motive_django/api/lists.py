@@ -13,7 +13,8 @@ from django.http import QueryDict
 from django.utils.translation import gettext as _
 
 from motive_django import services
-from motive_django.api.bodies import bad_cursor, cursor_of
+from motive_django.api.bodies import TRUTHS, bad_cursor, cursor_of
+from motive_django.api.matching import ignoring_case
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import Actor, Role
 from motive_django.chart.errors import Refused, printable, suggest
@@ -63,10 +64,10 @@ class Lister:
     def page(self, params: QueryDict, actor: Actor, tenant: Role | None, request: Any = None) -> Page:
         """Access is decided first, so no filter can tell anything of an instance that the actor may not see."""
         chart, states = self.machine.chart, [name for name in params.getlist("state") if name] or None
-        if params.get("waiting", "false").lower() in ("false", "0"):
-            found = services.instances(chart, actor=actor, state=states, tenant=tenant)
-        else:
+        if _asks_for_inbox(params):
             found = services.inbox(actor, chart, state=states, tenant=tenant)
+        else:
+            found = services.instances(chart, actor=actor, state=states, tenant=tenant)
         if params.keys() - OWN_PARAMETERS or self.options.filterset_class:
             found = self._filtered(found, params, request)
         found = self._searched(found, params.get("search", ""))
@@ -100,14 +101,13 @@ class Lister:
             given = [name for name, c in self.columns.items() if name == "state" or not isinstance(c.field, unbounded)]
         return {name: self._column(name) for name in given}
 
-    def searches(self) -> list[str]:
+    def searches(self) -> list[tuple[str, str]]:
+        """The path and the lookup of each column that is searched."""
         given = self.options.search_fields
         if given is None:
             texts = [c.path for c in self.columns.values() if c.path != "state" and isinstance(c.field, TEXT)]
-            return [f"{path}__icontains" for path in (*texts, *(["title"] if self.machine.chart.title else ()))]
-        return [
-            f"{self._column(name.lstrip('^=')).path}__{SEARCH_PREFIXES.get(name[0], 'icontains')}" for name in given
-        ]
+            return [(path, "icontains") for path in (*texts, *(["title"] if self.machine.chart.title else ()))]
+        return [(self._column(name.lstrip("^=")).path, SEARCH_PREFIXES.get(name[0], "icontains")) for name in given]
 
     def _column(self, name: str) -> Column:
         if (column := self.columns.get(name.removeprefix(f"{self.relation}__"))) is None:
@@ -134,7 +134,7 @@ class Lister:
         if len(words) > MAX_SEARCH_WORDS or printable(text) != text:
             raise Refused("malformed", errors={"search": _("Enter up to %d words.") % MAX_SEARCH_WORDS})
         for word in words:
-            found = found.filter(reduce(or_, (Q((lookup, word)) for lookup in lookups)))
+            found = found.filter(reduce(or_, (ignoring_case(path, lookup, word) for path, lookup in lookups)))
         return found
 
     def _order(self, text: str) -> list[tuple[Column, bool]]:
@@ -167,6 +167,13 @@ class Lister:
         last = rows[PER_PAGE - 1]
         values = json.dumps([getattr(last, f"sorted_{index}") for index in range(len(order))], default=str)
         return Page(rows[:PER_PAGE], {"cursor": str(last.number)} | ({"after": values} if order else {}))
+
+
+def _asks_for_inbox(params: QueryDict) -> bool:
+    text = params.get("waiting", "false").strip().lower() or "true"  # `?waiting` alone is a yes
+    if text not in TRUTHS:
+        raise Refused("malformed", errors={"waiting": _("Enter true or false.")})
+    return TRUTHS[text]
 
 
 def _after(order: list[tuple[Column, bool]], text: str, later: Q) -> Q:

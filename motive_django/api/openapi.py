@@ -90,7 +90,7 @@ def page_of(item: Schema, **more: Schema) -> Schema:
 
 
 UNREADABLE = object_of({"id": TEXT, "ref": TEXT, "code": TEXT})
-CHILD = object_of({"key": TEXT, "chart": TEXT, "ref": TEXT, "state": array_of(TEXT), "done": BOOLEAN})
+CHILD = object_of({"key": TEXT, "chart": TEXT, "id": TEXT, "ref": TEXT, "state": array_of(TEXT), "done": BOOLEAN})
 STEP = object_of({
     "position": INTEGER, "event": TEXT, "data": nullable(ANY_OBJECT), "actor": TEXT, "request_id": nullable(TEXT),
     "from_state": array_of(TEXT), "to_state": array_of(TEXT), "at": {**TEXT, "format": "date-time"},
@@ -141,7 +141,7 @@ class Schemas:
             "chart": TEXT, "version": INTEGER, "id": TEXT, "ref": TEXT, "owner": TEXT, "state": array_of(self.state),
             "context": context, "position": INTEGER, "token": TEXT, "done": BOOLEAN, "replayed": BOOLEAN,
         }  # fmt: skip
-        optional = {"hold": TEXT, "tenant": TEXT, "title": nullable(TEXT), "merged": BOOLEAN}
+        optional = {"actor": TEXT, "hold": TEXT, "tenant": TEXT, "title": nullable(TEXT), "merged": BOOLEAN}
         return self._add_component("Snapshot", object_of(fields, commands=array_of(object_of(option)), **optional))
 
     def _partial(self, schema: Any) -> Any:

@@ -36,6 +36,7 @@ from motive_django.services.step import access, locking, requests
 from motive_django.services.workers.health import why_unready
 
 ENTRIES_PER_PAGE = 100
+CHILD_FIELDS = ("key", "chart", "id", "ref", "state", "done")
 # A 401 must name a scheme, and session authentication has none. Basic would open the browser's password dialog.
 SESSION_CHALLENGE = 'Session realm="api"'
 PAGE_SALT = "motive_django.api.page"
@@ -190,7 +191,7 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
             raise _NotModified
         found, commands, tag = self._loaded
         body = bodies.snapshot(self.machine, found)
-        body["commands"] = commands
+        body.update(actor=self.actor.key, commands=commands)
         return Response(body, headers={"ETag": tag})
 
     def partial_update(self, request: Request, id: str, **kwargs: Any) -> Response:
@@ -240,7 +241,7 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
         actor, after = self.actor, bodies.cursor_of(request.query_params) or 0
         rows = services.children(self.chart, id, actor=actor, after=after, limit=ENTRIES_PER_PAGE + 1)
         page = rows[:ENTRIES_PER_PAGE]
-        results = [{name: getattr(row, name) for name in ("key", "chart", "ref", "state", "done")} for row in page]
+        results = [{name: getattr(row, name) for name in CHILD_FIELDS} for row in page]
         return Response({"results": results, "next": self._next_url(cursor=page[-1].number) if page != rows else None})
 
     def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[BaseRenderer, str]:

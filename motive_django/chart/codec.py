@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import fields as dataclass_fields
 from dataclasses import is_dataclass
 from datetime import UTC, datetime, timezone
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from enum import Enum
 from functools import cache
 from hashlib import sha256
@@ -26,7 +26,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_json, to_jsonable_python
 
 from motive_django.chart.definition import Context
-from motive_django.chart.definition.values import Value
+from motive_django.chart.definition.values import LongNumber, Value
 from motive_django.chart.errors import WHOLE, Refused, gettext_noop
 from motive_django.chart.schemas import VALIDATED, layout, without_clock
 from motive_django.chart.validation import Validated, validate_changes
@@ -105,8 +105,42 @@ def parse(data: bytes) -> Any:
     """Like json.loads, but a body that is too deep to be worth parsing is refused."""
     if not _is_too_deep(data.strip()[1:-1]):  # a body holds the context one level down
         with suppress(RecursionError):  # brackets that are never closed
-            return json.loads(data)
+            return json.loads(data, parse_float=_read_number)
     raise _too_deep()
+
+
+def _read_number(text: str) -> float:
+    """A JSON number with a fraction or an exponent, with none of its digits lost."""
+    number = float(text)
+    if repr(number) == text or not math.isfinite(number):
+        return number
+    try:
+        exact = Decimal(text)
+    except InvalidOperation as error:
+        raise ValueError("The exponent is too large.") from error
+    if exact == Decimal(repr(number)):
+        return number
+    if exact == int(exact):
+        return int(exact)
+    long = LongNumber(number)
+    long.text = text
+    return long
+
+
+def build_from_parsed(model: type[M], fields: Mapping[str, Any], limit: int) -> M:
+    """Validate what `parse` gave by the rules of JSON, in which even a strict date is text."""
+    value = build(model, dump(fields, limit))
+    if not _has_long_number(fields):
+        return value
+    # Pydantic rounds the numbers of JSON text to floats, but not those of Python values.
+    try:
+        return model.model_validate(fields, strict=False, by_name=True)
+    except ValidationError as error:
+        raise _refusal(model, error) from error
+
+
+def _has_long_number(value: object) -> bool:
+    return type(value) is LongNumber or any(map(_has_long_number, (_members(value) or {}).values()))
 
 
 def plain(value: object) -> Any:

@@ -20,9 +20,10 @@ from schemathesis import GenerationMode, checks
 from motive_django import SYSTEM, Actor, services
 from motive_django.api import ChartViewSet
 from motive_django.api.attachments import FilesViewSet
-from tests.app.charts.families import Convoy, Depart
+from tests.app.charts.families import Convoy, Depart, Truck
 from tests.app.charts.http import SECRET, Booking, Proceed
 from tests.app.http_urls import Bookings
+from tests.test_docs import ROOT
 
 pytestmark = pytest.mark.urls("tests.app.http_urls")
 
@@ -119,3 +120,22 @@ def test_generated_requests_meet_no_server_error_and_no_answer_outside_the_schem
         briefly = hypothesis_settings(max_examples=20, phases=[Phase.generate])
         briefly(given(cases, st.sampled_from([True, False]))(exercise))()
     assert succeeded == {operation.label for operation in operations} and len(succeeded) == 10
+
+
+def test_a_listed_child_can_be_opened_by_its_id(alice):
+    def get(chart, action, id):
+        force_authenticate(request := APIRequestFactory().get("/"), alice)
+        return ChartViewSet.for_chart(chart).as_view({"get": action})(request, id=id).data
+
+    services.start(Convoy, 1, actor=SYSTEM, owner=alice, context={"plates": ["t1"]})
+    services.advance(Convoy, 1, Depart(), actor=alice)
+    [child] = get(Convoy, "children", "1")["results"]
+    assert get(Truck, "retrieve", child["id"])["ref"] == child["ref"]
+
+
+@pytest.mark.once
+def test_the_advice_on_cors_names_every_header_that_a_client_sends():
+    operations = [operation for path in generate("3.0.3")["paths"].values() for operation in path.values()]
+    headers = {one["name"] for operation in operations for one in operation["parameters"] if one["in"] == "header"}
+    [advice] = [line for line in (ROOT / "docs/serving/browser.md").read_text().splitlines() if "CORS" in line]
+    assert headers and [name for name in {*headers, "Motive-Actor"} if f"`{name}`" not in advice] == []

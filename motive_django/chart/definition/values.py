@@ -13,6 +13,15 @@ class DistinctInt(int):
     """An integer with an identity of its own. Python shares one object among equal small integers."""
 
 
+class LongNumber(float):
+    """A JSON number with more digits than a float holds. Its `str`, from which a Decimal is made, has them all."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
 SCALARS = frozenset(
     {type(None), bool, int, DistinctInt, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta}
 )
