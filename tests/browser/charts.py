@@ -1,9 +1,11 @@
 """Drafts that two people edit and pay for."""
 
+from decimal import Decimal
+from typing import Annotated
 from uuid import uuid4
 
 from django import forms
-from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, Field, field_validator, model_validator
 
 import motive_django as motive
 from motive_django import on
@@ -104,6 +106,31 @@ class Stay(motive.Chart[Nights]):
 
     class Open(motive.State):
         editable = ["arrive", "leave", "rooms"]
+        transitions = [on(Pay, "Paid").effect(charge)]
+
+    class Paid(motive.Final): ...
+
+
+class Line(BaseModel):
+    key: str = Field(default_factory=lambda: uuid4().hex)
+    price: Decimal = Decimal(0)
+
+
+class Prices(motive.Context):
+    amount: Decimal = Decimal(0)
+    weight: float = 0
+    code: Annotated[str, AfterValidator(lambda text: text.strip().upper())] = ""
+    line: Line = Line(key="only")
+    lines: list[Line] = [Line(key="first")]
+
+
+class Quote(motive.Chart[Prices]):
+    """The server stores each of its fields in another form than it was typed."""
+
+    name = "quote"
+
+    class Open(motive.State):
+        editable = list(Prices.model_fields)
         transitions = [on(Pay, "Paid").effect(charge)]
 
     class Paid(motive.Final): ...

@@ -12,7 +12,7 @@ from motive_django.api import ChartViewSet
 from motive_django.stores import DjangoSnapshotStore
 from motive_django.views import ChartView
 from testproject.urls import urlpatterns as examples
-from tests.browser.charts import Contest, Filing, Stay
+from tests.browser.charts import Contest, Filing, Quote, Stay
 
 faults = {}  # for each browser: "down"; "mute" if only its writes are lost; "deaf" if only their answers are
 contexts = []  # each one that has been stored, among the notes of pages
@@ -53,6 +53,7 @@ def _load(request, id):
 router = SimpleRouter()
 router.register("filings", ChartViewSet.for_chart(Filing), basename="filing")
 router.register("stays", ChartViewSet.for_chart(Stay), basename="stay")
+router.register("quotes", ChartViewSet.for_chart(Quote), basename="quote")
 router.register("api/contests", ChartViewSet.for_chart(Contest), basename="contest")
 bare = SimpleRouter(trailing_slash=False)
 bare.register("api/bare", ChartViewSet.for_chart(Contest), basename="bare")

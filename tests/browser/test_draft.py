@@ -385,3 +385,16 @@ def test_a_closed_draft_saves_and_stops(filing, tab):
     assert run(page, "return (await navigator.locks.query()).held") == []
     with pytest.raises(Exception, match="is closed"):
         run(page, "draft.edit('name', 'B')")
+
+
+def test_a_payment_is_not_sent_again_after_a_step_came_before_it(review, tab, alice):
+    def after_going_through_the_pages_again(route):
+        services.advance(Filing, "one", charts.Back(), actor=alice)
+        services.advance(Filing, "one", Next(), actor=alice)
+        route.continue_()
+
+    page = tab()
+    page.route("**/send/", after_going_through_the_pages_again, times=1)
+    assert run(page, "return [await fire('Pay'), await fire('Pay'), draft.changes]") == ["conflict", "conflict", [[]]]
+    assert not charts.charges
+    assert run(page, "draft.acknowledge(); return fire('Pay')") == "Paid"

@@ -116,7 +116,7 @@ def test_a_program_compiles_strictly_and_a_misspelt_name_does_not(project):
     run(TOOLS / ".bin" / "tsc", *STRICT, "use-schema.ts", "use-newer.ts", "name.tsx", "bearer.ts", cwd=project)
 
 
-def test_the_react_example_saves_and_shows_a_colleagues_change(project, person, alice):
+def test_the_react_example_saves_for_an_editor_and_shows_the_owners_change(project, person, alice, bob):
     services.start(Filing, "1", actor=SYSTEM, owner=alice)
     (project / "main.jsx").write_text("""
         import { createRoot } from "react-dom/client";
@@ -124,7 +124,7 @@ def test_the_react_example_saves_and_shows_a_colleagues_change(project, person, 
         createRoot(document.body.appendChild(document.createElement("div"))).render(<Name />);
     """)
     bundle = run(TOOLS / ".bin" / "esbuild", "main.jsx", "--bundle", "--format=esm", "--jsx=automatic", cwd=project)
-    page = person(alice).open("/blank/")
+    page = person(bob).open("/blank/")
     page.add_script_tag(content=bundle, type="module")
     page.get_by_role("textbox").press_sequentially("Acme")
     expect(page.get_by_text("saved")).to_be_visible()

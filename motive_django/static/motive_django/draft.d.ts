@@ -4,6 +4,7 @@
 export interface AnySnapshot {
   ref: string;
   owner: string;
+  actor?: string;
   token: string;
   state: readonly string[];
   context: any;
@@ -17,8 +18,8 @@ export interface Options<Snapshot> {
   url: string;
   /** The instance, as the API returned it. */
   snapshot: Snapshot;
-  /** The actor key of the person using the page. For their own draft, that is `snapshot.owner`. */
-  actor: string;
+  /** The actor key of the person using the page. The default is `snapshot.actor`, for whom it was loaded. */
+  actor?: string;
   /** Keep the snapshot current while the page is visible. */
   live?: boolean;
   /** How many milliseconds to wait after the last edit before saving. The default is 500. */
@@ -100,7 +101,7 @@ export class Draft<Snapshot extends AnySnapshot = AnySnapshot, Commands = Untype
 
   /** The server's last answer. */
   snapshot: Snapshot;
-  /** The snapshot's context, with the unsent edits on top. */
+  /** The snapshot's context, with the unsent edits on top. The value that is being typed stays as it was typed. */
   readonly context: Snapshot["context"];
   readonly status: Status;
   /** The edits that the server refused. Each is kept until `resolve` is called for it. */

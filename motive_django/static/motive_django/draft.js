@@ -128,6 +128,70 @@ function firstEdits(items) {
   return batch;
 }
 
+// Text that is being typed
+
+const FIELDS = "input:not([type=button], [type=submit]), textarea, select, [contenteditable]";
+
+/** The values in an edit that the server holds in another form, such as 12 for "12.". */
+function reformed(path, given, held) {
+  if (given === undefined || held === undefined || same(given, held)) return [];
+  const hasRows = Array.isArray(given) && given.some(isContainer);
+  if (!isObject(given) && !hasRows) return [{ path, given, held }];
+  if (hasRows && isRearranged(given, held)) return [];
+  return Object.keys(given).flatMap((key) => reformed([...path, key], given[key], child(held, key)));
+}
+
+/** Whether the server has sorted or filtered a list. A person types in one row at a time. */
+function isRearranged(given, held) {
+  return given.length !== held?.length || given.filter((row, index) => !isConversion(row, held[index])).length > 1;
+}
+
+/** Keeps a saved value as it was typed, until the person goes to another field. Otherwise "12." and "5" would give 125. */
+class Typing {
+  #values = /** @type {any[]} */ ([]);
+  #field;
+  #fieldOfEdit = new WeakMap();
+
+  edited(item) {
+    this.#field = document.activeElement;
+    this.#fieldOfEdit.set(item, this.#field);
+  }
+
+  /** It returns whether that changes what is shown. */
+  focused(element) {
+    if (element === this.#field || !element.matches?.(FIELDS)) return false;
+    const hadValues = this.end().length > 0;
+    this.#field = element;
+    return hadValues;
+  }
+
+  saved(item, { context, merged }) {
+    this.#values = this.#values.filter(({ path }) => !overlap(path, item.path));
+    if (!this.#field || this.#fieldOfEdit.get(item) !== this.#field) return;
+    const before = put({}, item.path, item.base);
+    // After a merge, a value that is quite different may be someone else's.
+    const isOwn = ({ path, given, held }) => !merged || isConversion(given, held) || same(held, read(before, path));
+    this.#values.push(...reformed(item.path, item.value, read(context, item.path)).filter(isOwn));
+  }
+
+  /** Forget the values that have changed since they were saved. */
+  follow(context) {
+    this.#values = this.#values.filter(({ path, held }) => same(read(context, path), held));
+  }
+
+  shownIn(context) {
+    return this.#values.reduce((all, { path, given }) => put(all, path, given), context);
+  }
+
+  /** Show the server's forms from now on. It returns the values that this changes. */
+  end() {
+    const values = this.#values;
+    this.#values = [];
+    this.#field = null;
+    return values;
+  }
+}
+
 // Storage
 
 /**
@@ -304,11 +368,12 @@ export class Draft extends EventTarget {
   waiting = null;
   /** @type {string[][]} */
   changes = [];
-  // An edit is {path, value, base, sent, refusal}. A command is {event, data, id, state, context, token}, and one with
-  // an effect also has {effect, clicked, sent, onlyAsk, refusal}.
+  // An edit is {path, value, base, sent, refusal}. A command is {event, data, id, state, context, token, position},
+  // and one with an effect also has {effect, clicked, sent, onlyAsk, refusal}.
   #queue = /** @type {any[]} */ ([]);
   #promises = new Map();
   #typed = new Map();
+  #typing = new Typing();
   #computed = new Map();
   #watched = new Set();
   #listening = new AbortController();
@@ -328,10 +393,11 @@ export class Draft extends EventTarget {
   #server;
   #storage;
 
-  constructor({ url, actor, snapshot, delay = 500, live = false, ...others }) {
+  constructor({ url, snapshot, actor = snapshot?.actor, delay = 500, live = false, ...others }) {
     super();
-    if (!url || !actor || !snapshot) throw new TypeError("A Draft needs a url, an actor and a snapshot.");
+    if (!url || !snapshot) throw new TypeError("A Draft needs a url and a snapshot.");
     if (!snapshot.ref) throw new TypeError(`This is not a snapshot of ${url}. ${snapshot.detail ?? "Pass the JSON that the API returned."}`);
+    if (!actor) throw new TypeError("This snapshot does not say whom it was sent to, so the Draft needs an actor.");
     const { csrfToken = "", csrfCookie = "csrftoken", csrfHeader = "X-CSRFToken", headers = {} } = others;
     this.snapshot = snapshot;
     this.#options = { delay, live };
@@ -342,6 +408,7 @@ export class Draft extends EventTarget {
     on(window, "online", () => this.#wake());
     on(window, "focus", () => this.#wake());
     on(document, "visibilitychange", () => this.#wake());
+    on(document, "focusin", ({ target }) => this.#typing.focused(target) && this.#changed());
     on(window, "beforeunload", (event) => this.status !== "gone" && this.#queue.some((item) => !item.onlyAsk) && event.preventDefault());
     on(window, "pagehide", () => this.#leave());
     this.#start();
@@ -359,7 +426,7 @@ export class Draft extends EventTarget {
   }
 
   get context() {
-    return this.#stable("context", () => withEdits(this.snapshot.context, this.#queue));
+    return this.#stable("context", () => withEdits(this.#typing.shownIn(this.snapshot.context), this.#queue));
   }
 
   get conflicts() {
@@ -387,6 +454,7 @@ export class Draft extends EventTarget {
     checkPath(this.context, path, value);
     if (same(this.get(path), value)) return;
     const edit = editOf(this.context, path, value);
+    edit.base = read(withEdits(this.snapshot.context, this.#queue), edit.path); // as the server has it, not as it was typed
     const name = JSON.stringify(edit.path);
     this.#typed.set(name, { path: edit.path, base: edit.base, ...this.#typed.get(name), at: Date.now() });
     const findLast = () => this.#queue.findLast((item) => !item.path || overlap(item.path, edit.path));
@@ -399,8 +467,10 @@ export class Draft extends EventTarget {
     if (last?.path?.length <= edit.path.length && !last.sent) {
       last.value = put(last.value, edit.path.slice(last.path.length), edit.value);
       if (last.refusal?.code !== "conflict") last.refusal = null; // The server may accept the new value.
+      this.#typing.edited(last);
     } else {
       this.#add(edit);
+      this.#typing.edited(edit);
     }
     this.#changed();
     this.#flushAfter(this.#options.delay);
@@ -437,6 +507,7 @@ export class Draft extends EventTarget {
     if (!isDoubleClick) {
       state ??= this.firing.length ? null : this.snapshot.state;
       context ??= effect || summary ? this.context : null;
+      context &&= this.#asAgreedTo(context);
       item = copy({ event, data, effect, id: randomId(), state, context, clicked: Date.now() });
       this.#add(item);
     }
@@ -480,6 +551,13 @@ export class Draft extends EventTarget {
     await this.flush();
     this.#isClosed = true;
     await this.#storage.close();
+  }
+
+  /** What the page shows, in the server's forms. A form that means something else is a change that they have not seen. */
+  #asAgreedTo(shown) {
+    const values = this.#typing.end().filter(({ path, given }) => same(read(shown, path), given));
+    this.#noteChanges(values.filter(({ given, held }) => !isConversion(given, held)).map(({ path }) => path));
+    return values.reduce((all, { path, held }) => put(all, path, held), shown);
   }
 
   // Sending the queue
@@ -538,6 +616,7 @@ export class Draft extends EventTarget {
       const upToDate = this.#queue.filter((item) => isOwn && item.context && same(item.context, seenBy(item)));
       this.#receive(answer, isOwn);
       this.#drop(batch);
+      for (const item of batch) this.#typing.saved(item, answer);
       // The server may have converted what was sent, and filled in defaults. What is queued builds on that.
       for (const { path, value } of batch) {
         const next = this.#queue.find((item) => item.path && overlap(item.path, path));
@@ -580,6 +659,7 @@ export class Draft extends EventTarget {
         const now = await this.#read();
         // A command fires only in the state in which it was given, and an effect only on the content that the person saw.
         item.token = same(now.state, item.state) && (!item.context || same(now.context, item.context)) ? now.token : "stale";
+        item.position = now.position;
         await this.#store();
       }
       const answer = await (item.effect ? this.#postEffect(item) : this.#post("advance/", item));
@@ -589,7 +669,10 @@ export class Draft extends EventTarget {
       if (error instanceof RetryLater || !(error instanceof Refused)) throw error;
       // If the token was outdated, it did not fire, so the state is checked again.
       const isOutdated = error.code === "conflict" && ![undefined, null, "stale", this.snapshot.token].includes(item.token);
-      if (isOutdated) item.token = null;
+      // But a step since then may have checked the answers again, and changed a summary in a way that no context shows.
+      const needsNewLook = isOutdated && item.context && this.snapshot.position !== item.position;
+      if (needsNewLook) this.#noteChanges([[]]);
+      if (isOutdated && !needsNewLook) item.token = null;
       else this.#refuse(item, error);
     }
   }
@@ -684,9 +767,14 @@ export class Draft extends EventTarget {
   /** Take a snapshot. Unless it `isOwn`, what this page did not send in it is someone else's change. */
   #receive(snapshot, isOwn) {
     const [before, now] = [this.snapshot, Date.now()];
+    const shown = this.#typing.shownIn(before.context);
     this.snapshot = snapshot;
     this.#etag = null;
-    if (!same(before.state, snapshot.state)) this.#typed.clear();
+    this.#typing.follow(snapshot.context);
+    if (!same(before.state, snapshot.state)) {
+      this.#typed.clear();
+      if (isOwn) this.#typing.end();
+    }
     if (isOwn) return;
     const sent = withEdits(before.context, this.#queue.filter((item) => item.sent));
     const paths = differences(before.context, snapshot.context).filter((path) => !same(read(sent, path), read(snapshot.context, path)));
@@ -696,7 +784,7 @@ export class Draft extends EventTarget {
       if (now - at > TYPING) this.#typed.delete(name);
       else if (paths.some((changed) => overlap(changed, path)) && !this.#queue.some((item) => item.path && overlap(item.path, path))) {
         const refusal = { code: "conflict", detail: DETAILS.conflict, errors: {} };
-        this.#queue.push({ path, value: read(before.context, path), base, refusal });
+        this.#queue.push({ path, value: read(shown, path), base, refusal });
       }
     }
   }
