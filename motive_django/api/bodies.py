@@ -4,15 +4,18 @@ A response never includes hidden fields, receipts or the data of trusted events.
 """
 
 import json
+from html import unescape
 from http.client import responses as status_titles
 from typing import Any, cast
 from uuid import uuid4
 
 from django.core.exceptions import BadRequest, PermissionDenied, RequestDataTooBig, SuspiciousOperation
 from django.http import Http404, QueryDict, UnreadablePostError
+from django.utils.html import strip_tags
 from django.utils.http import parse_etags
+from django.utils.safestring import SafeData
 from django.utils.translation import gettext as _
-from pydantic_core import to_json
+from pydantic_core import to_json, to_jsonable_python
 from rest_framework import exceptions
 from rest_framework.parsers import BaseParser
 from rest_framework.renderers import JSONRenderer
@@ -21,6 +24,8 @@ from rest_framework.request import Request
 from motive_django.chart import codec
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import SYSTEM, Actor, Command, Event, Snapshot
+from motive_django.chart.definition.checks import StoredChecks
+from motive_django.chart.definition.submissions import Answer, Submission
 from motive_django.chart.errors import CODES, Refused, by_field, printable, suggest
 from motive_django.conf import get_settings
 from motive_django.services import reading
@@ -212,6 +217,8 @@ def snapshot(machine: Machine, found: Snapshot[Any], actor: Actor | None = None)
         "done": found.done,
         "replayed": found.replayed,
     }
+    if found.checks:
+        body["checks"] = StoredChecks.revision_of(found.checks)
     if found.hold:
         body["hold"] = found.hold
     if found.tenant:
@@ -242,6 +249,40 @@ def history_entry(machine: Machine, step: reading.Entry, actor: Actor) -> dict[s
         "to_state": list(step.to_state),
         "at": step.at.isoformat(),
     }
+
+
+def submission(found: Submission) -> dict[str, Any]:
+    changes = [
+        {"path": change.path, "before": _answer(change.before), "after": _answer(change.after)}
+        for change in found.changes
+    ]
+    return {
+        "number": found.number,
+        "position": found.position,
+        "at": found.at.isoformat(),
+        "actor": found.actor.key,
+        "reconstructed": found.reconstructed,
+        "answers": list(map(_answer, found.answers)),
+        "changes": changes,
+    }
+
+
+def _answer(answer: Answer | None) -> dict[str, Any] | None:
+    if answer is None:
+        return None
+    return {
+        "path": answer.path,
+        "section": answer.section,
+        "label": _without_markup(answer.label),
+        "value": codec.for_browser(to_jsonable_python(answer.value, inf_nan_mode="strings")),
+        "text": _without_markup(answer.text),
+        "files": [file.model_dump() for file in answer.files],
+    }
+
+
+def _without_markup(text: str) -> str:
+    """A client cannot tell which text was marked safe, so it is always given plain text."""
+    return unescape(strip_tags(text)) if isinstance(text, SafeData) else text
 
 
 def problem(error: Exception, *, conditional: bool = False) -> dict[str, Any]:

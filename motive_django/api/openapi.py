@@ -49,6 +49,7 @@ SUMMARIES = {
     "send": "Fire a command that has an effect. It needs a token or a request id, and with a context a token.",
     "outcome": "What became of the request with this id.",
     "history": "The diary, oldest first.",
+    "submissions": "What was submitted, oldest first.",
     "children": "The instances that it has started, oldest first.",
     "attach": "Add a file.",
     "file": "Download a file.",
@@ -58,7 +59,7 @@ SUMMARIES = {
 NEEDS_TOKEN = "It submits the answers, so it always needs a token, here or in If-Match."
 PARAMETERS: list[tuple[tuple[Any, ...], str]] = [  # each with the actions that take it
     (("waiting", BOOLEAN, "query"), "list"),
-    (("cursor", {**INTEGER, "minimum": 0}, "query"), "list history children"),
+    (("cursor", {**INTEGER, "minimum": 0}, "query"), "list history submissions children"),
     (("ref", TEXT, "query"), "partial_update"),
     (("seen", TEXT, "query"), "partial_update"),
     (("request_id", REQUEST_ID, "query", True), "outcome"),
@@ -94,6 +95,13 @@ CHILD = object_of({"key": TEXT, "chart": TEXT, "id": TEXT, "ref": TEXT, "state":
 STEP = object_of({
     "position": INTEGER, "event": TEXT, "data": nullable(ANY_OBJECT), "actor": TEXT, "request_id": nullable(TEXT),
     "from_state": array_of(TEXT), "to_state": array_of(TEXT), "at": {**TEXT, "format": "date-time"},
+})  # fmt: skip
+FILE = object_of({"key": TEXT, "name": TEXT, "size": INTEGER, "sha256": TEXT, "row": nullable(TEXT)})
+ANSWER = object_of({"path": TEXT, "section": TEXT, "label": TEXT, "value": {}, "text": TEXT, "files": array_of(FILE)})
+CHANGE = object_of({"path": TEXT, "before": nullable(ANSWER), "after": nullable(ANSWER)})
+SUBMISSION = object_of({
+    "number": INTEGER, "position": INTEGER, "at": {**TEXT, "format": "date-time"}, "actor": TEXT,
+    "reconstructed": BOOLEAN, "answers": array_of(ANSWER), "changes": array_of(CHANGE),
 })  # fmt: skip
 
 
@@ -142,6 +150,7 @@ class Schemas:
             "context": context, "position": INTEGER, "token": TEXT, "done": BOOLEAN, "replayed": BOOLEAN,
         }  # fmt: skip
         optional = {"actor": TEXT, "hold": TEXT, "tenant": TEXT, "title": nullable(TEXT), "merged": BOOLEAN}
+        optional["checks"] = INTEGER
         return self._add_component("Snapshot", object_of(fields, commands=array_of(object_of(option)), **optional))
 
     def _partial(self, schema: Any) -> Any:
@@ -282,6 +291,7 @@ class ChartSchema(AutoSchema):
             "outcome": {"200": response("Its outcome.", object_of({"outcome": {**TEXT, "enum": OUTCOMES}}))},
             "destroy": {"204": {"description": "Discarded."}},
             "history": {"200": response("A page of steps.", page_of(STEP, retained_from=INTEGER))},
+            "submissions": {"200": response("A page of submissions.", page_of(SUBMISSION))},
             "children": {"200": response("A page of children.", page_of(CHILD))},
             "file": {"200": response("The file.", BINARY, "application/octet-stream")},
         }

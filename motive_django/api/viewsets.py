@@ -36,6 +36,7 @@ from motive_django.services.step import access, locking, requests
 from motive_django.services.workers.health import why_unready
 
 ENTRIES_PER_PAGE = 100
+SUBMISSIONS_PER_PAGE = 20
 CHILD_FIELDS = ("key", "chart", "id", "ref", "state", "done")
 # A 401 must name a scheme, and session authentication has none. Basic would open the browser's password dialog.
 SESSION_CHALLENGE = 'Session realm="api"'
@@ -178,7 +179,7 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
             {"id": row.id, "ref": row.ref, "code": loaded.code}
             if isinstance(loaded, Refused)
             else bodies.snapshot(self.machine, loaded)
-            for row, loaded in zip(page, services.snapshots(self.chart, page), strict=True)
+            for row, loaded in zip(page, services.snapshots(self.chart, page, actor=self.actor), strict=True)
         ]
         return Response(bodies.WithContext(results=results, next=following and self._next_url(**following)))
 
@@ -235,6 +236,14 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
         results = [bodies.history_entry(self.machine, entry, actor) for entry in page]
         following = self._next_url(cursor=page[-1].position) if len(diary) > len(page) else None
         return Response({"results": results, "next": following, "retained_from": diary.retained_from})
+
+    @action(["get"], detail=True)
+    def submissions(self, request: Request, id: str, **kwargs: Any) -> Response:
+        actor, after = self.actor, bodies.cursor_of(request.query_params) or 0
+        found = services.submissions(self.chart, id, actor=actor, after=after, limit=SUBMISSIONS_PER_PAGE + 1)
+        page = found[:SUBMISSIONS_PER_PAGE]
+        following = self._next_url(cursor=page[-1].number) if len(found) > len(page) else None
+        return Response(bodies.WithContext(results=list(map(bodies.submission, page)), next=following))
 
     @action(["get"], detail=True)
     def children(self, request: Request, id: str, **kwargs: Any) -> Response:

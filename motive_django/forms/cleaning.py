@@ -162,7 +162,8 @@ class SerializerCleaning(Cleaning):
         self.errors = {page.field if path == whole else f"{page.field}.{path}": own for path, own in errors.items()}
 
     def _shown(self) -> dict[str, Any]:
-        fields, questions = {}, {}
+        fields: dict[tuple[str | None, str], tuple[Any, Any]] = {}
+        questions = {}
         for name, field in self.serializer.fields.items():
             if not (field.read_only or field.write_only or isinstance(field, HiddenField)):
                 path = f"{self.page.field}.{name}"

@@ -97,7 +97,7 @@ def as_posted(bound: Any) -> Any:
 
 def _posted_by(widget: Any, value: Any) -> Any:
     if isinstance(widget, forms.MultiWidget):
-        parts = value if isinstance(value, list | tuple) else widget.decompress(value)
+        parts = value if isinstance(value, list | tuple) else widget.decompress(value) or []
         return [_posted_by(inner, part) for inner, part in zip(widget.widgets, parts, strict=False)]
     if isinstance(widget, forms.CheckboxInput | forms.NullBooleanSelect | forms.SelectDateWidget | forms.FileInput):
         return value

@@ -23,7 +23,7 @@ class Paging:
         if not self.pages[place].reads_step:
             return step
         # One walk serves all who ask. It goes only as far as they do, since a later `when` may need more answers.
-        rest, found = once(step, self, lambda: (walk(self.pages, step), list[Step | None]()), for_context=True)
+        rest, found = once(step, self, lambda: (walk(self.pages, step), list[Step | None]()))
         while len(found) <= place:
             found.append(next(rest)[1])
         return found[place]
@@ -45,7 +45,7 @@ class Paging:
         if check is None:
             return seen is not None and _has_another_into(page, seen)
         if seen is None or check.is_skipped:
-            return check.is_skipped != (seen is None)
+            return bool(check.is_skipped != (seen is None))
         if check.input != page.input_hash(step):
             return True
         cleaning = page.clean(seen)
@@ -107,6 +107,9 @@ class CheckPage(Checker):
         return [self.paging.pages[self.place]]
 
     def __call__(self, step: Step) -> Cleaned:
+        return once(step, self, partial(self._check, step))  # each page that may come next has a transition
+
+    def _check(self, step: Step) -> Cleaned:
         seen = self.paging.seen_by(self.place, step)
         return self.pages[0].skipped(step) if seen is None else self.pages[0](seen)
 

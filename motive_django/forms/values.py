@@ -19,6 +19,8 @@ from motive_django import locales
 from motive_django.chart.definition import stored_values
 from motive_django.chart.definition.stored_values import Stored
 
+PLAIN_BASES: tuple[Any, ...] = (dict, list, tuple, int)  # a value of a subclass is stored as one of these
+
 
 def encode(value: Any) -> Stored:
     return stored_values.encode(value, _encode_other)
@@ -30,7 +32,7 @@ def _encode_other(value: Any) -> Stored:
     if isinstance(value, QuerySet):
         return {"type": "rows", "value": [encode(row.pk) for row in value], "model": value.model._meta.label}
     if not isinstance(value, Enum):
-        for plain in (dict, list, tuple, int):
+        for plain in PLAIN_BASES:
             if isinstance(value, plain):
                 return encode(plain(value))
     with locales.reading_in(locales.of_site()):  # so that every reader makes the same text of it

@@ -6,11 +6,10 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from motive_django.chart import codec, registry
-from motive_django.chart.compiler import columns
+from motive_django.chart.compiler import Machine, columns
 from motive_django.chart.definition import SYSTEM, Actor, C, Chart, Event, Ref, Role, Snapshot
 from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.services.step import access, locking, requests, state_rows
-from motive_django.services.step.access import may_start as may_start
 from motive_django.services.step.commit import commit
 from motive_django.services.step.locking import LoadedInstance, new_instance
 from motive_django.services.step.mailbox import add_message, lock_for_write

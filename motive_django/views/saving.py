@@ -12,6 +12,7 @@ from motive_django.chart.errors import Refused
 from motive_django.chart.fold.run import Run, only_editors, reserved_fields
 from motive_django.forms import Page
 from motive_django.services import drafts, posts
+from motive_django.services.attachments import clean_name
 from motive_django.services.posts import Button
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.views import commands
@@ -52,14 +53,14 @@ class Post:
 
     def carry_out(self) -> str:
         """Gives the address to go to. Input is saved even if the page was out of date, unlike a command."""
-        data, request = self.data, self.view.request
+        data = self.data
         if "discard" in data:
             ref = (outline := self.view.load()).instance.snapshot.ref
             ShownPage.from_post(data, outline)
             services.discard(self.chart, ref, actor=self.actor)
             return "../"
         self._post(self.view.kwargs["id"])
-        ref, uploads = self.outline.instance.snapshot.ref, self.changes.uploads
+        ref = self.outline.instance.snapshot.ref
         if self._has_files():
             _refuse_for_all(self.refusals + self._save_files())
             self.has_saved_files = True
@@ -67,16 +68,22 @@ class Post:
                 self._post(ref)
         for page in (page for page in self.pages if page.field == data.get("take") and page.edits_rows):
             drafts.take_new_values(self.chart, ref, page, actor=self.actor)
+        return self._next_url()
+
+    def _next_url(self) -> str:
+        data, view, uploads = self.data, self.view, self.changes.uploads
         if "done" in data:
-            return str(request.path)
+            return str(view.request.path)
         if place := data.get("show"):
-            return f"{self.view.url_with(rows=place)}#motive-{place}"
+            return f"{view.url_with(rows=place)}#motive-{place}"
         if place := data.get("add"):
-            return f"{self.view.url_with(rows=None)}#motive-{place}"
-        place = data.get("remove", "").partition(".")[0] or (uploads and uploads[-1][0].place(uploads[-1][1]))
-        return (
-            f"{request.get_full_path()}#motive-{place}" if place and not self.command else str(request.get_full_path())
-        )
+            return f"{view.url_with(rows=None)}#motive-{place}"
+        if field := data.get("remove", "").partition(".")[0]:
+            return f"{view.url_with()}#motive-{field}"
+        if uploads and not self.command:
+            part, name, _file = uploads[-1]
+            return f"{view.url_with()}#motive-{part.place(name)}"
+        return str(view.url_with())
 
     def _post(self, id: Any) -> None:
         try:
@@ -93,7 +100,7 @@ class Post:
 
     def merge(self, instance: LoadedInstance, run: Run) -> Mapping[str, Any]:
         self.read(Outline(instance, self.actor, run))
-        self.merged, self.refusals, fields = Edits(), [], {}
+        self.merged, self.refusals, fields = Edits(), [], dict[str, Any]()
         for name in self.changes.fields:
             theirs = getattr(run.context, name)
             edits, conflicts = self.changes.split(name, self.shown.base[name], theirs)
@@ -159,6 +166,8 @@ class Post:
         self.read(self.view.load())
         if len(self.changes.uploads) < len(self.view.request.FILES):
             raise Refused("conflict", _("The field for this file is no longer on the page."))
+        for _part, _name, file in self.changes.uploads if "file_name" in self.data else ():
+            file.name = clean_name(self.data.get("file_name", ""))
         for refusal in self._save_files():
             raise refusal
 

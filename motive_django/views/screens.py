@@ -114,7 +114,7 @@ class Screen:
     def _summary(self) -> Iterator[summaries.Section]:
         for page, section in summaries.sections(self.outline):
             section.label = self.view.label(section.check.section)
-            section.url = page and self._url(self.outline.homes[page].name)
+            section.url = self._url(self.outline.homes[page].name) if page else None
             self._name_places(section.places())
             yield section
 

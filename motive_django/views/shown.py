@@ -9,6 +9,7 @@ from django.utils.translation import gettext as _
 
 from motive_django.chart import codec
 from motive_django.chart.compiler.pages import is_submit
+from motive_django.chart.definition.checks import StoredChecks
 from motive_django.chart.definition.files import ROW_KEY
 from motive_django.chart.errors import Refused
 from motive_django.forms import Page
@@ -49,7 +50,7 @@ class ShownPage(NamedTuple):
             "starts": codec.dump({place: mark for form in forms for place, mark in form.starts.items()}),
             "files": ",".join(file.key for binding, part, name in uploads for file in binding.files(part, name)),
             "locked": ",".join(part.place() for form in forms for part in form.locked),
-            "checks": str(outline.run.checks.stored.revision),
+            "checks": _revision(outline),
             "version": str(outline.machine.version),
         }
 
@@ -103,7 +104,7 @@ class ShownPage(NamedTuple):
             return False
         edges = outline.config.candidates(command)
         is_agreement = not self.base or any(edge.effect for edge in edges)
-        if (is_agreement or any(map(is_submit, edges))) and self.checks != str(outline.run.checks.stored.revision):
+        if (is_agreement or any(map(is_submit, edges))) and self.checks != _revision(outline):
             return False
         return not is_agreement or self._matches(outline, saved)
 
@@ -120,6 +121,10 @@ class ShownPage(NamedTuple):
             if is_unseen and held.sha256 != sha256(upload.open().read(held.size + 1)).hexdigest():
                 text = _("“%s” was attached elsewhere. To replace it, choose your file again.") % held.name
                 raise Refused("conflict", _("This was changed elsewhere."), {name: text})
+
+
+def _revision(outline: Outline) -> str:
+    return str(StoredChecks.revision_of(outline.instance.snapshot.checks))
 
 
 def _are_texts(names: object) -> bool:

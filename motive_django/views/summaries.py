@@ -25,7 +25,8 @@ class Section:
         self.check, self.notices, self.all_errors = check, notices, errors
         self.answers = reader.answers(check)
         self.changes = {change.path: change.before for change in reader.row_changes(check, self.answers)}
-        self.label, self.url = "", None  # the view names them
+        self.label = ""  # the view gives these two
+        self.url: str | None = None
 
     @property
     def errors(self) -> list[str]:

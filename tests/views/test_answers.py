@@ -94,9 +94,20 @@ def test_the_language_survives_an_export_and_errors_are_in_the_readers(transacti
 
 def test_input_that_came_with_a_payment_keeps_its_language_when_a_worker_finishes_the_step(transactional_db, alice):
     page = Page(Priced, "price")
-    chart = wizard({"Price": page}, on(Submit, "Done").effect(lambda call: "receipt"), title=page.cleaned)
+
+    class Typed(motive.Context):
+        price: dict = {}
+
+    class chart(motive.Chart[Typed]):
+        name, title = "paying", page.cleaned
+
+        class Open(motive.State):
+            editable = ["price"]
+            transitions = [on(Submit, "Done").validate(page).effect(lambda call: "receipt")]
+
+        class Done(motive.Final): ...
+
     services.start(chart, 1, actor=alice, context={"price": {"amount": "1"}})
-    services.advance(chart, 1, Next(), actor=alice)
     with speaking("de"), pytest.raises(Crash), crash_at("after_receipt"):
         services.send(chart, 1, Submit(), actor=alice, context={"price": {"amount": "39,50"}})
     with travel(timedelta(minutes=3)):

@@ -175,6 +175,7 @@ def test_two_tabs_a_lost_connection_and_a_double_click_lose_nothing_and_charge_o
     with first.expect_download() as download:
         first.get_by_role("link", name="budget.csv").click()
     assert download.value.path().read_bytes() == b"spade,9"
+    press(first, "Update the summary")  # the second tab has changed a page that the first had left
     first.get_by_role("button", name="Pay").dblclick()
     is_at(first, "Submitted")
 

@@ -75,7 +75,7 @@ def test_a_submitted_summary_does_not_show_rows_that_were_added_afterwards(begin
     row = f"contacts-{tab.rows('contacts')[1]}"
     tab = tab.press("Next", row, name="Typed", email="b@example.org")
     Contact.objects.create(vendor=vendor, name="Meanwhile", email="c@example.org")
-    done = tab.open().press("Submit")
+    done = tab.open().press("ToSummary").press("Submit")
     Contact.objects.create(vendor=vendor, name="Afterwards", email="d@example.org")
     assert sorted(done.open().answers[::2]) == ["First", "Meanwhile", "Typed"]
 

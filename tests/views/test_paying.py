@@ -127,7 +127,7 @@ def test_a_button_is_disabled_with_its_reason_while_a_guard_refuses_the_cleaned_
     form = type("Nights", (forms.Form,), {"nights": forms.IntegerField()})
     tab = begin_with(wizard({"Stay": Page(form, "stay", into="clean")}, submit)).press("Next", "stay", nights="7")
     for nights, is_refused in [("8", True), ("no number", False), ("7", False)]:
-        tab.open("?page=Stay").press(None, "stay", nights=nights)
+        tab.open("?page=Stay").click("done", "stay", nights=nights)
         summary = tab.open()
         assert [button["value"] for button in summary.buttons if "disabled" in button] == ["Submit"] * is_refused
         assert ("Stay a week at most." in summary.text) == is_refused

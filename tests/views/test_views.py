@@ -114,7 +114,7 @@ def test_a_payment_is_only_for_what_the_page_showed(browser, alice, gateway):
     services.attach(Grant, draft.id, "budget", ContentFile(b"gold,9000", "budget.csv"), actor=alice)
     again = review.press("PayFee")
     assert (again.status, gateway.charges(draft.ref)) == (409, [])
-    assert again.press("PayFee").heading == "Submitted"
+    assert again.press("ToSummary").press("PayFee").heading == "Submitted"
 
 
 def test_a_second_click_during_the_charge_waits_for_it(browser, alice, gateway, monkeypatch):

@@ -27,7 +27,7 @@ def places_of(edges: Sequence[Edge], hidden: Collection[str]) -> dict[BasePage, 
             checking.setdefault(page.identity, []).append(edge)
     sharing = Counter(pages[0].field for pages in alike.values())
     numbers: Counter[str] = Counter()
-    places = {}
+    places: dict[BasePage, Place] = {}
     for order, (identity, pages) in enumerate(alike.items()):
         page = pages[0]
         numbers[page.field] += 1

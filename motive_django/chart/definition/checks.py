@@ -82,9 +82,14 @@ class StoredChecks(NamedTuple):
         data = json.loads(text)
         return cls(**data | {"pages": {key: Check(**check) for key, check in data["pages"].items()}})
 
+    @staticmethod
+    def revision_of(text: str) -> int:
+        """Every response has it, so `dump` writes it first, where it can be read without the rest."""
+        return int(text.removeprefix('{"revision":').partition(",")[0] or 0)
+
     def dump(self) -> str:
         pages = {key: _without_defaults(check) for key, check in self.pages.items()}
-        return json.dumps(self._asdict() | {"pages": pages}, separators=(",", ":"))
+        return json.dumps({"revision": self.revision, **self._asdict(), "pages": pages}, separators=(",", ":"))
 
 
 def _without_defaults(check: Check) -> dict[str, Any]:

@@ -152,9 +152,10 @@ class Evaluation:
         return [*earlier[-1:], StoredSubmission(number, self.origin.position + 1, now, self.actor.key, self.submitted)]
 
     def read_submission(self) -> Submission | None:
-        *previous, latest = self.latest_submissions() or [None]
+        if not (made := self.latest_submissions()):
+            return None
         hidden = None if self.sees_hidden else self.machine.hidden
-        return latest and self.host.reader().submission(latest, next(iter(previous), None), hidden)
+        return self.host.reader().submission(made[-1], made[-2] if len(made) > 1 else None, hidden)
 
     def read_children(self, active: int) -> dict[str, Ref]:
         return self.family.refs(active)

@@ -1,6 +1,7 @@
 """Storing a submission for an instance that release 0.2 submitted, which kept no record of the answers."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from motive_django.chart.compiler import Edge, Machine
 from motive_django.chart.compiler.pages import is_submit, receives_submission
@@ -36,9 +37,7 @@ def store_submission(instance: LoadedInstance) -> None:
 def _checks(run: Run, pages: list[BasePage]) -> Iterator[tuple[BasePage, Check]]:
     step = run.step(run.machine.root)
     for page in pages:
-        check = (
-            run.call(page.reconstruct, step) if run.call(lambda step, page=page: _was_asked(page, step), step) else None
-        )
+        check = run.call(page.reconstruct, step) if run.call(partial(_was_asked, page), step) else None
         skipped = Check(page.field, run.machine.places[page].section, page.input_hash(step), is_skipped=True)
         yield page, (check or skipped)._replace(is_submitted=True)
 

@@ -92,12 +92,15 @@ def _changes(run: Run, before: Snapshot[Any]) -> Iterator[tuple[str, str]]:
 
 def _changed_answers(reader: Reader, old: Check, new: Check) -> Iterator[tuple[str, str]]:
     for path in old.differences(new):
-        one, other = (reader.answer(c, path, c.answers[path]) if path in c.answers else None for c in (old, new))
-        if one or other:  # the other values of a form are not shown, so they are not told either
-            texts = (
-                answer and (answer.text or ", ".join(file.name for file in answer.files)) for answer in (one, other)
-            )
-            yield path, _in_words(*texts)
+        if path in old.answers or path in new.answers:  # a form's other values are not shown, so they are not told
+            yield path, _in_words(_answer_in_words(reader, old, path), _answer_in_words(reader, new, path))
+
+
+def _answer_in_words(reader: Reader, check: Check, path: str) -> str | None:
+    if path not in check.answers:
+        return None
+    answer = reader.answer(check, path, check.answers[path])
+    return answer.text or ", ".join(file.name for file in answer.files)
 
 
 def _value_in_words(reader: Reader, value: Any) -> str | None:

@@ -5,6 +5,7 @@ export interface AnySnapshot {
   ref: string;
   owner: string;
   actor?: string;
+  checks?: number;
   token: string;
   state: readonly string[];
   context: any;
@@ -36,9 +37,10 @@ export interface FireOptions<Snapshot extends AnySnapshot> {
   summary?: boolean;
   /** Whether it has an effect. This is needed only for a command that the snapshot does not list. */
   effect?: boolean;
-  /** The state and the context that the page shows, if they are older than the draft's. */
+  /** The state, the context and the checks that the page shows, if they are older than the draft's. */
   state?: Snapshot["state"];
   context?: Snapshot["context"];
+  checks?: number;
 }
 
 /** An edit that the server refused. `mine` or `theirs` is undefined if that side removed the key. */

@@ -368,7 +368,7 @@ export class Draft extends EventTarget {
   waiting = null;
   /** @type {string[][]} */
   changes = [];
-  // An edit is {path, value, base, sent, refusal}. A command is {event, data, id, state, context, token, position},
+  // An edit is {path, value, base, sent, refusal}. A command is {event, data, id, state, context, checks, token},
   // and one with an effect also has {effect, clicked, sent, onlyAsk, refusal}.
   #queue = /** @type {any[]} */ ([]);
   #promises = new Map();
@@ -499,7 +499,7 @@ export class Draft extends EventTarget {
     this.#changed();
   }
 
-  fire(event, data = {}, /** @type {any} */ { effect, summary, state, context } = {}) {
+  fire(event, data = {}, /** @type {any} */ { effect, summary, state, context, checks } = {}) {
     this.#requireOpen();
     effect ??= this.snapshot.commands?.find((one) => one.name === event)?.effect;
     let item = this.#queue.at(-1);
@@ -508,7 +508,8 @@ export class Draft extends EventTarget {
       state ??= this.firing.length ? null : this.snapshot.state;
       context ??= effect || summary ? this.context : null;
       context &&= this.#asAgreedTo(context);
-      item = copy({ event, data, effect, id: randomId(), state, context, clicked: Date.now() });
+      checks ??= context && !this.firing.length ? (this.snapshot.checks ?? 0) : null;
+      item = copy({ event, data, effect, id: randomId(), state, context, checks, clicked: Date.now() });
       this.#add(item);
     }
     if (!this.#promises.has(item.id)) {
@@ -658,8 +659,10 @@ export class Draft extends EventTarget {
         if (refused) throw new Refused(refused.refusal);
         const now = await this.#read();
         // A command fires only in the state in which it was given, and an effect only on the content that the person saw.
-        item.token = same(now.state, item.state) && (!item.context || same(now.context, item.context)) ? now.token : "stale";
-        item.position = now.position;
+        // The checks of pages can change a summary in a way that no context shows.
+        item.checks ??= now.checks ?? 0;
+        const isAsSeen = same(now.state, item.state) && item.checks === (now.checks ?? 0) && (!item.context || same(now.context, item.context));
+        item.token = isAsSeen ? now.token : "stale";
         await this.#store();
       }
       const answer = await (item.effect ? this.#postEffect(item) : this.#post("advance/", item));
@@ -669,10 +672,7 @@ export class Draft extends EventTarget {
       if (error instanceof RetryLater || !(error instanceof Refused)) throw error;
       // If the token was outdated, it did not fire, so the state is checked again.
       const isOutdated = error.code === "conflict" && ![undefined, null, "stale", this.snapshot.token].includes(item.token);
-      // But a step since then may have checked the answers again, and changed a summary in a way that no context shows.
-      const needsNewLook = isOutdated && item.context && this.snapshot.position !== item.position;
-      if (needsNewLook) this.#noteChanges([[]]);
-      if (isOutdated && !needsNewLook) item.token = null;
+      if (isOutdated && (item.checks ?? 0) === (this.snapshot.checks ?? 0)) item.token = null;
       else this.#refuse(item, error);
     }
   }

@@ -102,6 +102,7 @@ export class Files {
     const body = new FormData();
     for (const hidden of ["csrfmiddlewaretoken", "ref", "states", "pages"]) body.set(hidden, form.elements[hidden].value);
     for (const entry of Object.entries({ ...this.#inputs.hidden(), only_files: "1", [name]: value })) body.set(...entry);
+    if (value.name) body.set("file_name", value.name); // Django's parser takes joiners and wide spaces out of the file's own.
     const headers = { "Motive-Actor": encodeURIComponent(actor) };
     // A file that was deleted from the disk would fail like a lost connection, for ever.
     const isReadable = typeof value === "string" || (await value.slice(0, 1).arrayBuffer().catch(() => false));
