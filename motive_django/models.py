@@ -66,6 +66,7 @@ class Instance(models.Model):
     timer_due = models.DateTimeField(null=True)
     claim_due = models.DateTimeField(null=True)  # set while a claim freezes it: when that attempt is overdue
     prune_due = models.DateTimeField(null=True)
+    pruned_position = models.BigIntegerField(null=True)  # up to here, its diary has only rows kept for a request id
     # Set by the first change of state that the tallies lack. The default is for rows that release 0.1 stored.
     uncounted_since = models.DateTimeField(null=True, default=timezone.now)
     counted_position = models.BigIntegerField(null=True)  # the tallies have its steps up to this one
@@ -242,10 +243,19 @@ class Message(models.Model):
             models.Index(fields=["instance", "due_at", "number"], name="motive_message_order", condition=BY_INSTANCE),
             models.Index(fields=["instance", "state"], name="motive_message_armed", condition=Q(state__isnull=False)),
             models.Index(fields=["instance"], name="motive_message_troubled", condition=Q(retry_at__isnull=False)),
-            models.Index(fields=["created_at"], name="motive_message_settled", condition=Q(due_at__isnull=True)),
+            models.Index(
+                fields=["created_at"],
+                name="motive_message_spent",
+                condition=Q(due_at__isnull=True, deferred_at__isnull=True),
+            ),
             models.Index(
                 fields=["instance", "deferred_at", "number"],
                 name="motive_message_deferred",
+                condition=Q(deferred_at__isnull=False),
+            ),
+            models.Index(
+                fields=["instance", "name", "deferred_at", "number"],
+                name="motive_message_deferred_name",
                 condition=Q(deferred_at__isnull=False),
             ),
         ]
@@ -405,7 +415,7 @@ class Tally(models.Model):
 
 
 class Permit(models.Model):
-    """What one worker uses of a `limit`, or what one lease has used of a `rate`."""
+    """What one worker uses of a `limit`, or what has been used of a `rate`."""
 
     pk = models.CompositePrimaryKey("name", "holder")
     name = models.TextField()

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from celery import shared_task, signals
+from celery.exceptions import SoftTimeLimitExceeded
 
 from motive_django.conf import get_settings
 from motive_django.services.step.reporting import log
@@ -38,11 +39,21 @@ def drain(task: Any, queue: str | None = None) -> None:
     if task.request.get(wakeups.SENT_AT, began) < last_began and began - last_ended < SLICE_SECONDS:
         return  # that slice answered this wake-up too, and the project's own tasks may be waiting behind it
     threads, ask = get_settings().CONCURRENCY or 1, partial(wakeups.publish, {queue}, urgent=True)
-    shift = Shift(threads, time.monotonic() + SLICE_SECONDS, until_idle=True, ask_for_help=ask)
-    _dispatcher(queue, threads).begin(shift, task.request.get(wakeups.NAMES) or ()).over.wait()
+    shift = Shift(threads, time.monotonic() + SLICE_SECONDS, until_idle=True, ask_for_help=ask, overtime=True)
+    _dispatcher(queue, threads).begin(shift, task.request.get(wakeups.NAMES) or ())
+    _wait_until_over(shift)
     if shift.left_work:
         _busy_slices[queue] = began, time.time()
         ask(force=True)
+
+
+def _wait_until_over(shift: Shift) -> None:
+    """Its jobs run on other threads, and at a shutdown Celery waits for them only as long as the task does."""
+    while not shift.over.is_set():
+        try:
+            shift.over.wait()
+        except SoftTimeLimitExceeded:  # Celery raises it again during a shutdown
+            shift.stop()
 
 
 def _dispatcher(queue: str | None, threads: int) -> Dispatcher:

@@ -8,9 +8,10 @@ from django.db.models import F, Q, QuerySet
 from motive_django.models import DiaryEntry, Instance
 from motive_django.stores import sql
 from motive_django.stores.ports import ERASED, ERASED_RECEIPT, DiaryRow
-from motive_django.stores.sql import DIARY
+from motive_django.stores.sql import DIARY, INSTANCE
 
 NO_LIMIT = 2**62
+IN_RANGE = 'instance_id = %s AND "position" BETWEEN %s AND %s'
 
 
 def digest_of(instance: int, request_id: str) -> str | None:
@@ -27,14 +28,36 @@ def page(instance: int, after: int, limit: int | None) -> list[DiaryRow]:
     return list(map(DiaryRow._make, sql.query(select, [instance, after, NO_LIMIT if limit is None else limit])))
 
 
-def prune(instance: int, through: int, ids_before: datetime, limit: int) -> int:
-    """Delete rows up to a position, but none whose request id is still remembered."""
-    chosen = (
-        f'SELECT "position" FROM {DIARY} WHERE instance_id = %s AND "position" <= %s '
-        'AND (request_id IS NULL OR "at" <= %s) ORDER BY "position" LIMIT %s'
-    )
-    delete = f'DELETE FROM {DIARY} WHERE instance_id = %s AND "position" IN ({chosen})'
-    return sql.execute(delete, [instance, instance, through, ids_before, limit])
+def prune(instance: int, through: int, ids_before: datetime, limit: int) -> bool:
+    """Delete a batch of the rows up to a position, but none whose request id is still remembered.
+
+    Gives whether there may be more. A row that is spared is not read again until it is the oldest.
+    """
+    oldest = f'SELECT "position" FROM {DIARY} WHERE instance_id = %s ORDER BY "position" LIMIT 1'
+    select = f"SELECT ({oldest}), coalesce(pruned_position, 0) FROM {INSTANCE} WHERE number = %s"
+    ((first, pruned),) = sql.query(select, [instance, instance])
+    if first is None:
+        return False
+    has_more_spared = _prune_spared(instance, first, min(pruned, through), ids_before, limit)
+    begin = max(pruned + 1, first)
+    end = min(begin + limit - 1, through)
+    if begin <= end:
+        delete = f'DELETE FROM {DIARY} WHERE {IN_RANGE} AND (request_id IS NULL OR "at" <= %s)'
+        sql.execute(delete, [instance, begin, end, ids_before])
+        sql.execute(f"UPDATE {INSTANCE} SET pruned_position = %s WHERE number = %s", [end, instance])
+    return has_more_spared or end < through
+
+
+def _prune_spared(instance: int, first: int, last: int, ids_before: datetime, limit: int) -> bool:
+    """Delete the oldest of the rows that were spared, as far as one whose request id is still remembered."""
+    end = min(first + limit - 1, last)
+    if end < first:
+        return False
+    is_recent = sql.mostly('"at" > %s')
+    select = f'SELECT "position" FROM {DIARY} WHERE {IN_RANGE} AND {is_recent} ORDER BY "position" LIMIT 1'
+    remembered = sql.query(select, [instance, first, end, ids_before])
+    sql.execute(f"DELETE FROM {DIARY} WHERE {IN_RANGE}", [instance, first, remembered[0][0] - 1 if remembered else end])
+    return not remembered and end < last
 
 
 def of_instances(instances: QuerySet[Instance]) -> QuerySet[DiaryEntry, Any]:

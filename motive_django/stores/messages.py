@@ -58,15 +58,15 @@ def add(queued: Iterable[tuple[int, MessageRow]]) -> None:
 
 
 def first_of_each(instances: Collection[int], limit: int) -> dict[int, list[MessageRow]]:
-    """The first messages of some instances, in order."""
-    columns = sql.names(MessageRow._fields)
+    """The first messages of some instances, in order. They share the bytes of one batch, but each gets a message."""
+    columns, order = f"instance_id, {sql.names(MessageRow._fields)}", "due_at, number"
+    in_line = _first(f"{columns}, {sql.payload_size()} AS size", "each.id" if sql.is_postgres() else "%s", limit)
+    first_ones = sql.first_bytes(columns, in_line, order, sql.BATCH_BYTES // len(instances))
     if sql.is_postgres():
-        first_ones = _first(columns, "each.id", limit)
-        select = f"SELECT * FROM unnest(%s::bigint[]) each(id), LATERAL ({first_ones}) m ORDER BY due_at, number"
+        select = f"SELECT m.* FROM unnest(%s::bigint[]) each(id), LATERAL ({first_ones}) m ORDER BY {order}"
         rows = sql.query(select, sql.among("id", instances)[1])
     else:
-        select = _first(f"instance_id, {columns}", "%s", limit)
-        rows = [row for instance in instances for row in sql.query(select, [instance])]
+        rows = [row for instance in instances for row in sql.query(f"{first_ones} ORDER BY {order}", [instance])]
     found = defaultdict(list)
     for row in rows:
         found[row[0]].append(MessageRow._make(row[1:]))
@@ -124,11 +124,19 @@ def defer(message: MessageRow) -> None:
 
 def offer_next(instance: int, after: MessageRow | None, but: Collection[str]) -> bool:
     """Put the oldest deferred message back in line, or the next after one. `but` names events that would wait again."""
-    where = "instance_id = %s AND deferred_at IS NOT NULL AND due_at IS NULL"
-    where += f" AND name NOT IN ({sql.marks(but)})" if but else ""
-    where += " AND (deferred_at, number) > (%s, %s)" if after else ""
-    oldest = f"SELECT number FROM {MESSAGE} WHERE {where} ORDER BY deferred_at, number LIMIT 1"
-    params = [instance, *but, *((after.deferred_at, after.number) if after else ())]
+    # This skips from each name in the index to the next, so the events that would wait again are never read.
+    deferred = f"FROM {MESSAGE} WHERE instance_id = %s AND deferred_at IS NOT NULL"
+    names = (
+        f"WITH RECURSIVE events(event) AS (SELECT (SELECT name {deferred} ORDER BY name LIMIT 1) UNION ALL "
+        f"SELECT (SELECT name {deferred} AND name > event ORDER BY name LIMIT 1) FROM events WHERE event IS NOT NULL)"
+    )
+    later = "AND (deferred_at, number) > (%s, %s)" if after else ""
+    waits = f"{deferred} AND name = event AND {sql.mostly('due_at IS NULL')} {later}"
+    wanted = f"event NOT IN ({sql.marks(but)})" if but else "event IS NOT NULL"
+    first_of_each_name = f"SELECT (SELECT number {waits} ORDER BY deferred_at, number LIMIT 1) FROM events"
+    candidates = sql.one_of(f"{names} {first_of_each_name} WHERE {wanted}")
+    oldest = f"SELECT number FROM {MESSAGE} WHERE number {candidates} ORDER BY deferred_at, number LIMIT 1"
+    params = [instance, instance, instance, *((after.deferred_at, after.number) if after else ()), *but]
     return bool(sql.execute(f"UPDATE {MESSAGE} SET due_at = deferred_at WHERE number = ({oldest})", params))
 
 
@@ -136,7 +144,7 @@ def postpone(instance: int, span: timedelta) -> None:
     """Send an instance to the back of the line. `reschedule` puts the true time back."""
     later, clock = sql.now_plus(span)
     unlocked = f"SELECT number FROM {INSTANCE} WHERE number = %s AND mail_due IS NOT NULL{sql.skip_locked()}"
-    sql.execute(f"UPDATE {INSTANCE} SET mail_due = {later} WHERE number IN ({unlocked})", [*clock, instance])
+    sql.execute(f"UPDATE {INSTANCE} SET mail_due = {later} WHERE number {sql.one_of(unlocked)}", [*clock, instance])
 
 
 def has_events(instance: int) -> bool:
@@ -178,7 +186,7 @@ def delete_old_request_ids(before: datetime, limit: int) -> int:
     chosen = f"SELECT number FROM {MESSAGE} WHERE due_at IS NULL AND deferred_at IS NULL AND created_at <= %s LIMIT %s"
     if not sql.query(chosen, [before, 1]):  # on SQLite, even a DELETE that matches nothing takes the write lock
         return 0
-    return sql.execute(f"DELETE FROM {MESSAGE} WHERE number IN ({chosen})", [before, limit])
+    return sql.execute(f"DELETE FROM {MESSAGE} WHERE number {sql.one_of(chosen)}", [before, limit])
 
 
 def first_rows(instance: int, limit: int) -> list[Message]:

@@ -39,16 +39,19 @@ class LeasedRow(NamedTuple):
 
 
 class ToldRow(NamedTuple):
+    """A told event without its payload, which may be large."""
+
     number: int
-    instance_id: int
     chart: str
     version: int
     key: str
     name: str
-    payload: str
     receiver: str
     created_at: datetime
     trace_context: str | None
+    attempts: int
+    size: int  # of its payload
+    is_put_off: bool  # it could not be moved, and waits for its next attempt or for an operator
     sender: str  # its ref
 
 
@@ -102,7 +105,7 @@ def lease(
     alone: bool,
     durable: bool,
 ) -> tuple[str, list[LeasedRow]]:
-    """Lease due rows under a new fence. If it is one row, and is to run `alone`, its attempt is counted at once."""
+    """Lease due rows under a new fence, up to a batch's bytes. A single one that is to run `alone` is counted now."""
     fence = token_hex(12)
     (is_due, clock), (end, length) = _is_due(since), sql.now_plus(span)
     known, charts = sql.understood(versions, "chart", "version")
@@ -110,13 +113,17 @@ def lease(
     able = f"{known} AND (fence IS NULL OR fence NOT IN ({kept}))"
     # In a plain subquery, LIMIT with SKIP LOCKED can take more than its limit.
     # A limit that the planner cannot see makes it prefer the plan with the quickest first row.
+    oldest = (
+        f"SELECT number, due_at, {sql.payload_size()} AS size FROM {OUTBOX} WHERE name = %s AND {is_due} "
+        f"AND {sql.mostly(able)} ORDER BY due_at, number LIMIT (SELECT CAST(%s AS integer)){sql.skip_locked()}"
+    )
     update = (
-        f"WITH picked AS MATERIALIZED (SELECT number FROM {OUTBOX} WHERE name = %s AND {is_due} "
-        f"AND {sql.mostly(able)} ORDER BY due_at, number LIMIT (SELECT CAST(%s AS integer)){sql.skip_locked()}) "
+        f"WITH picked AS MATERIALIZED ({sql.first_bytes('number', oldest, 'due_at, number')}) "
         f"UPDATE {OUTBOX} SET fence = %s, due_at = {end}, troubled = (troubled OR fence IS NOT NULL), "
         "lapses = CASE WHEN fence IS NULL THEN lapses ELSE coalesce(lapses, 0) + 1 END, "
         f"attempts = attempts + CASE (SELECT count(*) FROM picked) WHEN 1 THEN {int(alone)} ELSE 0 END "
-        f"WHERE number {_among('SELECT number FROM picked')}{NO_FSYNC if sql.is_postgres() and not durable else ''} "
+        f"WHERE number {sql.one_of('SELECT number FROM picked')}"
+        f"{NO_FSYNC if sql.is_postgres() and not durable else ''} "
         f"RETURNING {RETURNING}"
     )
     rows = sql.query(update, [name, *clock, *charts, *keys, limit, fence, *length], prepare=True)
@@ -125,11 +132,12 @@ def lease(
 
 def lease_followers(first: LeasedRow, name: str, fence: str, limit: int, version: int) -> list[LeasedRow]:
     """The ordered intents that follow a leased one and have its handler. They are not due, so nobody else looks."""
-    select = (
-        f"SELECT number, name = %s AND version <= %s FROM {OUTBOX} "
+    following = (
+        f"SELECT number, name = %s AND version <= %s AS is_alike, {sql.payload_size()} AS size FROM {OUTBOX} "
         "WHERE instance_id = %s AND ordered = %s AND number > %s ORDER BY number LIMIT %s"
     )
-    found = sql.query(select, [name, version, first.instance_id, True, first.number, limit])
+    select = sql.first_bytes("number, is_alike", following, "number")
+    found = sorted(sql.query(select, [name, version, first.instance_id, True, first.number, limit]))
     if not (numbers := [number for number, _ in takewhile(itemgetter(1), found)]):
         return []
     where, params = sql.among("number", numbers)
@@ -215,14 +223,29 @@ def with_told(refs: Collection[str]) -> set[str]:
     return {ref for (ref,) in sql.query(select, params)} if refs else set()
 
 
-def told_to(refs: Collection[str], limit: int) -> list[ToldRow]:
+def told_to(refs: Collection[str], limit: int, before: datetime | None = None) -> list[ToldRow]:
     """The first told events for these receivers. A sender's are numbered in the order of its steps."""
-    where, params = sql.among("receiver", refs)
+    (where, params), (now, clock) = sql.among("receiver", refs), sql.now_plus()
+    if before:
+        where, params = f"{where} AND {sql.mostly('created_at < %s')}", [*params, before]
+    is_put_off = f"exhausted OR (due_at IS NOT NULL AND due_at > {now})"
     sender = f"SELECT ref FROM {INSTANCE} head WHERE head.number = instance_id"
     select = (
-        f"SELECT {sql.names(ToldRow._fields[:-1])}, ({sender}) FROM {OUTBOX} WHERE {where} AND receiver IS NOT NULL"
+        f"SELECT {sql.names(ToldRow._fields[:-3])}, {sql.payload_size()}, {is_put_off}, ({sender}) FROM {OUTBOX} "
+        f"WHERE {where} AND receiver IS NOT NULL ORDER BY receiver, number LIMIT {limit}"
     )
-    return list(map(ToldRow._make, sql.query(f"{select} ORDER BY receiver, number LIMIT {limit}", params)))
+    return list(map(ToldRow._make, sql.query(select, [*clock, *params])))
+
+
+def payloads(numbers: Collection[int]) -> dict[int, str]:
+    where, params = sql.among("number", numbers)
+    return dict(sql.query(f"SELECT number, payload FROM {OUTBOX} WHERE {where}", params))
+
+
+def fail_told(number: int, attempts: int, retry_at: datetime | None) -> None:
+    """Count a failed attempt to move a told event. With no time to retry at, it is exhausted."""
+    row = sql.rows(OutboxIntent).filter(number=number)
+    row.update(attempts=attempts, troubled=True, due_at=retry_at, exhausted=retry_at is None)
 
 
 def lock_free(numbers: Collection[int]) -> set[int]:
@@ -292,12 +315,7 @@ def _change(statement: str, numbers: Collection[int], fences: Collection[str], *
 
 
 def _unlocked(where: str) -> str:
-    return _among(f"SELECT number FROM {OUTBOX} WHERE {where}{sql.skip_locked()}")
-
-
-def _among(select: str) -> str:
-    # An array keeps PostgreSQL on the primary key, however stale its statistics of this churning table.
-    return f"= ANY(ARRAY({select}))" if sql.is_postgres() else f"IN ({select})"
+    return sql.one_of(f"SELECT number FROM {OUTBOX} WHERE {where}{sql.skip_locked()}")
 
 
 def of_instance(instance: int, key: str | None = None) -> QuerySet[OutboxIntent]:

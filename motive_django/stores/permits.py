@@ -1,14 +1,17 @@
-"""What the workers together have used of each `limit` and `rate`, and the leases that they keep on locked rows."""
+"""What the workers have used of each `limit` and `rate`, their leases on locked rows, and their stalled handlers."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from hashlib import sha256
+from typing import Any
 
-from django.db.models import Min
+from django.db.models import Min, QuerySet
 
 from motive_django.models import Permit
 from motive_django.stores import sql
 
 PERMIT = Permit._meta.db_table
+STALLED = "stalled"  # the name of the permits whose holders are the handlers that hang
+SLICES = 100  # of a rate's period
 
 
 def try_lock(name: str) -> bool:
@@ -29,6 +32,11 @@ def holders(name: str) -> sql.Statement:
     return f'SELECT holder FROM {PERMIT} WHERE name = %s AND "until" > {now}', [name, *clock]
 
 
+def stalled(now: datetime) -> QuerySet[Permit, Any]:
+    """A subquery for the names, as the outbox has them, whose running jobs do not end."""
+    return sql.rows(Permit).filter(name=STALLED, until__gt=now).values("holder")
+
+
 def hold(name: str, holder: str, count: int, span: timedelta) -> None:
     until, clock = sql.now_plus(span)
     sql.execute(
@@ -36,6 +44,25 @@ def hold(name: str, holder: str, count: int, span: timedelta) -> None:
         'ON CONFLICT (name, holder) DO UPDATE SET "count" = excluded."count", "until" = excluded."until"',
         [name, holder, count, *clock],
     )
+
+
+def count_starts(name: str, lease: str, starts: int, period: timedelta) -> None:
+    """Replace a lease's permit by the starts that it came to.
+
+    Those of one slice of the period share a row, which lasts as long as the latest. So `used` adds up few rows.
+    """
+    moment = datetime.now(UTC) + sql.clock_offset
+    holder = f"slice {moment.timestamp() // (period / SLICES).total_seconds():.0f}"
+    until, clock = sql.now_plus(period)
+    add = (
+        f'INSERT INTO {PERMIT} (name, holder, "count", "until") VALUES (%s, %s, %s, {until}) '
+        f'ON CONFLICT (name, holder) DO UPDATE SET "count" = {PERMIT}."count" + excluded."count", '
+        '"until" = excluded."until"'
+    )
+    with sql.together():
+        if starts:
+            sql.later(add, [name, holder, starts, *clock], prepare=False)
+        sql.later(f"DELETE FROM {PERMIT} WHERE name = %s AND holder = %s", [name, lease], prepare=False)
 
 
 def next_free(after: datetime) -> datetime | None:

@@ -289,6 +289,17 @@ class Till(motive.Chart[Errand]):
     class Paid(motive.Final): ...
 
 
+class Subscription(motive.Chart):
+    """It charges as soon as it starts, with nobody present."""
+
+    name = "depot-subscription"
+
+    class Due(motive.State):
+        transitions = [after(timedelta(0), "Paid").effect(lambda call: "paid", failed=Failed), on(Failed)]
+
+    class Paid(motive.Final): ...
+
+
 @shared_task(name="depot.own_task", ignore_result=True)
 def own_task(key, seconds=0):
     """One of the project's own Celery tasks."""

@@ -178,7 +178,7 @@ def worker_in_this_process(threads, **options):
     try:
         yield dispatcher
     finally:
-        shift.until = 0
+        shift.stop()
         if "DEPOT" in os.environ:
             open_gates(Path(os.environ["DEPOT"]))
         assert shift.over.wait(30)

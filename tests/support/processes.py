@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from textwrap import dedent
 
-from tests.support.servers import wait_until
+from tests.support.servers import to_close, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -70,6 +70,7 @@ class Processes:
     def __init__(self, folder, database_url):
         self.folder = folder
         self.started = []
+        to_close.add(self)
         self.env = {
             **os.environ,
             "DJANGO_SETTINGS_MODULE": "tests.settings",

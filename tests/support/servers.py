@@ -23,11 +23,14 @@ from collections.abc import Callable, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
+from weakref import WeakSet
 
 import redis
 
 HOST = "127.0.0.1"
 T = TypeVar("T")
+
+to_close: WeakSet[Any] = WeakSet()  # the servers and processes that must not outlive a run that is cut short
 
 
 def free_port() -> int:
@@ -80,6 +83,7 @@ class _Server:
 
     def __init__(self) -> None:
         self.port = free_port()
+        to_close.add(self)
         self.process: subprocess.Popen[bytes] | None = None
         self._directory: Path | None = None
 

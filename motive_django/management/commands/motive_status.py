@@ -29,6 +29,8 @@ class Command(BaseCommand):
             )
         if report.unready:
             raise CommandError(f"Not ready. {report.unready}", returncode=2)
+        if report.stalled:
+            raise CommandError(f"Work waits behind runs that seem to hang: {', '.join(report.stalled)}.", returncode=1)
         if report.needs_attention:
             raise CommandError("Something needs an operator. See the overview in the admin.", returncode=1)
 

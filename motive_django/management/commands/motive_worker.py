@@ -41,7 +41,7 @@ class Command(BaseCommand):
 
         def stop(number: int, frame: object) -> None:
             """Let the running jobs finish. The same signal again ends the process at once."""
-            shift.until = 0
+            shift.stop()
             signal.signal(number, signal.SIG_DFL)
 
         for number in () if once else (signal.SIGTERM, signal.SIGINT):

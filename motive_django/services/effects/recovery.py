@@ -10,7 +10,7 @@ from motive_django.chart.errors import Refused
 from motive_django.services.effects import claims
 from motive_django.services.step import locking
 from motive_django.services.step.reporting import log
-from motive_django.stores import claim_store, snapshot_store
+from motive_django.stores import claim_store, snapshot_store, sql
 
 LONGEST_BACKOFF = timedelta(minutes=10)  # between attempts at an effect, since its instance is frozen meanwhile
 LONGEST_WAIT = timedelta(seconds=5)  # between a worker's looks at a claim, which may get its receipt at any time
@@ -27,8 +27,9 @@ def recover(number: int, start_clock: Callable[[timedelta], None] | None = None)
             return wait
         with suppress(Refused):  # someone else has it, it is too new for this process, or it failed again
             _attempt(number, start_clock)
-    except Exception:
-        log.exception("The claim of instance number %s could not be recovered.", number)
+    except Exception as error:
+        if not sql.is_lock_timeout(error):
+            log.exception("The claim of instance number %s could not be recovered.", number)
     return SHORTEST_WAIT
 
 
@@ -53,7 +54,7 @@ def _attempt(number: int, start_clock: Callable[[timedelta], None] | None) -> No
     head = snapshot_store().read({"number": number})
     if not (head and (machine := registry.find(head.chart))):
         return
-    with locking.atomic():
+    with sql.worker_atomic():
         instance = locking.lock(machine, {"number": number}, mode="skip")
         instance.park_if_subject_changed()
         claim = claim_store().unspent(number)

@@ -10,7 +10,7 @@ from motive_django.services.effects import claims, sends
 from motive_django.services.step import locking, mailbox
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.step.requests import Request
-from motive_django.stores import messages, outbox
+from motive_django.stores import messages, outbox, sql
 
 
 def run_first(machine: Machine, number: int, start_clock: Callable[[timedelta], None]) -> None:
@@ -23,11 +23,11 @@ def run_first(machine: Machine, number: int, start_clock: Callable[[timedelta], 
     def claim(instance: LoadedInstance, request: Request, timer: Edge | None) -> None:
         claimed.append(sends.rehearse_and_claim(instance, request, timer, unattended=True))
 
-    with locking.atomic():
+    with sql.worker_atomic():
         locking.lock(machine, {"number": number}, mode="skip")
         outbox.due_effect(number).delete()
         messages.reschedule(number)  # its due time was postponed while it waited for this job
-        mailbox.apply_next(locking.lock(machine, {"number": number}), claim=claim)
+        mailbox.apply_next(locking.lock(machine, {"number": number}), by_worker=True, claim=claim)
     for job in claimed:
         start_clock(job.effect.longest_run)
         with suppress(Refused):  # the claim stays, and is recovered like that of a send

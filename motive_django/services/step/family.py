@@ -17,7 +17,7 @@ from motive_django.chart.fold.evaluation import chart_mistake
 from motive_django.chart.fold.run import Run
 from motive_django.services.step import access, locking, state_rows
 from motive_django.services.step.locking import LoadedInstance, RowIsLocked
-from motive_django.stores import Head, children, messages, outbox, snapshot_store
+from motive_django.stores import Head, children, messages, outbox, snapshot_store, sql
 from motive_django.stores.children import Awaited
 from motive_django.stores.host import subjects
 from motive_django.stores.messages import MessageRow
@@ -170,7 +170,7 @@ def park_for(parent: LoadedInstance, gone: Collection[Awaited]) -> None:
 def park_parents_of_vanished(numbers: Collection[int]) -> None:
     """Park each of these parents that waits for a deleted child. A locked one is left to the scanner's next pass."""
     for number in children.vanished(numbers):
-        with suppress(Refused), locking.atomic():
+        with suppress(Refused), sql.unless_locked():
             parent = locking.lock(None, {"number": number}, mode="skip")
             if not parent.hold and (gone := children.vanished([number]).get(number)):
                 park_for(parent, gone)

@@ -72,7 +72,7 @@ def apply_together(machine: Machine, numbers: Sequence[int]) -> tuple[int, set[i
     if machine.chart.subject or not numbers:  # each subject's row must be locked before its head
         return 0, set(numbers)
     try:
-        with locking.atomic():
+        with sql.worker_atomic():
             heads = snapshot_store().read_many(instances.lock_free(numbers))
             reporting.crash_point("after_lock")
             return _apply_batch([LoadedInstance(machine, head) for head in heads if head.chart == machine.name])
@@ -196,10 +196,10 @@ def _save(steps: Sequence[Taken]) -> None:
         save(writes, reschedule=False)
 
 
-def apply_next(instance: LoadedInstance, *, lock_timeout: bool = False, claim: ClaimEffect | None = None) -> bool:
+def apply_next(instance: LoadedInstance, *, by_worker: bool = False, claim: ClaimEffect | None = None) -> bool:
     """Deal with the instance's first message, if it is due. After True the instance is out of date.
 
-    With `lock_timeout`, the chart's own writes wait only briefly for a lock, since other messages wait meanwhile.
+    It refuses with version-mismatch, and leaves the message as it is, if that needs a process with newer charts.
     Only a thread that is ready to run an effect passes `claim`. Any other leaves such a message to a job.
     """
     if not _has_a_message_due(instance):
@@ -216,14 +216,16 @@ def apply_next(instance: LoadedInstance, *, lock_timeout: bool = False, claim: C
         raise Refused("version-mismatch")
     if message and message.kind == "timer" and telling.move_ahead_of(message, head):
         return True
-    if message and message.due_at and message.due_at <= head.now and _apply(instance, message, lock_timeout, claim):
+    if message and by_worker:
+        unapplied.wait_longer_if_starved(message, head.now)
+    if message and message.due_at and message.due_at <= head.now and _apply(instance, message, claim):
         _leave_to_a_job(head)
     else:
         messages.reschedule(head.number)
     return True
 
 
-def _apply(instance: LoadedInstance, message: MessageRow, lock_timeout: bool, claim: ClaimEffect | None) -> bool:
+def _apply(instance: LoadedInstance, message: MessageRow, claim: ClaimEffect | None) -> bool:
     """Apply, defer, drop or retry a message. True means that it has an effect, and must be left to a job."""
     try:
         quarantine.read_message(instance.machine, message)
@@ -245,7 +247,7 @@ def _apply(instance: LoadedInstance, message: MessageRow, lock_timeout: bool, cl
                 _save([taken])
             elif not plan.effect:
                 run.take(plan)
-                _commit(taken._replace(write=prepare(instance, run, request, None, {})), lock_timeout)
+                _commit(taken, prepare(instance, run, request, None, {}))
             elif not plan.effect.failed:
                 raise Refused(
                     "effect-bound", f"Nobody waits for a queued {request.name}, so its effect needs `failed=`."
@@ -256,28 +258,28 @@ def _apply(instance: LoadedInstance, message: MessageRow, lock_timeout: bool, cl
                 _save([taken])
                 claim(instance, request, timer)
     except Exception as error:
-        # A database error that leaves the transaction usable, such as a timeout, is this message's own.
-        if sql.connection().needs_rollback:
-            raise
-        if not (request and isinstance(error, Refused) and unapplied.should_drop(error, actor, choosing=plan is None)):
-            unapplied.retry_later(instance, message, error, blocked=unapplied.is_blocked(error))
-        elif plan is None and error.code != "forbidden" and type(request.event) in instance.config.defers:
-            unapplied.defer(instance, message)
-        else:
-            _save([taken])  # which closes the records of its earlier deliveries, so that one stands for all
-            unapplied.record_drop(instance, message, request, error)
+        _put_aside(taken, request, error, choosing=plan is None)
     return False
 
 
-def _commit(taken: Taken, lock_timeout: bool) -> None:
-    write, head = taken.write, taken.instance.head
-    has_own_writes = write is not None and any(each.run.writes for each in (write, *write.descendants))
-    if has_own_writes and lock_timeout:
-        # A row that is nearly always locked is got only by waiting in line for it.
-        waited = head.now - (taken.message.blocked_since or head.now)
-        sql.limit_lock_waits(timedelta(seconds=1 if waited > timedelta(minutes=1) else 0.1))
-    _save([taken])
-    if has_own_writes:
+def _put_aside(taken: Taken, request: Request | None, error: Exception, *, choosing: bool) -> None:
+    """Retry, defer or drop a message that has failed. An error that is not the message's own is raised again."""
+    instance, message = taken.instance, taken.message
+    # A database error that leaves the transaction usable, such as a timeout, is this message's own.
+    if sql.connection().needs_rollback or (isinstance(error, Refused) and error.code == "version-mismatch"):
+        raise error
+    if not (request and isinstance(error, Refused) and unapplied.should_drop(error, request.actor, choosing=choosing)):
+        unapplied.retry_later(instance, message, error, blocked=unapplied.is_blocked(error))
+    elif choosing and error.code != "forbidden" and type(request.event) in instance.config.defers:
+        unapplied.defer(instance, message)
+    else:
+        _save([taken])  # which closes the records of its earlier deliveries, so that one stands for all
+        unapplied.record_drop(instance, message, request, error)
+
+
+def _commit(taken: Taken, write: Write) -> None:
+    _save([taken._replace(write=write)])
+    if any(each.run.writes for each in (write, *write.descendants)):
         sql.check_constraints()
 
 

@@ -13,7 +13,7 @@ from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold import upgrades
 from motive_django.services.step import access, locking, reporting
 from motive_django.services.step.locking import LoadedInstance
-from motive_django.stores import Head, messages, snapshot_store
+from motive_django.stores import Head, messages, snapshot_store, sql
 from motive_django.stores.ports import Lock
 
 
@@ -66,7 +66,7 @@ def set_reason(instance: LoadedInstance, reason: str | None, why: BaseException 
 
 def review(machine: Machine, key: access.Key, mode: Lock = "wait") -> None:
     """Bring an instance's quarantine up to date, in a transaction of its own."""
-    with suppress(Refused), locking.atomic():
+    with suppress(Refused), sql.unless_locked() if mode == "skip" else locking.atomic():
         instance = locking.lock(machine, key, mode=mode)
         set_reason(instance, *diagnose(instance))
 

@@ -3,14 +3,17 @@
 from collections.abc import Collection, Mapping
 
 from motive_django.chart import registry
-from motive_django.chart.definition import SYSTEM
-from motive_django.services.step import family, locking, quarantine, reporting
-from motive_django.stores import Head, instances, messages, outbox, snapshot_store
+from motive_django.chart.definition import SYSTEM, handlers
+from motive_django.chart.errors import Refused
+from motive_django.services.step import family, quarantine, reporting
+from motive_django.services.step.locking import OUTAGES, RowIsLocked
+from motive_django.stores import Head, instances, messages, outbox, snapshot_store, sql
 from motive_django.stores.messages import MessageRow
 from motive_django.stores.outbox import NEWS, TOLD, ToldRow
 
 RECEIVERS = 100  # in one transaction, since each of their heads may hold a megabyte
 ROWS = 1000  # in one transaction
+ATTEMPTS = 5  # to move one event, before it waits for an operator
 
 
 def move(refs: Collection[str]) -> int:
@@ -18,13 +21,43 @@ def move(refs: Collection[str]) -> int:
 
     No sender is locked, so two instances can tell each other at the same moment.
     """
-    with locking.atomic():
+    try:
+        return _move(refs, ROWS)
+    except OUTAGES:
+        raise
+    except Exception:
+        pass  # one at a time, the event that is at fault is found
+    return sum(_move_one(ref) for ref in refs)
+
+
+def _move_one(ref: str) -> int:
+    try:
+        return _move([ref], 1)
+    except OUTAGES:
+        raise
+    except Exception as error:
+        with sql.worker_atomic():
+            for row in _movable(outbox.told_to([ref], ROWS))[:1]:
+                _retry_later(row, error)
+        return 0
+
+
+def _retry_later(row: ToldRow, error: Exception) -> None:
+    attempts = row.attempts + 1
+    is_last = attempts >= ATTEMPTS
+    outbox.fail_told(row.number, attempts, None if is_last else sql.now() + handlers.backoff(attempts))
+    kind = "intent-exhausted" if is_last else "intent-failed"
+    reporting.record(row.chart, row.sender, kind, error, target=row.key, is_stuck=is_last)
+
+
+def _move(refs: Collection[str], limit: int) -> int:
+    with sql.worker_atomic():
         heads = {head.ref: head for head in snapshot_store().read_many(instances.lock_free(refs, "ref"))}
         reporting.crash_point("after_lock")
         locked = instances.numbers_by_ref(refs).keys() - heads.keys() if len(heads) < len(refs) else set()
         versions = registry.versions()
         newer = {ref for ref, head in heads.items() if head.version > versions.get(head.chart, head.version)}
-        rows = _movable(outbox.told_to({*refs} - locked - newer, ROWS))
+        rows = _movable(outbox.told_to({*refs} - locked - newer, ROWS))[:limit]
         if not rows:
             return 0
         _queue(rows, heads)
@@ -34,19 +67,25 @@ def move(refs: Collection[str]) -> int:
 
 
 def move_ahead_of(timer: MessageRow, receiver: Head) -> bool:
-    """Move what a locked instance was told before its timer came due, so that a late worker changes no outcome."""
-    rows = outbox.told_to([receiver.ref], ROWS)
-    if any(timer.due_at and row.created_at < timer.due_at for row in rows) and (rows := _movable(rows)):
-        _queue(rows, {receiver.ref: receiver})
-        return True
-    return False
+    """Move what a locked instance was told before its timer came due, so that a late worker changes no outcome.
+
+    False means that there is nothing. If this process cannot move it, the timer must wait, so that is a refusal.
+    """
+    earlier = outbox.told_to([receiver.ref], ROWS, before=timer.due_at)
+    if not earlier:
+        return False
+    if not (rows := _movable(earlier)):
+        raise Refused("version-mismatch") if _is_too_new(earlier[0], registry.versions()) else RowIsLocked()
+    _queue(rows, {receiver.ref: receiver})
+    return True
 
 
 def _queue(rows: list[ToldRow], heads: Mapping[str, Head]) -> None:
+    payloads = outbox.payloads([row.number for row in rows])
     queued = [
         (heads[row.receiver].number, message._replace(trace_context=row.trace_context))
         for row in rows
-        if (message := _message(row, heads.get(row.receiver)))
+        if (message := _message(row, payloads[row.number], heads.get(row.receiver)))
     ]
     reporting.crash_point("before_write")
     messages.add(queued)
@@ -55,18 +94,23 @@ def _queue(rows: list[ToldRow], heads: Mapping[str, Head]) -> None:
 
 
 def _movable(rows: list[ToldRow]) -> list[ToldRow]:
-    """A row that is locked, or too new for this process, holds back the later ones of the same two instances."""
+    """Lock one batch of them. A row that cannot be moved now holds back the later ones of the same two instances."""
     free, versions = outbox.lock_free([row.number for row in rows]), registry.versions()
-    movable, held_back = [], set()
+    movable, held_back, size = [], set(), 0
     for row in rows:
-        if row.number not in free or row.version > versions.get(row.chart, 0):
+        if row.number not in free or row.is_put_off or _is_too_new(row, versions):
             held_back.add((row.sender, row.receiver))
-        elif (row.sender, row.receiver) not in held_back:
+        elif (row.sender, row.receiver) not in held_back and size < sql.BATCH_BYTES:
             movable.append(row)
+            size += row.size
     return movable
 
 
-def _message(row: ToldRow, receiver: Head | None) -> MessageRow | None:
+def _is_too_new(row: ToldRow, versions: Mapping[str, int]) -> bool:
+    return row.version > versions.get(row.chart, 0)
+
+
+def _message(row: ToldRow, payload: str, receiver: Head | None) -> MessageRow | None:
     """The message for the receiver's mailbox. An event that cannot be delivered gives None, and leaves a record."""
     told_at = min(row.created_at, receiver.now) if receiver else row.created_at
     if row.name == NEWS:
@@ -74,17 +118,17 @@ def _message(row: ToldRow, receiver: Head | None) -> MessageRow | None:
     name = row.name.removeprefix(TOLD)
     if receiver is None:
         why = f"{name} was told to {row.receiver}, and there is no such instance."
-        reporting.record(row.chart, row.sender, "undelivered", why, target=name, content=row.payload, open=True)
+        reporting.record(row.chart, row.sender, "undelivered", why, target=name, content=payload, open=True)
         return None
     machine = registry.find(receiver.chart)
     version = machine.version if machine else receiver.version
-    message = MessageRow("event", version, name, row.payload, None, SYSTEM.key, None, None, receiver.now, told_at)
+    message = MessageRow("event", version, name, payload, None, SYSTEM.key, None, None, receiver.now, told_at)
     try:
         if machine:
             quarantine.read_message(machine, message)
     except Exception as error:
         # In the mailbox it would quarantine the receiver, for what is the sender's mistake.
         why = f"{row.chart} {row.sender} told it {name}, which it cannot read. {reporting.without_values(error)}"
-        reporting.record(receiver.chart, receiver.ref, "dropped", why, target=name, content=row.payload, open=True)
+        reporting.record(receiver.chart, receiver.ref, "dropped", why, target=name, content=payload, open=True)
         return None
     return message

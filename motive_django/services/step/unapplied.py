@@ -1,7 +1,7 @@
 """What becomes of a message that cannot be applied: it is deferred, dropped, or tried again later."""
 
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from motive_django.chart.compiler.reachability import may_take_later
 from motive_django.chart.definition import SYSTEM, Actor, handlers
@@ -10,16 +10,18 @@ from motive_django.services.step import family, locking
 from motive_django.services.step.commit import offer_deferred
 from motive_django.services.step.locking import OUTAGES, LoadedInstance, RowIsLocked
 from motive_django.services.step.requests import Request
-from motive_django.stores import failures, messages
+from motive_django.stores import failures, messages, sql
 from motive_django.stores.host.memberships import RolesFailed
 from motive_django.stores.messages import MessageRow
+from motive_django.stores.queries import trouble
 
 ATTEMPTS = 5  # about half a minute: a fold is pure, so what fails this often needs a person
 MAX_BLOCKED = timedelta(hours=1)  # by an outage, a lock or a hold, which cost no attempt
 TURNED_DOWN = ("no-transition", "guard-failed", "forbidden")
 BAD_INPUT = ("malformed", "invalid-event", "invalid-input", "invalid-context", "too-large", "effect-bound")
-HOLDS = ("effect-in-progress", "parked", "quarantined", "version-mismatch")  # of an instance that an action calls
+HOLDS = ("effect-in-progress", "parked", "quarantined")  # of an instance that an action calls
 QUICK_TRIES = 3  # effects that may fail in a day before the next one waits, so that a chart can try other cards
+MAX_TRIES = 15  # with the back-off, a little over two hours; then the instance is parked
 AT_ONCE = timedelta(seconds=1)  # less than any back-off, so that a message is put off only once
 
 
@@ -59,15 +61,33 @@ def _needs_an_operator(instance: LoadedInstance, message: MessageRow, event: typ
 
 
 def back_off_effect(instance: LoadedInstance, message: MessageRow) -> bool:
-    """Put off an effect that failures keep setting off with no delay, which would be a loop of new charges."""
+    """Put off, and in the end park, an effect that failures keep setting off with no delay: a loop of new charges."""
     now, created_at = instance.head.now, message.created_at
-    if message.kind not in ("timer", "failed") or (message.due_at or now) - created_at >= AT_ONCE:
+    if message.kind not in ("timer", "failed", "outcome") or (message.due_at or now) - created_at >= AT_ONCE:
         return False
-    failed_at = failures.effects_failed_since(instance.head.ref, now - timedelta(days=1))
+    failed_at = _recent_failures(instance.head.ref, now)
     if len(failed_at) < QUICK_TRIES or created_at - failed_at[0] > timedelta(minutes=1):
         return False
-    messages.change(message.number, due_at=now + handlers.backoff(len(failed_at) - QUICK_TRIES + 1))
+    if len(failed_at) < MAX_TRIES:
+        messages.change(message.number, due_at=now + handlers.backoff(len(failed_at) - QUICK_TRIES + 1))
+    else:
+        messages.change(message.number, attempts=ATTEMPTS, retry_at=now)  # so that an operator can retry or skip it
+        why = f"Its effects have failed {len(failed_at)} times in a day, and the chart tries again with no delay."
+        instance.park("message", why, target=message.name)
     return True
+
+
+def _recent_failures(ref: str, now: datetime) -> list[datetime]:
+    """When its effects failed in the last day, latest first. An operator who lets it go on starts the count anew."""
+    failed_at = failures.effects_failed_since(ref, now - timedelta(days=1))
+    parked_at = trouble.last_parked_at(ref) if len(failed_at) >= QUICK_TRIES else None
+    return [moment for moment in failed_at if parked_at is None or moment > parked_at]
+
+
+def wait_longer_if_starved(message: MessageRow, now: datetime) -> None:
+    """A row that is nearly always locked is got only by waiting in line for it."""
+    if message.blocked_since and now - message.blocked_since > timedelta(minutes=1):
+        sql.limit_lock_waits(timedelta(seconds=1))
 
 
 def is_blocked(error: Exception) -> bool:
@@ -98,7 +118,7 @@ def retry_later(instance: LoadedInstance, message: MessageRow, error: Exception,
 def retry_first(instance: LoadedInstance, error: Exception, *, blocked: bool) -> bool:
     """Put off the message whose whole transaction has failed, unless the instance has moved on since."""
     number = instance.head.number
-    with suppress(Refused), locking.atomic():
+    with suppress(Refused), sql.unless_locked():
         again, message = locking.lock(None, {"number": number}, mode="skip"), messages.first(number)
         if message and again.head.token == instance.head.token:
             retry_later(again, message, error, blocked=blocked)

@@ -17,7 +17,7 @@ from motive_django.services.step import locking, mailbox, reporting, requests
 from motive_django.services.step.commit import store_upgrade
 from motive_django.services.step.locking import LoadedInstance
 from motive_django.services.workers.runners import Job, Result, identity
-from motive_django.stores import outbox
+from motive_django.stores import outbox, sql
 from motive_django.stores.outbox import LeasedRow
 
 
@@ -26,15 +26,16 @@ class ActivityJob(Job):
 
     activity: Activity | None = None
     outcome: requests.Request | None = None
-    moves_to: str | None = None  # the kind that it really is, if its row has the name of another
+    moves_to: str | None = None  # if it goes back unstarted, the kind that it really is
 
     def prepare(self, row: LeasedRow) -> Callable[[], Any]:
         machine: Machine = self.kind.source
         task, state = json.loads(row.payload), row.state
         if row.version != machine.version:
-            with locking.atomic():
-                store_upgrade(locking.lock(machine, {"number": row.instance_id}))
-                state = outbox.held([row.number], [self.fence]).get(row.number)
+            if not _store_upgrade(machine, row.instance_id):
+                self.moves_to = self.kind.name
+                return self._nothing
+            state = outbox.held([row.number], [self.fence]).get(row.number)
         node = machine.nodes.get(state) if state is not None else None
         index = upgrades.find_slot(node, "activity", task, task["version"]) if node else None
         if node is None or index is None:
@@ -110,6 +111,14 @@ class ActivityJob(Job):
         if self.outcome and not result.error:
             row, why = self.rows[0], "An activity ended after its state was left, or after it was taken over."
             reporting.record(row.chart, row.ref, "stale", why, target=row.key, content=self.outcome.payload)
+
+
+def _store_upgrade(machine: Machine, number: int) -> bool:
+    """False means that something is locked."""
+    with sql.unless_locked():
+        store_upgrade(locking.lock(machine, {"number": number}))
+        return True
+    return False
 
 
 async def _do_nothing_async() -> None:

@@ -21,6 +21,8 @@ from motive_django.stores.outbox import LeasedRow
 class DueEffectJob(Job):
     """Its row only says that the instance's first message has an effect."""
 
+    runs_effects = True
+
     def prepare(self, row: LeasedRow) -> Callable[[], Any]:
         self.allow(EFFECT_TIMEOUT)
         return partial(unattended.run_first, self.kind.source, row.instance_id, self.allow)
@@ -34,6 +36,8 @@ class DueEffectJob(Job):
 
 class EffectJob(Job):
     """Carries on a send that its sender left unfinished. Its claim is its lease, so it has no row in the outbox."""
+
+    runs_effects = True
 
     def __init__(self, kind: "EffectKind", instance: int) -> None:
         super().__init__(kind, [], "", False)

@@ -33,6 +33,7 @@ class Report:
     open_failures: int
     backlog: int
     backlog_seconds: float  # the age of its oldest intent
+    stalled: list[str]  # the handlers, activities and effects whose work waits behind runs that hang
     message_lag_seconds: float  # how long the most overdue message has been ready
     oldest_transaction_seconds: float
     limit: int  # where the counts of trouble and of the backlog stop
@@ -46,7 +47,7 @@ class Report:
 
     @property
     def needs_attention(self) -> bool:
-        return bool(self.open_failures or any(map(self.total, NEED_A_PERSON)))
+        return bool(self.open_failures or self.stalled or any(map(self.total, NEED_A_PERSON)))
 
 
 def report(limit: int = LIMIT) -> Report:
@@ -58,6 +59,7 @@ def report(limit: int = LIMIT) -> Report:
         open_failures=counts.count(counts.open_records(), limit),
         backlog=counts.count(counts.backlog(), limit),
         backlog_seconds=_since(oldest, now),
+        stalled=counts.stalled(now),
         message_lag_seconds=_since(min(messages.charts_due(list(registry.charts)).values(), default=None), now),
         oldest_transaction_seconds=_since(counts.oldest_transaction(), now),
         limit=limit,

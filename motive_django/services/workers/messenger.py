@@ -20,24 +20,24 @@ from motive_django.stores import instances, messages, outbox, sql
 PAGE = 100  # instances of one chart in one turn
 TURN_SECONDS = 0.1  # then the next chart, or the results of jobs, come first
 RETRY_SECONDS = 0.05  # for a result whose rows are locked
-RETRY_UNREAD_SECONDS = 1.0  # for an instance that could not even be read
+RETRY_UNREAD_SECONDS = 1.0  # for an instance that this process cannot read, and for a chart whose table is locked
 
 
 class Sweeps:
     """Goes through each chart's instances that have a message due. It moves on past those that are locked."""
 
-    def __init__(self, lock_timeout: bool = False) -> None:
-        self.lock_timeout = lock_timeout
+    def __init__(self) -> None:
         # For each sweep under way: the time up to which it goes, and the last instance that it has looked at.
         self.cursors: dict[str, tuple[datetime, messages.Due | None]] = {}
         self.last_receiver = ""  # likewise, for the sweep that moves told events
-        # When to try each again. Their rows stay due, so that the lag of messages shows the fault.
-        self.unread: dict[int, float] = {}
+        # When to try an instance, or a whole chart, again. The rows stay due, so the lag of messages shows the fault.
+        self.unread: dict[int | str, float] = {}
 
     def take_turns(self) -> int:
         """Give each chart a turn. Gives how many messages were dealt with."""
-        moved, charts = self._move_told(), messages.charts_due(registry.versions())
-        self.unread = {number: until for number, until in self.unread.items() if until > time.monotonic()}
+        moved = self._move_told()
+        self.unread = {key: until for key, until in self.unread.items() if until > time.monotonic()}
+        charts = [chart for chart in messages.charts_due(registry.versions()) if chart not in self.unread]
         self.cursors = {chart: place for chart, place in self.cursors.items() if chart in charts}
         return moved + sum(self._take_turn(registry.use(registry.charts[chart])) for chart in charts)
 
@@ -68,19 +68,26 @@ class Sweeps:
     def _apply_alone(self, machine: Machine, number: int) -> bool:
         instance = None
         try:
-            with locking.atomic():
+            with sql.worker_atomic():
                 instance = locking.lock(machine, {"number": number}, mode="skip")
-                return mailbox.apply_next(instance, lock_timeout=self.lock_timeout)
+                return mailbox.apply_next(instance, by_worker=True)
         except Exception as error:
             if isinstance(error, Refused) and error.code in ("not-found", "version-mismatch"):
-                return False  # another process has it, or has just upgraded it
+                return False  # another process has it, or it is left to one with newer charts
             if instance is None:
-                instances.lock_free([number])  # if the database itself is down or read-only, this raises too
-                self.unread[number] = time.monotonic() + RETRY_UNREAD_SECONDS
-                log.exception("Could not read instance number %s of %s.", number, machine.name)
+                self._put_off(machine, number, error)
                 return False
             # Only a foreign key, which SQLite checks at the commit, is the message's own fault. The rest are outages.
             return unapplied.retry_first(instance, error, blocked=not isinstance(error, IntegrityError))
+
+    def _put_off(self, machine: Machine, number: int, error: Exception) -> None:
+        retry_at = time.monotonic() + RETRY_UNREAD_SECONDS
+        if sql.is_lock_timeout(error):  # locked rows are skipped, so this is a whole table, such as the subject's
+            self.unread[machine.name] = retry_at
+            return
+        instances.lock_free([number])  # if the database itself is down or read-only, this raises too
+        self.unread[number] = retry_at
+        log.error("Could not read instance number %s of %s.", number, machine.name, exc_info=error)
 
 
 class Messenger:
@@ -97,7 +104,7 @@ class Messenger:
         self.rest_until = 0.0
         self.retry_at = 0.0
         self.ended = False
-        self.sweeps = Sweeps(lock_timeout=True)
+        self.sweeps = Sweeps()
 
     @property
     def is_idle(self) -> bool:

@@ -1,7 +1,7 @@
 """Counting steps, and deleting what has expired. Each job does one batch, and says whether there may be more."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime, timedelta
 
 from motive_django.chart import registry
@@ -12,7 +12,7 @@ from motive_django.conf import get_settings
 from motive_django.services import counting
 from motive_django.services.step import deletion, locking, quarantine
 from motive_django.services.step.locking import LoadedInstance
-from motive_django.stores import diary, failures, files, instances, messages, outbox, permits, scanners, tallies
+from motive_django.stores import diary, failures, files, instances, messages, outbox, permits, scanners, sql, tallies
 
 # The sizes of batches.
 INSTANCES = 50
@@ -34,12 +34,12 @@ def expire(now: datetime) -> bool:
             continue
         ttl = min(chart.ttl, functions.FOREVER)
         if idle := instances.idle(name, now - ttl, INSTANCES):
-            with locking.atomic():
+            with sql.unless_locked():
                 locked = list(_lock_free(registry.use(chart), idle))
                 updated_at = instances.updated_at(idle)
                 if heads := [one.head for one in locked if _has_expired(one, updated_at[one.head.number], ttl)]:
                     deletion.delete_instances(heads, gave_up=True)
-            progress |= bool(locked)
+                progress |= bool(locked)
     return progress
 
 
@@ -60,6 +60,7 @@ def _has_expired(instance: LoadedInstance, updated_at: datetime, ttl: timedelta)
         head.version > instance.machine.version
         or instance.hold
         or (head.mail_due and head.mail_due <= head.now)
+        or outbox.with_told([head.ref])
         or quarantine.snapshot_error(instance)
         or deletion.must_be_kept(instance)
         or instance.park_if_subject_changed()
@@ -74,7 +75,7 @@ def prune(now: datetime) -> bool:
     """Delete the diary rows that `step_retention` does not keep."""
     progress = False
     for number, name in instances.to_prune(registry.versions(), now, INSTANCES):
-        with suppress(Refused), locking.atomic():
+        with suppress(Refused), sql.unless_locked():
             chart, instance = registry.charts[name], locking.lock(None, {"number": number}, mode="skip")
             if instance.head.uncounted_since:
                 counting.count_all_steps(registry.use(chart), [number])
@@ -93,7 +94,7 @@ def _prune(instance: LoadedInstance, keep: int | None) -> datetime | None:
     held = oldest_activity is not None and oldest_activity <= through
     if oldest_activity is not None:
         through = min(through, oldest_activity - 1)
-    if diary.prune(head.number, through, head.now - remembered, ROWS) == ROWS:
+    if diary.prune(head.number, through, head.now - remembered, ROWS):
         return head.now
     if held:
         return head.now + get_settings().LEASE  # an activity can end without a step
@@ -104,10 +105,13 @@ def _prune(instance: LoadedInstance, keep: int | None) -> datetime | None:
 def delete_old_rows(now: datetime) -> bool:
     """Delete request ids, failure records and scanners' rows that are past their retention."""
     settings = get_settings()
-    permits.delete_expired(now)
-    scanners.delete_old(now - SCANNER_RETENTION)
-    ids = messages.delete_old_request_ids(now - settings.REDELIVERY_LEASE, ROWS)
-    return ROWS in (ids, failures.delete_old(now - settings.FAILURE_RETENTION, ROWS))
+    with sql.unless_locked() if sql.is_postgres() else nullcontext():  # on SQLite, that would take the write lock
+        scanners.delete_old(now - SCANNER_RETENTION)
+        ids = messages.delete_old_request_ids(now - settings.REDELIVERY_LEASE, ROWS)
+        records = failures.delete_old(now - settings.FAILURE_RETENTION, ROWS)
+        permits.delete_expired(now)  # last, since a dispatcher may be about to renew one
+        return ROWS in (ids, records)
+    return False
 
 
 def delete_unused_files(now: datetime) -> bool:
@@ -126,18 +130,18 @@ def count_steps(now: datetime) -> bool:
     for machine in registry.machines():
         due = tallies.uncounted_instances(machine.name, machine.version).filter(uncounted_since__lte=now - COUNT_AFTER)
         if due.exists():  # on SQLite, `atomic` takes the write lock
-            with locking.atomic():
+            with sql.unless_locked():
                 numbers = list(due.select_for_update(skip_locked=True).values_list("number", flat=True)[:INSTANCES])
                 counting.Count(machine, numbers).save()
-            progress |= bool(numbers)
+                progress |= bool(numbers)
     return progress
 
 
 def merge_tallies(now: datetime) -> bool:
-    if not tallies.has_unmerged():
-        return False
-    with locking.atomic():
-        return tallies.merge(TALLIES) == TALLIES
+    if tallies.has_unmerged():
+        with sql.unless_locked():
+            return tallies.merge(TALLIES) == TALLIES
+    return False
 
 
 JOBS = [expire, delete_unused_files, prune, delete_old_rows, count_steps, merge_tallies]

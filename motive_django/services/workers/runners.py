@@ -25,6 +25,8 @@ BATCH_SECONDS = 0.05  # how much work is leased ahead for each thread, and so wh
 MAX_BATCH = 1000
 LATE_SECONDS = 0.25  # a row that has not started this long after its lease goes back, for any worker to take
 MAX_LAPSES = 2  # a job whose lease has lapsed this often may be what kills its process, so it runs alone
+SLOW_SECONDS = 2.0  # a job that has run this long may be hung, so other kinds no longer wait for it
+STALLED_AFTER = 0.2  # of its `timeout`: a kind that has ended no job for this long is reported
 TIMED_OUT = "It ran past its timeout."
 
 
@@ -44,6 +46,7 @@ def identity(row: LeasedRow) -> tuple[Ref, str, Actor]:
 class Job:
     """One row of the outbox, or several ordered intents of one instance, which run one after the other."""
 
+    runs_effects = False
     done = 0
     deadline = inf  # when the present row has had its `timeout`
     is_waiting = True  # it has not started, ended or been handed back
@@ -110,14 +113,18 @@ class Job:
     def settle(self, result: Result) -> bool:
         """Store the result. False means that a row is locked, and that this must be tried again."""
         first, numbers = self.rows[0], [row.number for row in self.rows]
+        is_ours = not sql.connection().in_atomic_block
         with locking.atomic():
             # Under the head's lock, no step can add an ordered intent or cancel an activity unseen.
             needs_head = first.ordered or first.state is not None
             try:
-                instance = locking.lock(None, {"number": first.instance_id}, mode="skip") if needs_head else None
+                with sql.together():  # so that the limit costs a delivery no round trip
+                    if is_ours:
+                        sql.limit_lock_waits()
+                    instance = locking.lock(None, {"number": first.instance_id}, mode="skip") if needs_head else None
+                    states = outbox.held(numbers, [self.fence], lock=True)
             except Refused:
                 return not outbox.held([first.number], [self.fence])
-            states = outbox.held(numbers, [self.fence], lock=True)
             if len(states) < len(numbers) and len(states) < len(outbox.held(numbers, [self.fence])):
                 return False
             if first.number not in states:
@@ -157,6 +164,11 @@ class Job:
         self.deadline, self.is_waiting = time.monotonic() + span.total_seconds(), False
 
 
+def is_full_batch(jobs: list[Job]) -> bool:
+    """Whether a lease was cut short for the size of its payloads."""
+    return sum([len(job.rows[0].payload) for job in jobs if job.rows]) >= sql.BATCH_BYTES
+
+
 class IntentJob(Job):
     def prepare(self, row: LeasedRow) -> Callable[[], Any]:
         handler: Handler = self.kind.source
@@ -182,13 +194,26 @@ class JobKind:
         self.given_up = 0  # past their timeout, but still running
         self.seconds = inf  # what one job has taken lately
         self.next_turn = 0.0  # after it has held a thread, other kinds come first for as long again
+        self.moved_at = 0.0  # when a job last ended, or began with none running
         self.reported = 0  # how many the other workers have been told that this one runs
         self.unconfirmed: list[list[Job]] = []  # leases under the `rate` whose period has yet to begin
 
     @property
     def batch(self) -> int:
         """How many jobs one thread gets through in BATCH_SECONDS."""
-        return 0 if self.is_throttled else int(min(BATCH_SECONDS / self.seconds + 0.5, MAX_BATCH))
+        if self.is_throttled or self.seconds_stuck > SLOW_SECONDS:
+            return 0
+        return int(min(BATCH_SECONDS / self.seconds + 0.5, MAX_BATCH))
+
+    @property
+    def seconds_stuck(self) -> float:
+        """For how long it has had jobs running, and none has ended."""
+        return time.monotonic() - self.moved_at if self.running or self.given_up else 0
+
+    def note_start(self) -> None:
+        if not (self.running or self.given_up):
+            self.moved_at = time.monotonic()
+        self.running += 1
 
     def take_late(self, now: float) -> Iterator[Job]:
         with suppress(IndexError):  # a thread has just taken the last
@@ -199,6 +224,7 @@ class JobKind:
         self.has_due_rows = True
 
     def note_time(self, seconds: float, jobs: int) -> None:
+        self.moved_at = time.monotonic()
         if not jobs:
             return
         each = max(seconds / jobs, 1e-6)
@@ -231,7 +257,7 @@ class JobKind:
         for jobs in list(self.unconfirmed):
             if self.options.rate and not any(job.is_waiting for job in jobs):
                 started = sum(job.deadline < inf for job in jobs)
-                permits.hold(self.rate_name, jobs[0].fence, started, self.options.rate.period)
+                permits.count_starts(self.rate_name, jobs[0].fence, started, self.options.rate.period)
                 self.unconfirmed.remove(jobs)
 
     def report(self, worker: str, holding: int) -> None:
@@ -239,6 +265,11 @@ class JobKind:
         if self.options.limit:
             permits.hold(f"limit:{self.name}", worker, holding, get_settings().LEASE)
             self.reported = holding
+
+    def report_if_stalled(self) -> None:
+        """Tell monitoring, which cannot see from the rows whether a backlog is moving."""
+        if self.seconds_stuck > STALLED_AFTER * self.options.timeout.total_seconds():
+            permits.hold(permits.STALLED, self.name, 1, get_settings().LEASE)
 
     def _lease(self, count: int, alone: bool, durable: bool) -> list[Job]:
         versions, span = registry.versions(), get_settings().LEASE

@@ -155,7 +155,7 @@ def _reread(scanner: Scanner) -> Generator[None, None, None]:
 def _report_forgotten_claims() -> None:
     """Release 0.1 could leave a paid claim that neither a worker nor an operator would look at."""
     for number in trouble.forgotten_claims().values_list("instance", flat=True):
-        with suppress(Refused), locking.atomic():
+        with suppress(Refused), sql.unless_locked():
             instance = locking.lock(None, {"number": number}, mode="skip")
             if claim := trouble.forgotten_claims().filter(instance=number).first():
                 instance.record(

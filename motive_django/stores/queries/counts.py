@@ -1,6 +1,6 @@
 """The status of instances, and counts across all of them, at a cost that does not grow with the tables."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import reduce
 from operator import or_
@@ -11,13 +11,14 @@ from django.db.models import Case, Count, Exists, Max, OuterRef, Q, QuerySet, Su
 from django.db.models.functions import Coalesce
 
 from motive_django.models import Failure, Instance, Message, OutboxIntent
-from motive_django.stores import sql
+from motive_django.stores import permits, sql
 from motive_django.stores.ports import Head
 from motive_django.stores.sql import INSTANCE
 
 LIMIT = 1000  # the most rows that a page counts or lists
 EXACT = 20_000  # a table this small is counted whole, in a few milliseconds
 SAMPLE = 500  # rows sampled from a larger table: the standard error is then at most 2.3% of its range of numbers
+LONG_WAIT = timedelta(seconds=10)  # far more than a worker with a free thread takes to start a job
 MAX_GROUPS = 500  # parallel regions can multiply a chart's configurations without bound
 
 # This skips from each (chart, state) in the index to the next, so each costs one or two index lookups.
@@ -62,8 +63,17 @@ def _causes(now: datetime, *leases: Q) -> dict[Status, list[Q | QuerySet[Any]]]:
             sql.rows(Message).filter(retry_at__isnull=False),
             intents.filter(troubled=True, exhausted=False),
             intents.filter(*leases, fence__isnull=False, due_at__lte=now),
+            intents.filter(name__in=permits.stalled(now), due_at__lte=now - LONG_WAIT),
         ],
     }
+
+
+def stalled(now: datetime) -> list[str]:
+    """The names of the handlers, activities and effects whose work waits behind runs of theirs that do not end."""
+    waiting = sql.rows(OutboxIntent).filter(name=OuterRef("holder"), due_at__lte=now - LONG_WAIT)
+    oldest = Subquery(waiting.order_by("due_at", "number").values("due_at")[:1])
+    names = permits.stalled(now).alias(since=oldest).filter(since__isnull=False)
+    return sorted(names.values_list("holder", flat=True))
 
 
 def _has_any(*causes: Q | QuerySet[Any]) -> Q:

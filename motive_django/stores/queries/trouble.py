@@ -56,6 +56,10 @@ def causes(rows: Iterable[Any]) -> dict[int, Failure]:
     return {number: found[record] for number, record in by_instance.items() if record in found}
 
 
+def last_parked_at(ref: str) -> datetime | None:
+    return failures.of_ref(ref).filter(kind="parked").values_list("at", flat=True).first()
+
+
 def titled(title: str) -> list[int]:
     """The numbers of the first instances that have this title, in any letter case."""
     # PostgreSQL keeps no statistics for this index, so only a range and its order keep a search on it.

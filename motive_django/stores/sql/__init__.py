@@ -4,10 +4,9 @@ Hot statements are written out: the ORM would spend longer compiling them than t
 """
 
 import json
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache, partial
-from itertools import islice
 from typing import Any, TypeVar
 
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -15,6 +14,7 @@ from django.db.models import Model, QuerySet
 from pydantic_core import to_json
 
 from motive_django import models
+from motive_django.stores.sql.lock_waits import is_lock_timeout, limit_lock_waits, unless_locked, worker_atomic
 from motive_django.stores.sql.sending import (
     NothingWritten,
     alias,
@@ -42,6 +42,7 @@ PARTICIPANT = models.Participant._meta.db_table
 ROWS_PER_INSERT = 200  # keeps a statement under both databases' limits on parameters
 # Beyond a few rows, one parameter of JSON costs a fraction of what a parameter for each value would.
 FEW_ROWS, ROWS_PER_JSON = 4, 1000
+BATCH_BYTES = 4 * 1024 * 1024  # a batch ends with the row that passes this, since sending it takes several copies
 JSON_ROWS = "json_populate_recordset(NULL::{}, %s) AS given"
 SQLITE_BUSY_TIMEOUT_MS = 60_000  # SQLite's lock is not fair: busy writers can starve one past the usual 5 s
 
@@ -70,16 +71,39 @@ def is_postgres() -> bool:
 
 def insert(table: str, columns: Sequence[str], values: Iterable[Sequence[Any]], tail: str = "") -> None:
     """Inside `together`, a few rows are sent `later`."""
-    pending = iter(values)
-    while batch := list(islice(pending, ROWS_PER_INSERT)):
+    for batch in _batches(values):
         if len(batch) == 1:
             later(*insert_one(table, columns, batch[0], tail))
         elif len(batch) > FEW_ROWS and is_postgres():
-            batch += islice(pending, ROWS_PER_JSON - len(batch))
             execute(*json_insert(table, [dict(zip(columns, row, strict=True)) for row in batch], tail))
         else:
             text = _insert(table, tuple(columns), marks(columns), len(batch), tail)
             later(text, [value for row in batch for value in row])
+
+
+def _batches(rows: Iterable[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:
+    batch: list[Sequence[Any]] = []
+    size = 0
+    for row in rows:
+        if batch:
+            size += sum([len(value) for value in batch[-1] if type(value) is str])
+        if size >= BATCH_BYTES or len(batch) == ROWS_PER_JSON or (len(batch) == ROWS_PER_INSERT and not is_postgres()):
+            yield batch
+            batch, size = [], 0
+        batch.append(row)
+    if batch:
+        yield batch
+
+
+def payload_size() -> str:
+    """An expression for the bytes of a row's payload. PostgreSQL knows them without reading it."""
+    return "octet_length(payload)" if is_postgres() else "length(CAST(payload AS blob))"
+
+
+def first_bytes(columns: str, select: str, order: str, most: int = BATCH_BYTES) -> str:
+    """The first rows of a query that gives their `size`, up to the one with which they pass so many bytes."""
+    before = f"sum(size) OVER (ORDER BY {order} ROWS UNBOUNDED PRECEDING) - size"
+    return f"SELECT {columns} FROM (SELECT *, {before} AS bytes FROM ({select}) found) sized WHERE bytes < {most}"
 
 
 def insert_one(table: str, columns: Iterable[str], row: Collection[Any], tail: str) -> Statement:
@@ -130,6 +154,11 @@ def among_texts(column: str, values: Collection[str]) -> Statement:
     return (f"{column} = ANY(%s)", [list(values)]) if is_postgres() else among(column, values)
 
 
+def one_of(select: str) -> str:
+    """Use this in place of `IN (select)`, which stale statistics can make PostgreSQL run again for each row."""
+    return f"= ANY(ARRAY({select}))" if is_postgres() else f"IN ({select})"
+
+
 def mostly(condition: str) -> str:
     """The planner takes this form to keep nearly every row. Expecting few, it would read and sort a whole backlog."""
     return f"CASE WHEN {condition} THEN 1 END IS NOT NULL"
@@ -137,12 +166,6 @@ def mostly(condition: str) -> str:
 
 def skip_locked() -> str:
     return " FOR UPDATE SKIP LOCKED" if is_postgres() else ""
-
-
-def limit_lock_waits(span: timedelta) -> None:
-    """For the rest of this transaction. SQLite has no locks but the one that the transaction holds."""
-    if is_postgres():
-        query("SELECT set_config('lock_timeout', %s, true)", [f"{span.total_seconds() * 1000:.0f}"])
 
 
 def understood(versions: Mapping[str, int], chart: str, version: str) -> Statement:

@@ -6,11 +6,12 @@ import pytest
 from django.core.management import call_command
 
 import motive_django as motive
-from motive_django import SYSTEM, Actor, after, on, services
+from motive_django import SYSTEM, Actor, Refused, after, on, services
+from motive_django.chart import registry
 from motive_django.models import Child, EffectClaim, Message
 from motive_django.services import ops
-from motive_django.testing import Crash, crash_at, drain, travel
-from tests.app.charts.families import Heard, TurnBack
+from motive_django.testing import Crash, crash_at, drain, fast_forward, travel
+from tests.app.charts.families import AllIn, Heard, TurnBack
 from tests.services.families.kit import (
     COUNT,
     DAY,
@@ -21,6 +22,7 @@ from tests.services.families.kit import (
     Declined,
     Go,
     arrive,
+    chart_of,
     children,
     deploy,
     fire,
@@ -123,10 +125,59 @@ def test_news_of_a_newer_child_waits_for_a_newer_worker():
     ref = start(deploy(Away=state(COUNT, JOIN, children=trucks("leg", cancel=None))), "a")
     ops.pause(ref, **OPERATOR), fire(*children(ref), Go()), drain(), ops.resume(ref, **OPERATOR)
     run_as(old)
-    assert lines(ref) == [] and Message.objects.get().attempts == 0
+    with fast_forward(DAY):
+        assert lines(ref) == [] and services.status(chart_of(ref), ref, actor=SYSTEM) == "running"
+    assert records() == ["parked", "pause", "resume"]
     run_as(new)
-    with travel(DAY):
-        assert lines(ref) == ["a End", "all"]
+    assert lines(ref) == ["a End", "all"]
+
+
+def old_and_new(**states):
+    return [deploy(version, name="sender", **states) for version in (1, 2)]
+
+
+@pytest.mark.parametrize("sender_is", ["newer", "unknown"])
+def test_an_event_that_a_worker_is_too_old_to_read_holds_back_the_timer_that_it_came_before(sender_is):
+    charges = []
+    charging = after(DAY, "Paid").effect(lambda call: charges.append(call) or "paid", failed=Declined)
+    pledge = deploy(Open=state(charging, on(TurnBack, "Void"), on(Declined), on(Go)), Paid=state(), Void=state())
+    ref = start(pledge)
+    old, new = old_and_new(A=state(on(Go).tell(lambda step: ref, lambda step: TurnBack())))
+    fire(start(new), Go())
+    run_as(old) if sender_is == "newer" else registry.charts.pop(new.name)
+    with travel(2 * DAY):
+        drain()
+        with pytest.raises(Refused, match="version-mismatch"):
+            fire(ref, Go())
+        run_as(new), drain()
+    assert (load(ref).state, charges, records(kind="message-failed")) == (("Void",), [], [])
+
+
+def test_an_event_that_a_worker_is_too_old_to_read_holds_back_no_earlier_timer():
+    ref = start(deploy(Open=state(after(DAY, "Late"), HEAR), Late=state(HEAR)))
+    old, new = old_and_new(A=state(on(Go).tell(lambda step: ref, lambda step: Heard(text="hello"))))
+    with travel(2 * DAY):
+        fire(start(new), Go()), run_as(old), drain()
+    assert load(ref).state == ("Late",)
+
+
+def test_a_newer_child_that_finished_in_time_meets_the_deadline_of_its_parent():
+    old, new = old_and_new(A=state(on(Go, "End")), End=state(base=motive.Final))
+    waiting = state(COUNT, on(AllIn, "Met"), after(DAY, "Missed"), children=trucks("sender", cancel=None))
+    ref = start(deploy(Open=waiting, Met=state(), Missed=state()), "a")
+    fire(*children(ref), Go())
+    with travel(2 * DAY):
+        run_as(old), drain(), run_as(new), drain()
+    assert load(ref).state == ("Met",)
+
+
+def test_a_draft_does_not_expire_while_an_event_that_a_worker_is_too_old_to_read_is_on_its_way():
+    ref = start(deploy(Open=state(HEAR), ttl=DAY))
+    old, new = old_and_new(A=state(on(Go).tell(lambda step: ref, lambda step: Heard(text="hello"))))
+    fire(start(new), Go())
+    with travel(2 * DAY):
+        run_as(old), drain(), run_as(new)
+        assert lines(ref) == ["hello"]
 
 
 WAYS_TO_STORE = {

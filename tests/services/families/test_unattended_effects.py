@@ -303,6 +303,30 @@ def test_an_effect_that_is_tried_again_at_once_backs_off_and_its_instance_takes_
         assert services.advance(chart, 1, Quit(), actor=SYSTEM).state == ("Ended",)
 
 
+@pytest.mark.parametrize("loop", ["a timer", "an activity"])
+def test_an_effect_that_is_declined_again_and_again_parks_until_an_operator_lets_it_go_on(loop):
+    calls, has_funds = [], []
+
+    def charge(call):
+        calls.append(call)
+        if len(calls) > 40:
+            pytest.fail("It charges in a loop.")
+        if not has_funds:
+            raise motive.EffectDeclined("No funds.")
+        return "paid"
+
+    trigger = after(timedelta(0), "Paid") if loop == "a timer" else on(TopUp, "Paid")
+    activities = [] if loop == "a timer" else [motive.activity(lambda call: None, done=TopUp)]
+    due = state(trigger.effect(charge, failed=Declined), on(Declined, "Due"), activities=activities)
+    ref = start(chart := deploy(Due=due, Paid=state()))
+    with fast_forward(7 * DAY):
+        assert (len(calls), services.status(chart, 1, actor=SYSTEM)) == (15, "parked")
+    has_funds.append(True)
+    with travel(DAY / 4):
+        ops.retry(ref, **OPERATOR), drain()
+    assert (len(calls), load(chart).state) == (16, ("Paid",))
+
+
 def test_failures_do_not_slow_a_timer_that_has_a_delay_nor_a_charge_that_is_asked_for_later():
     calls = []
 

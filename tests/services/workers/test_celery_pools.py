@@ -4,14 +4,15 @@ import json
 import signal
 import time
 from itertools import count
+from subprocess import TimeoutExpired
 from threading import Event
 
 import pytest
 from celery import Celery
 
 from motive_django.models import OutboxIntent
-from tests.app.depot import QuickChore, SlowChore
-from tests.support.depot import assign, check_timers_are_prompt, failures, most_at_once
+from tests.app.depot import AsyncChore, QuickChore, SlowChore, Subscription
+from tests.support.depot import assign, check_timers_are_prompt, failures, most_at_once, start, state_of
 from tests.support.locks import threads
 from tests.support.servers import wait_until
 
@@ -83,6 +84,25 @@ def test_a_backlog_fills_a_pool_of_sixty_and_a_stop_lets_its_work_finish(process
     assert average > 30 and most_at_once(calls) <= 60 and waited < 3.5
     assert OutboxIntent.objects.filter(fence=None, attempts=0).count() == 3000 - len(journal.succeeded("slow"))
     assert not journal.running() and not failures()
+
+
+@pytest.mark.heavy
+def test_a_pool_that_hangs_does_other_work_and_past_a_soft_time_limit_a_stop_still_waits(processes, journal, own_task):
+    journal.close("hung")
+    assign(SlowChore, "hung")
+    worker = processes.celery("--soft-time-limit", "6", concurrency=1)
+    journal.wait_for_starts("hung")
+    assign(QuickChore, "other"), assign(AsyncChore, "other")
+    subscription = start(Subscription)
+    journal.wait_for_successes("other", 2), wait_until(lambda: state_of(Subscription, subscription) == "Paid")
+
+    worker.wait_for("Soft time limit").popen.terminate()
+    worker.wait_for("Warm shutdown")
+    with pytest.raises(TimeoutExpired):
+        worker.popen.wait(2)
+    journal.open(), worker.wait()
+    assert len(journal.succeeded("hung")) == 1 and not OutboxIntent.objects.exists()
+    assert "SoftTimeLimitExceeded" not in worker.output
 
 
 @pytest.mark.once

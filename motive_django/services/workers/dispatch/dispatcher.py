@@ -24,7 +24,7 @@ from motive_django.services.workers.dispatch.suspects import Suspects
 from motive_django.services.workers.effect_jobs import EffectKind
 from motive_django.services.workers.messenger import Messenger
 from motive_django.services.workers.queues import Queues, job_kinds
-from motive_django.services.workers.runners import JobKind, Result
+from motive_django.services.workers.runners import Job, JobKind, Result
 from motive_django.stores import instances, messages, outbox, sql
 
 POLL_SECONDS = 0.1  # between looks for due jobs and messages
@@ -37,7 +37,7 @@ MAX_UNSETTLED = 2000  # results that wait to be stored, beyond which nothing mor
 
 class Dispatcher:
     def __init__(self, queues: Queues, *, single: bool = False, grows: bool = False, listen: bool = False) -> None:
-        """`single` promises that there is never more than one thread, and `grows` that asking for help can add some.
+        """`single` says that the shifts never give more than one thread, and `grows` that asking for help can add some.
 
         With `listen`, PostgreSQL's NOTIFY wakes it.
         """
@@ -45,7 +45,8 @@ class Dispatcher:
         self.wakeup = ListeningEvent(self._notified) if listen and sql.is_postgres() else threading.Event()
         self.starter = threads.ThreadStarter()
         self.threads, self.loop = ThreadPool(self.wakeup, self.starter), AsyncPool(self.wakeup, self.starter)
-        self.pools: tuple[Pool, ...] = (self.threads, self.loop)
+        self.effects = ThreadPool(self.wakeup, self.starter)  # so that no handler can keep a charge waiting
+        self.pools: tuple[Pool, ...] = (self.effects, self.threads, self.loop)
         self.messenger, self.scanner = Messenger(self.wakeup), scanner.ScannerTurns(self.wakeup, self.starter)
         self.shifts, self.leases, self.suspects = Shifts(), Leases(), Suspects()
         self.kinds: dict[str, JobKind] = {}
@@ -132,11 +133,17 @@ class Dispatcher:
 
     @property
     def _is_running_jobs(self) -> bool:
-        return bool(self.threads.running or self.loop.running)
+        return any(pool.running for pool in self.pools)
 
     def _set_capacity(self) -> None:
-        self.threads.capacity = self.shifts.open_threads
+        now = time.monotonic()
+        self.threads.capacity = self.effects.capacity = self.shifts.open_threads
         self.loop.capacity = ASYNC_CAPACITY if self.threads.capacity and not self.loop.is_blocked else 0
+        slow = [] if self.shifts.open_threads else [job for pool in self.pools for job in pool.slow_jobs(now)]
+        is_overtime = self.shifts.is_in_overtime(min((job.leased_at for job in slow), default=inf))
+        for pool in self.pools:
+            pool.is_lending = is_overtime or pool.is_full_of_slow_jobs(now)
+        self.loop.is_lending &= not self.loop.is_blocked
         self.messenger.allow(bool(self.threads.capacity or self._is_running_jobs or self.scanner.turn))
 
     def _review_shifts(self) -> None:
@@ -158,7 +165,7 @@ class Dispatcher:
         )
         is_settled = len(self.leases.held) == len(messenger.blocked)
         return Workload(
-            busy_threads=self.threads.running,
+            busy_threads=max(self.threads.running, self.effects.running),
             has_backlog=has_jobs or messenger.has_messages or messenger.is_behind or self.scanner.is_unfinished,
             is_quiet=is_settled and messenger.is_idle and not self.scanner.turn and not is_running,
             is_stuck=self.failures > 1 and not is_running,
@@ -167,23 +174,15 @@ class Dispatcher:
         )
 
     def _collect_results(self) -> None:
-        """Sort the jobs that have ended by what is still to be done about them."""
         now, leases = time.monotonic(), self.leases
         for pool in self.pools:
             pool.give_up_overdue(now)
             while pool.finished:
-                job, result = pool.finished.popleft()
-                self.worked_at, job.is_waiting = now, False
-                if not (result.done or result.error):
-                    leases.unstarted.append(job)
-                elif job.needs_only_deleting(result):
-                    leases.delivered.append(job)
-                else:
-                    self.messenger.results.append((job, result))
-                job.kind.has_due_rows |= bool(job.kind.options.limit)
+                self.worked_at = now
+                self._collect(*pool.finished.popleft())
             for kind in pool.kinds:
-                leases.unstarted += kind.take_late(now if pool.capacity else inf)
-        if not self.threads.capacity:
+                leases.unstarted += kind.take_late(now if pool.is_open else inf)
+        if not self.threads.is_open:
             leases.unstarted += self.suspects.take_all()
         if self.messenger.results:
             self.messenger.wakeup.set()
@@ -194,6 +193,17 @@ class Dispatcher:
                 job.kind.has_due_rows = True
                 self.poller.reset()
 
+    def _collect(self, job: Job, result: Result) -> None:
+        """Sort a job that has ended by what is still to be done about it."""
+        job.is_waiting = False
+        if not (result.done or result.error):
+            self.leases.unstarted.append(job)
+        elif job.needs_only_deleting(result):
+            self.leases.delivered.append(job)
+        else:
+            self.messenger.results.append((job, result))
+        job.kind.has_due_rows |= bool(job.kind.options.limit)
+
     def _add_kinds(self) -> None:
         effects = [EffectKind(name) for name in registry.versions()] if None in self.queues else []
         for kind in (*job_kinds(self.queues), *effects):
@@ -201,7 +211,8 @@ class Dispatcher:
                 # Django would take every green thread to be inside the event loop, and refuse their queries.
                 log.warning("%s is async, so it is left for a worker without gevent or eventlet.", kind.name)
             elif self.kinds.setdefault(kind.name, kind) is kind:
-                (self.loop if kind.options.is_async else self.threads).kinds.append(kind)
+                on_threads = self.effects if kind.job.runs_effects else self.threads
+                (self.loop if kind.options.is_async else on_threads).kinds.append(kind)
         self.outbox_names = [name for name, kind in self.kinds.items() if not isinstance(kind, EffectKind)]
         self.known_charts = len(registry.charts)
 
@@ -218,7 +229,7 @@ class Dispatcher:
         self.looked_at = time.monotonic()
         self.next_look = self.looked_at + POLL_SECONDS
         may_end = any(shift.until_idle for shift in self.shifts.present)
-        for name in self.poller.due(self.outbox_names, whole=may_end) if self.threads.capacity else ():
+        for name in self.poller.due(self.outbox_names, whole=may_end) if self.threads.is_open else ():
             self.kinds[name].has_due_rows = True
 
     def _look_for_messages_and_effects(self) -> None:
@@ -243,24 +254,28 @@ class Dispatcher:
                         self.wakeup.set()
 
     def _start_jobs(self) -> None:
-        # A job that has run, but is not settled, would also lapse in a crash.
-        is_idle = len(self.leases.held) == len(self.suspects.waiting) + len(self.messenger.blocked)
-        if self.threads.capacity and (job := self.suspects.next_to_run(is_idle)):
+        if self.threads.capacity and (job := self.suspects.next_to_run(self._is_idle)):
             self.leases.unstarted.append(job)  # it goes back unless its attempt can be counted
             if job.count_attempt():
                 job.kind.ready.append(self.leases.unstarted.pop())
-                is_idle = False
-        may_lease = not self.suspects.holds_others_back(is_idle)
+        may_lease = not self.suspects.holds_others_back(self._is_idle)
         may_lease &= len(self.messenger.results) + len(self.messenger.blocked) < MAX_UNSETTLED
         for pool in self.pools:
-            if may_lease and pool.capacity:
-                self._fill(pool, alone=is_idle and self.single and not self.loop.kinds)
+            if may_lease and pool.is_open:
+                is_only_thread = self.single and pool is self.threads and not self.loop.kinds
+                self._fill(pool, alone=is_only_thread and self._is_idle)
             pool.start_ready()
+
+    @property
+    def _is_idle(self) -> bool:
+        """A job that has run, but is not settled, would also lapse in a crash."""
+        return len(self.leases.held) == len(self.suspects.waiting) + len(self.messenger.blocked)
 
     def _fill(self, pool: Pool, *, alone: bool) -> None:
         """Share the pool among the kinds that have work, and lease for each what its share can start soon."""
         due = (kind for kind in pool.kinds if kind.has_due_rows and pool.max_running(kind) > 0)
-        waiting, unassigned = sorted(due, key=lambda kind: kind.next_turn), pool.capacity
+        waiting = sorted(due, key=lambda kind: kind.next_turn)
+        unassigned = max(pool.capacity, len(waiting)) if pool.is_lending else pool.capacity
         taken = pool.running + sum(1 for kind in pool.kinds if kind.ready and not kind.running)
         for place, kind in enumerate(waiting):
             share = min(ceil(unassigned / (len(waiting) - place)), pool.max_running(kind))
@@ -272,7 +287,7 @@ class Dispatcher:
             kind.refill_at = ahead // 2
             if (count := starts + ahead - len(kind.ready)) > 0 and len(kind.ready) <= kind.refill_at + starts:
                 jobs = kind.lease(count, self.name, self._limit_used(kind), alone=alone, durable=False)
-                kind.has_due_rows = len(jobs) == count
+                kind.has_due_rows = len(jobs) == count or runners.is_full_batch(jobs)
                 self.leases.held.update(jobs)
                 for job in jobs:
                     (self.suspects.waiting if job.must_run_alone else kind.ready).append(job)
@@ -314,5 +329,6 @@ class Dispatcher:
             for kind in self.kinds.values():
                 if kind.reported:
                     kind.report(self.name, self._limit_used(kind))
+                kind.report_if_stalled()
             self.scanner.renew()
             self.next_renewal = now + gap

@@ -97,7 +97,7 @@ class AsyncPool(Pool):
             except IndexError:  # it has been handed back
                 return
             self.running += 1
-            kind.running += 1
+            kind.note_start()
         job.cancel = partial(loop.call_soon_threadsafe, task.cancel)
         self.in_progress.add(job)
         await self._run(job, self.orm_threads[kind])

@@ -5,7 +5,7 @@ import time
 from collections import deque
 
 from motive_django.services.workers import threads
-from motive_django.services.workers.runners import LATE_SECONDS, TIMED_OUT, Job, JobKind, Result
+from motive_django.services.workers.runners import LATE_SECONDS, SLOW_SECONDS, TIMED_OUT, Job, JobKind, Result
 
 TURN_SECONDS = 0.02  # how long a thread stays with one kind of job before it chooses again
 KEEP_THREAD_SECONDS = 30.0
@@ -18,15 +18,27 @@ class Pool:
         self.wake_dispatcher, self.starter = wake_dispatcher, starter
         self.kinds: list[JobKind] = []
         self.capacity = 0
+        self.is_lending = False  # each kind that has no place may take one beyond the capacity
         self.running = 0
         self.in_progress: set[Job] = set()
         self.finished: deque[tuple[Job, Result]] = deque()
         self.lock = threading.Lock()
 
+    @property
+    def is_open(self) -> bool:
+        return bool(self.capacity or self.is_lending)
+
+    def slow_jobs(self, now: float) -> list[Job]:
+        return [job for job in self.in_progress.copy() if now - job.leased_at > SLOW_SECONDS]
+
+    def is_full_of_slow_jobs(self, now: float) -> bool:
+        return 0 < self.capacity <= self.running and len(self.slow_jobs(now)) >= self.capacity
+
     def free_places(self, kind: JobKind, running: int) -> int:
         """How many more of a kind may start. The last place is kept for a kind that has none."""
         busy, free = kind.running + kind.given_up, self.capacity - running
-        return max(min(free - bool(busy or free > 1), self.max_running(kind) - kind.running), 0)
+        places = 1 if self.is_lending and not kind.running else free - bool(busy or free > 1)
+        return max(min(places, self.max_running(kind) - kind.running), 0)
 
     def max_running(self, kind: JobKind) -> int:
         """How many of a kind could run if it had the pool to itself."""
@@ -83,7 +95,8 @@ class ThreadPool(Pool):
             wanted = sum(
                 min(len(kind.ready), self.free_places(kind, self.running)) for kind in self.kinds if kind.ready
             )
-            count = max(min(wanted, self.capacity - self.running) - self.waking, 0)
+            room = wanted if self.is_lending else self.capacity - self.running
+            count = max(min(wanted, room) - self.waking, 0)
             self.waking += count
             woken = [self.sleepers.pop() for _ in range(min(count, len(self.sleepers)))]
         for sleeper in woken:
@@ -110,7 +123,7 @@ class ThreadPool(Pool):
                 kind = min(able, key=lambda kind: (not kind.is_throttled, kind.running, kind.next_turn), default=None)
                 if kind:
                     self.running += 1
-                    kind.running += 1
+                    kind.note_start()
                 else:
                     self.sleepers.append(wakeup)
             woken = kind is None
@@ -134,7 +147,7 @@ class ThreadPool(Pool):
         """Run jobs of one kind for a moment. False means that this thread was given up, and has been replaced."""
         began = now = time.monotonic()
         done, in_time, ready = 0, True, kind.ready
-        while in_time and now - began < TURN_SECONDS and self.running <= self.capacity:
+        while in_time and now - began < TURN_SECONDS and (self.running <= self.capacity or self.is_lending):
             try:
                 job = ready.popleft()
             except IndexError:

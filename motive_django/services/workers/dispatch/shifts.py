@@ -19,10 +19,19 @@ class Shift:
     until: float = inf  # after this time it starts no more jobs
     until_idle: bool = False  # whether it also closes as soon as nothing is due
     ask_for_help: Callable[[], None] | None = None  # called once, if there is more work than it can start
+    overtime: bool = False  # whether other kinds may still start while a slow job keeps it from ending
     began: float = field(default_factory=time.monotonic)
-    is_open: bool = True
+    closed_at: float = inf
     left_work: bool = False
     over: threading.Event = field(default_factory=threading.Event)  # set when its jobs have ended, and are settled
+
+    @property
+    def is_open(self) -> bool:
+        return self.closed_at == inf
+
+    def stop(self) -> None:
+        """Start no more jobs. It is over when those that are running have ended."""
+        self.until, self.overtime = 0, False
 
 
 class Workload(NamedTuple):
@@ -50,6 +59,10 @@ class Shifts:
         self.open_threads += sum(shift.threads for shift in admitted)
         return bool(admitted)
 
+    def is_in_overtime(self, slow_since: float) -> bool:
+        """Whether all have closed, and a slow job keeps one from ending. A job of the overtime does not prolong it."""
+        return not self.open_threads and any(shift.overtime and slow_since < shift.closed_at for shift in self.present)
+
     def ask_for_help(self, load: Workload) -> None:
         for shift in self.present if load.has_backlog else ():
             if shift.ask_for_help and shift.is_open and load.looked_at > shift.began - FRESH_SECONDS:
@@ -69,7 +82,7 @@ class Shifts:
                 is_unneeded = is_spare and has_looked
                 must_look |= load.looked_at <= shift.began or (is_spare and not has_looked)
             if is_unneeded or now >= shift.until:
-                shift.is_open, shift.left_work = False, load.has_backlog
+                shift.closed_at, shift.left_work = now, load.has_backlog
                 self.open_threads -= shift.threads
         return must_look
 

@@ -5,7 +5,7 @@ from collections import deque
 from math import inf
 
 from motive_django.conf import get_settings
-from motive_django.services.workers.runners import Job
+from motive_django.services.workers.runners import SLOW_SECONDS, Job
 
 TURN_SECONDS = 0.5  # how long suspects keep the worker from other jobs, since a crash can leave a thousand of them
 FIRST_PAUSE_SECONDS = 1.0
@@ -41,7 +41,7 @@ class Suspects:
     def holds_others_back(self, is_idle: bool) -> bool:
         """Slow jobs can keep a worker from ever being idle. The pauses double until one is long enough."""
         now = time.monotonic()
-        if self.running and not is_idle and now - self.paused_at < get_settings().LEASE.total_seconds():
+        if self.running and not is_idle and now - self.paused_at < _seconds_alone(self.running):
             return True
         if self.running or not self.waiting or now < self.rest_until:
             self.running, self.paused_at = None, now
@@ -53,3 +53,8 @@ class Suspects:
     def take_all(self) -> list[Job]:
         jobs, self.waiting, self.turn_began = list(self.waiting), deque(), inf
         return jobs
+
+
+def _seconds_alone(job: Job) -> float:
+    """One that is alone only because the worker has a single thread must not keep other work waiting for long."""
+    return get_settings().LEASE.total_seconds() if job.must_run_alone else SLOW_SECONDS

@@ -1,0 +1,34 @@
+"""What keeps the cost of pruning, and of deferred events, from growing with an instance's history."""
+
+from importlib import import_module
+
+from django.db import migrations, models
+from django.db.models import Q
+
+indexes = import_module("motive_django.migrations.0003_indexes")
+
+
+class Migration(migrations.Migration):
+    atomic = False
+    dependencies = [("motive_django", "0003_indexes")]
+
+    operations = [
+        migrations.AddField("instance", "pruned_position", models.BigIntegerField(null=True)),
+        indexes.AddIndex(
+            "message",
+            models.Index(
+                fields=["instance", "name", "deferred_at", "number"],
+                name="motive_message_deferred_name",
+                condition=Q(deferred_at__isnull=False),
+            ),
+        ),
+        indexes.AddIndex(
+            "message",
+            models.Index(
+                fields=["created_at"],
+                name="motive_message_spent",
+                condition=Q(due_at__isnull=True, deferred_at__isnull=True),
+            ),
+        ),
+        indexes.RemoveIndex("message", "motive_message_settled"),
+    ]
