@@ -8,7 +8,6 @@ from motive_django.chart.definition.family import KnownChild, NewChild
 from motive_django.stores import sql
 from motive_django.stores.sql import CHILD, INSTANCE
 
-WITH_HEADS = f"{CHILD} child JOIN {INSTANCE} head ON head.ref = child.ref"
 OF_PARENT = f"child.instance_id = (SELECT number FROM {INSTANCE} WHERE ref = %s)"
 
 
@@ -22,6 +21,11 @@ class Awaited(NamedTuple):
     head_number: int | None  # None if the child is gone
 
 
+def _of_head(column: str) -> str:
+    """A column of the child's own head, or null if that is gone. A join could be quadratic on stale statistics."""
+    return f"(SELECT {column} FROM {INSTANCE} head WHERE head.ref = child.ref)"
+
+
 def add(rows: Iterable[tuple[int, str, NewChild]]) -> None:
     """Each comes with its parent's number and state. One that is adopted has a row already."""
     values = ((parent, child.ref, child.chart, child.key, state, True) for parent, state, child in rows)
@@ -31,36 +35,41 @@ def add(rows: Iterable[tuple[int, str, NewChild]]) -> None:
 
 def of_state(parent: str, state: str) -> list[KnownChild]:
     select = (
-        f'SELECT child.chart, "key", child.ref, head.done FROM {WITH_HEADS} '
-        f"WHERE {OF_PARENT} AND child.state = %s ORDER BY child.number"
+        f'SELECT chart, "key", ref, {_of_head("done")} FROM {CHILD} child '
+        f"WHERE {OF_PARENT} AND state = %s ORDER BY number"
     )
-    return [
-        KnownChild(chart, key, Ref(ref), bool(done)) for chart, key, ref, done in sql.query(select, [parent, state])
-    ]
+    found = sql.query(select, [parent, state])
+    return [KnownChild(chart, key, Ref(ref), bool(done)) for chart, key, ref, done in found if done is not None]
 
 
 def of_chart(parent: str, chart: str) -> dict[str, Ref]:
-    select = f'SELECT "key", child.ref FROM {WITH_HEADS} WHERE {OF_PARENT} AND child.chart = %s'
+    select = f'SELECT "key", ref FROM {CHILD} child WHERE {OF_PARENT} AND chart = %s AND {_of_head("1")} IS NOT NULL'
     return {key: Ref(ref) for key, ref in sql.query(select, [parent, chart])}
 
 
 def page(parent: int, after: int, limit: int | None) -> list[tuple[int, str, str, str, str, bool]]:
     """The number, key, chart, ref, state and `done` of each child that still exists, oldest first."""
     select = (
-        f'SELECT child.number, "key", child.chart, child.ref, head.state, head.done FROM {WITH_HEADS} '
-        "WHERE child.instance_id = %s AND child.number > %s ORDER BY child.number LIMIT %s"
+        f'SELECT number, "key", chart, ref, {_of_head("state")}, {_of_head("done")} FROM {CHILD} child '
+        f"WHERE instance_id = %s AND number > %s AND {_of_head('1')} IS NOT NULL ORDER BY number LIMIT %s"
     )
     return sql.query(select, [parent, after, 2**62 if limit is None else limit])
 
 
 def descendants(parent: int) -> Iterator[str]:
     """Their refs, each after its parent's. A child's own children are read once the caller has dealt with it."""
+    return (ref for _, ref in walk(parent))
+
+
+def walk(parent: int, *, awaited: bool = False) -> Iterator[tuple[int, str]]:
+    """The number and ref of each descendant. With `awaited`, only of those that the parent waits for."""
     pending = [parent]
     while pending:
-        where, params = sql.among("child.instance_id", pending)
-        found = sql.query(f"SELECT child.ref, head.number FROM {WITH_HEADS} WHERE {where} ORDER BY head.number", params)
-        yield from (ref for ref, _ in found)
-        pending = [number for _, number in found]
+        where, params = sql.among("instance_id", pending)
+        select = f"SELECT {_of_head('number')}, ref FROM {CHILD} child WHERE {where}{' AND waiting' if awaited else ''}"
+        found = sorted(row for row in sql.query(select, params) if row[0] is not None)
+        yield from found
+        pending = [number for number, _ in found]
 
 
 def spawning_states(refs: Collection[str]) -> set[str]:
@@ -77,14 +86,13 @@ def awaited(refs: Collection[str]) -> dict[str, Awaited]:
 def vanished(parents: Collection[int]) -> dict[int, list[Awaited]]:
     """By parent, the awaited children that no longer exist."""
     where, params = sql.among("instance_id", parents)
-    gone = f"waiting AND NOT EXISTS (SELECT 1 FROM {INSTANCE} head WHERE head.ref = child.ref)"
+    gone = f"waiting AND {_of_head('1')} IS NULL"
     found = sql.query(f"SELECT DISTINCT instance_id FROM {CHILD} child WHERE {where} AND {gone}", params)
     return {parent: _awaited(f"instance_id = %s AND {gone}", [parent]) for (parent,) in found}
 
 
 def _awaited(where: str, params: Iterable[object]) -> list[Awaited]:
-    head = f"SELECT number FROM {INSTANCE} head WHERE head.ref = child.ref"
-    select = f'SELECT ref, state, chart, "key", ({head}) FROM {CHILD} child WHERE {where}'
+    select = f'SELECT ref, state, chart, "key", {_of_head("number")} FROM {CHILD} child WHERE {where}'
     return list(map(Awaited._make, sql.query(select, list(params))))
 
 

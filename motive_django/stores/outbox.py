@@ -62,6 +62,7 @@ RETURNING = (
     f"{sql.names(LeasedRow._fields[:-1])}, "
     f"(SELECT ref || ' ' || id || ' ' || owner FROM {INSTANCE} head WHERE head.number = instance_id)"
 )
+SENDER = f"SELECT ref FROM {INSTANCE} head WHERE head.number = instance_id"
 # A lease that a crash of the database forgets only makes its job run again, which any crash may do.
 NO_FSYNC = " AND (SELECT set_config('synchronous_commit', 'off', true)) IS NOT NULL"
 LOCKED_LEASES = "lease"  # the permits that stand in for a renewal, while another transaction has locked a row
@@ -229,9 +230,8 @@ def told_to(refs: Collection[str], limit: int, before: datetime | None = None) -
     if before:
         where, params = f"{where} AND {sql.mostly('created_at < %s')}", [*params, before]
     is_put_off = f"exhausted OR (due_at IS NOT NULL AND due_at > {now})"
-    sender = f"SELECT ref FROM {INSTANCE} head WHERE head.number = instance_id"
     select = (
-        f"SELECT {sql.names(ToldRow._fields[:-3])}, {sql.payload_size()}, {is_put_off}, ({sender}) FROM {OUTBOX} "
+        f"SELECT {sql.names(ToldRow._fields[:-3])}, {sql.payload_size()}, {is_put_off}, ({SENDER}) FROM {OUTBOX} "
         f"WHERE {where} AND receiver IS NOT NULL ORDER BY receiver, number LIMIT {limit}"
     )
     return list(map(ToldRow._make, sql.query(select, [*clock, *params])))
@@ -260,7 +260,8 @@ def remove(numbers: Collection[int]) -> None:
 
 def with_news_for(parent: str) -> set[str]:
     """The refs of the children whose news has not been moved to their parent's mailbox yet."""
-    return set(sql.rows(OutboxIntent).filter(receiver=parent, name=NEWS).values_list("instance__ref", flat=True))
+    select = f"SELECT ({SENDER}) FROM {OUTBOX} WHERE receiver = %s AND name = %s"
+    return {ref for (ref,) in sql.query(select, [parent, NEWS])}
 
 
 def add(instance: int, row: IntentRow) -> None:

@@ -64,10 +64,13 @@ def uncounted(numbers: Collection[int]) -> Iterator[Uncounted]:
         f'SELECT min("position") FROM {DIARY} WHERE instance_id = number AND "position" > coalesce(counted_position, 0)'
     )
     heads = f'SELECT number, counted_states, state, updated_at, "position" AS last, ({first}) AS first FROM {INSTANCE}'
+    own = f'instance_id = number AND "position" >= first AND "position" < first + {STEPS} AND from_state <> to_state'
+    steps = f"{DIARY} ON {own}"
+    if sql.is_postgres():  # on stale statistics, a plain join could read the whole diary for each head
+        steps = f"LATERAL (SELECT * FROM {DIARY} WHERE {own} LIMIT {STEPS}) step ON TRUE"
     select = (
         f'WITH head AS MATERIALIZED ({heads} WHERE {where}) SELECT head.*, from_state, to_state, "at" FROM head '
-        f'LEFT JOIN {DIARY} ON instance_id = number AND "position" >= first AND "position" < first + {STEPS} '
-        'AND from_state <> to_state ORDER BY number, "position"'
+        f'LEFT JOIN {steps} ORDER BY number, "position"'
     )
     for head, rows in groupby(sql.query(select, params), lambda row: row[:6]):
         number, counted_states, state, updated_at, last, start = head

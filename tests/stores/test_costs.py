@@ -8,13 +8,15 @@ from django.db import DataError
 
 import motive_django as motive
 from motive_django import SYSTEM, after, on, services
+from motive_django.chart import registry
+from motive_django.chart.definition import handlers
 from motive_django.models import DiaryEntry, Instance, Message, OutboxIntent, Permit
 from motive_django.services import ops
 from motive_django.services.step import telling
 from motive_django.services.workers import health, inline, retention
-from motive_django.services.workers.messenger import Sweeps
 from motive_django.services.workers.queues import job_kinds
 from motive_django.stores import messages, sql
+from motive_django.stores.queries import trouble
 from motive_django.testing import drain, fast_forward, travel
 from tests.app.charts.families import Heard, TurnBack
 from tests.services.families.kit import (
@@ -142,7 +144,7 @@ def test_pruning_does_not_read_the_rows_again_that_it_keeps_for_their_request_id
 
 
 def a_family_with_every_kind_of_row(size):
-    motive.handler(Mail)(lambda intent, delivery: None)
+    motive.handler(Mail, attempts=1)(lambda intent, delivery: 1 / 0)
     waiting = state(
         after(DAY, "End"),
         on(TurnBack, "End"),
@@ -157,10 +159,12 @@ def a_family_with_every_kind_of_row(size):
 @pytest.mark.postgres
 def test_no_statement_is_quadratic_on_the_statistics_of_empty_tables():
     size = 200
+    registry.charts.clear(), handlers.registered.clear()  # a look for due work may read a stale table once for each
     analyze_while_empty(lambda: a_family_with_every_kind_of_row(size))
     with explained() as work:
         ref = a_family_with_every_kind_of_row(size)
-        fire(ref, Go()), children(ref), health.report(), Sweeps().take_turns()
+        inline.run_jobs({None}), fire(ref, Go()), children(ref), health.report()
+        list(trouble.children(row(ref).number, sql.now())), list(trouble.awaited_in_trouble(row(ref).number, sql.now()))
         with travel(2 * DAY):
             assert lines(ref)[-1] == "all"
         ops.erase(ref, **OPERATOR)

@@ -13,7 +13,7 @@ from django.db.models.functions import Coalesce
 from motive_django.models import Failure, Instance, Message, OutboxIntent
 from motive_django.stores import permits, sql
 from motive_django.stores.ports import Head
-from motive_django.stores.sql import INSTANCE
+from motive_django.stores.sql import INSTANCE, lookups
 
 LIMIT = 1000  # the most rows that a page counts or lists
 EXACT = 20_000  # a table this small is counted whole, in a few milliseconds
@@ -63,7 +63,7 @@ def _causes(now: datetime, *leases: Q) -> dict[Status, list[Q | QuerySet[Any]]]:
             sql.rows(Message).filter(retry_at__isnull=False),
             intents.filter(troubled=True, exhausted=False),
             intents.filter(*leases, fence__isnull=False, due_at__lte=now),
-            intents.filter(name__in=permits.stalled(now), due_at__lte=now - LONG_WAIT),
+            intents.filter(lookups.one_of("name", permits.stalled(now)), due_at__lte=now - LONG_WAIT),
         ],
     }
 
@@ -78,6 +78,10 @@ def stalled(now: datetime) -> list[str]:
 
 def _has_any(*causes: Q | QuerySet[Any]) -> Q:
     return reduce(or_, (c if isinstance(c, Q) else Q(Exists(c.filter(instance=OuterRef("pk")))) for c in causes))
+
+
+def _has_none(causes: list[Q | QuerySet[Any]]) -> Q:
+    return Q(*(~_has_any(cause) for cause in causes))
 
 
 def with_status(instances: QuerySet[Instance], now: datetime) -> QuerySet[Any]:
@@ -101,9 +105,10 @@ def by_status(instances: QuerySet[Instance], now: datetime) -> dict[str, QuerySe
     for status, causes in _causes(now).items():
         # No index serves an OR across tables, but one serves each part of a UNION.
         first, *others = map(_instance_numbers, indexed[status])
-        matches = Q(number__in=first.union(*others, all=True)) if others else _has_any(*causes)
+        is_own = all(isinstance(cause, Q) for cause in causes)
+        matches = _has_any(*causes) if is_own else lookups.one_of("number", first.union(*others, all=True))
         found[status.value] = instances.filter(matches)
-        instances = instances.filter(*(~_has_any(cause) for cause in causes))
+        instances = instances.filter(~matches if is_own else lookups.mostly(_has_none(causes)))
     return found | {Status.RUNNING.value: instances}
 
 

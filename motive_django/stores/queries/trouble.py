@@ -6,23 +6,19 @@ from datetime import datetime
 from itertools import chain
 from typing import Any
 
-from django.db.models import Case, Exists, OuterRef, Q, QuerySet, Subquery, Value, When
+from django.db.models import BooleanField, Case, Exists, OuterRef, Q, QuerySet, Subquery, Value, When
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Lower
 
 from motive_django.models import Child, EffectClaim, Failure, Instance, OutboxIntent
 from motive_django.stores import failures, sql
+from motive_django.stores.children import walk
 from motive_django.stores.ports import ERASED_RECEIPT
 from motive_django.stores.queries import counts
 from motive_django.stores.queries.counts import Status
-from motive_django.stores.sql import CHILD, INSTANCE
+from motive_django.stores.sql import INSTANCE, lookups
 
 RECENT_RECEIPTS = 200  # of effects with one name, among which those of one chart are looked for
-FAMILY = (
-    f"WITH RECURSIVE family(number) AS (SELECT CAST(%s AS bigint) UNION ALL SELECT head.number FROM family "
-    f"JOIN {CHILD} child ON child.instance_id = family.number {{}} "
-    f"JOIN {INSTANCE} head ON head.ref = child.ref) SELECT number FROM family"
-)
 
 
 def listed(instances: QuerySet[Instance], now: datetime) -> QuerySet[Any]:
@@ -71,14 +67,14 @@ def titled(title: str) -> list[int]:
 def children(parent: int, now: datetime) -> QuerySet[Any]:
     """A parent's children with their `key`. Those that need an operator come first, then the oldest."""
     own = sql.rows(Child).filter(instance=parent)
-    found = listed(_with_key(sql.rows(Instance).filter(ref__in=own.values("ref"))), now)
+    found = listed(_with_key(sql.rows(Instance).filter(lookups.one_of("ref", own.values("ref")))), now)
     is_calm = Case(When(counts.needs_attention(now), then=Value(False)), default=Value(True))
     return found.order_by(is_calm, "number")
 
 
 def descendants(parent: int, *, awaited: bool = False) -> QuerySet[Instance]:
-    family = RawSQL(FAMILY.format("AND child.waiting" if awaited else ""), [parent])
-    return sql.rows(Instance).filter(number__in=family).exclude(number=parent)
+    where, params = sql.among(f"{INSTANCE}.number", [number for number, _ in walk(parent, awaited=awaited)])
+    return sql.rows(Instance).filter(RawSQL(where, params, BooleanField()))
 
 
 def awaited_in_trouble(parent: int, now: datetime) -> QuerySet[Instance]:
