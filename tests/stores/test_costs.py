@@ -164,7 +164,8 @@ def test_no_statement_is_quadratic_on_the_statistics_of_empty_tables():
     with explained() as work:
         ref = a_family_with_every_kind_of_row(size)
         inline.run_jobs({None}), fire(ref, Go()), children(ref), health.report()
-        list(trouble.children(row(ref).number, sql.now())), list(trouble.awaited_in_trouble(row(ref).number, sql.now()))
+        for find in (trouble.children, trouble.awaited_in_trouble):
+            assert find(row(ref).number, sql.now()).values_list("number")
         with travel(2 * DAY):
             assert lines(ref)[-1] == "all"
         ops.erase(ref, **OPERATOR)

@@ -10,7 +10,7 @@ from django.db.models import Case, F, Q, QuerySet, Subquery, When
 from django.db.models.lookups import In, IsNull
 
 
-class _InArray(In):  # type: ignore[type-arg]
+class _InArray(In):
     def as_postgresql(self, compiler: Any, connection: Any) -> Any:
         column, first = self.process_lhs(compiler, connection)
         select, second = self.process_rhs(compiler, connection)
