@@ -4,6 +4,7 @@ import tracemalloc
 from datetime import timedelta
 
 import pytest
+from django.core.management import call_command
 from django.db import DataError
 
 import motive_django as motive
@@ -37,8 +38,8 @@ from tests.services.families.kit import (
     state,
     trucks,
 )  # fmt: skip
+from tests.stores.plans import analyze_while_empty, costlier_than, explained
 from tests.support.depot import copy_row
-from tests.support.plans import analyze_while_empty, costlier_than, explained
 
 pytestmark = pytest.mark.django_db
 LARGE = "x" * 200_000
@@ -67,6 +68,14 @@ def test_large_told_events_are_moved_and_applied_a_few_megabytes_at_a_time():
     sender_to(ref, *[LARGE] * 200)
     assert peak_megabytes(drain) < 35  # they are 40 in all
     assert row(ref).position == 201
+
+
+def test_a_worker_that_is_to_exit_when_idle_first_moves_every_batch(transactional_db, monkeypatch):
+    monkeypatch.setattr(telling, "ROWS", 2)
+    ref = start(deploy(A=state(on(Heard))))
+    sender_to(ref, *"abcdefghijklmnopqrst")
+    call_command("motive_worker", "--once")
+    assert row(ref).position == 21
 
 
 @pytest.mark.parametrize("ordered", [False, True])

@@ -34,15 +34,15 @@ def drain(queues: Queues) -> int:
 
 
 def work_until_idle(queues: Queues) -> int:
-    done, sweeps, must_repeat = 0, Sweeps(), False
+    done, sweeps = 0, Sweeps()
     while True:
-        began_midway = sweeps.is_under_way
-        count = run_jobs(queues) + (sweeps.take_turns() if None in queues else 0)
-        # Work may have come due behind a sweep that was under way, so only a whole sweep that finds none ends this.
-        must_repeat = bool(count) or (began_midway and must_repeat)
-        if not (must_repeat or sweeps.is_under_way):
+        jobs = run_jobs(queues)
+        done += jobs
+        if None in queues:
+            sweeps.must_repeat |= bool(jobs)
+            done += sweeps.take_turns()
+        if not (jobs or sweeps.has_more):
             return done
-        done += count
 
 
 def run_jobs(queues: Queues) -> int:

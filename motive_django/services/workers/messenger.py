@@ -32,17 +32,25 @@ class Sweeps:
         self.last_receiver = ""  # likewise, for the sweep that moves told events
         # When to try an instance, or a whole chart, again. The rows stay due, so the lag of messages shows the fault.
         self.unread: dict[int | str, float] = {}
+        self.must_repeat = False  # work may be due behind a sweep, so only a whole one that finds none is the last
 
     def take_turns(self) -> int:
         """Give each chart a turn. Gives how many messages were dealt with."""
+        began_midway = self._is_midway
         moved = self._move_told()
         self.unread = {key: until for key, until in self.unread.items() if until > time.monotonic()}
         charts = [chart for chart in messages.charts_due(registry.versions()) if chart not in self.unread]
         self.cursors = {chart: place for chart, place in self.cursors.items() if chart in charts}
-        return moved + sum(self._take_turn(registry.use(registry.charts[chart])) for chart in charts)
+        count = moved + sum(self._take_turn(registry.use(registry.charts[chart])) for chart in charts)
+        self.must_repeat = bool(count) or (began_midway and self.must_repeat)
+        return count
 
     @property
-    def is_under_way(self) -> bool:
+    def has_more(self) -> bool:
+        return self.must_repeat or self._is_midway
+
+    @property
+    def _is_midway(self) -> bool:
         return bool(self.cursors or self.last_receiver)
 
     def _move_told(self) -> int:
@@ -171,7 +179,8 @@ class Messenger:
         if not (self.has_messages and self.may_apply):
             return False
         began, self.has_messages = time.monotonic(), False
-        self.is_behind = bool(self.sweeps.take_turns() or self.sweeps.is_under_way)
+        self.sweeps.take_turns()
+        self.is_behind = self.sweeps.has_more
         if self.is_behind:
             self.has_messages = True
             return True

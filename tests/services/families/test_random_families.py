@@ -249,7 +249,7 @@ def test_a_parent_that_waits_has_an_unfinished_child_or_news_on_its_way_or_asks_
     ("module", "name", "fault", "complaint"),
     [
         (children, "is_waiting", lambda *arguments: False, "all_done is queued once"),
-        (telling, "_message", lambda row, receiver: None, "its news is nowhere"),
+        (telling, "_message", lambda *arguments: None, "its news is nowhere"),
         (family, "park_parents_of_vanished", lambda numbers: None, "does not ask for an operator"),
     ],
     ids=["all_done after the first child", "news lost on its way", "a lost child goes unnoticed"],
