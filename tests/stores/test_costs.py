@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 from django.core.management import call_command
-from django.db import DataError
+from django.db import OperationalError
 
 import motive_django as motive
 from motive_django import SYSTEM, after, on, services
@@ -92,7 +92,7 @@ def test_a_told_event_that_cannot_be_moved_leaves_a_record_and_holds_back_only_i
     def add(queued):
         queued = list(queued)
         if any("poison" in message.payload for _, message in queued):
-            raise DataError
+            raise OperationalError("out of memory")
         usual(queued)
 
     chart, usual = deploy(A=state(HEAR)), messages.add

@@ -6,7 +6,7 @@ from motive_django.chart import registry
 from motive_django.chart.definition import SYSTEM, handlers
 from motive_django.chart.errors import Refused
 from motive_django.services.step import family, quarantine, reporting
-from motive_django.services.step.locking import OUTAGES, RowIsLocked
+from motive_django.services.step.locking import RowIsLocked
 from motive_django.stores import Head, instances, messages, outbox, snapshot_store, sql
 from motive_django.stores.messages import MessageRow
 from motive_django.stores.outbox import NEWS, TOLD, ToldRow
@@ -23,19 +23,19 @@ def move(refs: Collection[str]) -> int:
     """
     try:
         return _move(refs, ROWS)
-    except OUTAGES:
-        raise
-    except Exception:
-        pass  # one at a time, the event that is at fault is found
-    return sum(_move_one(ref) for ref in refs)
+    except Exception as error:
+        if sql.is_contention(error):
+            raise
+    return sum(_move_one(ref) for ref in refs)  # one at a time, the event that is at fault is found
 
 
 def _move_one(ref: str) -> int:
     try:
         return _move([ref], 1)
-    except OUTAGES:
-        raise
     except Exception as error:
+        if sql.is_contention(error):
+            raise
+        # psycopg calls a lack of memory an OperationalError too. In a real outage, this fails as well.
         with sql.worker_atomic():
             for row in _movable(outbox.told_to([ref], ROWS))[:1]:
                 _retry_later(row, error)

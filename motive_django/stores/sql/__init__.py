@@ -14,7 +14,13 @@ from django.db.models import Model, QuerySet
 from pydantic_core import to_json
 
 from motive_django import models
-from motive_django.stores.sql.lock_waits import is_lock_timeout, limit_lock_waits, unless_locked, worker_atomic
+from motive_django.stores.sql.lock_waits import (
+    is_contention,
+    is_lock_timeout,
+    limit_lock_waits,
+    unless_locked,
+    worker_atomic,
+)
 from motive_django.stores.sql.sending import (
     NothingWritten,
     alias,

@@ -13,6 +13,7 @@ from motive_django.stores.sql.sending import atomic, connection, later
 
 BRIEF_WAIT = timedelta(seconds=0.1)
 LOCK_NOT_AVAILABLE = "55P03"
+LOST_RACES = ("40001", "40P01")  # a serialization failure and a deadlock
 
 
 def limit_lock_waits(span: timedelta = BRIEF_WAIT) -> None:
@@ -33,6 +34,11 @@ def worker_atomic() -> Iterator[None]:
 
 def is_lock_timeout(error: BaseException) -> bool:
     return getattr(error.__cause__, "sqlstate", None) == LOCK_NOT_AVAILABLE
+
+
+def is_contention(error: BaseException) -> bool:
+    """Whether another transaction is the cause."""
+    return getattr(error.__cause__, "sqlstate", None) in (LOCK_NOT_AVAILABLE, *LOST_RACES)
 
 
 @contextmanager
