@@ -256,7 +256,7 @@ def idle(chart: str, before: datetime, limit: int) -> list[int]:
     return list(drafts.order_by("idle_since").values_list("number", flat=True)[:limit])
 
 
-def updated_at(numbers: Collection[int]) -> dict[int, datetime]:
+def idle_since(numbers: Collection[int]) -> dict[int, datetime]:
     """From when each counts as idle: the later of its last write, and its last timer's due time.
 
     A timer that is still to come gives the present, since a step may yet cancel it.
