@@ -40,7 +40,12 @@ class Outline:
     @cached_property
     def steps(self) -> dict[Page, Step]:
         """The pages that apply, each with the step that it sees."""
-        return applying(list(self.homes), self.step)
+        return applying([page for page in self.homes if not self._was_never_asked(page)], self.step)
+
+    def _was_never_asked(self, page: Page) -> bool:
+        """Such as a page that a deploy has added since the submission."""
+        checks = self.run.checks
+        return bool(self.instance.head.submitted) and checks.of(page) is None and not checks.is_editable(page)
 
     def step_of(self, page: Page) -> Step:
         """The step from which a page's form is made."""

@@ -97,6 +97,7 @@ class Html(HTMLParser):
         super().__init__()
         self.html, self.controls, self.buttons, self.links, self.pieces, self.answers = html, [], [], [], [], []
         self.form, self.main, self.within, self.in_template = 0, None, None, False
+        self.fieldsets = []  # whether each of those that are open is disabled
         self.feed(html)
         self.text = " ".join("".join(self.pieces).split())
 
@@ -105,14 +106,18 @@ class Html(HTMLParser):
         self.in_template |= tag == "template"
         if self.in_template:
             return
+        if tag == "fieldset":
+            self.fieldsets.append("disabled" in attrs)
         name, kind, disabled = attrs.get("name", ""), attrs.get("type", "text"), "disabled" in attrs
+        disabled |= any(self.fieldsets)
         if tag == "form":
             self.form += 1
             self.main = self.form if "data-motive" in attrs else self.main
         elif tag == "a":
             self.links.append(attrs["href"])
         elif tag == "button":
-            self.buttons.append(attrs | {"form": self.form})
+            is_usable = not any(self.fieldsets) or name == "show"  # which stands in the legend
+            self.buttons += [attrs | {"form": self.form}] * is_usable
         elif tag == "input" and kind in ("checkbox", "radio"):
             if not (self.controls and (self.controls[-1].name, self.controls[-1].type) == (name, kind)):
                 self.controls.append(Control(self.form, name, kind, [], [], disabled))
@@ -134,6 +139,8 @@ class Html(HTMLParser):
         self.within = tag if tag in ("textarea", "script", "style", "dd") else self.within
 
     def handle_endtag(self, tag):
+        if tag == "fieldset" and not self.in_template:
+            self.fieldsets.pop()
         if tag == "select" and not self.in_template and self.controls[-1].type == "select":
             self.controls[-1].values = self.controls[-1].values or self.controls[-1].options[:1]
         self.in_template &= tag != "template"
