@@ -63,8 +63,9 @@ def test_a_summary_that_is_out_of_date_offers_to_update_itself_in_place_of_its_s
     summary = begin_with(tickets(pay)).press("Next", "guest", name="A").press("Next", "seats", count="1")
     assert commands_on(summary) == ["Pay", "Back"]
     summary.open("?page=Seats").press(None, "seats", count="8")
-    assert commands_on(summary := summary.open()) == ["ToSummary", "Back"]
-    assert commands_on(summary := summary.press("ToSummary")) == ["Pay", "Back"]
+    assert commands_on(summary.open()) == ["ToSummary", "Back"]
+    summary = summary.open().press("ToSummary")
+    assert commands_on(summary) == ["Pay", "Back"]
     assert (summary.press("Pay").heading, charged) == ("Done", [160])
 
 
