@@ -59,7 +59,6 @@ class Instance(models.Model):
     mailed = models.BooleanField(default=False)  # a message may hold one of its request ids
     deferring = models.BooleanField(null=True)  # it may have deferred messages
     parked = models.TextField(null=True, choices=Parked)
-    paused = models.BooleanField(null=True)  # by an operator
     quarantined = models.TextField(null=True, choices=Quarantined)
     created_at = models.DateTimeField()
     updated_at = models.DateTimeField()

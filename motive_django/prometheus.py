@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from motive_django.services.step.locking import OUTAGES
+from motive_django.services.step.outages import OUTAGES
 from motive_django.services.workers import health
 from motive_django.stores import sql
 

@@ -12,16 +12,17 @@ from motive_django.admin.privacy import Visibility, fields_of
 from motive_django.chart import codec, registry
 from motive_django.chart.errors import Refused
 from motive_django.models import Instance
-from motive_django.services.effects import claims
+from motive_django.services.effects import claimed_steps
 from motive_django.services.ops import open_claims
 from motive_django.services.ops.availability import available_actions
 from motive_django.services.ops.common import Situation
 from motive_django.services.ops.receipts import may_be_running_until
 from motive_django.services.ops.repairs import state_of_subject
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.quarantine import unsealed
 from motive_django.services.workers.health import NEED_A_PERSON
 from motive_django.stores import Claim, Head, failures
+from motive_django.stores.failures import FailureKind
 from motive_django.stores.queries import counts, trouble
 
 NAMED = 5  # of the troubled descendants that it waits for
@@ -172,7 +173,7 @@ class Diagnosis:
                 "keep the claim; or to what follows the effect, and close the claim. Or undo the effect and release it."
             )
             actions = ("repair", "release_claim")
-        elif self.instance and not claims.has_step(self.instance, claim):
+        elif self.instance and not claimed_steps.has_step(self.instance, claim):
             sentence = _(
                 "The effect %s happened, but the chart no longer has its step, or its sender was erased. Repair the "
                 "instance to what follows the effect, and close the claim. Or undo the effect and release it."
@@ -212,7 +213,10 @@ class Diagnosis:
                 "retry",
                 "acknowledge",
             )
-        if self.situation.waiting[0] and failures.waiting(self.situation.ref).filter(kind="undelivered").exists():
+        if (
+            self.situation.waiting[0]
+            and failures.waiting(self.situation.ref).filter(kind=FailureKind.UNDELIVERED).exists()
+        ):
             return Advice(
                 _(
                     "It told an event to an instance that does not exist, so nothing received it: the record below "

@@ -29,7 +29,7 @@ from motive_django.chart.definition.submissions import Answer, Submission
 from motive_django.chart.errors import CODES, Refused, by_field, printable, suggest
 from motive_django.conf import get_settings
 from motive_django.services import reading
-from motive_django.services.step import locking
+from motive_django.services.step import loaded
 from motive_django.services.step.reporting import log
 
 FIELD_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
@@ -232,7 +232,7 @@ def snapshot(machine: Machine, found: Snapshot[Any], actor: Actor | None = None)
 
 
 def commands(machine: Machine, found: Snapshot[Any], actor: Actor) -> list[dict[str, Any]]:
-    options = locking.commands_of(machine.chart, found, actor)
+    options = loaded.commands_of(machine.chart, found, actor)
     return [{**vars(option), "reason": option.reason and _(printable(option.reason))} for option in options]
 
 

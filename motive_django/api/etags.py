@@ -6,7 +6,7 @@ from typing import Any
 from motive_django.api import bodies
 from motive_django.chart.definition import ROLE, Actor, Snapshot
 from motive_django.chart.errors import ChartError
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 
 
 def etag(found: Snapshot[Any], commands: list[dict[str, Any]], actor: Actor) -> str:

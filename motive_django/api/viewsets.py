@@ -33,6 +33,7 @@ from motive_django.chart.definition import Actor, Chart, Ref, Role, Snapshot
 from motive_django.chart.definition.actors import BadRoleKey
 from motive_django.chart.errors import Refused
 from motive_django.services.step import access, locking, requests
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.workers.health import why_unready
 
 ENTRIES_PER_PAGE = 100
@@ -110,7 +111,7 @@ class ChartMixin:
         if self.tenant and self.look_up(id).head.tenant != self.tenant.key:
             raise Refused("not-found")
 
-    def look_up(self, id: str) -> locking.LoadedInstance:
+    def look_up(self, id: str) -> LoadedInstance:
         """The instance without its context, if the caller may see it."""
         return locking.read(self.machine, access.key_of(self.machine, id, self.actor), self.actor, context=False)
 

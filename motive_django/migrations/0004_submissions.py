@@ -38,6 +38,5 @@ class Migration(migrations.Migration):
         migrations.AddField("instance", "checks", models.TextField(null=True)),
         migrations.AddField("instance", "submitted", models.IntegerField(null=True)),
         migrations.AddField("instance", "pruned_position", models.BigIntegerField(null=True)),
-        migrations.AddField("instance", "paused", models.BooleanField(null=True)),
         migrations.AddField("storedfile", "submitted", models.BooleanField(null=True)),
     ]

@@ -22,7 +22,7 @@ from motive_django.chart.fold.run import Run, reserved_fields
 from motive_django.services.effects import attempts
 from motive_django.services.step import access, deletion, locking, submissions
 from motive_django.services.step.commit import commit
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.mailbox import lock_for_write
 from motive_django.stores import files
 

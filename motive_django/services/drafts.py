@@ -13,10 +13,12 @@ from motive_django.chart.fold.pure import initial_snapshot
 from motive_django.chart.fold.run import Run
 from motive_django.services.step import access, deletion, locking, quarantine, requests, state_rows
 from motive_django.services.step.commit import commit
-from motive_django.services.step.locking import LoadedInstance, new_instance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.mailbox import lock_for_write
 from motive_django.services.step.requests import Fields, Request
+from motive_django.services.step.starting import new_instance
 from motive_django.stores import instances
+from motive_django.stores.failures import FailureKind
 
 Edits = Mapping[str, Any]
 
@@ -121,7 +123,9 @@ def _reset_unreadable(
         raise Refused("parked")
     if token is not None and token != head.token:
         raise Refused("conflict", gettext_noop("This draft has changed since you loaded it. Load it again."))
-    instance.record("reset", "An unreadable draft was reset.", content=quarantine.stored_content(head), actor=actor.key)
+    instance.record(
+        FailureKind.RESET, "An unreadable draft was reset.", content=quarantine.stored_content(head), actor=actor.key
+    )
     origin = initial_snapshot(machine, **instance.identity)
     run = Run(machine, origin, actor, head.now, instance)
     run.edit(editing.changes(machine, run.context, fields))

@@ -11,10 +11,11 @@ from motive_django.chart.definition import SYSTEM, Actor, C, Chart, Event, Ref, 
 from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.services.step import access, locking, requests, state_rows
 from motive_django.services.step.commit import commit
-from motive_django.services.step.locking import LoadedInstance, new_instance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.mailbox import add_message, lock_for_write
 from motive_django.services.step.requests import Fields, Request, RequestId
 from motive_django.services.step.showing import showing_changes_first
+from motive_django.services.step.starting import new_instance
 from motive_django.stores import claim_store, snapshot_store
 
 

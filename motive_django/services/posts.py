@@ -15,7 +15,7 @@ from motive_django.services import events
 from motive_django.services.effects import claims, sends
 from motive_django.services.step import access, locking, requests, showing
 from motive_django.services.step.commit import commit
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.mailbox import lock_for_write
 from motive_django.services.step.requests import Request
 from motive_django.stores import sql

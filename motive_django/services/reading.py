@@ -20,7 +20,7 @@ from motive_django.chart.fold.rehearsal import Option
 from motive_django.models import Instance
 from motive_django.services.step import access, locking, people, quarantine
 from motive_django.services.step import submissions as stored_submissions
-from motive_django.services.step.locking import LoadedInstance, commands_of
+from motive_django.services.step.loaded import LoadedInstance, commands_of
 from motive_django.stores import DiaryRow, diary, snapshot_store
 from motive_django.stores.children import page as children_page
 from motive_django.stores.instances import in_states

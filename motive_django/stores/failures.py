@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
+from enum import StrEnum
 from typing import Any
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
@@ -11,18 +12,90 @@ from motive_django.stores import sql
 from motive_django.stores.ports import ERASED
 from motive_django.stores.sql.bulk import Row, pages
 
+
+class FailureKind(StrEnum):
+    """The values are stored."""
+
+    # What went wrong with work
+    INTENT_FAILED = "intent-failed"
+    INTENT_EXHAUSTED = "intent-exhausted"
+    ACTIVITY_FAILED = "activity-failed"
+    MESSAGE_FAILED = "message-failed"
+    DROPPED = "dropped"
+    UNDELIVERED = "undelivered"
+    STALE = "stale"
+    ABANDONED = "abandoned"
+
+    # What became of an effect
+    EFFECT_FAILED = "effect-failed"
+    EFFECT_UNKNOWN = "effect-unknown"
+    EFFECT_LAPSED = "effect-lapsed"
+    COMMIT_FAILED = "commit-failed"
+    DRAFT_CHANGED = "draft-changed"
+    LATE_RECEIPT = "late-receipt"
+    CLAIM_OPEN = "claim-open"
+
+    # What became of an instance
+    PARKED = "parked"
+    QUARANTINED = "quarantined"
+    LIFTED = "lifted"
+    UNASSIGNED = "unassigned"
+    RESET = "reset"
+
+    # What an operator did
+    PAUSE = "pause"
+    RESUME = "resume"
+    RETRY = "retry"
+    SKIP = "skip"
+    RECORD_RECEIPT = "record_receipt"
+    RELEASE_CLAIM = "release_claim"
+    ACKNOWLEDGE = "acknowledge"
+    REPAIR = "repair"
+    PURGE = "purge"
+    ERASE = "erase"
+    MOVE = "move"
+
+    # What their action would otherwise have lost
+    SKIPPED = "skipped"
+    REPLACED = "replaced"
+    CORRECTED = "corrected"
+    RELEASED = "released"
+    CLOSED = "closed"
+
+
 # The kinds of failure record that say what an operator did.
 ACTIONS = (
-    "pause", "resume", "retry", "skip", "record_receipt", "release_claim", "acknowledge", "repair", "purge", "erase",
-    "move",
-)  # fmt: skip
+    FailureKind.PAUSE,
+    FailureKind.RESUME,
+    FailureKind.RETRY,
+    FailureKind.SKIP,
+    FailureKind.RECORD_RECEIPT,
+    FailureKind.RELEASE_CLAIM,
+    FailureKind.ACKNOWLEDGE,
+    FailureKind.REPAIR,
+    FailureKind.PURGE,
+    FailureKind.ERASE,
+    FailureKind.MOVE,
+)
 # The kinds of failure record that can quote an effect's receipt or its error.
 OF_EFFECTS = (
-    "effect-failed", "effect-unknown", "commit-failed", "draft-changed", "late-receipt", "released", "corrected",
-    "closed",
-)  # fmt: skip
+    FailureKind.EFFECT_FAILED,
+    FailureKind.EFFECT_UNKNOWN,
+    FailureKind.COMMIT_FAILED,
+    FailureKind.DRAFT_CHANGED,
+    FailureKind.LATE_RECEIPT,
+    FailureKind.RELEASED,
+    FailureKind.CORRECTED,
+    FailureKind.CLOSED,
+)
 # Those that say why something will be tried again.
-OF_RETRIES = ("intent-failed", "message-failed", "effect-unknown", "effect-lapsed", "commit-failed")
+OF_RETRIES = (
+    FailureKind.INTENT_FAILED,
+    FailureKind.MESSAGE_FAILED,
+    FailureKind.EFFECT_UNKNOWN,
+    FailureKind.EFFECT_LAPSED,
+    FailureKind.COMMIT_FAILED,
+)
 BLANK = {"detail": "The details were erased.", "trace": "", "content": None, "request_id": None, "digest": None}
 
 
@@ -34,9 +107,9 @@ def has_open(*refs: str) -> bool:
     return sql.rows(Failure).filter(ref__in=refs, open=True).exists()
 
 
-def close(ref: str, target: str, *, but: str) -> None:
+def close(ref: str, target: str, *, but: FailureKind) -> None:
     where = 'ref = %s AND "open" AND target = %s AND kind <> %s'
-    sql.later(f'UPDATE {Failure._meta.db_table} SET "open" = FALSE WHERE {where}', [ref, target, but])
+    sql.later(f'UPDATE {Failure._meta.db_table} SET "open" = FALSE WHERE {where}', [ref, target, but.value])
 
 
 def delete_old(before: datetime, limit: int) -> int:
@@ -51,7 +124,7 @@ def delete_old(before: datetime, limit: int) -> int:
 
 
 def dropped_events(ref: str) -> QuerySet[Failure]:
-    return sql.rows(Failure).filter(ref=ref, open=True, kind="dropped").order_by("number")
+    return sql.rows(Failure).filter(ref=ref, open=True, kind=FailureKind.DROPPED).order_by("number")
 
 
 def has_dropped_events(ref: str) -> bool:
@@ -61,7 +134,7 @@ def has_dropped_events(ref: str) -> bool:
 
 def open_unassigned(ref: str) -> QuerySet[Failure]:
     """The records that say that a state waits for nobody. The state is their target, unless release 0.2 wrote them."""
-    return sql.rows(Failure).filter(ref=ref, open=True, kind="unassigned")
+    return sql.rows(Failure).filter(ref=ref, open=True, kind=FailureKind.UNASSIGNED)
 
 
 def close_unassigned(instances: Collection[int], states: Collection[str]) -> None:
@@ -82,7 +155,7 @@ def load_sealed_texts(records: Collection[Failure]) -> None:
 
 def was_abandoned(ref: str, target: str) -> bool:
     """Whether an erasure or a purge has dropped this piece of work."""
-    return of_ref(ref).filter(kind="abandoned", target=target).exists()
+    return of_ref(ref).filter(kind=FailureKind.ABANDONED, target=target).exists()
 
 
 def close_dropped(ref: str, request_id: str) -> None:
@@ -97,7 +170,8 @@ def of_ref(ref: str | OuterRef) -> QuerySet[Failure]:
 
 def effects_failed_since(ref: str, since: datetime) -> list[datetime]:
     """When an instance's effects failed and were released, latest first. It reads its last 100 records."""
-    return [at for kind, at in of_ref(ref).values_list("kind", "at")[:100] if kind == "effect-failed" and at > since]
+    latest = of_ref(ref).values_list("kind", "at")[:100]
+    return [at for kind, at in latest if kind == FailureKind.EFFECT_FAILED and at > since]
 
 
 def waiting(ref: str | OuterRef) -> QuerySet[Failure]:
@@ -106,12 +180,12 @@ def waiting(ref: str | OuterRef) -> QuerySet[Failure]:
 
 def last_pause(ref: str) -> Failure | None:
     """Ask only about a paused instance. For any other, this may read all its records."""
-    return of_ref(ref).filter(kind="pause").first()
+    return of_ref(ref).filter(kind=FailureKind.PAUSE).first()
 
 
 def to_acknowledge(ref: str, unspent: str | None) -> QuerySet[Failure]:
     """The open records, except those that settling the unspent claim will close."""
-    return waiting(ref).filter(~Q(target=unspent) | Q(kind="late-receipt")) if unspent else waiting(ref)
+    return waiting(ref).filter(~Q(target=unspent) | Q(kind=FailureKind.LATE_RECEIPT)) if unspent else waiting(ref)
 
 
 def acknowledge(ref: str, through: int, unspent: str | None) -> str | None:
@@ -125,13 +199,15 @@ def scrub(*refs: str) -> None:
     """Reduce deleted instances' closed records to which operator did what, and when."""
     where, params = sql.among_texts("ref", refs)
     closed, table = f'{where} AND NOT "open"', Failure._meta.db_table
-    sql.execute(f"DELETE FROM {table} WHERE {closed} AND kind NOT IN ({sql.marks(ACTIONS)})", [*params, *ACTIONS])
+    sql.execute(
+        f"DELETE FROM {table} WHERE {closed} AND kind NOT IN ({sql.marks(ACTIONS)})", [*params, *map(str, ACTIONS)]
+    )
     sql.execute(f"UPDATE {table} SET detail = '' WHERE {closed}", params)
 
 
 def blank_open_records(ref: str, claim: str | None) -> None:
     """Empty a deleted instance's waiting records. Delete those that only mattered to it, or to its unspent claim."""
-    waiting(ref).filter(Q(kind="unassigned") | (Q(target=claim) & ~Q(kind="late-receipt"))).delete()
+    waiting(ref).filter(Q(kind=FailureKind.UNASSIGNED) | (Q(target=claim) & ~Q(kind=FailureKind.LATE_RECEIPT))).delete()
     waiting(ref).update(**BLANK, actor="")
 
 
@@ -139,7 +215,9 @@ def blank_records(ref: str, person: str, targets: Collection[str], others_claims
     """Empty the records about these targets, and the closed ones about released claims, whose sender is unknown."""
     released = Q(kind__in=OF_EFFECTS, open=False) & ~Q(target__in=others_claims)
     found = of_ref(ref).filter(Q(target__in=targets) | released, actor__in=("", person))
-    found.exclude(kind__in=(*ACTIONS, "abandoned")).exclude(kind="dropped", open=True).update(**BLANK)
+    found.exclude(kind__in=(*ACTIONS, FailureKind.ABANDONED)).exclude(kind=FailureKind.DROPPED, open=True).update(
+        **BLANK
+    )
 
 
 def anonymise_records(person: str) -> int:
@@ -149,7 +227,7 @@ def anonymise_records(person: str) -> int:
 
 def deleted_refs() -> set[str]:
     """Those that operators have purged or erased, for as long as their records are kept."""
-    return set(sql.rows(Failure).filter(kind__in=("purge", "erase")).values_list("ref", flat=True))
+    return set(sql.rows(Failure).filter(kind__in=(FailureKind.PURGE, FailureKind.ERASE)).values_list("ref", flat=True))
 
 
 def without_instance(columns: Collection[str], size: int) -> Iterator[list[Row]]:

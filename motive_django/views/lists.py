@@ -17,7 +17,7 @@ from motive_django.api.lists import PER_PAGE, Lister, ListOptions
 from motive_django.chart.definition import SYSTEM
 from motive_django.chart.errors import Refused
 from motive_django.models import Instance
-from motive_django.services.step.access import may_start
+from motive_django.services.step.starting import may_start
 from motive_django.views.base import BaseView
 
 

@@ -16,7 +16,7 @@ from motive_django.chart.fold.run import Run
 from motive_django.forms import Page
 from motive_django.forms.paging import CheckAll, Paging
 from motive_django.forms.sequences import AllOf, applying
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 
 
 class Outline:

@@ -14,7 +14,7 @@ from motive_django.forms import Page
 from motive_django.services import drafts, posts
 from motive_django.services.attachments import clean_name
 from motive_django.services.posts import Button
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.views import commands
 from motive_django.views.edits import Edits, applied
 from motive_django.views.outline import Outline

@@ -11,7 +11,7 @@ import motive_django as motive
 from motive_django import SYSTEM, Actor, Refused, Role, assigned, on, services
 from motive_django.chart import registry
 from motive_django.models import Assignment, DiaryEntry, Instance, Participant
-from motive_django.services.step.locking import DatabaseHost
+from motive_django.services.step.loaded import DatabaseHost
 from motive_django.stores.queries import visibility
 
 pytestmark = pytest.mark.django_db

@@ -19,8 +19,9 @@ from motive_django.chart.errors import EffectDeclined, EffectFailed, Refused
 from motive_django.chart.fold.hidden_errors import HiddenError, conceal, conceal_cause, reveal
 from motive_django.fields import parse_call
 from motive_django.services.step import locking, reporting
-from motive_django.services.step.locking import OUTAGES
+from motive_django.services.step.outages import OUTAGES
 from motive_django.stores import Claim, claim_store, failures, snapshot_store, sql
+from motive_django.stores.failures import FailureKind
 from motive_django.stores.ports import ERASED, ERASED_RECEIPT, ClaimState
 
 Move = Literal["run", "ask", "commit"]
@@ -131,7 +132,7 @@ def fail(attempt: Attempt, error: Exception, chart: str, ref: str) -> Finding:
     """Store what an exception says of the effect. The claim is released only if the effect cannot have happened."""
     finding = _update_claim(attempt, error)
     if finding in ("released", "unknown", "taken-over"):
-        kind = "effect-failed" if finding == "released" else "effect-unknown"
+        kind = FailureKind.EFFECT_FAILED if finding == "released" else FailureKind.EFFECT_UNKNOWN
         # Its text could quote a sender who has been erased meanwhile.
         why = type(reveal(error)).__name__ if failures.was_abandoned(ref, attempt.claim.key) else error
         reporting.record(chart, ref, kind, why, target=attempt.claim.key)
@@ -207,7 +208,7 @@ def _record_late_receipt(claim: Claim, current: Claim | None, receipt: str, char
         if not _is_erased(claim):
             sender = sender_of(claim)  # so that erasing them later finds the record
             details = {"content": receipt, "actor": "" if sender == SYSTEM.key else sender}
-        reporting.record(chart, ref, "late-receipt", why, target=claim.key, open=not expected, **details)
+        reporting.record(chart, ref, FailureKind.LATE_RECEIPT, why, target=claim.key, open=not expected, **details)
 
 
 def sender_of(claim: Claim) -> str:

@@ -17,6 +17,7 @@ from motive_django.chart.errors import Refused, printable
 from motive_django.services.effects import attempts
 from motive_django.services.step import locking, reporting
 from motive_django.stores import Claim, claim_store, failures, ports, sql
+from motive_django.stores.failures import FailureKind
 
 PREFIX = "once:"  # sets these claims' keys apart from those of sends, and from refs
 MAX_KEY = 400
@@ -91,7 +92,7 @@ def _earlier_claim(key: str, digest: str) -> Claim:
 
 def _unresolved(claim: Claim, why: Exception | str) -> Refused:
     if not failures.has_open(claim.key):
-        reporting.record("", claim.key, "parked", why, target=claim.key, open=True, is_stuck=True)
+        reporting.record("", claim.key, FailureKind.PARKED, why, target=claim.key, open=True, is_stuck=True)
     return Refused("parked")
 
 

@@ -9,11 +9,12 @@ from motive_django.chart.definition import Chart, Context, Event, Snapshot
 from motive_django.chart.errors import EffectFailed, Refused
 from motive_django.chart.fold.rehearsal import Rehearsal, WithoutReceipt
 from motive_django.chart.fold.run import reserved_fields
-from motive_django.services.effects import attempts, claims
-from motive_django.services.step import access, listing, locking, people, requests, state_rows
-from motive_django.services.step.commit import payload_of, prepare_descendants, require_subject, size_limit
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.effects import attempts, claimed_steps, claims
+from motive_django.services.step import access, locking, people, projecting, requests, state_rows
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.mailbox import add_message, lock_for_write
+from motive_django.services.step.outbox_rows import payload_of
+from motive_django.services.step.preparing import prepare_descendants, require_subject, size_limit
 from motive_django.services.step.requests import Fields, Request, RequestId, RequestIdTaken
 from motive_django.services.step.showing import showing_changes_first
 from motive_django.stores import claim_store
@@ -107,7 +108,7 @@ def rehearse_and_claim(
         raise Refused("draft-committed") if run.edited_read_only else reserved_fields(run.later_edits)
     text = None if run.context is instance.snapshot.context else run.encode(limit)
     checks = run.checks.text() if run.submitted else None
-    claimed = claims.ClaimedStep(request, plan, plan.effect, run.context, checks, run.submitted)
+    claimed = claimed_steps.ClaimedStep(request, plan, plan.effect, run.context, checks, run.submitted)
     claimed.resume(run)  # it then reads the pages as the commit will
     prepared, is_rehearsed = run.context, False
     with run.until_the_receipt_is_read():
@@ -118,7 +119,7 @@ def rehearse_and_claim(
             run.encode(limit)
         prepare_descendants(instance, run, state_rows.plan(run, instance.head.now))
         people.plan(instance, run, {}, ask=True)
-        listing.plan(instance, run, {})
+        projecting.plan(instance, run, {})
         is_rehearsed = True
     if run.writes or not is_rehearsed:
         _require_no_conflict_with_rows(instance, request, prepared)
@@ -135,7 +136,7 @@ def _require_no_conflict_with_rows(instance: LoadedInstance, request: Request, c
         run.call(page.require_no_conflict, run.step(run.machine.root))
 
 
-def _require_room_for_children(instance: LoadedInstance, claimed: claims.ClaimedStep) -> None:
+def _require_room_for_children(instance: LoadedInstance, claimed: claimed_steps.ClaimedStep) -> None:
     """The rehearsal stopped at the receipt. Which children the step starts can usually be told without that."""
     actor = claimed.request.actor
     run = claimed.resume(WithoutReceipt(instance.machine, instance.snapshot, actor, instance.head.now, instance))
@@ -157,7 +158,7 @@ def _repeats(instance: LoadedInstance, request: Request) -> bool:
         return instance.run(request.actor).select(request.event).effect is None
     except Refused as refusal:
         # Once the chart has moved on and come back, a guard's refusal is about a new attempt.
-        latest = claims.is_step(instance, instance.head.position, max(spent, key=lambda claim: claim.created_at))
+        latest = claimed_steps.is_step(instance, instance.head.position, max(spent, key=lambda claim: claim.created_at))
         return latest or refusal.code == "no-transition"
 
 

@@ -8,7 +8,7 @@ from motive_django.chart.compiler import Edge, Machine
 from motive_django.chart.errors import Refused
 from motive_django.services.effects import claims, sends
 from motive_django.services.step import locking, mailbox
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.requests import Request
 from motive_django.stores import messages, outbox, sql
 

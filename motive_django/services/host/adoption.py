@@ -17,8 +17,10 @@ from motive_django.chart.definition import SYSTEM, Chart, Ref, Role
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold.run import Run
 from motive_django.services.step import access, locking, requests
-from motive_django.services.step.commit import Write, prepare, save
+from motive_django.services.step.commit import Write, save
+from motive_django.services.step.preparing import prepare
 from motive_django.services.step.requests import Fields, Request
+from motive_django.services.step.starting import blank_instance
 from motive_django.stores import sql
 from motive_django.stores.host import subjects
 from motive_django.stores.sql import bulk
@@ -71,7 +73,7 @@ def adopt(
         person = access.as_actor((owner(row) if owner else None) or SYSTEM)
         role = access.require_tenant(machine, tenant(row) if callable(tenant) else tenant)
         key, ref, role_key = access.key_of(machine, id, SYSTEM), Ref(token_hex(16)), role.key if role else None
-        instance, initial = locking.blank_instance(machine, key, ref, person, SYSTEM, now, row, role_key)
+        instance, initial = blank_instance(machine, key, ref, person, SYSTEM, now, row, role_key)
         run = Run(machine, initial.origin._replace(state=config.state), SYSTEM, now, instance)
         run.assign(requests.fields_of(context(row) if context else None))
         run.conclude()

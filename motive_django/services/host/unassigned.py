@@ -5,10 +5,11 @@ from motive_django.chart.definition import ROLE, SYSTEM
 from motive_django.chart.definition.handlers import Delivery, handler
 from motive_django.conf import get_settings
 from motive_django.services.step import locking, people, quarantine, state_rows
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.people import Asked
 from motive_django.services.step.state_rows import CheckAssignees
 from motive_django.stores import assignments, failures, outbox
+from motive_django.stores.failures import FailureKind
 
 NOBODY = Asked(frozenset(), frozenset())
 
@@ -57,7 +58,7 @@ def _update_records(instance: LoadedInstance, stuck: set[str], repeats: int) -> 
     records.exclude(target__in=stuck).update(open=False)
     for state in sorted(stuck.difference(records.values_list("target", flat=True))):
         why = f"{state} waits for nobody: it has no assignee who is active and not excluded."
-        instance.record("unassigned", why, target=state, open=True)
+        instance.record(FailureKind.UNASSIGNED, why, target=state, open=True)
     if stuck:
         # Nothing tells us when someone joins a group or gains a role, so one check at a time waits to look again.
         outbox.of_instance(head.number).filter(name=assignments.CHECK, fence=None, due_at__gt=head.now).delete()

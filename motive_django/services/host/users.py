@@ -16,7 +16,9 @@ from motive_django.chart.errors import Refused
 from motive_django.services.host import model_hooks, unassigned  # noqa: F401  (the second registers its handler)
 from motive_django.services.step import access, locking, reporting
 from motive_django.services.step.commit import ask_again
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.stores import Head, assignments, instances, participants
+from motive_django.stores.failures import FailureKind
 
 
 @locking.retried
@@ -37,7 +39,7 @@ def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
     return moved
 
 
-def _lock_each(refs: Iterable[str]) -> Iterator[locking.LoadedInstance]:
+def _lock_each(refs: Iterable[str]) -> Iterator[LoadedInstance]:
     for ref in refs:
         with locking.unless_deleted():
             yield locking.lock_any({"ref": ref})
@@ -48,11 +50,11 @@ def _give(head: Head, owner: str) -> str:
     if not head.scope:  # whoever wrote it must not become its reviewer by giving it away
         participants.add([(head.number, participants.Row(head.owner, participants.AUTHOR))])
     given = head._replace(owner=owner, scope=head.scope and owner, id=id)
-    _ask_for_people(locking.LoadedInstance(registry.find(head.chart), given))
+    _ask_for_people(LoadedInstance(registry.find(head.chart), given))
     return id
 
 
-def _ask_for_people(instance: locking.LoadedInstance) -> None:
+def _ask_for_people(instance: LoadedInstance) -> None:
     """The chart's functions can read the owner and the authors. If they fail now, the next step asks them."""
     if instance.head.people or instance.head.title or instance.head.projected:
         with suppress(Refused), locking.atomic():
@@ -98,4 +100,4 @@ def _in_its_own_database(row: Model, using: str) -> bool:
 def unassign(key: str, who: str) -> None:
     """Delete an assignee's assignments. Each open one is reported to the operators, as nobody may be left for it."""
     for chart, ref, state in assignments.unassign(key):
-        reporting.record(chart, ref, "unassigned", f"{state} waited for {who}.", target=state, open=True)
+        reporting.record(chart, ref, FailureKind.UNASSIGNED, f"{state} waited for {who}.", target=state, open=True)

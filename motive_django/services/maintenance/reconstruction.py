@@ -13,7 +13,7 @@ from motive_django.chart.fold.checks import has_input
 from motive_django.chart.fold.run import Run
 from motive_django.chart.fold.submitting import content_of
 from motive_django.services.step import submissions
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.stores import DiaryRow, diary, snapshot_store
 
 

@@ -7,8 +7,10 @@ from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import SYSTEM, Actor, Role
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.services.step import access, locking, state_rows
-from motive_django.services.step.commit import columns_of, refresh, subject_columns, update_subject
-from motive_django.services.step.locking import LoadedInstance, new_instance
+from motive_django.services.step.commit import refresh, update_subject
+from motive_django.services.step.head_columns import columns_of, subject_columns
+from motive_django.services.step.loaded import LoadedInstance
+from motive_django.services.step.starting import new_instance
 from motive_django.stores import snapshot_store
 
 

@@ -12,7 +12,8 @@ from motive_django.models import OutboxIntent
 from motive_django.services.maintenance import reconstruction
 from motive_django.services.step import locking, quarantine, state_rows
 from motive_django.services.step.commit import ask_again
-from motive_django.services.step.locking import LoadedInstance, RowIsLocked
+from motive_django.services.step.loaded import LoadedInstance
+from motive_django.services.step.outages import RowIsLocked
 from motive_django.services.step.reporting import without_values
 from motive_django.stores import Head, instances, messages, outbox, snapshot_store
 from motive_django.stores.ports import Lock

@@ -2,7 +2,7 @@
 
 from motive_django.services.ops import erasure, holds, receipts, repairs, tenants
 from motive_django.services.ops.common import Situation
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.stores import failures
 
 

@@ -12,7 +12,7 @@ from motive_django.chart.errors import Refused, printable
 from motive_django.models import Failure, Instance
 from motive_django.services.effects.once import PREFIX
 from motive_django.services.step import access, locking, reporting
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.workers.queues import queue_of_each
 from motive_django.stores import (
     Claim,

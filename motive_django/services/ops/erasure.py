@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from motive_django.chart.definition import GROUP, SYSTEM, Actor
 from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.fields import parse_call
-from motive_django.services.effects import attempts, claims
+from motive_django.services.effects import attempts, spending
 from motive_django.services.effects.attempts import sender_of
 from motive_django.services.effects.once import PREFIX
 from motive_django.services.host import users
@@ -18,7 +18,7 @@ from motive_django.services.ops import common, open_claims
 from motive_django.services.ops.common import Situation, operating, require
 from motive_django.services.step import deletion, family, locking, reporting
 from motive_django.services.step.commit import offer_deferred
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.stores import (
     assignments,
     children,
@@ -31,6 +31,7 @@ from motive_django.stores import (
     participants,
     submissions,
 )
+from motive_django.stores.failures import FailureKind
 from motive_django.stores.ports import ERASED, ERASED_RECEIPT, Claim, Head
 from motive_django.stores.queries import trouble
 
@@ -112,7 +113,7 @@ def _delete(instance: LoadedInstance, situation: Situation, relatives: Collectio
     deletion.delete_instances([head])
     failures.blank_open_records(head.ref, situation.claim_key)
     for target, what in dropped:
-        instance.record("abandoned", f"The instance was deleted. {what}", target=target, open=True)
+        instance.record(FailureKind.ABANDONED, f"The instance was deleted. {what}", target=target, open=True)
 
 
 @locking.retried
@@ -154,7 +155,7 @@ def _erase_other_rows(operator: Actor, person: Actor, reason: str) -> bool:
         found = failures.anonymise_records(person.key) or participants.held_by(person.key).exists()
         participants.erase(person.key, has_account=person.user is not None)
         users.unassign(person.key, "a person who was erased")
-        reporting.record("", "", "erase", reason, actor=operator.key)
+        reporting.record("", "", FailureKind.ERASE, reason, actor=operator.key)
     return bool(found)
 
 
@@ -165,7 +166,7 @@ def _commit_step_with_receipt(number: int, person: str) -> None:
         with suppress(Refused):
             with locking.atomic():
                 machine = locking.lock_any({"number": number}).machine
-            claims.finish(machine, claim, park=True)
+            spending.commit_step(machine, claim, park=True)
 
 
 @locking.retried
@@ -205,7 +206,7 @@ def _erase_unspent(instance: LoadedInstance, person: str) -> bool:
         if attempts.change(claim, call=call, receipt=claim.receipt and ERASED_RECEIPT):
             if sender_of(claim) == person:
                 why = f"The sender of {claim.effect} was erased, so its step cannot be committed. {_outcome(claim)}"
-                instance.record("abandoned", why, target=claim.key, open=True)
+                instance.record(FailureKind.ABANDONED, why, target=claim.key, open=True)
             return True
     return False
 

@@ -11,12 +11,14 @@ from motive_django.chart.errors import Refused, printable
 from motive_django.services.ops import open_claims
 from motive_django.services.ops.common import Situation, operating, require
 from motive_django.services.step import family, locking, quarantine
-from motive_django.services.step.commit import offer_deferred, store_upgrade, subject_columns, update_subject
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.commit import offer_deferred, store_upgrade, update_subject
+from motive_django.services.step.head_columns import subject_columns
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.mailbox import add_message
 from motive_django.services.step.requests import Request, is_retry
 from motive_django.stores import children, failures, messages, outbox, snapshot_store
 from motive_django.stores.children import Awaited
+from motive_django.stores.failures import FailureKind
 
 NEED_THE_CHART = ("subject", "child")  # the reasons for parking whose resume writes what the chart says
 
@@ -44,7 +46,7 @@ def resume(ref: str, *, actor: Any, reason: str, token: str | None = None) -> No
         elif head.parked == "effect" and claim and claim.receipt is None and head.claim_due:
             instance.mark(claim_due=None)
             why = f"The outcome of {claim.effect} was unknown at the resume."
-            instance.record("claim-open", why, target=claim.key, open=True)
+            instance.record(FailureKind.CLAIM_OPEN, why, target=claim.key, open=True)
         instance.mark(parked=None)
         _retry_message(instance, situation.stuck)
         _park_for_other_causes(instance)
@@ -91,7 +93,7 @@ def skip(ref: str, *, actor: Any, reason: str, token: str | None = None, intent:
         rows = outbox.delete_idle(chosen.exclude(name=outbox.NEWS), instance.head.now)  # its parent would wait for ever
         require(rows, _("There is nothing to skip, or a worker is delivering it now."))
         for row in rows:
-            instance.record("skipped", f"{row.name} was skipped.", target=row.key, content=row.payload)
+            instance.record(FailureKind.SKIPPED, f"{row.name} was skipped.", target=row.key, content=row.payload)
         outbox.promote(number)
 
 
@@ -163,6 +165,8 @@ def _skip_message(instance: LoadedInstance, message: messages.MessageRow) -> Non
         offer_deferred(head, None, message)
     messages.reschedule(head.number)
     sender = "" if message.actor == SYSTEM.key else message.actor  # so that erasing them finds the record
-    instance.record("skipped", "A message was skipped.", target=message.name, content=message.payload, actor=sender)
+    instance.record(
+        FailureKind.SKIPPED, "A message was skipped.", target=message.name, content=message.payload, actor=sender
+    )
     holds = {"parked": head.parked, "quarantined": head.quarantined}
     instance.mark(**{hold: None if why == "message" else why for hold, why in holds.items()})

@@ -13,14 +13,16 @@ from motive_django.chart import codec, registry
 from motive_django.chart.definition import SYSTEM, Snapshot
 from motive_django.chart.errors import Refused
 from motive_django.fields import parse_call
-from motive_django.services.effects import attempts, claims
+from motive_django.services.effects import attempts, claimed_steps, spending
 from motive_django.services.ops.common import require
 from motive_django.services.step import reporting
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.holds import Parked
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.mailbox import add_message
 from motive_django.services.step.quarantine import stored_fields
 from motive_django.services.step.requests import Request, is_retry
 from motive_django.stores import Claim, claim_store, snapshot_store
+from motive_django.stores.failures import FailureKind
 
 Fields = dict[str, Any]
 
@@ -28,15 +30,19 @@ Fields = dict[str, Any]
 def is_outdated(instance: LoadedInstance, claim: Claim) -> bool:
     """Whether the content is known to differ from what the effect was claimed for."""
     with suppress(Refused):
-        return not claims.content_is_unchanged(instance, claim)
+        return not claimed_steps.content_is_unchanged(instance, claim)
     return False
 
 
 def can_commit(instance: LoadedInstance, claim: Claim | None) -> bool:
     """Whether the effect has happened, and nothing is known to keep its step back."""
     with suppress(Refused):
-        if claim and claim.receipt is not None and instance.head.parked not in ("paused", "subject", "commit"):
-            return claims.content_is_unchanged(instance, claim)
+        if (
+            claim
+            and claim.receipt is not None
+            and instance.head.parked not in (*spending.KEEP_STEP_BACK, Parked.COMMIT)
+        ):
+            return claimed_steps.content_is_unchanged(instance, claim)
     return False
 
 
@@ -46,17 +52,17 @@ def commit_step(ref: str) -> Snapshot[Any] | None:
         head = snapshot_store().read({"ref": ref})
         claim, machine = head and claim_store().unspent(head.number), head and registry.find(head.chart)
         if head and claim and machine and can_commit(LoadedInstance(machine, head), claim):
-            return claims.finish(machine, claim, park=True)
+            return spending.commit_step(machine, claim, park=True)
     return None
 
 
 def report_outdated(instance: LoadedInstance, claim: Claim) -> None:
     """No worker can commit the claim's step now, so it must not go on freezing the instance."""
     why = f"The content has changed since {claim.effect} was claimed for it."
-    instance.record("draft-changed", why, target=claim.key, content=claim.receipt, open=True)
+    instance.record(FailureKind.DRAFT_CHANGED, why, target=claim.key, content=claim.receipt, open=True)
     if instance.head.claim_due:
-        instance.mark(claim_due=None)
-        instance.park("effect" if claim.receipt is None else "commit", why, claim.key)
+        instance.unfreeze()
+        instance.park_for_claim(claim, why)
 
 
 def move_to_snapshot(instance: LoadedInstance, claim: Claim, before: Fields | None, *, exactly: bool) -> bool:
@@ -65,7 +71,7 @@ def move_to_snapshot(instance: LoadedInstance, claim: Claim, before: Fields | No
     `before` is the content that the effect was claimed for, if it is known. The edits that came with the send are
     made again in the fields that the repair left alone. With `exactly`, False also if a value or an edit would be lost.
     """
-    machine, snapshot, call = instance.machine, instance.snapshot, claims.StoredCall.of(claim)
+    machine, snapshot, call = instance.machine, instance.snapshot, claimed_steps.StoredCall.of(claim)
     now, old = json.loads(codec.encode(snapshot.context)[0]), before or {}
     sent = stored_fields(machine, call.version, call.state, call.context) if call.context else old
     alike = {name for name in old.keys() & now.keys() if codec.same(old[name], now[name])}
@@ -80,14 +86,14 @@ def move_to_snapshot(instance: LoadedInstance, claim: Claim, before: Fields | No
         "fingerprint": codec.fingerprint(snapshot.state, snapshot.context),
         "call": json.dumps(call._asdict() | place | {"context": context}),
     }
-    if not claims.has_step(instance, claim._replace(**changes)):
+    if not claimed_steps.has_step(instance, claim._replace(**changes)):
         return False
     change(claim, **changes)
     if len(kept) < len(edits):
         why = f"The context that {claim.effect} was given."
-        instance.record("replaced", why, target=claim.key, content=json.dumps(sent))
-    if instance.head.parked == "commit" and claim.receipt is not None:
-        instance.mark(parked=None)
+        instance.record(FailureKind.REPLACED, why, target=claim.key, content=json.dumps(sent))
+    if claim.receipt is not None:
+        instance.unpark(Parked.COMMIT)
     return True
 
 
@@ -95,16 +101,16 @@ def close(instance: LoadedInstance, claim: Claim) -> None:
     """Spend a claim with no step, because the repaired snapshot already has the effect's result."""
     require(claim.receipt is not None, _("Record the receipt first, or release the claim if nothing happened."))
     call = parse_call(claim.call)
-    repeats = claims.has_step(instance, claim._replace(call=json.dumps(call | {"context": None})))
+    repeats = claimed_steps.has_step(instance, claim._replace(call=json.dumps(call | {"context": None})))
     require(not repeats, _("In this state the effect could run again. Keep the claim, or choose a later state."))
     change(claim, spent=True, call=json.dumps({"actor": call.get("actor")}))
     request = Request(claim.effect, SYSTEM, id=claim.request_id, digest=claim.digest)
     if request.id and not is_retry(instance, request):
         add_message(instance, request, None)  # so that a retry of its request does not run the effect again
-    instance.mark(claim_due=None, parked=claims.still_parked(instance))
+    instance.end_holds_of_claim()
     reporting.close_claim_records(instance.head.ref, claim.key)
     why = f"The claim of {claim.effect} was closed with no step."
-    instance.record("closed", why, target=claim.key, content=claim.receipt)
+    instance.record(FailureKind.CLOSED, why, target=claim.key, content=claim.receipt)
 
 
 def change(claim: Claim, **values: Any) -> None:

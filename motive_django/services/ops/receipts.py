@@ -8,13 +8,15 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from motive_django.chart.errors import Refused
-from motive_django.services.effects import attempts, claims
+from motive_django.services.effects import attempts, claims, spending
 from motive_django.services.effects.once import PREFIX
 from motive_django.services.ops import open_claims
 from motive_django.services.ops.common import Situation, authorise, operating, operating_on_once, require
 from motive_django.services.step import locking, reporting
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.holds import FOR_CLAIM
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.stores import Claim, Head, claim_store, failures, sql
+from motive_django.stores.failures import FailureKind
 
 
 @locking.retried
@@ -27,11 +29,13 @@ def record_receipt(ref: str, receipt: Any, *, actor: Any, reason: str, token: st
             open_claims.change(claim, receipt=text, spent=True)
             reporting.close_claim_records(ref, claim.key)
             return
-        claims.try_receipt(instance, claim, text)
+        spending.try_receipt(instance, claim, text)
         open_claims.change(claim, receipt=text)
         if claim.receipt is not None:
-            instance.record("corrected", "The receipt before its correction.", target=claim.key, content=claim.receipt)
-        instance.mark(parked=claims.still_parked(instance))  # so that a worker commits the step, if this process stops
+            instance.record(
+                FailureKind.CORRECTED, "The receipt before its correction.", target=claim.key, content=claim.receipt
+            )
+        instance.unpark(*FOR_CLAIM)  # so that a worker commits the step, if this process stops
         if open_claims.is_outdated(instance, claim):
             open_claims.report_outdated(instance, claim._replace(receipt=text))
     open_claims.commit_step(ref)
@@ -58,7 +62,7 @@ def release_claim(ref: str, *, actor: Any, reason: str, token: str | None = None
         reporting.close_claim_records(ref, claim.key)
         if claim.receipt is not None:
             chart, why = instance.head.chart if instance else "", "The claim had a receipt."
-            reporting.record(chart, ref, "released", why, target=claim.key, content=claim.receipt)
+            reporting.record(chart, ref, FailureKind.RELEASED, why, target=claim.key, content=claim.receipt)
 
 
 @locking.retried
@@ -70,7 +74,7 @@ def acknowledge(ref: str, *, actor: Any, reason: str, token: str | None = None) 
         situation.require_unchanged(token)
         chart = failures.acknowledge(ref, situation.waiting[1], situation.claim_key)
         require(chart is not None, _("Nothing can be acknowledged. For a claim, record its receipt or release it."))
-        reporting.record(chart or "", ref, "acknowledge", reason, actor=operator.key)
+        reporting.record(chart or "", ref, FailureKind.ACKNOWLEDGE, reason, actor=operator.key)
 
 
 @contextmanager

@@ -17,9 +17,10 @@ from motive_django.services.ops.common import operating, require
 from motive_django.services.ops.open_claims import Fields
 from motive_django.services.step import access, locking, state_rows
 from motive_django.services.step.commit import commit, store_upgrade
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.quarantine import snapshot_error, stored_content, stored_fields
 from motive_django.stores import Claim, Head, failures
+from motive_django.stores.failures import FailureKind
 from motive_django.stores.queries import live_rows
 
 
@@ -55,7 +56,7 @@ def repair(
         if old:
             store_upgrade(instance)
         snapshot = _replace(instance, actor, old, _leaves(instance, old, state), _context(machine, stored, context))
-        instance.record("replaced", "The snapshot before its repair.", content=stored_content(head))
+        instance.record(FailureKind.REPLACED, "The snapshot before its repair.", content=stored_content(head))
         if situation.claim:
             may_follow = old is None or old.state == snapshot.state
             repaired = locking.lock(machine, {"number": head.number})

@@ -1,6 +1,5 @@
 """Moving an instance to another tenant."""
 
-from secrets import token_hex
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -8,8 +7,8 @@ from django.utils.translation import gettext as _
 from motive_django.chart.definition import SYSTEM, Role
 from motive_django.services.ops.common import locked_family, operating, require
 from motive_django.services.step import access, locking, state_rows
-from motive_django.services.step.commit import ask_again
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.commit import ask_again, store_tenant
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.stores import Head
 
 
@@ -23,7 +22,7 @@ def move(ref: str, *, tenant: Role, actor: Any, reason: str, token: str | None =
         for member in locked_family(instance):
             # Its effect was allowed, and its step will be worked out, for the present tenant.
             require(not member.head.claim_due, _("An effect is in progress. Move it once that is settled."))
-            member.mark(tenant=role.key, token=token_hex(12))
+            store_tenant(member, role.key)
             moved = LoadedInstance(member.machine, member.head, member.subject())
             ask_again(moved)
             state_rows.assign_again(moved.head.number, moved.run(SYSTEM))

@@ -16,9 +16,8 @@ from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import ROLE, SYSTEM, Actor, Ref, Role
 from motive_django.chart.definition.actors import MAX_KEY
-from motive_django.chart.definition.functions import has_parameter
 from motive_django.chart.definition.step import Standing
-from motive_django.chart.errors import Refused, gettext_noop, printable
+from motive_django.chart.errors import Refused, printable
 from motive_django.conf import get_settings, resolve
 from motive_django.models import Instance
 from motive_django.stores import Head, instances, snapshot_store
@@ -31,7 +30,6 @@ Key = dict[str, Any]
 
 ID = re.compile(r"[A-Za-z0-9_-]{1,200}")
 NO_TENANT = "system:none"  # of the children of an instance that should have a tenant, and has none
-CANNOT_START = gettext_noop("You do not have permission to start this.")
 
 
 def as_actor(actor: Any) -> Actor:
@@ -117,50 +115,6 @@ def as_tenant(tenant: object) -> Role | None:
     if not isinstance(tenant, Role | None):
         raise TypeError(f"A tenant is a motive.Role, not {type(tenant).__name__}.")
     return tenant
-
-
-def may_start(machine: Machine, actor: Actor, tenant: Role | None) -> bool:
-    """Check what needs no subject row. Unless `can_start` sees the row, the user must be allowed to change any row."""
-    subject = machine.chart.subject
-    if tenant and not actor.holds(tenant):
-        return False
-    if not machine.chart.can_start:
-        return not machine.shared
-    if _can_start_takes_row(machine):
-        return True
-    if subject:
-        meta = subjects.model_of(subject)._meta
-        if not (actor.user and actor.user.has_perm(f"{meta.app_label}.change_{meta.model_name}")):
-            return False
-    return _ask_can_start(machine, actor, tenant=tenant)
-
-
-def require_may_start(machine: Machine, id: str, actor: Actor, tenant: Role | None) -> None:
-    """Call this inside `atomic`, since it locks the row that `can_start` sees."""
-    if actor is SYSTEM or (may_start(machine, actor, tenant) and _may_start_on_row(machine, id, actor, tenant)):
-        return
-    refusal = Refused("forbidden", CANNOT_START)
-    if not machine.chart.can_start:
-        refusal.add_note(f"{machine.root.path} is shared and has no can_start, so only SYSTEM may start it.")
-    raise refusal
-
-
-def _may_start_on_row(machine: Machine, id: str, actor: Actor, tenant: Role | None) -> bool:
-    """A missing row gets the same answer as somebody else's, so the caller cannot tell which rows exist."""
-    subject = machine.chart.subject
-    if not (subject and _can_start_takes_row(machine)):
-        return True
-    row = subjects.read(subject, id, lock="wait")
-    return row is not None and _ask_can_start(machine, actor, row=row, tenant=tenant)
-
-
-def _can_start_takes_row(machine: Machine) -> bool:
-    return has_parameter(machine.chart.can_start, "row")
-
-
-def _ask_can_start(machine: Machine, actor: Actor, **known: Any) -> bool:
-    rule: Any = machine.chart.can_start
-    return bool(rule(actor, **{name: value for name, value in known.items() if has_parameter(rule, name)}))
 
 
 def is_admitted(machine: Machine, tenant: str | None, actor: Actor) -> bool:

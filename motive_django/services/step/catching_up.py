@@ -18,7 +18,7 @@ from motive_django.chart.errors import Refused
 from motive_django.chart.fold.run import Run
 from motive_django.services.step import requests
 from motive_django.services.step.commit import commit
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.requests import Request
 
 MAX_CHANGES = 50  # that a refusal names

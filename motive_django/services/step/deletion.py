@@ -8,7 +8,7 @@ from motive_django.chart.definition import SYSTEM
 from motive_django.chart.errors import Refused
 from motive_django.models import StoredFile
 from motive_django.services import counting
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.reporting import log
 from motive_django.stores import (
     Head,

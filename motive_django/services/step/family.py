@@ -16,7 +16,9 @@ from motive_django.chart.errors import ChartError, Refused, gettext_noop
 from motive_django.chart.fold.evaluation import chart_mistake
 from motive_django.chart.fold.run import Run
 from motive_django.services.step import access, locking, state_rows
-from motive_django.services.step.locking import LoadedInstance, RowIsLocked
+from motive_django.services.step.loaded import LoadedInstance
+from motive_django.services.step.outages import RowIsLocked
+from motive_django.services.step.starting import blank_instance
 from motive_django.stores import Head, children, messages, outbox, snapshot_store, sql
 from motive_django.stores.children import Awaited
 from motive_django.stores.host import subjects
@@ -93,7 +95,7 @@ def begin(parent: Head, place: Place) -> tuple[LoadedInstance, Run]:
     child, machine, id, row = place
     owner, key = Actor.from_key(parent.owner), {"id": id, "scope": "" if machine.shared else parent.owner}
     tenant = parent.tenant or (access.NO_TENANT if registry.charts[parent.chart].tenanted else None)
-    instance, run = locking.blank_instance(machine, key, child.ref, owner, SYSTEM, parent.now, row, tenant, parent)
+    instance, run = blank_instance(machine, key, child.ref, owner, SYSTEM, parent.now, row, tenant, parent)
     try:
         run.assigned += (child.context,)
         run.assign(child.context)

@@ -27,8 +27,9 @@ from motive_django.services.step import (
     telling,
     unapplied,
 )
-from motive_django.services.step.commit import Write, offer_deferred, prepare, save, store_upgrade
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.commit import Write, offer_deferred, save, store_upgrade
+from motive_django.services.step.loaded import LoadedInstance
+from motive_django.services.step.preparing import prepare
 from motive_django.services.step.requests import Request
 from motive_django.services.step.state_rows import TIMER
 from motive_django.stores import Head, IntentRow, failures, instances, messages, outbox, snapshot_store, sql

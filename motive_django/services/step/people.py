@@ -10,7 +10,7 @@ from motive_django.chart.definition import SYSTEM, Actor
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.run import Run
 from motive_django.services.step import access
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.reporting import log, without_values
 from motive_django.stores import assignments, participants
 from motive_django.stores.host import memberships

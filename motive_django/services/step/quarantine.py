@@ -12,7 +12,7 @@ from motive_django.chart.definition.values import Timeout
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold import upgrades
 from motive_django.services.step import access, locking, reporting
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance, restore
 from motive_django.stores import Head, messages, snapshot_store, sql
 from motive_django.stores.ports import Lock
 
@@ -82,7 +82,7 @@ def unsealed(sealed: str, otherwise: Any = None) -> Any:
 def stored_fields(machine: Machine, version: int, state: str, sealed: str) -> dict[str, Any] | None:
     """Return a context's fields as JSON values, brought as near to the present chart as they can be."""
     with suppress(Refused):
-        return dict(json.loads(codec.encode(locking.restore(machine, version, state, "", sealed)[1])[0]))
+        return dict(json.loads(codec.encode(restore(machine, version, state, "", sealed)[1])[0]))
     text, fields = unsealed(sealed, ""), None
     with suppress(Exception):  # if an upgrade raises, the fields stay as they were stored
         fields = json.loads(text)

@@ -18,6 +18,7 @@ from motive_django.chart.definition import Actor, Snapshot
 from motive_django.chart.errors import ChartError, Refused, printable
 from motive_django.chart.fold.hidden_errors import conceal, frames, reveal, whole_traceback
 from motive_django.stores import failures, snapshot_store, sql
+from motive_django.stores.failures import FailureKind
 
 T = TypeVar("T")
 
@@ -82,7 +83,7 @@ def crash_point(point: str) -> None:
 def record(
     chart: str,
     ref: str,
-    kind: str,
+    kind: FailureKind | str,
     why: BaseException | str,
     *,
     target: str = "",
@@ -106,7 +107,7 @@ def record(
     failures.add(
         chart=chart,
         ref=ref,
-        kind=kind,
+        kind=str(kind),
         target=target,
         detail=detail,
         trace=trace,
@@ -116,14 +117,17 @@ def record(
         request_id=request_id,
         digest=digest,
     )
-    fields = {"chart": chart, "ref": ref, "kind": kind, "target": target, "actor": actor}
-    level = logging.ERROR if open or is_stuck else logging.INFO if actor else logging.WARNING
+    fields = {"chart": chart, "ref": ref, "kind": str(kind), "target": target, "actor": actor}
+    level = logging.INFO if actor else logging.WARNING
+    if open or is_stuck:
+        level = logging.ERROR
     logged = error and conceal(error, may_hide(chart))
     if is_stuck and target and not error:
         logged = error = _earlier_error(chart, ref, target)
     # Error trackers group records by their format, so the kind and the chart are part of that. The detail may quote
     # a person, so only the failure record has it. The ref is escaped, since that of a `run_once` holds its key.
-    heading, cause = f"{kind} {chart}".replace("%", "%%"), f": {type(error).__name__}" if error else ""
+    heading = f"{kind} {chart}".replace("%", "%%")
+    cause = f": {type(error).__name__}" if error else ""
     log.log(level, heading + " %r%s", str(ref), cause, exc_info=logged, extra={"motive": fields})
 
 
@@ -173,7 +177,7 @@ def without_values(error: BaseException) -> str:
 
 def close_claim_records(ref: str, target: str) -> None:
     """Close the records of a claim that is settled. A second receipt still needs an operator."""
-    failures.close(ref, target, but="late-receipt")
+    failures.close(ref, target, but=FailureKind.LATE_RECEIPT)
 
 
 def announce(signal: Signal, chart: str, **named: Any) -> None:

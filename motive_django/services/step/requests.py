@@ -14,7 +14,7 @@ from motive_django.chart.fold import editing
 from motive_django.chart.fold.run import Run, only_editors, wrong_event
 from motive_django.conf import get_settings
 from motive_django.services.step import access, locking
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.stores import claim_store, diary, messages
 
 RequestId = str | UUID | int | None

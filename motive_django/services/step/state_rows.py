@@ -14,8 +14,9 @@ from motive_django.chart.definition.handlers import Activity
 from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.run import Run
 from motive_django.services.step import reporting
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.stores import Head, IntentRow, assignments, failures, messages, outbox, snapshot_store
+from motive_django.stores.failures import FailureKind
 from motive_django.stores.messages import MessageRow
 from motive_django.stores.queries import live_rows
 from motive_django.stores.sql import ASSIGNMENT, CHILD, MESSAGE, OUTBOX
@@ -131,7 +132,7 @@ def follow_upgrade(instance: LoadedInstance, config: Configuration) -> None:
             live_rows.rename(number, old, new)
     if gone:
         cancel_all(number, gone)
-        instance.record("stale", f"The upgrade {WITHOUT_SUCCESSOR % ', '.join(gone)}")
+        instance.record(FailureKind.STALE, f"The upgrade {WITHOUT_SUCCESSOR % ', '.join(gone)}")
     live_rows.cancel(CHILD, [number], [node.name for node in config.with_rows if not node.spawns])
     if config.machine.activity_options:
         live_rows.raise_version(number, config.machine.version)

@@ -6,7 +6,7 @@ from motive_django.chart import registry
 from motive_django.chart.definition import SYSTEM, handlers
 from motive_django.chart.errors import Refused
 from motive_django.services.step import family, quarantine, reporting
-from motive_django.services.step.locking import RowIsLocked
+from motive_django.services.step.outages import RowIsLocked
 from motive_django.stores import Head, instances, messages, outbox, snapshot_store, sql
 from motive_django.stores.messages import MessageRow
 from motive_django.stores.outbox import NEWS, TOLD, ToldRow

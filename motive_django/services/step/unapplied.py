@@ -8,7 +8,8 @@ from motive_django.chart.definition import SYSTEM, Actor, handlers
 from motive_django.chart.errors import CODES, Refused
 from motive_django.services.step import family, locking
 from motive_django.services.step.commit import offer_deferred
-from motive_django.services.step.locking import OUTAGES, LoadedInstance, RowIsLocked
+from motive_django.services.step.loaded import LoadedInstance
+from motive_django.services.step.outages import OUTAGES, RowIsLocked
 from motive_django.services.step.requests import Request
 from motive_django.stores import failures, messages, sql
 from motive_django.stores.host.memberships import RolesFailed

@@ -17,7 +17,8 @@ from motive_django.chart.fold.run import Run
 from motive_django.services import reading
 from motive_django.services.step import locking, mailbox, reporting, requests
 from motive_django.services.step.commit import store_upgrade
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import DatabaseHost, LoadedInstance, restore
+from motive_django.services.step.outages import OUTAGES
 from motive_django.services.workers.runners import Job, Result, identity
 from motive_django.stores import outbox, sql
 from motive_django.stores.outbox import LeasedRow
@@ -46,7 +47,7 @@ class ActivityJob(Job):
         if (name := activity.outbox_name(machine.name)) != self.kind.name:
             self.moves_to = name
             return self._nothing
-        config, context = locking.restore(machine, task["version"], task["state"], "", task["context"])
+        config, context = restore(machine, task["version"], task["state"], "", task["context"])
         event = None
         with suppress(KeyError, Refused):  # a timer, the start, or an event that a deploy has changed since
             event = codec.restore(machine.events[task["event"]], task["payload"])
@@ -77,7 +78,7 @@ class ActivityJob(Job):
         """A result that the chart cannot store is the activity's failure. Other errors are left to its message."""
         machine, entry = self.kind.source, self.entry
         # The snapshot from which the activity began needs no query, so the present one is read only if that fails.
-        if _storage_error(lambda: Run(machine, entry, host=locking.DatabaseHost.of(machine, entry)), event):
+        if _storage_error(lambda: Run(machine, entry, host=DatabaseHost.of(machine, entry)), event):
             key = {"number": self.rows[0].instance_id}
             if error := _storage_error(lambda: locking.read(machine, key, SYSTEM).run(SYSTEM), event):
                 raise error
@@ -149,7 +150,7 @@ def _storage_error(begin: Callable[[], Run], event: Event) -> BaseException | No
             return refusal.__cause__
         if refusal.code in ("invalid-input", "invalid-context", "malformed", "too-large"):
             return refusal
-    except locking.OUTAGES:
+    except OUTAGES:
         pass  # the activity has succeeded, and must not run again for this
     return None
 

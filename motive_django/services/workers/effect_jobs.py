@@ -11,7 +11,8 @@ from motive_django.chart.definition.effects import EFFECT_TIMEOUT
 from motive_django.chart.definition.handlers import Options
 from motive_django.chart.errors import Refused
 from motive_django.services.effects import recovery, unattended
-from motive_django.services.step.locking import OUTAGES, LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
+from motive_django.services.step.outages import OUTAGES
 from motive_django.services.step.reporting import log
 from motive_django.services.workers.runners import Job, JobKind, Result
 from motive_django.stores import outbox

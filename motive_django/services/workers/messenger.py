@@ -12,6 +12,7 @@ from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
 from motive_django.chart.errors import Refused
 from motive_django.services.step import locking, mailbox, telling, unapplied
+from motive_django.services.step.outages import OUTAGES
 from motive_django.services.step.reporting import log
 from motive_django.services.workers import threads
 from motive_django.services.workers.runners import Job, Result
@@ -161,7 +162,7 @@ class Messenger:
     def _settle(self, job: Job, result: Result) -> bool:
         try:
             settled = Context().run(job.settle, result)
-        except locking.OUTAGES as error:
+        except OUTAGES as error:
             log.warning("The result of a job could not be stored, and will be tried again: %s", type(error).__name__)
             threads.close_connections()
             settled, self.retry_at = False, time.monotonic() + 0.5

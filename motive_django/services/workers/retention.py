@@ -11,7 +11,7 @@ from motive_django.chart.errors import Refused
 from motive_django.conf import get_settings
 from motive_django.services import counting
 from motive_django.services.step import deletion, locking, quarantine
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.stores import diary, failures, files, instances, messages, outbox, permits, scanners, sql, tallies
 
 # The sizes of batches.

@@ -17,7 +17,7 @@ from motive_django.chart.definition.handlers import Delivery, Handler, Options
 from motive_django.chart.errors import Refused
 from motive_django.conf import get_settings
 from motive_django.services.step import locking, reporting
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.stores import outbox, permits, sql
 from motive_django.stores.outbox import LeasedRow
 

@@ -13,7 +13,7 @@ from motive_django.chart.errors import Refused
 from motive_django.conf import get_settings
 from motive_django.models import Scanner
 from motive_django.services.step import family, locking, quarantine
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.reporting import log
 from motive_django.services.workers import retention, threads
 from motive_django.stores import Head, claim_store, instances, outbox, scanners, snapshot_store, sql

@@ -1,4 +1,4 @@
-"""Keeping an instance's title and projection, by which lists name and find it, up to date."""
+"""Copying values out of the context, for lists: the title on the head, and the row of the chart's projection."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,7 +8,8 @@ from motive_django.chart.definition import SYSTEM, Step
 from motive_django.chart.errors import ChartError, printable, suggest
 from motive_django.chart.fold.evaluation import chart_mistake
 from motive_django.chart.fold.run import Run
-from motive_django.services.step.locking import OUTAGES, LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
+from motive_django.services.step.outages import OUTAGES
 from motive_django.services.step.reporting import log, without_values
 from motive_django.stores.host import projections
 
@@ -29,7 +30,8 @@ def plan(instance: LoadedInstance, run: Run, values: dict[str, Any]) -> dict[str
     row = _call_without_hidden(instance, run, chart.projection.values) or {}
     _require_columns(instance, row, fields)
     fitted = {name: projections.fit(field, row.get(name, row.get(field.attname))) for name, field in fields.items()}
-    if (digest := codec.fingerprint(chart.projection.model, repr(fitted))) == head.projected:
+    digest = codec.fingerprint(chart.projection.model, repr(fitted))
+    if digest == head.projected:
         return None
     values["projected"] = digest
     return fitted

@@ -1,0 +1,65 @@
+"""Working out what a write adds to the outbox: intents, activities, told events and news."""
+
+from datetime import datetime
+from typing import Any
+
+from motive_django.chart import codec
+from motive_django.chart.definition import handlers
+from motive_django.chart.errors import Refused
+from motive_django.chart.fold.run import Run
+from motive_django.services.step import state_rows
+from motive_django.services.step.loaded import LoadedInstance
+from motive_django.stores import (
+    IntentRow,
+    outbox,
+)
+
+
+def plan(
+    instance: LoadedInstance,
+    run: Run,
+    planned: state_rows.StateRows,
+    token: str,
+    limit: int | None,
+    request_id: str | None = None,
+) -> list[IntentRow]:
+    head, rows = instance.head, list[IntentRow]()
+
+    def add(
+        name: str,
+        payload: str,
+        *,
+        due: datetime | None = None,
+        state: str | None = None,
+        ordered: bool = False,
+        to: str | None = None,
+    ) -> None:
+        # The key comes from the token, not the position, which a restore from backup would use twice.
+        key, version, position = f"{token}-{len(rows)}", run.machine.version, head.position + 1
+        rows.append(
+            IntentRow(head.chart, version, position, key, name, payload, state, ordered, head.now, due, to, request_id)
+        )
+
+    has_ordered = False
+    for intent in run.intents:
+        handler = handlers.registered.get(intent.stored_name)
+        ordered = handler is not None and handler.ordered
+        must_wait = ordered and (has_ordered or (not instance.is_new and outbox.first_ordered(head.number)))
+        add(intent.stored_name, payload_of(intent, limit), due=None if must_wait else head.now, ordered=ordered)
+        has_ordered = has_ordered or ordered
+    for state, activity, payload in planned.activities:
+        add(activity.outbox_name(head.chart), payload, due=head.now, state=state)
+    if run.machine.has_family:
+        for receiver, event in run.family.told:
+            add(outbox.TOLD + event.stored_name, payload_of(event, limit), to=receiver)
+    if head.parent and run.config.done and not head.done:
+        add(outbox.NEWS, "{}", to=head.parent)
+    return rows
+
+
+def payload_of(intent: Any, limit: int | None) -> str:
+    try:
+        return codec.encode(intent, limit)[0]
+    except Refused as refusal:
+        # Its fields are the server's own business, so the caller is told no names.
+        raise Refused("too-large" if refusal.code == "too-large" else "internal-error") from refusal
