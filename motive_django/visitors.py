@@ -13,7 +13,7 @@ from django.utils.translation import gettext as _
 from motive_django.chart.definition import Actor
 from motive_django.chart.errors import Refused
 from motive_django.services.host.users import hand_over
-from motive_django.services.step import access
+from motive_django.web import callers
 
 SESSION_KEY, SEEN_KEY = "motive_visitor", "motive_visitor_seen"
 HOUR = 3600
@@ -28,7 +28,7 @@ def principal(request: Any) -> Actor:
         raise Refused("forbidden", _("The CSRF check failed. Reload the page."))
     session, key = request.session, f"visitor:{token_hex(16)}"
     # A change to the session sets its cookie, which would replace that of a login in another tab.
-    if access.is_from_script(request) and (request.method == "GET" or SESSION_KEY not in session):
+    if callers.is_from_script(request) and (request.method == "GET" or SESSION_KEY not in session):
         return Actor(session.get(SESSION_KEY, key))
     _extend(session)
     return Actor(session.setdefault(SESSION_KEY, key))

@@ -3,7 +3,6 @@
 from html import unescape
 from typing import Any
 
-from django.core.files import File
 from django.http import FileResponse, multipartparser
 from rest_framework.decorators import action
 from rest_framework.parsers import DataAndFiles, MultiPartParser
@@ -15,8 +14,8 @@ from motive_django.api import bodies
 from motive_django.api.viewsets import ChartViewSet
 from motive_django.chart.errors import Refused
 from motive_django.services.attachments import clean_name
+from motive_django.web.downloads import download as download
 
-BINARY_TYPE = "application/octet-stream"
 ONE_FILE = "Send one file, as multipart/form-data."
 
 
@@ -35,13 +34,6 @@ class UploadParser(MultiPartParser):
             return DataAndFiles(*parser.parse())
         except multipartparser.MultiPartParserError as error:
             raise Refused("malformed", errors={"file": ONE_FILE}) from error
-
-
-def download(file: "File[bytes]") -> FileResponse:
-    """A response that a browser saves and never displays, whatever the type of the file."""
-    headers = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox", "Cache-Control": "no-store"}
-    name = file.name or ""
-    return FileResponse(file.file, as_attachment=True, filename=name, content_type=BINARY_TYPE, headers=headers)
 
 
 class FilesViewSet(ChartViewSet):

@@ -1,36 +1,22 @@
-"""The JSON bodies of the API: reading a request, and writing snapshots, history entries and RFC 9457 problems.
-
-A response never includes hidden fields, receipts or the data of trusted events.
-"""
+"""Reading the body and the headers of a request to the API, and rendering its response."""
 
 import json
-from html import unescape
-from http.client import responses as status_titles
 from typing import Any, cast
-from uuid import uuid4
 
-from django.core.exceptions import BadRequest, PermissionDenied, RequestDataTooBig, SuspiciousOperation
-from django.http import Http404, QueryDict, UnreadablePostError
-from django.utils.html import strip_tags
+from django.http import UnreadablePostError
 from django.utils.http import parse_etags
-from django.utils.safestring import SafeData
 from django.utils.translation import gettext as _
-from pydantic_core import to_json, to_jsonable_python
-from rest_framework import exceptions
+from pydantic_core import to_json
 from rest_framework.parsers import BaseParser
 from rest_framework.renderers import JSONRenderer
 from rest_framework.request import Request
 
 from motive_django.chart import codec
 from motive_django.chart.compiler import Machine
-from motive_django.chart.definition import SYSTEM, Actor, Command, Event, Snapshot
-from motive_django.chart.definition.checks import StoredChecks
-from motive_django.chart.definition.submissions import Answer, Submission
-from motive_django.chart.errors import CODES, Refused, by_field, printable, suggest
+from motive_django.chart.definition import SYSTEM, Actor, Command, Event
+from motive_django.chart.errors import Refused, suggest
 from motive_django.conf import get_settings
-from motive_django.services import reading
-from motive_django.services.step import loaded
-from motive_django.services.step.reporting import log
+from motive_django.web.as_json import WithContext
 
 FIELD_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "id": ((str, int), "text or a whole number"),
@@ -45,23 +31,7 @@ FIELD_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
 BODY_FACTOR = 8  # A body may be this many times MAX_BYTES: a context and its base, with non-ASCII text escaped.
 IF_MATCH, IF_NONE_MATCH = "HTTP_IF_MATCH", "HTTP_IF_NONE_MATCH"  # `request.headers` would copy all the headers
 OVERHEAD_BYTES = 4096  # The room for the fields of a body that are not stored as content.
-TRUTHS = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(("false", "0", "no", "off"), False)
 PROBLEM_CONTENT_TYPE = "application/problem+json"
-EXCEPTION_CODES: dict[type[Exception], str] = {
-    exceptions.NotAuthenticated: "unauthenticated",
-    exceptions.AuthenticationFailed: "unauthenticated",
-    exceptions.PermissionDenied: "forbidden",
-    PermissionDenied: "forbidden",
-    exceptions.NotFound: "not-found",
-    Http404: "not-found",
-    exceptions.ParseError: "malformed",
-    exceptions.UnsupportedMediaType: "malformed",
-    exceptions.ValidationError: "malformed",
-    RequestDataTooBig: "too-large",
-    SuspiciousOperation: "malformed",
-    BadRequest: "malformed",
-    UnreadablePostError: "malformed",
-}
 
 
 class Parser(BaseParser):
@@ -88,10 +58,6 @@ class Parser(BaseParser):
         if not isinstance(body, dict):
             raise Refused("malformed", errors=_("The body must be a JSON object."))
         return body
-
-
-class WithContext(dict[str, Any]):
-    """A body that holds one or more contexts, which can be large."""
 
 
 class Renderer(JSONRenderer):
@@ -160,17 +126,6 @@ def pop_event(machine: Machine, body: dict[str, Any], actor: Actor) -> Event:
     return codec.build_from_parsed(machine.events[name], body.pop("data", {}), get_settings().MAX_BYTES)
 
 
-def cursor_of(params: QueryDict) -> int | None:
-    text = params.get("cursor")
-    if text is not None and not (text.isascii() and text.isdigit() and len(text) <= 18):
-        raise bad_cursor("cursor")
-    return None if text is None else int(text)
-
-
-def bad_cursor(parameter: str) -> Refused:
-    return Refused("malformed", errors={parameter: _("This is not a valid cursor. Use the link in `next`.")})
-
-
 def _parsed_body(request: Request) -> dict[str, Any]:
     if request.META.get("CONTENT_LENGTH"):
         # DRF does not parse a form that a middleware has already read, so it would look like an empty body.
@@ -196,115 +151,3 @@ def _require_json(media_type: str | None) -> None:
     # A form on another site can post text that is valid JSON, but not under these types.
     if (media_type or "").partition(";")[0].strip().lower() not in ("application/json", "application/merge-patch+json"):
         raise Refused("malformed", errors=_("Send the body as application/json."))
-
-
-def snapshot(machine: Machine, found: Snapshot[Any], actor: Actor | None = None) -> dict[str, Any]:
-    """A snapshot as JSON. If an actor is given, it also has that actor's key and `commands`."""
-    # round_trip leaves out computed fields, which could reveal hidden ones.
-    context = found.context.model_dump(mode="json", by_alias=False, round_trip=True)
-    for name in machine.hidden:  # A context's own serializer could ignore pydantic's `exclude`.
-        context.pop(name, None)
-    body = {
-        "chart": found.chart,
-        "version": found.version,
-        "id": found.id,
-        "ref": found.ref,
-        "owner": found.owner.key,
-        "state": list(found.state),
-        "context": codec.for_browser(context) if codec.may_round(context) else context,
-        "position": found.position,
-        "token": found.token,
-        "done": found.done,
-        "replayed": found.replayed,
-    }
-    if found.checks:
-        body["checks"] = StoredChecks.revision_of(found.checks)
-    if found.hold:
-        body["hold"] = found.hold
-    if found.tenant:
-        body["tenant"] = found.tenant.key
-    if machine.chart.title:
-        body["title"] = found.title
-    if actor:
-        body["actor"] = actor.key
-        body["commands"] = commands(machine, found, actor)
-    return WithContext(body)
-
-
-def commands(machine: Machine, found: Snapshot[Any], actor: Actor) -> list[dict[str, Any]]:
-    options = loaded.commands_of(machine.chart, found, actor)
-    return [{**vars(option), "reason": option.reason and _(printable(option.reason))} for option in options]
-
-
-def history_entry(machine: Machine, step: reading.Entry, actor: Actor) -> dict[str, Any]:
-    data = {name: value for name, value in step.payload.items() if name not in machine.hidden}
-    is_private = step.trusted or (step.private and step.actor != actor)
-    return {
-        "position": step.position,
-        "event": step.event,
-        "data": None if is_private else codec.for_browser(data),
-        "actor": step.actor.key,
-        "request_id": step.request_id if step.actor == actor else None,
-        "from_state": list(step.from_state),
-        "to_state": list(step.to_state),
-        "at": step.at.isoformat(),
-    }
-
-
-def submission(found: Submission) -> dict[str, Any]:
-    changes = [
-        {"path": change.path, "before": _answer(change.before), "after": _answer(change.after)}
-        for change in found.changes
-    ]
-    return {
-        "number": found.number,
-        "position": found.position,
-        "at": found.at.isoformat(),
-        "actor": found.actor.key,
-        "reconstructed": found.reconstructed,
-        "answers": list(map(_answer, found.answers)),
-        "changes": changes,
-    }
-
-
-def _answer(answer: Answer | None) -> dict[str, Any] | None:
-    if answer is None:
-        return None
-    return {
-        "path": answer.path,
-        "section": answer.section,
-        "label": _without_markup(answer.label),
-        "value": codec.for_browser(to_jsonable_python(answer.value, inf_nan_mode="strings")),
-        "text": _without_markup(answer.text),
-        "files": [file.model_dump() for file in answer.files],
-    }
-
-
-def _without_markup(text: str) -> str:
-    """A client cannot tell which text was marked safe, so it is always given plain text."""
-    return unescape(strip_tags(text)) if isinstance(text, SafeData) else text
-
-
-def problem(error: Exception, *, conditional: bool = False) -> dict[str, Any]:
-    """An exception as JSON. With `conditional`, a conflict is a failed If-Match or If-None-Match, and gets 412."""
-    code = next((code for kind, code in EXCEPTION_CODES.items() if isinstance(error, kind)), None)
-    if isinstance(error, exceptions.APIException):
-        status = CODES[code][0] if code else error.status_code
-        is_text = isinstance(error.detail, str)
-        detail, errors = (error.detail, {}) if is_text else (error.default_detail, by_field(error.detail))
-        return _problem_body(status, code or error.default_code.replace("_", "-"), str(detail), errors)
-    refusal = error if isinstance(error, Refused) else Refused(code or "internal-error")
-    status = 412 if conditional and refusal.code == "conflict" else refusal.status
-    errors = {path: [_(text) for text in texts] for path, texts in refusal.errors.items()}
-    body = _problem_body(status, printable(refusal.code), _(printable(refusal.detail)), errors)
-    if status >= 500:
-        reference = body["reference"] = uuid4().hex
-        body["detail"] += " " + _("If you contact support, quote the reference %s.") % reference
-        fields = {"kind": refusal.code, "reference": reference}
-        log.error("%s, reference %s", refusal.code, reference, exc_info=error, extra={"motive": fields})
-    return body
-
-
-def _problem_body(status: int, code: str, detail: str, errors: dict[str, list[str]]) -> dict[str, Any]:
-    title = status_titles.get(status, "")
-    return {"type": "about:blank", "title": title, "status": status, "code": code, "detail": detail, "errors": errors}

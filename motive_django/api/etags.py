@@ -3,10 +3,10 @@
 from hashlib import sha256
 from typing import Any
 
-from motive_django.api import bodies
 from motive_django.chart.definition import ROLE, Actor, Snapshot
 from motive_django.chart.errors import ChartError
 from motive_django.services.step.loaded import LoadedInstance
+from motive_django.web import as_json
 
 
 def etag(found: Snapshot[Any], commands: list[dict[str, Any]], actor: Actor) -> str:
@@ -31,4 +31,4 @@ def from_head(instance: LoadedInstance, actor: Actor) -> str | None:
         head.chart, head.version, config.state, None,
         token=head.token, hold=instance.hold, title=head.title, **instance.identity,
     )  # fmt: skip
-    return etag(found, bodies.commands(machine, found, actor), actor)
+    return etag(found, as_json.commands(machine, found, actor), actor)

@@ -16,7 +16,6 @@ from drf_spectacular.utils import OpenApiParameter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, models_json_schema
 
 from motive_django.api.bodies import PROBLEM_CONTENT_TYPE
-from motive_django.api.lists import Lister
 from motive_django.api.tokens import is_paying_submit
 from motive_django.chart.codec import SAFE_INTEGER
 from motive_django.chart.compiler import Machine
@@ -24,6 +23,7 @@ from motive_django.chart.definition import Command
 from motive_django.chart.errors import CODES, CUSTOM_CODE
 from motive_django.services.step.access import ID
 from motive_django.services.step.requests import MAX_REQUEST_ID
+from motive_django.web.lists import Lister
 
 Schema = dict[str, Any]
 
@@ -186,7 +186,7 @@ class Schemas:
 
 
 class _Generator(GenerateJsonSchema):
-    """Pydantic's schemas, corrected to match what `bodies.snapshot` sends."""
+    """Pydantic's schemas, corrected to match what `as_json.snapshot` sends."""
 
     machine: Machine
 

@@ -4,11 +4,8 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 from typing import Any, Self
-from urllib.parse import unquote
 
 from django.contrib.auth.decorators import login_not_required
-from django.core.signing import BadSignature, Signer
-from django.db import connections, transaction
 from django.http import HttpRequest, JsonResponse
 from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
@@ -26,34 +23,21 @@ from rest_framework.viewsets import ViewSet
 from motive_django import locales, services
 from motive_django.api import bodies, etags, tokens
 from motive_django.api.bodies import IF_MATCH, IF_NONE_MATCH
-from motive_django.api.lists import Lister, ListOptions
-from motive_django.chart import registry
-from motive_django.chart.compiler import Machine
-from motive_django.chart.definition import Actor, Chart, Ref, Role, Snapshot
-from motive_django.chart.definition.actors import BadRoleKey
+from motive_django.chart.definition import Chart, Ref, Snapshot
 from motive_django.chart.errors import Refused
-from motive_django.services.step import access, locking, requests
-from motive_django.services.step.loaded import LoadedInstance
+from motive_django.services.step import access, requests
 from motive_django.services.workers.health import why_unready
+from motive_django.web import as_json, callers
+from motive_django.web.base import ChartMixin, outside_transactions
+from motive_django.web.lists import Lister, ListOptions
+from motive_django.web.parameters import cursor_of
+from motive_django.web.problems import problem_of
 
 ENTRIES_PER_PAGE = 100
 SUBMISSIONS_PER_PAGE = 20
 CHILD_FIELDS = ("key", "chart", "id", "ref", "state", "done")
 # A 401 must name a scheme, and session authentication has none. Basic would open the browser's password dialog.
 SESSION_CHALLENGE = 'Session realm="api"'
-PAGE_SALT = "motive_django.api.page"
-
-
-def page_header(url: str) -> dict[str, str]:
-    """The header with which a page's script may use its session at this URL of the API, and below it."""
-    return {"Motive-Page": Signer(salt=PAGE_SALT).sign_object(unquote(url))}
-
-
-def outside_transactions(view: Callable[..., Any]) -> Callable[..., Any]:
-    """Exempt a view from ATOMIC_REQUESTS, on every database."""
-    for alias in connections:
-        view = transaction.non_atomic_requests(alias)(view)
-    return view
 
 
 class _PreconditionFailed(APIException):
@@ -81,46 +65,6 @@ class _Schema(DefaultSchema):
         return schema
 
 
-class ChartMixin:
-    """The compiled chart and the caller, for the views of the API and the HTML views."""
-
-    chart: type[Chart[Any]]
-    request: Any
-
-    @cached_property
-    def machine(self) -> Machine:
-        return registry.use(self.chart)
-
-    @cached_property
-    def actor(self) -> Actor:
-        return access.principal(self.request)
-
-    def get_tenant(self) -> Role | None:
-        """Override this if the URL names a tenant. Every route is then confined to it."""
-        return None
-
-    @cached_property
-    def tenant(self) -> Role | None:
-        try:
-            return access.as_tenant(self.get_tenant())
-        except BadRoleKey as error:  # it comes from the URL
-            raise Refused("not-found") from error
-
-    def require_tenant_of(self, id: str) -> None:
-        """Another tenant's instance, a stranger's and a missing one all get this same answer, before anything else."""
-        if self.tenant and self.look_up(id).head.tenant != self.tenant.key:
-            raise Refused("not-found")
-
-    def look_up(self, id: str) -> LoadedInstance:
-        """The instance without its context, if the caller may see it."""
-        return locking.read(self.machine, access.key_of(self.machine, id, self.actor), self.actor, context=False)
-
-    def start_instance(self, **options: Any) -> Snapshot[Any]:
-        if self.tenant and not self.machine.tenanted:  # it could not be reached at this address
-            raise Refused("forbidden", _("This is started by its parent."))
-        return services.start(self.chart, actor=self.actor, tenant=self.tenant, **options)
-
-
 class ChartViewSet(ChartMixin, ListOptions, ViewSet):
     lookup_field = "id"
     lookup_value_regex = "[^/]+"  # An invalid id gets a JSON error that says so, not the site's 404 page.
@@ -138,7 +82,7 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
         return outside_transactions(super().as_view(actions, **initkwargs))
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        access.keep_session_cookie(request)
+        callers.keep_session_cookie(request)
         text = request.META.get("HTTP_MOTIVE_LOCALE")
         with nullcontext() if text is None else locales.reading_in(locales.from_text(text)):
             return super().dispatch(request, *args, **kwargs)
@@ -161,12 +105,10 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
 
     def get_authenticators(self) -> Any:
         """The script of a `ChartView` has only its session, whichever classes the project's API uses."""
-        found, signed = super().get_authenticators(), self.request and self.request.META.get("HTTP_MOTIVE_PAGE")
-        if signed and not any(isinstance(one, SessionAuthentication) for one in found):
-            with suppress(BadSignature):
-                url = Signer(salt=PAGE_SALT).unsign_object(signed).removesuffix("/")
-                if f"{self.request.path}/".startswith(f"{url}/"):
-                    return [*found, SessionAuthentication()]
+        found = super().get_authenticators()
+        has_session = any(isinstance(one, SessionAuthentication) for one in found)
+        if not has_session and self.request and callers.has_page_header(self.request):
+            return [*found, SessionAuthentication()]
         return found
 
     def check_throttles(self, request: Request) -> None:
@@ -179,10 +121,10 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
         results = [
             {"id": row.id, "ref": row.ref, "code": loaded.code}
             if isinstance(loaded, Refused)
-            else bodies.snapshot(self.machine, loaded)
+            else as_json.snapshot(self.machine, loaded)
             for row, loaded in zip(page, services.snapshots(self.chart, page, actor=self.actor), strict=True)
         ]
-        return Response(bodies.WithContext(results=results, next=following and self._next_url(**following)))
+        return Response(as_json.WithContext(results=results, next=following and self._next_url(**following)))
 
     def create(self, request: Request, **kwargs: Any) -> Response:
         started = self.start_instance(**bodies.read(request, "id", "context", "request_id"))
@@ -192,7 +134,7 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
         if self._unchanged_tag:
             raise _NotModified
         found, commands, tag = self._loaded
-        body = bodies.snapshot(self.machine, found)
+        body = as_json.snapshot(self.machine, found)
         body.update(actor=self.actor.key, commands=commands)
         return Response(body, headers={"ETag": tag})
 
@@ -231,24 +173,24 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
 
     @action(["get"], detail=True)
     def history(self, request: Request, id: str, **kwargs: Any) -> Response:
-        actor, after = self.actor, bodies.cursor_of(request.query_params) or 0
+        actor, after = self.actor, cursor_of(request.query_params) or 0
         diary = services.history(self.chart, id, actor=actor, after=after, limit=ENTRIES_PER_PAGE + 1)
         page = diary[:ENTRIES_PER_PAGE]
-        results = [bodies.history_entry(self.machine, entry, actor) for entry in page]
+        results = [as_json.history_entry(self.machine, entry, actor) for entry in page]
         following = self._next_url(cursor=page[-1].position) if len(diary) > len(page) else None
         return Response({"results": results, "next": following, "retained_from": diary.retained_from})
 
     @action(["get"], detail=True)
     def submissions(self, request: Request, id: str, **kwargs: Any) -> Response:
-        actor, after = self.actor, bodies.cursor_of(request.query_params) or 0
+        actor, after = self.actor, cursor_of(request.query_params) or 0
         found = services.submissions(self.chart, id, actor=actor, after=after, limit=SUBMISSIONS_PER_PAGE + 1)
         page = found[:SUBMISSIONS_PER_PAGE]
         following = self._next_url(cursor=page[-1].number) if len(found) > len(page) else None
-        return Response(bodies.WithContext(results=list(map(bodies.submission, page)), next=following))
+        return Response(as_json.WithContext(results=list(map(as_json.submission, page)), next=following))
 
     @action(["get"], detail=True)
     def children(self, request: Request, id: str, **kwargs: Any) -> Response:
-        actor, after = self.actor, bodies.cursor_of(request.query_params) or 0
+        actor, after = self.actor, cursor_of(request.query_params) or 0
         rows = services.children(self.chart, id, actor=actor, after=after, limit=ENTRIES_PER_PAGE + 1)
         page = rows[:ENTRIES_PER_PAGE]
         results = [{name: getattr(row, name) for name in CHILD_FIELDS} for row in page]
@@ -267,11 +209,11 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
     def handle_exception(self, exc: Exception) -> Response:
         if isinstance(exc, _NotModified):
             return Response(status=304, headers={"ETag": self._unchanged_tag} if self._unchanged_tag else None)
-        problem = bodies.problem(exc, conditional=self._is_conditional())
+        problem = problem_of(exc, conditional=self._is_conditional())
         headers = {}
         if isinstance(exc, Refused) and exc.snapshot:
             try:
-                problem["snapshot"] = bodies.snapshot(self.machine, exc.snapshot, self.actor)
+                problem["snapshot"] = as_json.snapshot(self.machine, exc.snapshot, self.actor)
             except Exception as error:  # Listing `commands` runs the chart's rules, which may query and fail.
                 return self.handle_exception(error)
             headers["ETag"] = f'"{exc.snapshot.token}"'
@@ -289,7 +231,7 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
     def _loaded(self) -> tuple[Snapshot[Any], Any, str]:
         """The snapshot that a GET gives, the caller's commands and the ETag."""
         found = services.load(self.chart, self.kwargs["id"], actor=self.actor)
-        commands = bodies.commands(self.machine, found, self.actor)
+        commands = as_json.commands(self.machine, found, self.actor)
         return found, commands, etags.etag(found, commands, self.actor)
 
     @cached_property
@@ -327,7 +269,7 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
         return self._snapshot_response(fire())
 
     def _snapshot_response(self, snapshot: Snapshot[Any], status: int = 200) -> Response:
-        body = bodies.snapshot(self.machine, snapshot, self.actor)
+        body = as_json.snapshot(self.machine, snapshot, self.actor)
         return Response(body, status, headers={"ETag": f'"{snapshot.token}"'})
 
     def _next_url(self, **params: Any) -> str:

@@ -14,12 +14,12 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_protect
 from django.views.generic import TemplateView
 
-from motive_django.api import bodies
-from motive_django.api.viewsets import ChartMixin, outside_transactions
 from motive_django.chart.definition import Chart
 from motive_django.chart.definition.submissions import heading_of
 from motive_django.chart.errors import Refused
-from motive_django.services.step import access
+from motive_django.web import callers
+from motive_django.web.base import ChartMixin, outside_transactions
+from motive_django.web.problems import problem_of
 
 OWN_LABELS = {
     "Next": gettext_lazy("Next"),
@@ -42,7 +42,7 @@ class BaseView(ChartMixin, AccessMixin, TemplateView):
         return login_not_required(view)
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
-        access.keep_session_cookie(request)
+        callers.keep_session_cookie(request)
         try:
             self.actor  # noqa: B018  (This requires a login even on a subclass's page that never uses the actor.)
             if "id" in kwargs:
@@ -58,7 +58,7 @@ class BaseView(ChartMixin, AccessMixin, TemplateView):
             raise Http404 from refusal
         if refusal.code == "forbidden":
             raise PermissionDenied(_(refusal.detail)) from refusal
-        problem = bodies.problem(refusal)
+        problem = problem_of(refusal)
         context = {"problem": problem, "base_template": self.base_template}
         return self.response_class(self.request, "motive_django/problem.html", context, status=problem["status"])
 

@@ -12,8 +12,6 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt, requires_csrf_token
 
 from motive_django import locales, services, visitors
-from motive_django.api import bodies
-from motive_django.api.attachments import download
 from motive_django.chart.definition import Actor
 from motive_django.chart.errors import Refused
 from motive_django.services.step import access, locking
@@ -23,6 +21,9 @@ from motive_django.views.outline import Outline
 from motive_django.views.saving import Post
 from motive_django.views.screens import Screen
 from motive_django.views.words import actor_in_words
+from motive_django.web import callers
+from motive_django.web.downloads import download
+from motive_django.web.problems import problem_of
 
 
 class ChartView(BaseView):
@@ -55,7 +56,7 @@ class ChartView(BaseView):
             return download(services.open_attachment(self.chart, kwargs["id"], request.GET["file"], actor=self.actor))
         screen = Screen(self, self.load())
         # The script of an open page must not use up what was kept for the person's next visit.
-        if not access.is_from_script(request):
+        if not callers.is_from_script(request):
             if (kept := rescue.take(request, self.actor)) and kept.get("ref") == screen.snapshot.ref:
                 return self._restore(Post(self, kept).read(screen.outline))
             if "page" in request.GET and not screen.is_other_page:
@@ -78,7 +79,7 @@ class ChartView(BaseView):
     def _show_refusal(self, refusal: Refused, post: Post) -> HttpResponse:
         if refusal.code in ("unauthenticated", "not-found"):
             raise refusal
-        problem, request = bodies.problem(refusal), self.request
+        problem, request = problem_of(refusal), self.request
         if "only_files" in request.POST:
             return JsonResponse(problem, status=problem["status"])
         # After a double click, the first click's effect is still running. Redirect to a page that waits for it.
@@ -95,7 +96,7 @@ class ChartView(BaseView):
             return self._show_unsaved(again | {"reason": _(refusal.detail)}, refusal.status)
         is_lost = refusal.code in ("unauthenticated", "not-found") and "discard" not in self.request.POST
         if not is_lost or (context := rescue.keep(self.request)) is None:
-            is_visit = self.request.method == "GET" and not access.is_from_script(self.request)
+            is_visit = self.request.method == "GET" and not callers.is_from_script(self.request)
             # A user whose session has ended comes back as a new visitor, who finds nothing.
             if is_visit and refusal.code == "not-found" and visitors.is_visitor(self.request, self.actor):
                 return HttpResponseRedirect(self.login_link())

@@ -12,13 +12,14 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from motive_django import services
-from motive_django.api import bodies
-from motive_django.api.lists import PER_PAGE, Lister, ListOptions
 from motive_django.chart.definition import SYSTEM
 from motive_django.chart.errors import Refused
 from motive_django.models import Instance
 from motive_django.services.step.starting import may_start
 from motive_django.views.base import BaseView
+from motive_django.web.lists import PER_PAGE, Lister, ListOptions
+from motive_django.web.parameters import cursor_of
+from motive_django.web.problems import problem_of
 
 
 class RowsView(BaseView):
@@ -51,7 +52,7 @@ class ChartListView(ListOptions, RowsView):
         except Refused as refusal:
             if refusal.code not in ("malformed", "unknown-state"):
                 raise
-            page, following, errors = [], None, bodies.problem(refusal)["errors"]
+            page, following, errors = [], None, problem_of(refusal)["errors"]
         search = self._search_form(lister)
         filters = lister.filterset()(params, Instance.objects.none(), request=self.request).form
         labels = {bound.name: bound.label for form in (search, filters) for bound in form}
@@ -109,6 +110,6 @@ class InboxView(RowsView):
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         found = services.inbox(self.actor, self.chart, tenant=self.tenant)
         found = found.filter(chart__in=self.routes) if self.routes and not self.chart else found
-        rows = list(found.filter(number__gt=bodies.cursor_of(self.request.GET) or 0)[: PER_PAGE + 1])
+        rows = list(found.filter(number__gt=cursor_of(self.request.GET) or 0)[: PER_PAGE + 1])
         following = {"cursor": rows[PER_PAGE - 1].number} if len(rows) > PER_PAGE else None
         return super().get_context_data(**self.rows_context(rows[:PER_PAGE], following), **kwargs)

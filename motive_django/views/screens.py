@@ -14,7 +14,6 @@ from django.utils.timesince import timeuntil
 from django.utils.translation import gettext as _
 
 from motive_django import locales, services, visitors
-from motive_django.api import bodies
 from motive_django.chart.definition import Actor
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.editing import MISSING
@@ -29,6 +28,7 @@ from motive_django.views.outline import Outline
 from motive_django.views.page_forms import PageForm, field_row, places
 from motive_django.views.row_window import Window
 from motive_django.views.shown import ShownPage
+from motive_django.web.parameters import cursor_of
 
 ENTRIES_PER_PAGE = 50
 
@@ -202,7 +202,7 @@ class Screen:
     def _history(self) -> dict[str, Any]:
         """The latest entries, or those up to the position in `?cursor=`. Turning a wizard's pages is left out."""
         view, machine = self.view, self.outline.machine
-        last = min(bodies.cursor_of(view.request.GET) or self.snapshot.position, self.snapshot.position)
+        last = min(cursor_of(view.request.GET) or self.snapshot.position, self.snapshot.position)
         after = max(last - ENTRIES_PER_PAGE, 0)
         diary = services.history(view.chart, self.snapshot.id, actor=view.actor, after=after, limit=ENTRIES_PER_PAGE)
         entries = [

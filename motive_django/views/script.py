@@ -10,10 +10,10 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from motive_django import locales
-from motive_django.api import bodies
-from motive_django.api.viewsets import page_header
 from motive_django.chart.definition import Snapshot
 from motive_django.chart.errors import CODES
+from motive_django.web import as_json
+from motive_django.web.callers import page_header
 
 MODULES = ("draft", "step-inputs", "step-files", "step-page")
 
@@ -27,7 +27,7 @@ def options(view: Any, snapshot: Snapshot[Any], **shown: Any) -> dict[str, Any]:
         "actor": view.actor.key,
         "headers": page_header(url) | {locales.HEADER: locales.as_text()},
         "csrfHeader": HttpHeaders.parse_header_name(settings.CSRF_HEADER_NAME),
-        "snapshot": bodies.snapshot(view.machine, snapshot, view.actor),
+        "snapshot": as_json.snapshot(view.machine, snapshot, view.actor),
         "stateLabel": view.states_label(snapshot.state),
         "texts": _texts(),
     }

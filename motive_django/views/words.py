@@ -9,12 +9,12 @@ from django.core.exceptions import ValidationError
 from django.forms.utils import pretty_name
 from django.utils.translation import gettext as _
 
-from motive_django.api import bodies
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import SYSTEM, USER, Actor
 from motive_django.forms.words import from_json, value_in_words
 from motive_django.services.reading import Entry
 from motive_django.services.step.state_rows import TIMER
+from motive_django.web import as_json
 
 
 def actor_in_words(actor: Actor) -> str:
@@ -34,7 +34,7 @@ def event_in_words(name: str, labels: Mapping[str, Any], label: Callable[[str], 
 def data_in_words(machine: Machine, entry: Entry, reader: Actor, fields: Mapping[str, Any]) -> list[tuple[Any, str]]:
     """What the API shows of a step's data. `fields` are those of the command's form, if it has one."""
     found = []
-    for name, value in (bodies.history_entry(machine, entry, reader)["data"] or {}).items():
+    for name, value in (as_json.history_entry(machine, entry, reader)["data"] or {}).items():
         field = fields.get(name)
         if isinstance(field, forms.ModelChoiceField):
             with suppress(ValidationError):

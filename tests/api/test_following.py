@@ -11,10 +11,10 @@ from rest_framework.throttling import UserRateThrottle
 
 from motive_django import SYSTEM, Chart, Context, Role, State, on, services
 from motive_django.api import ChartViewSet
-from motive_django.api.viewsets import page_header
 from motive_django.models import Instance
 from motive_django.services import ops
 from motive_django.testing import drain
+from motive_django.web.callers import page_header
 from tests.api.test_http import ADVANCE, ONE, REMARK, SEND, browser, problem
 from tests.app.charts.http import Booking, Proceed, Remark
 from tests.browser.charts import Filing

@@ -18,8 +18,9 @@ from rest_framework.throttling import UserRateThrottle
 
 import motive_django as motive
 from motive_django import SYSTEM, Actor, Ref, services
-from motive_django.api import ChartViewSet, lists, viewsets
+from motive_django.api import ChartViewSet, viewsets
 from motive_django.models import Instance
+from motive_django.web import lists
 from tests.app.charts.http import SECRET, Booking, Remark, RiskAssessed
 from tests.app.http_urls import Bookings
 

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from django.contrib.auth.models import User
 
 from motive_django import services
-from motive_django.api.lists import ListOptions
 from motive_django.models import Instance
+from motive_django.web.lists import ListOptions
 from testproject.vendors.charts import Onboarding
 from testproject.vendors.roles import tenant_of
 from tests.examples.test_vendors import API, organisation, signed_in, titles  # noqa: F401

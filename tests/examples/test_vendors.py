@@ -10,7 +10,7 @@ from django.test import Client
 from django.utils import timezone
 
 from motive_django import services
-from motive_django.api import lists
+from motive_django.web import lists
 from testproject import settings as example_settings
 from testproject.vendors import demo
 from testproject.vendors.charts import Onboarding

@@ -9,8 +9,8 @@ from pydantic import Field
 
 import motive_django as motive
 from motive_django import SYSTEM, assigned, on, services
-from motive_django.api import lists
 from motive_django.views import lists as list_views
+from motive_django.web import lists
 from tests.support.pages import Tab, speaking
 
 

@@ -5,10 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
-from urllib.parse import unquote
 from uuid import UUID
 
-from django.conf import settings
 from django.contrib.auth import get_user_model
 from django.db.models import Model, Q, QuerySet
 
@@ -18,7 +16,6 @@ from motive_django.chart.definition import ROLE, SYSTEM, Actor, Ref, Role
 from motive_django.chart.definition.actors import MAX_KEY
 from motive_django.chart.definition.step import Standing
 from motive_django.chart.errors import Refused, printable
-from motive_django.conf import get_settings, resolve
 from motive_django.models import Instance
 from motive_django.stores import Head, instances, snapshot_store
 from motive_django.stores.host import subjects
@@ -41,26 +38,6 @@ def as_actor(actor: Any) -> Actor:
     if not key.strip() or len(key) > MAX_KEY or not (key.isprintable() or printable(key) == key):
         raise Refused("unauthenticated")
     return known.for_one_call()
-
-
-def principal(request: Any) -> Actor:
-    """Return the actor of an HTTP request."""
-    decide = get_settings().PRINCIPAL
-    actor = as_actor(resolve(decide)(request) if decide else getattr(request, "user", None)).for_one_call(request=True)
-    # The browser names the actor whose edits it sends, because someone else may have signed in since the tab opened.
-    if unquote(request.META.get("HTTP_MOTIVE_ACTOR", "")) not in ("", actor.key):
-        raise Refused("unauthenticated")
-    return actor
-
-
-def is_from_script(request: Any) -> bool:
-    return "HTTP_MOTIVE_ACTOR" in request.META or "HTTP_MOTIVE_REDRAW" in request.META
-
-
-def keep_session_cookie(request: Any) -> None:
-    """Django deletes a cookie whose session has ended. By then, a login in another tab may have replaced it."""
-    if is_from_script(request):
-        request.COOKIES.pop(settings.SESSION_COOKIE_NAME, None)
 
 
 def key_of(machine: Machine, id: Id, actor: Actor) -> Key:

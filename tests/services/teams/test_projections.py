@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 
 import motive_django as motive
 from motive_django import SYSTEM, model_checks, services
-from motive_django.api.lists import Lister, ListOptions
 from motive_django.chart import registry
 from motive_django.models import Instance, ProjectionModel
 from motive_django.stores.host import projections
+from motive_django.web.lists import Lister, ListOptions
 from tests.app.models import Crate, DossierRow, EveryColumn
 from tests.services.teams import kit
 from tests.services.teams.kit import Dossier, TakeIn

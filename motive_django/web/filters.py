@@ -11,9 +11,9 @@ from django.utils.functional import lazy
 from django.utils.translation import gettext_lazy as _
 from django_filters import CharFilter, Filter, FilterSet
 
-from motive_django.api import matching
-from motive_django.api.bodies import TRUTHS
 from motive_django.services.step.state_rows import in_utc
+from motive_django.web import matching
+from motive_django.web.parameters import TRUTHS
 
 COMPARISONS = {"exact": "", "gte": "≥", "lte": "≤", "gt": ">", "lt": "<"}
 ISO_DATE = ["%Y-%m-%d"]

@@ -13,13 +13,13 @@ from django.http import QueryDict
 from django.utils.translation import gettext as _
 
 from motive_django import services
-from motive_django.api.bodies import TRUTHS, bad_cursor, cursor_of
-from motive_django.api.matching import ignoring_case
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import Actor, Role
 from motive_django.chart.errors import Refused, printable, suggest
 from motive_django.models import Instance
 from motive_django.stores.host import projections
+from motive_django.web.matching import ignoring_case
+from motive_django.web.parameters import TRUTHS, bad_cursor, cursor_of
 
 PER_PAGE = 25
 OWN_COLUMNS = ("state", "created_at", "updated_at")
@@ -79,7 +79,7 @@ class Lister:
 
     def filterset(self) -> Any:
         """A FilterSet of django-filter."""
-        from motive_django.api.filters import filterset  # only lists that are filtered pay for importing django-filter
+        from motive_django.web.filters import filterset  # only lists that are filtered pay for importing django-filter
 
         if own := self.options.filterset_class:
             for declared in own.base_filters.values():

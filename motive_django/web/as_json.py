@@ -1,0 +1,112 @@
+"""Snapshots, history entries and submissions as JSON.
+
+None of them ever includes hidden fields, receipts or the data of trusted events.
+"""
+
+from html import unescape
+from typing import Any
+
+from django.utils.html import strip_tags
+from django.utils.safestring import SafeData
+from django.utils.translation import gettext as _
+from pydantic_core import to_jsonable_python
+
+from motive_django.chart import codec
+from motive_django.chart.compiler import Machine
+from motive_django.chart.definition import Actor, Snapshot
+from motive_django.chart.definition.checks import StoredChecks
+from motive_django.chart.definition.submissions import Answer, Submission
+from motive_django.chart.errors import printable
+from motive_django.services import reading
+from motive_django.services.step import loaded
+
+
+class WithContext(dict[str, Any]):
+    """A body that holds one or more contexts, which can be large."""
+
+
+def snapshot(machine: Machine, found: Snapshot[Any], actor: Actor | None = None) -> dict[str, Any]:
+    """A snapshot as JSON. If an actor is given, it also has that actor's key and `commands`."""
+    # round_trip leaves out computed fields, which could reveal hidden ones.
+    context = found.context.model_dump(mode="json", by_alias=False, round_trip=True)
+    for name in machine.hidden:  # A context's own serializer could ignore pydantic's `exclude`.
+        context.pop(name, None)
+    body = {
+        "chart": found.chart,
+        "version": found.version,
+        "id": found.id,
+        "ref": found.ref,
+        "owner": found.owner.key,
+        "state": list(found.state),
+        "context": codec.for_browser(context) if codec.may_round(context) else context,
+        "position": found.position,
+        "token": found.token,
+        "done": found.done,
+        "replayed": found.replayed,
+    }
+    if found.checks:
+        body["checks"] = StoredChecks.revision_of(found.checks)
+    if found.hold:
+        body["hold"] = found.hold
+    if found.tenant:
+        body["tenant"] = found.tenant.key
+    if machine.chart.title:
+        body["title"] = found.title
+    if actor:
+        body["actor"] = actor.key
+        body["commands"] = commands(machine, found, actor)
+    return WithContext(body)
+
+
+def commands(machine: Machine, found: Snapshot[Any], actor: Actor) -> list[dict[str, Any]]:
+    options = loaded.commands_of(machine.chart, found, actor)
+    return [{**vars(option), "reason": option.reason and _(printable(option.reason))} for option in options]
+
+
+def history_entry(machine: Machine, step: reading.Entry, actor: Actor) -> dict[str, Any]:
+    data = {name: value for name, value in step.payload.items() if name not in machine.hidden}
+    is_private = step.trusted or (step.private and step.actor != actor)
+    return {
+        "position": step.position,
+        "event": step.event,
+        "data": None if is_private else codec.for_browser(data),
+        "actor": step.actor.key,
+        "request_id": step.request_id if step.actor == actor else None,
+        "from_state": list(step.from_state),
+        "to_state": list(step.to_state),
+        "at": step.at.isoformat(),
+    }
+
+
+def submission(found: Submission) -> dict[str, Any]:
+    changes = [
+        {"path": change.path, "before": _answer(change.before), "after": _answer(change.after)}
+        for change in found.changes
+    ]
+    return {
+        "number": found.number,
+        "position": found.position,
+        "at": found.at.isoformat(),
+        "actor": found.actor.key,
+        "reconstructed": found.reconstructed,
+        "answers": list(map(_answer, found.answers)),
+        "changes": changes,
+    }
+
+
+def _answer(answer: Answer | None) -> dict[str, Any] | None:
+    if answer is None:
+        return None
+    return {
+        "path": answer.path,
+        "section": answer.section,
+        "label": _without_markup(answer.label),
+        "value": codec.for_browser(to_jsonable_python(answer.value, inf_nan_mode="strings")),
+        "text": _without_markup(answer.text),
+        "files": [file.model_dump() for file in answer.files],
+    }
+
+
+def _without_markup(text: str) -> str:
+    """A client cannot tell which text was marked safe, so it is always given plain text."""
+    return unescape(strip_tags(text)) if isinstance(text, SafeData) else text

@@ -1,0 +1,65 @@
+"""What every view of a chart begins with: its chart, caller and tenant, and no transaction."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from django.db import connections, transaction
+from django.utils.translation import gettext as _
+
+from motive_django import services
+from motive_django.chart import registry
+from motive_django.chart.compiler import Machine
+from motive_django.chart.definition import Actor, Chart, Role, Snapshot
+from motive_django.chart.definition.actors import BadRoleKey
+from motive_django.chart.errors import Refused
+from motive_django.services.step import access, locking
+from motive_django.services.step.loaded import LoadedInstance
+from motive_django.web import callers
+
+
+def outside_transactions(view: Callable[..., Any]) -> Callable[..., Any]:
+    """Exempt a view from ATOMIC_REQUESTS, on every database."""
+    for alias in connections:
+        view = transaction.non_atomic_requests(alias)(view)
+    return view
+
+
+class ChartMixin:
+    """The compiled chart and the caller, for the views of the API and the HTML views."""
+
+    chart: type[Chart[Any]]
+    request: Any
+
+    @cached_property
+    def machine(self) -> Machine:
+        return registry.use(self.chart)
+
+    @cached_property
+    def actor(self) -> Actor:
+        return callers.principal(self.request)
+
+    def get_tenant(self) -> Role | None:
+        """Override this if the URL names a tenant. Every route is then confined to it."""
+        return None
+
+    @cached_property
+    def tenant(self) -> Role | None:
+        try:
+            return access.as_tenant(self.get_tenant())
+        except BadRoleKey as error:  # it comes from the URL
+            raise Refused("not-found") from error
+
+    def require_tenant_of(self, id: str) -> None:
+        """Another tenant's instance, a stranger's and a missing one all get this same answer, before anything else."""
+        if self.tenant and self.look_up(id).head.tenant != self.tenant.key:
+            raise Refused("not-found")
+
+    def look_up(self, id: str) -> LoadedInstance:
+        """The instance without its context, if the caller may see it."""
+        return locking.read(self.machine, access.key_of(self.machine, id, self.actor), self.actor, context=False)
+
+    def start_instance(self, **options: Any) -> Snapshot[Any]:
+        if self.tenant and not self.machine.tenanted:  # it could not be reached at this address
+            raise Refused("forbidden", _("This is started by its parent."))
+        return services.start(self.chart, actor=self.actor, tenant=self.tenant, **options)
