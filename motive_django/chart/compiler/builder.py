@@ -47,8 +47,8 @@ class Builder:
         node = Node(name, path, _kind(declared, inner), 1 << len(self.nodes), ancestors, declared)
         if name in self.nodes:
             fail(node, f'the name "{name}" is also that of {self.nodes[name].path}. Rename one of them.')
-        if twice := members.get("_written_twice"):
-            fail(node, f'the state "{twice}" is written twice. Rename one of them.')
+        if repeated := members.get("_written_twice"):
+            fail(node, f'the state "{repeated}" is written twice. Rename one of them.')
         if "," in name:
             fail(node, "a state's name cannot hold a comma.")
         self.check_members(node, {key: value for key, value in members.items() if key not in inner})
@@ -119,9 +119,10 @@ class Builder:
             check_function(node, fn, "step", may_yield=True)
         for fn in self.listed(node, "invariants", object, "functions"):
             check_function(node, fn, "context")
-        outside = [activity.fn for activity in node.activities]
-        outside += [fn for edge in node.edges if edge.effect for fn in (edge.effect.fn, edge.effect.reconcile) if fn]
-        for fn in outside:
+        effects = [edge.effect for edge in node.edges if edge.effect]
+        outside_calls = [activity.fn for activity in node.activities]
+        outside_calls += [fn for effect in effects for fn in (effect.fn, effect.reconcile) if fn]
+        for fn in outside_calls:
             check_function(node, fn, "call")
 
     def listed(self, node: Node, option: str, kind: type, what: str) -> tuple[Any, ...]:
@@ -139,7 +140,8 @@ class Builder:
         initial = self.targets(node, names if isinstance(names, list | tuple) else [names])
         around = node.parent if node.kind == "history" else node
         for target in initial:
-            if not around.inside & target.bit or (target in around.histories and node is not around):
+            is_history_of_history = node.kind == "history" and target in around.histories
+            if not around.inside & target.bit or is_history_of_history:
                 fail(node, f'`initial` must name a state inside {around.path}, and "{target.name}" is not one.')
         return initial
 
@@ -180,11 +182,17 @@ class Builder:
                 fail(node, f"after(...) takes a timedelta or a function, not {edge.delay!r}.")
         if edge.rules and not edge.is_command:
             fail(node, "only on(Command) takes an allow rule. Derive the event from motive.Command.")
-        if edge.effect and transition.kind in ("always", "done"):
+        if edge.effect:
+            self.check_effect(edge, transition)
+        return edge
+
+    def check_effect(self, edge: Edge, transition: Transition[Any]) -> None:
+        node, effect = edge.source, transition.effects[0]
+        if transition.kind in ("always", "done"):
             fail(node, f"{transition.kind}(...) takes no effect. Use after(timedelta(0), ...).effect(fn, failed=...).")
-        if edge.effect and edge.effect.failed:
-            _check_defaults(node, "failed", self.event(node, edge.effect.failed))
-        elif edge.effect and not edge.is_command:
+        if effect.failed:
+            _check_defaults(node, "failed", self.event(node, effect.failed))
+        elif not edge.is_command:
             fail(
                 node,
                 "nobody waits for this effect, so name the event for its failure: .effect(fn, failed=YourEvent). "
@@ -192,7 +200,6 @@ class Builder:
             )
         if len(transition.effects) > 1:
             fail(node, "a transition takes one effect. Emit an intent for the other.")
-        return edge
 
     def event(self, node: Node, event: Any) -> type[Event]:
         if _is_subclass(event, State):
@@ -205,7 +212,8 @@ class Builder:
         return event
 
     def check_spawn(self, node: Node, spawn: Spawn) -> None:
-        if not isinstance(getattr(spawn.chart, "name", None) if _is_subclass(spawn.chart, Chart) else spawn.chart, str):
+        name = getattr(spawn.chart, "name", None) if _is_subclass(spawn.chart, Chart) else spawn.chart
+        if not isinstance(name, str):
             fail(node, f"spawn(...) takes a chart that has a name, or that name, not {spawn.chart!r}.")
         if node.spawn_of(spawn.chart_name) is not spawn:
             fail(node, f'it spawns "{spawn.chart_name}" twice. Give all the keys in one `each`.')
@@ -224,7 +232,8 @@ class Builder:
 def _check_defaults(node: Node, option: str, event: type[Event]) -> None:
     """The engine makes this event, and fills in only the reason of a failure."""
     for name, info in event.model_fields.items():
-        if info.is_required() and not (option == "failed" and name in FAILURE_FIELDS):
+        is_filled_in = option == "failed" and name in FAILURE_FIELDS
+        if info.is_required() and not is_filled_in:
             fail(node, f'the `{option}` event needs a default for "{name}".')
 
 

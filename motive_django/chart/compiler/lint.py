@@ -24,6 +24,9 @@ from motive_django.chart.schemas import layout, reads_clock
 
 def check_chart(machine: Machine) -> None:
     _check_options(machine)
+    _check_versions(machine)
+    _check_can_start(machine)
+    _check_chart_functions(machine)
     _check_people(machine)
     _check_assignees_can_answer(machine)
     _check_what_people_write(machine)
@@ -37,6 +40,17 @@ def _check_options(machine: Machine) -> None:
     if not isinstance(machine.name, str) or not 0 < len(machine.name) <= 100:
         example = re.sub(r"(?<=.)(?=[A-Z])", "-", chart.__name__).lower()
         fail(root, f'it needs a stable name of up to 100 characters, such as name = "{example}".')
+    if chart.ttl is not None and not (isinstance(chart.ttl, timedelta) and chart.ttl > timedelta(0)):
+        fail(root, "`ttl` must be None or a positive timedelta.")
+    retention = chart.step_retention
+    if retention is not None and (type(retention) is not int or retention < 0):
+        fail(root, "`step_retention` must be None or a whole number from 0.")
+    if not isinstance(chart.subject, Subject | None):
+        fail(root, '`subject` must be a motive.Subject("app.Model").')
+
+
+def _check_versions(machine: Machine) -> None:
+    chart, root = machine.chart, machine.root
     if type(chart.version) is not int or chart.version < 1:
         fail(root, "`version` must be a whole number from 1.")
     if not (isinstance(chart.upgrades, Mapping) and all(map(callable, chart.upgrades.values()))):
@@ -51,40 +65,43 @@ def _check_options(machine: Machine) -> None:
     for edge in machine.edges:
         if type(edge.since) is not int or not 1 <= edge.since <= chart.version:
             fail(edge.source, f"`since` must be the version that adds the timer, and the chart's is {chart.version}.")
-    if chart.ttl is not None and not (isinstance(chart.ttl, timedelta) and chart.ttl > timedelta(0)):
-        fail(root, "`ttl` must be None or a positive timedelta.")
-    kept = chart.step_retention
-    if kept is not None and (type(kept) is not int or kept < 0):
-        fail(root, "`step_retention` must be None or a whole number from 0.")
-    if not isinstance(chart.subject, Subject | None):
-        fail(root, '`subject` must be a motive.Subject("app.Model").')
 
 
-def _check_people(machine: Machine) -> None:
+def _check_can_start(machine: Machine) -> None:
     chart, root = machine.chart, machine.root
     can_start: Any = chart.can_start
+    if can_start is None:
+        return
     for name, needs in {"row": "subject", "tenant": "tenanted"}.items():
         if callable(can_start) and has_parameter(chart.can_start, name):
             if not getattr(chart, needs):
                 fail(root, f"`can_start` takes `{name}`, but the chart has no `{needs}`.")
             can_start = partial(can_start, **{name: None})
-    for option, rule in {"can_start": can_start, "can_view": chart.can_view}.items():
-        if rule is not None:
-            check_function(root, rule, "actor", option=option)
+    check_function(root, can_start, "actor", option="can_start")
+
+
+def _check_chart_functions(machine: Machine) -> None:
+    chart, root = machine.chart, machine.root
+    if chart.can_view is not None:
+        check_function(root, chart.can_view, "actor", option="can_view")
     for option in ("editors", "viewers", "title"):
         if getattr(chart, option) is not None:
             check_function(root, getattr(chart, option), "step", option=option, may_yield=option != "title")
-    shown = {option: getattr(chart, option) for option in ("can_view", "editors", "viewers")}
-    for option, is_used in (shown | {"assignees": any(node.assignees for node in machine.ordered)}).items():
-        if is_used and not machine.shared:
-            fail(root, f"only its owner can see an instance. Set shared = True for {option}.")
-    for node in machine.ordered:
-        if node.declared.excluded and not any(inner.assignees for inner in machine.among(node.bit | node.inside)):
-            fail(node, "`excluded` takes people out of `assignees`, and neither it nor a state inside it has those.")
     if chart.projection is not None:
         if not (isinstance(chart.projection, Projection) and isinstance(chart.projection.model, str)):
             fail(root, '`projection` must be a motive.Projection("app.Model", fn).')
         check_function(root, chart.projection.values, "step", option="projection")
+
+
+def _check_people(machine: Machine) -> None:
+    need_sharing = [option for option in ("can_view", "editors", "viewers") if getattr(machine.chart, option)]
+    if any(node.assignees for node in machine.ordered):
+        need_sharing.append("assignees")
+    if need_sharing and not machine.shared:
+        fail(machine.root, f"only its owner can see an instance. Set shared = True for {need_sharing[0]}.")
+    for node in machine.ordered:
+        if node.declared.excluded and not any(inner.assignees for inner in machine.among(node.bit | node.inside)):
+            fail(node, "`excluded` takes people out of `assignees`, and neither it nor a state inside it has those.")
 
 
 def _check_assignees_can_answer(machine: Machine) -> None:
@@ -161,10 +178,15 @@ def _check_effects(machine: Machine) -> None:
     committed = sum(node.bit for node in machine.ordered if node.declared.committed)
     if not any(edge.is_command for edge in effects):
         committed &= machine.effect_targets  # a subscription is committed long before its first charge
+    if effects and committed:
+        _check_no_command_avoids_the_effect(machine, committed)
+
+
+def _check_no_command_avoids_the_effect(machine: Machine, committed: int) -> None:
     protected = committed | machine.effect_targets
-    for edge in machine.edges if effects and committed else ():
-        inside = any(node.bit & committed for node in (edge.source, *edge.source.ancestors))
-        if edge.effect or inside or not edge.is_command:
+    for edge in machine.edges:
+        starts_committed = any(node.bit & committed for node in (edge.source, *edge.source.ancestors))
+        if edge.effect or starts_committed or not edge.is_command:
             continue
         # A parallel state that completes only after its effect has run cannot be used to avoid the effect.
         reached = might_enter(machine, edge, protected)
@@ -188,13 +210,17 @@ def _check_own_events(machine: Machine) -> None:
                 fail(node, f"`{option}` names {event.__name__}, which no transition takes. Add on({event.__name__}).")
         for event in filter(None, (spawn.all_done for spawn in node.spawns)):
             sources = [edge.source for edge in machine.edges if edge.trigger is event]
-            if not any(s.contains(node) or node.contains(s) or can_enter_together((node, s)) for s in sources):
+            if not any(_can_be_active_together(node, source) for source in sources):
                 fail(node, f"{event.__name__} is cancelled when this state is left. Add on({event.__name__}) to it.")
 
 
 def check_child(node: Node, spawn: Spawn, child: Machine) -> None:
     if spawn.cancel and child.events.get(spawn.cancel.stored_name) is not spawn.cancel:
         fail(node, f"`cancel` names {spawn.cancel.__name__}, on which {child.root.path} has no transition.")
+
+
+def _can_be_active_together(one: Node, other: Node) -> bool:
+    return one.contains(other) or other.contains(one) or can_enter_together((one, other))
 
 
 def _can_fire_together(one: Edge, other: Edge) -> bool:

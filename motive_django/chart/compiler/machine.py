@@ -33,12 +33,13 @@ class Machine(StateTree):
         self.shared = chart.shared or chart.tenanted or chart.subject is not None
         self.tenanted = bool(chart.tenanted)
         self.has_excluded = any(node.assignees and node.excluded for node in self.ordered)
-        self.has_people = bool(chart.editors or chart.viewers or self.has_excluded)  # who are asked for at every step
+        # If it has, every step works out anew who they are.
+        self.has_people = bool(chart.editors or chart.viewers or self.has_excluded)
         self.has_listing = bool(chart.projection or chart.title)
         self.events, self.actions = built.events, built.actions
         self.column_values: Mapping[Any, Any] = getattr(chart.subject, "values", None) or {}
         self.edges = [edge for node in self.ordered for edge in node.edges]
-        self.effect_targets = sum({t.bit for edge in self.edges if edge.effect for t in edge.targets})
+        self.effect_targets = sum({target.bit for edge in self.edges if edge.effect for target in edge.targets})
         self.hidden = frozenset(chart.hidden)
         self.editable = frozenset(name for node in self.ordered for name in node.declared.editable)
         self.places = places_of(self.edges, self.hidden)
@@ -55,7 +56,8 @@ class Machine(StateTree):
     def _activity_options(self) -> dict[str, Options]:
         """How workers run the activities, by the name that their rows have in the outbox."""
         found: dict[str, Options] = {}
-        for node, activity in ((each, one) for each in self.ordered for one in each.activities):
+        activities = [(node, activity) for node in self.ordered for activity in node.activities]
+        for node, activity in activities:
             found.setdefault(unknown_activity(self.name), Options())
             shared = activity.options._replace(attempts=ATTEMPTS, timeout=TIMEOUT)
             if found.setdefault(activity.outbox_name(self.name), shared) != shared:
@@ -83,7 +85,8 @@ class Machine(StateTree):
         if node is None or node.kind != "history" or not names or not self.nodes.keys() >= set(names):
             return False
         states = tuple(self.nodes[name] for name in names)
-        return all(node.parent.inside & s.bit and s.kind != "history" for s in states) and can_enter_together(states)
+        are_inside = all(node.parent.inside & state.bit and state.kind != "history" for state in states)
+        return are_inside and can_enter_together(states)
 
 
 class Configuration:
@@ -112,7 +115,7 @@ class Configuration:
         self.with_rows = [node for node in self.nodes if node.has_rows and not self.done]
         self.invariants = [fn for node in self.nodes for fn in node.declared.invariants]
         self.chains = {} if self.done else self._chains()
-        self.commands = [t for t in self.chains if isinstance(t, type) and issubclass(t, Command)]
+        self.commands = [kind for kind in self.chains if isinstance(kind, type) and issubclass(kind, Command)]
         # Triggers whose transitions depend on no guard or rule can skip the selection.
         self.unconditional = {
             trigger: tuple(dict.fromkeys(chain[0] for chain in chains))
@@ -142,8 +145,11 @@ class Configuration:
         values = self.machine.column_values
         active = [node.name for node in sorted(self.nodes, key=lambda node: -len(node.ancestors))]
         innermost = next(node for node in reversed(self.nodes) if all(map(node.contains, self.leaves)))
-        together = [key for key in values if not isinstance(key, str) and set(key) <= set(active)]
-        return next((values[key] for key in (*together, innermost.name, *active) if key in values), innermost.name)
+        combinations = [key for key in values if not isinstance(key, str) and set(key) <= set(active)]
+        for key in (*combinations, innermost.name, *active):
+            if key in values:
+                return values[key]
+        return innermost.name
 
     def candidates(self, trigger: object) -> list[Edge]:
         return list(dict.fromkeys(edge for chain in self.chains.get(trigger, ()) for edge in chain))
