@@ -14,3 +14,12 @@ PACKAGE = Path(motive_django.__file__).parent
 def test_the_architecture_page_names_only_files_that_exist():
     named = re.findall(r"`([\w/]+(?:\.py|/))`", (PACKAGE.with_name("docs") / "architecture.md").read_text())
     assert [name for name in named if not (PACKAGE / name).exists()] == ["motive_django/"]
+
+
+@pytest.mark.once
+def test_a_head_is_written_only_where_the_rules_for_a_change_say():
+    writing = re.compile(
+        r"instances\.(update|update_all|create_all|change_owner)\(|\b(snapshot_store\(\)|store)\.(create|update)\(|instance\._write\("
+    )
+    found = {file.name for file in (PACKAGE / "services").rglob("*.py") if writing.search(file.read_text())}
+    assert found == {"commit.py", "bookkeeping.py", "imports.py", "seed.py"}

@@ -151,6 +151,11 @@ class RepairForm(ReasonForm):
         return chosen | {"state": data["state"], "reason": data["reason"]}
 
 
+def form_for(action: str, data: Any, diagnosis: Diagnosis) -> ReasonForm:
+    special = {"record_receipt": ReceiptForm, "release_claim": ReleaseForm, "repair": RepairForm, "move": MoveForm}
+    return special.get(action, ReasonForm)(data, diagnosis)
+
+
 def _exact_float(text: str) -> float:
     """JSON's numbers are read as floats, which would round a long amount."""
     number = float(text)

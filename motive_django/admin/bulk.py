@@ -15,16 +15,18 @@ from django.utils.html import format_html
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 
-from motive_django.admin import actions
 from motive_django.admin.action_forms import ReasonForm
 from motive_django.admin.actions import Target, confirm, is_permitted, what_is_left
 from motive_django.admin.diagnosis import Diagnosis
 from motive_django.admin.lists import ReadOnlyAdmin
 from motive_django.chart.errors import Refused
-from motive_django.services.ops.common import Situation
+from motive_django.services import ops
+from motive_django.services.ops.actions import ACTIONS
+from motive_django.services.ops.situation import Situation
+from motive_django.services.step.holds import Parked
 from motive_django.stores import outbox
 
-ACTIONS = ("pause", "resume", "retry", "purge")  # the other actions need a decision about each instance
+IN_BULK = ("pause", "resume", "retry", "purge")  # the other actions need a decision about each instance
 MAX_ROWS = 200  # each instance takes a few queries, and all must fit in one request
 
 Choose = Callable[[HttpRequest, str, QuerySet[Any]], Iterator[Target]]
@@ -33,7 +35,7 @@ Choose = Callable[[HttpRequest, str, QuerySet[Any]], Iterator[Target]]
 def menu_entry(action: str, choose: Choose) -> Callable[..., HttpResponse | None]:
     """An entry for a list's menu of actions. `choose` gives the targets among the selected rows."""
 
-    @admin.action(description=actions.ACTIONS[action].label, permissions=[action])
+    @admin.action(description=ACTIONS[action].label, permissions=[action])
     def ask(site: ReadOnlyAdmin, request: HttpRequest, rows: QuerySet[Any]) -> HttpResponse | None:
         keys = list(rows.order_by().values_list("pk", flat=True)[: MAX_ROWS + 1])
         if len(keys) > MAX_ROWS:
@@ -74,8 +76,11 @@ def among_intents(request: HttpRequest, action: str, rows: QuerySet[Any]) -> Ite
 def _needs_decision(action: str, situation: Situation) -> bool:
     """Whether resuming would leave an effect's outcome unknown, overwrite a subject's column, or give up a child."""
     head, claim = situation.head, situation.claim
-    is_unknown = head and head.parked == "effect" and claim and claim.receipt is None
-    return action == "resume" and bool(is_unknown or (head and head.parked in ("subject", "child")))
+    if action != "resume" or head is None:
+        return False
+    if head.parked == Parked.EFFECT:
+        return claim is not None and claim.receipt is None
+    return head.parked in (Parked.SUBJECT, Parked.CHILD)
 
 
 def perform(site: ReadOnlyAdmin, request: HttpRequest, action: str, refs: list[str], stamps: list[str]) -> HttpResponse:
@@ -85,7 +90,7 @@ def perform(site: ReadOnlyAdmin, request: HttpRequest, action: str, refs: list[s
     if not url_has_allowed_host_and_scheme(back, allowed_hosts=None):
         back = site.url("instance_changelist")
     targets = [Target(ref, stamp, ref, keys or "") for ref, stamp, keys in zip_longest(refs, stamps, intents)]
-    form, chosen = ReasonForm(request.POST), actions.ACTIONS[action]
+    form, chosen = ReasonForm(request.POST), ACTIONS[action]
     if not form.is_valid():
         return confirm(site, request, action, form, targets, back=back, more={"list": back})
     done = 0
@@ -93,13 +98,14 @@ def perform(site: ReadOnlyAdmin, request: HttpRequest, action: str, refs: list[s
         more = {"intent": target.intents.split()} if target.intents and action == "retry" else {}
         link = format_html('<a href="{}">{}</a>', site.url("instance_by_ref", ref=target.ref), target.ref)
         try:
-            chosen.service(target.ref, actor=request.user, token=target.stamp, **form.arguments(), **more)
+            getattr(ops, action)(target.ref, actor=request.user, token=target.stamp, **form.arguments(), **more)
         except Refused as refusal:
             messages.error(request, format_html("{}: {}", link, _(refusal.detail)))
             continue
         if left := what_is_left(action, target.ref, request.user):
             messages.warning(request, format_html("{}: {}", link, left))
-        done += not left
+        else:
+            done += 1
     outcome = {"action": chosen.label, "outcome": chosen.outcome, "done": done, "all": len(targets)}
     messages.info(request, _("%(action)s: %(outcome)s for %(done)d of %(all)d.") % outcome)
     return HttpResponseRedirect(back)

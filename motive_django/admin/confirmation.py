@@ -7,16 +7,18 @@ from django.utils.translation import gettext as _
 from pydantic import ValidationError
 
 from motive_django.admin import bulk, people
-from motive_django.admin.action_forms import ReasonForm
-from motive_django.admin.actions import ACTIONS, Target, confirm, is_permitted, what_is_left
+from motive_django.admin.action_forms import ReasonForm, form_for
+from motive_django.admin.actions import Target, confirm, is_permitted, what_is_left
 from motive_django.admin.diagnosis import Diagnosis
 from motive_django.admin.lists import ReadOnlyAdmin
 from motive_django.admin.privacy import HIDDEN
 from motive_django.chart.definition import Actor
 from motive_django.chart.errors import WHOLE, Refused, printable
 from motive_django.services import ops
-from motive_django.services.ops.common import Situation, Stale, claims_of_family, claims_of_person
+from motive_django.services.ops import open_claims
+from motive_django.services.ops.actions import ACTIONS
 from motive_django.services.ops.erasure import would_park_parent
+from motive_django.services.ops.situation import Situation, Stale
 from motive_django.services.step.reporting import without_values
 from motive_django.stores import instances
 
@@ -32,7 +34,7 @@ def act(site: ReadOnlyAdmin, request: HttpRequest, action: str) -> HttpResponse:
     refs, stamps = list(map(printable, given.getlist("ref"))), given.getlist("stamp")
     if action == "erase" and given.get("person"):
         return _erase_person(site, request, printable(given["person"].strip()), stamps)
-    if posted and action in bulk.ACTIONS and (len(refs) > 1 or "list" in given):
+    if posted and action in bulk.IN_BULK and (len(refs) > 1 or "list" in given):
         return bulk.perform(site, request, action, refs, stamps)
     if len(refs) != 1 or (posted and len(stamps) != 1):
         return HttpResponseBadRequest("Send one ref with its stamp. Only a bulk action takes several.")
@@ -54,10 +56,10 @@ def _act_on_one(
     if request.method != "POST" and stamp not in (None, situation.stamp):
         messages.warning(request, Stale().detail)
         return HttpResponseRedirect(back)
-    form = ACTIONS[action].form(request.POST if request.method == "POST" else None, diagnosis)
+    form = form_for(action, request.POST if request.method == "POST" else None, diagnosis)
     if form.is_valid():
         try:
-            ACTIONS[action].service(ref, actor=request.user, token=stamp, **form.arguments(), **more)
+            getattr(ops, action)(ref, actor=request.user, token=stamp, **form.arguments(), **more)
         except Refused as refusal:
             form.add_error(None, _errors_of(refusal, diagnosis))
         else:
@@ -70,11 +72,11 @@ def _act_on_one(
             return HttpResponseRedirect(back)
         # The answers were about what it used to be. Sent again, a repair's would undo all that has happened since.
         entered = request.POST.get("context") or request.POST.get("receipt")
-        form = ACTIONS[action].form(None, diagnosis)
+        form = form_for(action, None, diagnosis)
         form.initial["reason"] = request.POST.get("reason")
     context = {"back": back, "more": more, "diagnosis": diagnosis, "situation": situation}
     if action == "erase" and situation.head:
-        context |= {"claims": claims_of_family(situation.head), "parks_parent": would_park_parent(situation.head)}
+        context |= {"claims": open_claims.of_family(situation.head), "parks_parent": would_park_parent(situation.head)}
     # The page shows things as they are now, and has their stamp, so that it can be sent again.
     return confirm(site, request, action, form, [Target.of(diagnosis)], is_stale=is_stale, entered=entered, **context)
 
@@ -108,7 +110,7 @@ def _erase_person(site: ReadOnlyAdmin, request: HttpRequest, term: str, stamps: 
     )
     return confirm(
         site, request, "erase", form, [Target(person.key, stamp, name % facts)], is_stale=posted and stamps[0] != stamp,
-        back=overview, more={"person": person.key}, claims=claims_of_person(person.key),
+        back=overview, more={"person": person.key}, claims=open_claims.of_person(person.key),
         unknown=not (count or person.user) and term,
     )  # fmt: skip
 

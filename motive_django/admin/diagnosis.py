@@ -14,11 +14,11 @@ from motive_django.chart.errors import Refused
 from motive_django.models import Instance
 from motive_django.services.effects import claimed_steps
 from motive_django.services.ops import open_claims
-from motive_django.services.ops.availability import available_actions
-from motive_django.services.ops.common import Situation
+from motive_django.services.ops.actions import ACTIONS
 from motive_django.services.ops.receipts import may_be_running_until
 from motive_django.services.ops.repairs import state_of_subject
-from motive_django.services.step.loaded import LoadedInstance
+from motive_django.services.ops.situation import Situation
+from motive_django.services.step.holds import Parked, Quarantined
 from motive_django.services.step.quarantine import unsealed
 from motive_django.services.workers.health import NEED_A_PERSON
 from motive_django.stores import Claim, Head, failures
@@ -47,16 +47,15 @@ class Diagnosis:
         self.problem: Refused | None = None
         self.state = tuple(head.state.split(",")) if head else ()
         self.text = unsealed(head.context) if head else ""
-        self.instance = instance = LoadedInstance(self.machine, head) if head and self.machine else None
+        self.instance = instance = situation.loaded if self.machine else None
         if instance:
             try:
                 self.state, self.text = instance.snapshot.state, codec.encode(instance.snapshot.context)[0]
             except Refused as refusal:
                 self.problem = refusal
         self.is_unreadable = self.problem is not None and self.problem.code == "draft-unreadable"
-        self.is_readable = bool(instance and not self.problem)
         self.fields = fields_of(self.text)
-        subject_state = instance and instance.head.parked == "subject" and state_of_subject(instance)
+        subject_state = instance and instance.head.parked == Parked.SUBJECT and state_of_subject(instance)
         self.repair_state = subject_state or self.state
         self.receipt = situation.claim and self.visibility.text(situation.claim.receipt)
 
@@ -75,7 +74,7 @@ class Diagnosis:
 
     @property
     def needs_operator(self) -> bool:
-        return bool(self.status in NEED_A_PERSON or self.situation.waiting[0])
+        return bool(self.status in NEED_A_PERSON or self.situation.waiting)
 
     @cached_property
     def pause(self) -> str | None:
@@ -93,8 +92,12 @@ class Diagnosis:
         return list(trouble.awaited_in_trouble(head.number, head.now)[:NAMED]) if head and may_wait else []
 
     def available_actions(self) -> list[str]:
-        instance = self.instance or (self.situation.head and LoadedInstance(None, self.situation.head))
-        return available_actions(self.situation, instance, is_readable=self.is_readable, is_damaged=self.is_unreadable)
+        accepted = [name for name, action in ACTIONS.items() if not action.why_not(self.situation)]
+        head = self.situation.head
+        if head is None:  # the result of a `run_once` is erased only from code
+            return [name for name in accepted if name != "erase"]
+        # One that is parked has stopped already.
+        return [name for name in accepted if name != "pause" or not head.parked]
 
     def advice(self) -> Advice:
         """The advice for the most serious problem."""
@@ -114,7 +117,7 @@ class Diagnosis:
             )
         if head.version > self.machine.version:
             return Advice(_("A newer version of the chart wrote it: finish the deploy, or roll forward."))
-        if head.quarantined == "message" and (stuck := self.situation.stuck):
+        if head.quarantined == Quarantined.MESSAGE and (stuck := self.situation.stuck):
             return Advice(
                 _("The queued message %s cannot be read: deploy a chart that can read it, or skip it.") % stuck.name,
                 "skip",
@@ -126,9 +129,9 @@ class Diagnosis:
     def _if_parked(self) -> Advice | None:
         head, claim, stuck = self.situation.head, self.situation.claim, self.situation.stuck
         parked = head and head.parked
-        if parked == "paused":
+        if parked == Parked.PAUSED:
             return Advice(_("An operator paused it: resume it once their reason no longer holds."), "resume")
-        if parked == "subject":
+        if parked == Parked.SUBJECT:
             return Advice(
                 _(
                     "The state column of its subject was changed without the chart: repair it to follow the column, "
@@ -137,7 +140,7 @@ class Diagnosis:
                 "repair",
                 "resume",
             )
-        if parked == "child":
+        if parked == Parked.CHILD:
             return Advice(
                 _(
                     "A child that it waits for was deleted, and the record below names it: resume it to go on without "
@@ -145,14 +148,14 @@ class Diagnosis:
                 ),
                 "resume",
             )
-        if parked == "message" and stuck:
+        if parked == Parked.MESSAGE and stuck:
             if stuck.kind == "news":
                 problem = _("The news that a child has finished keeps failing")
             else:
                 problem = _("The message %s keeps failing") % stuck.name
             return Advice(_("%s: fix the error below and retry it, or skip it.") % problem, "retry", "skip")
         # Workers recover a claim only while it freezes its instance. After that, an operator must settle it.
-        if claim and (parked or (not head.claim_due if head else self.situation.waiting[0])):
+        if claim and (parked or (not head.claim_due if head else self.situation.waiting)):
             return self._for_claim(claim)
         return Advice(_("It is parked: read the reason below, then resume it."), "resume") if parked else None
 
@@ -191,7 +194,7 @@ class Diagnosis:
 
     def _for_work(self) -> Advice:
         head, claim = self.situation.head, self.situation.claim
-        if self.situation.exhausted[0]:
+        if self.situation.exhausted:
             return Advice(
                 _("An intent ran out of attempts: fix the error below and retry it, or skip it."),
                 *(["retry"] if self.situation.stuck else ["retry", "skip"]),
@@ -214,7 +217,7 @@ class Diagnosis:
                 "acknowledge",
             )
         if (
-            self.situation.waiting[0]
+            self.situation.waiting
             and failures.waiting(self.situation.ref).filter(kind=FailureKind.UNDELIVERED).exists()
         ):
             return Advice(
@@ -224,7 +227,7 @@ class Diagnosis:
                 ),
                 "acknowledge",
             )
-        if self.situation.waiting[0]:
+        if self.situation.waiting:
             return Advice(
                 _("A record below waits for an operator: deal with what it says, then acknowledge it."), "acknowledge"
             )

@@ -19,7 +19,7 @@ from motive_django.chart import codec, drawing
 from motive_django.chart.definition import SYSTEM
 from motive_django.chart.errors import MotiveError, Refused
 from motive_django.models import DiaryEntry, Instance
-from motive_django.services.ops.common import Situation
+from motive_django.services.ops.situation import Situation
 from motive_django.services.step.quarantine import unsealed
 from motive_django.stores import Head, diary, failures, messages, outbox, sql
 from motive_django.stores.queries import trouble
@@ -32,7 +32,7 @@ def show(site: ReadOnlyAdmin, request: HttpRequest, ref: str) -> HttpResponse:
     try:
         situation = Situation.at(ref)
     except Refused:
-        situation = Situation(ref, None)
+        situation = Situation(ref)
     diagnosis, head, claim = Diagnosis(situation, request.user), situation.head, situation.claim
     visibility = diagnosis.visibility
     records = list(dict.fromkeys([*failures.waiting(ref)[:ROWS], *failures.of_ref(ref)[:ROWS]]))

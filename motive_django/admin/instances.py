@@ -79,7 +79,7 @@ class InstanceAdmin(bulk.BulkActionAdmin):
     list_filter = [StatusFilter, ChartFilter, StateFilter]
     search_fields = ["id", "ref", "owner"]
     search_help_text = search.HELP
-    actions = [bulk.menu_entry(action, bulk.among_instances) for action in bulk.ACTIONS]
+    actions = [bulk.menu_entry(action, bulk.among_instances) for action in bulk.IN_BULK]
 
     def get_urls(self) -> list[URLPattern]:
         # A bulk action or an erasure locks one instance at a time. In one transaction it could deadlock.

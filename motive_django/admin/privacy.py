@@ -11,7 +11,6 @@ from motive_django.chart import registry
 from motive_django.chart.errors import ChartError
 from motive_django.chart.fold.hidden_errors import reveal
 from motive_django.models import Failure, Instance
-from motive_django.services.ops.common import permission
 from motive_django.services.step.access import has_had_hidden
 from motive_django.services.step.quarantine import unsealed
 from motive_django.stores import Head
@@ -28,7 +27,7 @@ class Visibility:
         # This process cannot tell what is hidden in a chart or a version that it does not have.
         known = machine if machine and not (instance and instance.version > machine.version) else None
         may_hide = not known or known.hidden or (instance and has_had_hidden(known, instance))
-        self.shows_all = not may_hide or user.has_perm(permission("view_hidden"))
+        self.shows_all = not may_hide or user.has_perm("motive_django.view_hidden_instance")
         # Only declared fields are public, since an older version may have had a hidden field under another name.
         self._public = known.context.model_fields.keys() - known.hidden if known else set()
 

@@ -13,6 +13,7 @@ from motive_django.chart.fold.pure import initial_snapshot
 from motive_django.chart.fold.run import Run
 from motive_django.services.step import access, deletion, locking, quarantine, requests, state_rows
 from motive_django.services.step.commit import commit
+from motive_django.services.step.holds import Quarantined
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.mailbox import lock_for_write
 from motive_django.services.step.requests import Fields, Request
@@ -48,7 +49,7 @@ def autosave(
             if ref not in (None, instance.head.ref):  # a draft can be discarded, and its id used again
                 raise Refused("not-found")
             instance.require_editor(actor)
-            if instance.head.quarantined == "snapshot" or quarantine.snapshot_error(instance):
+            if instance.head.quarantined == Quarantined.SNAPSHOT or quarantine.snapshot_error(instance):
                 return _reset_unreadable(instance, actor, fields, target, token)
             merged = seen not in (None, instance.head.token)
             saved = _save(instance, actor, fields, target, token, before)

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice, pairwise
@@ -143,13 +144,11 @@ def commands(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> list[Opti
 def status(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> Status:
     instance = _read(chart, id, actor)
     head = instance.head
-    try:
-        unreadable = quarantine.diagnose(instance)[0]
-    except Refused:  # a newer version of the chart wrote it, so this process cannot judge
-        unreadable = head.quarantined
-    if unreadable != head.quarantined:
-        quarantine.review(instance.machine, {"number": head.number})
-    if (found := counts.status_of(head)) is None:
+    with suppress(Refused):  # a newer version of the chart wrote it, so this process cannot judge
+        if quarantine.diagnose(instance)[0] != head.quarantined:
+            quarantine.review(instance.machine, {"number": head.number})
+    found = counts.status_of(head)
+    if found is None:
         raise Refused("not-found")
     return found
 

@@ -128,7 +128,7 @@ def dropped_events(ref: str) -> QuerySet[Failure]:
 
 
 def has_dropped_events(ref: str) -> bool:
-    where = "ref = %s AND \"open\" AND kind = 'dropped'"
+    where = f"ref = %s AND \"open\" AND kind = '{FailureKind.DROPPED}'"
     return bool(sql.query(f"SELECT 1 FROM {Failure._meta.db_table} WHERE {where} LIMIT 1", [ref]))
 
 
@@ -141,7 +141,9 @@ def close_unassigned(instances: Collection[int], states: Collection[str]) -> Non
     if states:
         own, numbers = sql.among("number", instances)
         refs, targets = f"SELECT ref FROM {sql.INSTANCE} WHERE {own}", ["", *states]
-        where = f"ref IN ({refs}) AND \"open\" AND kind = 'unassigned' AND target IN ({sql.marks(targets)})"
+        where = (
+            f"ref IN ({refs}) AND \"open\" AND kind = '{FailureKind.UNASSIGNED}' AND target IN ({sql.marks(targets)})"
+        )
         update = f'UPDATE {Failure._meta.db_table} SET "open" = FALSE WHERE {where}'
         sql.later(update, [*numbers, *targets], prepare=len(instances) == 1)
 
@@ -159,7 +161,7 @@ def was_abandoned(ref: str, target: str) -> bool:
 
 
 def close_dropped(ref: str, request_id: str) -> None:
-    where = "ref = %s AND \"open\" AND kind = 'dropped' AND request_id = %s"
+    where = f"ref = %s AND \"open\" AND kind = '{FailureKind.DROPPED}' AND request_id = %s"
     sql.later(f'UPDATE {Failure._meta.db_table} SET "open" = FALSE WHERE {where}', [ref, request_id])
 
 
@@ -186,13 +188,6 @@ def last_pause(ref: str) -> Failure | None:
 def to_acknowledge(ref: str, unspent: str | None) -> QuerySet[Failure]:
     """The open records, except those that settling the unspent claim will close."""
     return waiting(ref).filter(~Q(target=unspent) | Q(kind=FailureKind.LATE_RECEIPT)) if unspent else waiting(ref)
-
-
-def acknowledge(ref: str, through: int, unspent: str | None) -> str | None:
-    """Close open records. Return their chart, if there were any."""
-    found = to_acknowledge(ref, unspent).filter(number__lte=through)
-    chart = found.values_list("chart", flat=True).first()
-    return chart if found.update(open=False) else None
 
 
 def scrub(*refs: str) -> None:

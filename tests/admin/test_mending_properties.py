@@ -23,7 +23,7 @@ from motive_django.chart.definition import handlers
 from motive_django.models import Failure, Instance, Message, OutboxIntent
 from motive_django.services import ops
 from motive_django.services.ops import open_claims
-from motive_django.services.ops.common import Situation
+from motive_django.services.ops.situation import Situation
 from motive_django.testing import Crash, crash_at, drain, travel
 from tests.admin.test_admin import LIST
 from tests.app.charts.families import Arrive, Truck

@@ -17,7 +17,7 @@ from motive_django.services.host import model_hooks, unassigned  # noqa: F401  (
 from motive_django.services.step import access, locking, reporting
 from motive_django.services.step.commit import ask_again
 from motive_django.services.step.loaded import LoadedInstance
-from motive_django.stores import Head, assignments, instances, participants
+from motive_django.stores import assignments, instances, participants
 from motive_django.stores.failures import FailureKind
 
 
@@ -31,7 +31,7 @@ def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
             seen.update(refs)
             for instance in _lock_each(refs):
                 if instance.head.owner == old:
-                    moved[Ref(instance.head.ref)] = _give(instance.head, new)
+                    moved[Ref(instance.head.ref)] = _give(instance, new)
         # Both may be accounts of one person. An owner is an author already.
         for instance in _lock_each(ref for ref in participants.authored_by(old) if ref not in moved):
             participants.add([(instance.head.number, participants.Row(new, participants.AUTHOR))])
@@ -45,13 +45,17 @@ def _lock_each(refs: Iterable[str]) -> Iterator[LoadedInstance]:
             yield locking.lock_any({"ref": ref})
 
 
-def _give(head: Head, owner: str) -> str:
-    id = _move(head, owner)
+def _give(instance: LoadedInstance, owner: str) -> str:
+    head = instance.head
+    try:
+        with locking.atomic() if head.scope else nullcontext():  # a shared id cannot be taken
+            instance.change_owner(owner, head.id)
+    except IntegrityError:
+        instance.change_owner(owner, str(uuid4()))
     if not head.scope:  # whoever wrote it must not become its reviewer by giving it away
         participants.add([(head.number, participants.Row(head.owner, participants.AUTHOR))])
-    given = head._replace(owner=owner, scope=head.scope and owner, id=id)
-    _ask_for_people(LoadedInstance(registry.find(head.chart), given))
-    return id
+    _ask_for_people(LoadedInstance(registry.find(head.chart), instance.head))
+    return instance.head.id
 
 
 def _ask_for_people(instance: LoadedInstance) -> None:
@@ -59,14 +63,6 @@ def _ask_for_people(instance: LoadedInstance) -> None:
     if instance.head.people or instance.head.title or instance.head.projected:
         with suppress(Refused), locking.atomic():
             ask_again(instance)
-
-
-def _move(head: Head, owner: str) -> str:
-    with suppress(IntegrityError), locking.atomic() if head.scope else nullcontext():  # a shared id cannot be taken
-        instances.change_owner(head, owner, head.id)
-        return head.id
-    instances.change_owner(head, owner, id := str(uuid4()))
-    return id
 
 
 def watch_deletes() -> None:

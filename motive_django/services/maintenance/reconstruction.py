@@ -14,7 +14,7 @@ from motive_django.chart.fold.run import Run
 from motive_django.chart.fold.submitting import content_of
 from motive_django.services.step import submissions
 from motive_django.services.step.loaded import LoadedInstance
-from motive_django.stores import DiaryRow, diary, snapshot_store
+from motive_django.stores import DiaryRow, diary
 
 
 def store_submission(instance: LoadedInstance) -> None:
@@ -31,7 +31,7 @@ def store_submission(instance: LoadedInstance) -> None:
         return
     submission = StoredSubmission(1, step.position, step.at, step.actor, content_of(checks), reconstructed=True)
     submissions.save([(head.number, submission)])
-    instance.mark(checks=snapshot_store().seal(StoredChecks(checks, 1).dump()), submitted=1, kept=True)
+    instance.save_reconstructed_checks(StoredChecks(checks, 1).dump())
 
 
 def _checks(run: Run, pages: list[BasePage]) -> Iterator[tuple[BasePage, Check]]:

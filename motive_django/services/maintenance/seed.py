@@ -8,7 +8,7 @@ from motive_django.chart.definition import SYSTEM, Actor, Role
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.services.step import access, locking, state_rows
 from motive_django.services.step.commit import refresh, update_subject
-from motive_django.services.step.head_columns import columns_of, subject_columns
+from motive_django.services.step.head_columns import columns_of, subject_value
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.starting import new_instance
 from motive_django.stores import snapshot_store
@@ -28,7 +28,7 @@ def overwrite(
     flags, config = dict[str, object](), None
     with suppress(ChartError):
         config = machine.config(state, ())
-        flags = {"done": config.done, "committed": config.committed, **subject_columns(machine, config)}
+        flags = {"done": config.done, "committed": config.committed, "subject_value": subject_value(config)}
     with locking.atomic():
         if store.read(key):
             instance = locking.lock(machine, key)

@@ -88,8 +88,8 @@ def _store(instance: LoadedInstance) -> None:
     ask_again(instance)
     reconstruction.store_submission(instance)
     state_rows.queue_check(instance)
-    if instance.machine.hidden and not instance.head.had_hidden:
-        instance.mark(had_hidden=True)
+    if instance.machine.hidden:
+        instance.note_hidden_fields()
 
 
 def without_tenant() -> dict[str, int]:

@@ -14,17 +14,34 @@ from motive_django.chart.definition import SYSTEM, Snapshot
 from motive_django.chart.errors import Refused
 from motive_django.fields import parse_call
 from motive_django.services.effects import attempts, claimed_steps, spending
-from motive_django.services.ops.common import require
+from motive_django.services.ops.situation import Situation, require
 from motive_django.services.step import reporting
 from motive_django.services.step.holds import Parked
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.mailbox import add_message
 from motive_django.services.step.quarantine import stored_fields
 from motive_django.services.step.requests import Request, is_retry
-from motive_django.stores import Claim, claim_store, snapshot_store
+from motive_django.stores import Claim, Head, claim_store, instances, snapshot_store
 from motive_django.stores.failures import FailureKind
+from motive_django.stores.queries import counts, trouble
 
 Fields = dict[str, Any]
+
+
+def of_person(person: str) -> list[tuple[Head, Claim]]:
+    """The unspent claims of the instances that a person owns, and those of their sends to others."""
+    return _with_heads(counts.may_have_claim(instances.owned(person)) + instances.claimed_by(person))
+
+
+def of_family(head: Head) -> list[tuple[Head, Claim]]:
+    """The unspent claims of an instance and its descendants."""
+    return _with_heads([head.number, *counts.may_have_claim(trouble.descendants(head.number))])
+
+
+def _with_heads(numbers: list[int]) -> list[tuple[Head, Claim]]:
+    found = (claim_store().unspent(number) for number in sorted(set(numbers)))
+    heads = ((snapshot_store().read({"number": claim.instance_id}), claim) for claim in found if claim)
+    return [(head, claim) for head, claim in heads if head]
 
 
 def is_outdated(instance: LoadedInstance, claim: Claim) -> bool:
@@ -36,21 +53,20 @@ def is_outdated(instance: LoadedInstance, claim: Claim) -> bool:
 
 def can_commit(instance: LoadedInstance, claim: Claim | None) -> bool:
     """Whether the effect has happened, and nothing is known to keep its step back."""
+    if claim is None or claim.receipt is None or instance.head.parked in (*spending.KEEP_STEP_BACK, Parked.COMMIT):
+        return False
     with suppress(Refused):
-        if (
-            claim
-            and claim.receipt is not None
-            and instance.head.parked not in (*spending.KEEP_STEP_BACK, Parked.COMMIT)
-        ):
-            return claimed_steps.content_is_unchanged(instance, claim)
+        return claimed_steps.content_is_unchanged(instance, claim)
     return False
 
 
-def commit_step(ref: str) -> Snapshot[Any] | None:
-    """Commit the step of an effect that has happened, if it can be. Call this after the action's own transaction."""
+def commit_step(before: Situation) -> Snapshot[Any] | None:
+    """After an action on a whole instance, commit the step of an effect that has happened, if it now can be."""
+    if not (before.head and before.claim) or before.chosen_intents is not None:
+        return None
+    number, machine = before.head.number, registry.find(before.chart)
     with suppress(Refused):  # the receipt is safe, and the instance's status or records say why its step must wait
-        head = snapshot_store().read({"ref": ref})
-        claim, machine = head and claim_store().unspent(head.number), head and registry.find(head.chart)
+        head, claim = snapshot_store().read({"number": number}), claim_store().unspent(number)
         if head and claim and machine and can_commit(LoadedInstance(machine, head), claim):
             return spending.commit_step(machine, claim, park=True)
     return None
@@ -71,13 +87,15 @@ def move_to_snapshot(instance: LoadedInstance, claim: Claim, before: Fields | No
     `before` is the content that the effect was claimed for, if it is known. The edits that came with the send are
     made again in the fields that the repair left alone. With `exactly`, False also if a value or an edit would be lost.
     """
-    machine, snapshot, call = instance.machine, instance.snapshot, claimed_steps.StoredCall.of(claim)
+    snapshot, call = instance.snapshot, claimed_steps.StoredCall.of(claim)
     now, old = json.loads(codec.encode(snapshot.context)[0]), before or {}
-    sent = stored_fields(machine, call.version, call.state, call.context) if call.context else old
-    alike = {name for name in old.keys() & now.keys() if codec.same(old[name], now[name])}
+    sent = stored_fields(instance.machine, call.version, call.state, call.context) if call.context else old
     edits = {name: value for name, value in (sent or {}).items() if name not in old or not codec.same(old[name], value)}
-    kept = {name: value for name, value in edits.items() if name in alike} if before is not None else {}
-    if exactly and (before is None or sent is None or kept.keys() != edits.keys() or alike != old.keys() & now.keys()):
+    shared = old.keys() & now.keys()
+    left_alone = {name for name in shared if codec.same(old[name], now[name])}
+    kept = {name: value for name, value in edits.items() if name in left_alone}
+    is_exact = before is not None and sent is not None and kept.keys() == edits.keys() and left_alone == shared
+    if exactly and not is_exact:
         return False
     context = snapshot_store().seal(codec.dump(now | kept)) if kept else None
     place = {"version": snapshot.version, "position": snapshot.position + 1, "state": ",".join(snapshot.state)}

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any
 
 from django.utils.translation import gettext as _
 
@@ -13,61 +13,48 @@ from motive_django.chart.definition import Context, Snapshot
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold.run import Run
 from motive_django.services.ops import open_claims
-from motive_django.services.ops.common import operating, require
 from motive_django.services.ops.open_claims import Fields
+from motive_django.services.ops.situation import Situation, require
 from motive_django.services.step import access, locking, state_rows
 from motive_django.services.step.commit import commit, store_upgrade
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.quarantine import snapshot_error, stored_content, stored_fields
-from motive_django.stores import Claim, Head, failures
+from motive_django.stores import Claim, failures
 from motive_django.stores.failures import FailureKind
 from motive_django.stores.queries import live_rows
 
 
-@locking.retried
+def check_repair(situation: Situation) -> None:
+    instance = situation.instance
+    instance.require_chart()
+    if not snapshot_error(instance) and instance.is_only_frozen:  # the effect is for the present snapshot
+        raise Refused("effect-in-progress")
+
+
 def repair(
-    ref: str,
-    *,
-    actor: Any,
-    reason: str,
-    state: str | Sequence[str] | None = None,
-    context: Mapping[str, Any] | Context | None = None,
-    claim: Literal["keep", "close"] | None = None,
-    token: str | None = None,
+    situation: Situation,
+    operator: Any,
+    state: str | Sequence[str] | None,
+    context: Mapping[str, Any] | Context | None,
+    claim: str | None,
 ) -> Snapshot[Any]:
-    """Make the snapshot one that is valid in the present chart. This is not a step, and no actions run.
-
-    A mapping changes the fields that it names, and a Context replaces them all. By default the state stays, or
-    follows a subject's column that was changed. `claim` says that an open claim is for the new snapshot ("keep"), or
-    that the new snapshot already has the effect's result ("close").
-    """
-    with operating("repair", ref, actor, reason, token) as (instance, situation):
-        if claim not in (None, "keep", "close"):
-            raise Refused("malformed", errors={"claim": 'This must be "keep", "close" or None.'})
-        require(situation.claim or not claim, _("There is no open claim to settle."))
-        head, machine = instance.head, instance.machine
-        old = None if snapshot_error(instance) else instance.snapshot
-        if old and is_frozen(head):
-            raise Refused("effect-in-progress")
-        stored = stored_fields(machine, head.version, head.state, head.context)
-        was_current = situation.claim and (
-            situation.claim.token == head.token or (old and not open_claims.is_outdated(instance, situation.claim))
-        )
-        if old:
-            store_upgrade(instance)
-        snapshot = _replace(instance, actor, old, _leaves(instance, old, state), _context(machine, stored, context))
-        instance.record(FailureKind.REPLACED, "The snapshot before its repair.", content=stored_content(head))
-        if situation.claim:
-            may_follow = old is None or old.state == snapshot.state
-            repaired = locking.lock(machine, {"number": head.number})
-            _settle(repaired, situation.claim, claim, stored if was_current else None, may_follow)
-            snapshot = snapshot._replace(hold=repaired.hold)
-    return (situation.claim and open_claims.commit_step(ref)) or snapshot
-
-
-def is_frozen(head: Head) -> bool:
-    """Whether an effect is under way for the present snapshot, which must then not be replaced."""
-    return bool(head.claim_due and not head.parked)
+    if claim not in (None, "keep", "close"):
+        raise Refused("malformed", errors={"claim": 'This must be "keep", "close" or None.'})
+    instance, unspent = situation.instance, situation.open_claim if claim else situation.claim
+    head, machine = instance.head, instance.machine
+    old = None if snapshot_error(instance) else instance.snapshot
+    stored = stored_fields(machine, head.version, head.state, head.context)
+    was_current = unspent and (unspent.token == head.token or (old and not open_claims.is_outdated(instance, unspent)))
+    if old:
+        store_upgrade(instance)
+    snapshot = _replace(instance, operator, old, _leaves(instance, old, state), _context(machine, stored, context))
+    instance.record(FailureKind.REPLACED, "The snapshot before its repair.", content=stored_content(head))
+    if unspent is None:
+        return snapshot
+    repaired = locking.lock(machine, {"number": head.number})
+    may_follow = old is None or old.state == snapshot.state
+    _settle(repaired, unspent, claim, stored if was_current else None, may_follow)
+    return snapshot._replace(hold=repaired.hold)
 
 
 def _leaves(instance: LoadedInstance, old: Snapshot[Any] | None, state: str | Sequence[str] | None) -> tuple[str, ...]:
@@ -115,9 +102,7 @@ def _replace(
     if old is None:  # so no upgrade was stored
         state_rows.add_new_timers(head, run, [node for node in config.with_rows if node not in run.entered])
     instance.content = None  # so that every column is written
-    quarantined = None if head.quarantined == "snapshot" else head.quarantined
-    parked = None if head.parked == "subject" else head.parked
-    return commit(instance, run, None, quarantined=quarantined, parked=parked)
+    return commit(instance, run, None, **instance.without_holds_of_snapshot())
 
 
 def _settle(
@@ -129,10 +114,10 @@ def _settle(
     elif choice == "keep":
         moved = open_claims.move_to_snapshot(instance, claim, before, exactly=False)
         require(moved, _("The step of %s cannot be taken from this state.") % claim.effect)
-    elif open_claims.is_outdated(instance, claim) and not (
-        may_follow and open_claims.move_to_snapshot(instance, claim, before, exactly=True)
-    ):
-        open_claims.report_outdated(instance, claim)
+    elif open_claims.is_outdated(instance, claim):
+        moved = may_follow and open_claims.move_to_snapshot(instance, claim, before, exactly=True)
+        if not moved:
+            open_claims.report_outdated(instance, claim)
 
 
 def state_of_subject(instance: LoadedInstance) -> tuple[str, ...] | None:

@@ -1,33 +1,36 @@
 """Moving an instance to another tenant."""
 
-from typing import Any
-
 from django.utils.translation import gettext as _
 
 from motive_django.chart.definition import SYSTEM, Role
-from motive_django.services.ops.common import locked_family, operating, require
-from motive_django.services.step import access, locking, state_rows
+from motive_django.chart.errors import Refused
+from motive_django.services.ops.situation import Situation, require
+from motive_django.services.step import access, family, state_rows
 from motive_django.services.step.commit import ask_again, store_tenant
 from motive_django.services.step.loaded import LoadedInstance
-from motive_django.stores import Head
 
 
-@locking.retried
-def move(ref: str, *, tenant: Role, actor: Any, reason: str, token: str | None = None) -> None:
-    """Move an instance and its children, and ask anew for their editors, viewers, assignees and excluded."""
-    with operating("move", ref, actor, reason, token, str(tenant)) as (instance, _situation):
-        require(has_own_tenant(instance.head), _("A child has the tenant of its parent. Move that instead."))
-        role = access.require_tenant(instance.machine, tenant)
-        assert role
-        for member in locked_family(instance):
-            # Its effect was allowed, and its step will be worked out, for the present tenant.
-            require(not member.head.claim_due, _("An effect is in progress. Move it once that is settled."))
-            store_tenant(member, role.key)
-            moved = LoadedInstance(member.machine, member.head, member.subject())
-            ask_again(moved)
-            state_rows.assign_again(moved.head.number, moved.run(SYSTEM))
-            state_rows.queue_check(moved)
+def check_move(situation: Situation) -> None:
+    instance = situation.instance
+    is_inherited = instance.head.parent and instance.head.tenant
+    require(not is_inherited, _("A child has the tenant of its parent. Move that instead."))
+    if not instance.machine.tenanted:
+        raise Refused("malformed", errors={"tenant": access.NOT_TENANTED})
+    _require_no_effect(instance)
+    instance.require_readable()
 
 
-def has_own_tenant(head: Head) -> bool:
-    return not (head.parent and head.tenant)
+def move(situation: Situation, tenant: Role) -> None:
+    access.require_tenant(situation.instance.machine, tenant)
+    for member in family.lock_with_descendants(situation.instance):
+        _require_no_effect(member)
+        store_tenant(member, tenant.key)
+        moved = LoadedInstance(member.machine, member.head, member.row)
+        ask_again(moved)
+        state_rows.assign_again(moved.head.number, moved.run(SYSTEM))
+        state_rows.queue_check(moved)
+
+
+def _require_no_effect(instance: LoadedInstance) -> None:
+    """Its effect was allowed, and its step will be worked out, for the present tenant."""
+    require(not instance.head.claim_due, _("An effect is in progress. Move it once that is settled."))

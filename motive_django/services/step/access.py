@@ -26,6 +26,7 @@ Id = int | UUID | str
 Key = dict[str, Any]
 
 ID = re.compile(r"[A-Za-z0-9_-]{1,200}")
+NOT_TENANTED = "The chart has no tenants. Set tenanted = True on it."
 NO_TENANT = "system:none"  # of the children of an instance that should have a tenant, and has none
 
 
@@ -84,7 +85,7 @@ def require_tenant(machine: Machine, tenant: object) -> Role | None:
     if tenant is None and machine.tenanted:
         raise Refused("malformed", errors={"tenant": "This is required, because the chart is tenanted."})
     if tenant is not None and not machine.tenanted:
-        raise Refused("malformed", errors={"tenant": "The chart has no tenants. Set tenanted = True on it."})
+        raise Refused("malformed", errors={"tenant": NOT_TENANTED})
     return as_tenant(tenant)
 
 

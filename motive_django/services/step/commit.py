@@ -197,8 +197,7 @@ def refresh(instance: LoadedInstance, *, ask: bool) -> None:
     projection = projecting.plan(instance, run, values)
     if projection is not None:
         projecting.save(instance, number, projection)
-    if values:
-        instance.mark(**values)
+    instance.save_copies(values)
 
 
 def update_subject(instance: LoadedInstance, config: Configuration) -> None:

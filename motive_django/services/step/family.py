@@ -16,6 +16,7 @@ from motive_django.chart.errors import ChartError, Refused, gettext_noop
 from motive_django.chart.fold.evaluation import chart_mistake
 from motive_django.chart.fold.run import Run
 from motive_django.services.step import access, locking, state_rows
+from motive_django.services.step.holds import Parked
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.outages import RowIsLocked
 from motive_django.services.step.starting import blank_instance
@@ -164,9 +165,17 @@ def is_cancel(child: Head, event: type) -> bool:
     return any((spawn := node.spawn_of(child.chart)) and spawn.cancel is event for node in machine.ordered)
 
 
+def lock_with_descendants(instance: LoadedInstance) -> Iterator[LoadedInstance]:
+    """A locked instance, and then its descendants from the top down. No step locks a child and then its parent."""
+    yield instance
+    for ref in children.descendants(instance.head.number):
+        with suppress(Refused):  # deleted meanwhile
+            yield locking.lock_any({"ref": ref})
+
+
 def park_for(parent: LoadedInstance, gone: Collection[Awaited]) -> None:
     names = ", ".join(f"{child.chart} {child.key}" for child in list(gone)[:10])
-    parent.park("child", f"It waits for children that were deleted: {names}. Resume it to go on without them.")
+    parent.park(Parked.CHILD, f"It waits for children that were deleted: {names}. Resume it to go on without them.")
 
 
 def park_parents_of_vanished(numbers: Collection[int]) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 from motive_django.chart.compiler import Configuration, Machine
 from motive_django.chart.fold.run import Run
 from motive_django.services.step import access
-from motive_django.services.step.loaded import LoadedInstance, column_text, sealed_notes
+from motive_django.services.step.bookkeeping import sealed_notes
+from motive_django.services.step.loaded import LoadedInstance, column_text
 from motive_django.stores import (
     Head,
     snapshot_store,
@@ -37,7 +38,9 @@ def of_content(instance: LoadedInstance, run: Run, limit: int | None) -> dict[st
         values["had_hidden"] = True
     if head.done and not head.kept:  # a repair may take it out of its final state
         values["kept"] = True
-    return values | subject_columns(machine, run.config) if machine.chart.subject else values
+    if written := subject_value(run.config):
+        values["subject_value"] = written
+    return values
 
 
 def of_notes(instance: LoadedInstance, run: Run, values: dict[str, Any]) -> dict[str, Any]:
@@ -69,9 +72,10 @@ def of_step(machine: Machine, head: Head, run: Run) -> dict[str, Any]:
     return values
 
 
-def subject_columns(machine: Machine, config: Configuration) -> dict[str, str]:
-    subject = machine.chart.subject
-    return {"subject_value": column_text(config.column)} if subject and subject.state_field else {}
+def subject_value(config: Configuration) -> str | None:
+    """What the chart writes to its subject's state column, if that has one."""
+    subject = config.machine.chart.subject
+    return column_text(config.column) if subject and subject.state_field else None
 
 
 def memory_of(config: Configuration) -> str:

@@ -22,12 +22,9 @@ from motive_django.chart.fold.run import Run, only_editors
 from motive_django.services.step import access, submissions
 from motive_django.services.step.holds import Holds
 from motive_django.services.step.outages import OUTAGES
-from motive_django.stores import Head, children, files, instances, outbox, participants, snapshot_store, sql
+from motive_django.stores import Head, children, files, outbox, participants, snapshot_store, sql
 from motive_django.stores.host.subject_rows import SubjectRow
 from motive_django.stores.queries import live_rows
-
-# Only `commit.py` writes these.
-CONTENT = frozenset({"version", "state", "memory", "context", "position", "done", "tenant", "token"})
 
 
 class DatabaseHost(Host):
@@ -126,7 +123,7 @@ class DatabaseHost(Host):
         return children.of_chart(self._ref, chart) if has_subject else {}
 
 
-class LoadedInstance(DatabaseHost, Holds):
+class LoadedInstance(Holds, DatabaseHost):
     def __init__(
         self, machine: Machine | None, head: Head, row: SubjectRow | None = None, *, is_new: bool = False
     ) -> None:
@@ -202,6 +199,9 @@ class LoadedInstance(DatabaseHost, Holds):
     def run(self, actor: Actor) -> Run:
         return Run(self.machine, self.snapshot, actor, self.head.now, self)
 
+    def require_chart(self) -> None:
+        self.machine  # noqa: B018
+
     def require_readable(self) -> None:
         self.snapshot  # noqa: B018
 
@@ -219,18 +219,12 @@ class LoadedInstance(DatabaseHost, Holds):
         if token is not None and token != self.head.token:
             raise Refused("conflict", snapshot=self.snapshot)
 
-    def mark(self, **values: Any) -> None:
-        """Change bookkeeping columns. The content, and so the token, stay as they are."""
-        if not CONTENT.isdisjoint(values):
-            raise TypeError(f"Only a commit may write {', '.join(sorted(CONTENT.intersection(values)))}.")
-        instances.update(self.head.number, values)
-        self.head = self.head._replace(**{name: v for name, v in values.items() if name in Head._fields})
+    def _write(self, **columns: Any) -> None:
+        """What was worked out from the head must follow it."""
+        super()._write(**columns)
         self.content = self.content and self.content._replace(hold=self.hold, title=self.head.title)
-        if "people" in values:
+        if "people" in columns:
             self._standings.clear()
-
-    def save_notes(self, notes: dict[str, Any]) -> None:
-        self.mark(notes=sealed_notes(notes))
 
     def subject_changed(self) -> bool:
         """Whether the subject's state column holds neither what the chart last wrote, nor what it would write now."""
@@ -274,10 +268,6 @@ def unsealed_checks(head: Head) -> str:
         return snapshot_store().unseal(head.checks) if head.checks else ""
     except ValueError as error:
         raise Refused("draft-unreadable") from error
-
-
-def sealed_notes(notes: dict[str, Any]) -> str | None:
-    return snapshot_store().seal(json.dumps(notes, default=str)) if notes else None
 
 
 def column_text(value: object) -> str:

@@ -28,6 +28,7 @@ from motive_django.services.step import (
     unapplied,
 )
 from motive_django.services.step.commit import Write, offer_deferred, save, store_upgrade
+from motive_django.services.step.holds import Quarantined
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.preparing import prepare
 from motive_django.services.step.requests import Request
@@ -63,7 +64,7 @@ def lock_for_write(machine: Machine, key: access.Key, actor: Actor) -> Iterator[
             with locking.atomic():
                 instance = locking.lock(machine, key, actor)
                 if instance.head.quarantined:
-                    quarantine.set_reason(instance, *quarantine.diagnose(instance))
+                    instance.set_quarantine(*quarantine.diagnose(instance))
                 if instance.park_if_subject_changed():
                     continue
                 first, due = instance.head.mail_due, instance.head.timer_due
@@ -218,7 +219,7 @@ def apply_next(instance: LoadedInstance, *, by_worker: bool = False, claim: Clai
         return False
     reason, why = quarantine.diagnose(instance)
     if reason:
-        quarantine.set_reason(instance, reason, why)
+        instance.set_quarantine(reason, why)
         return True
     if instance.park_if_subject_changed():
         return True
@@ -242,7 +243,7 @@ def _apply(instance: LoadedInstance, message: MessageRow, claim: ClaimEffect | N
     try:
         quarantine.read_message(instance.machine, message)
     except Exception as error:
-        quarantine.set_reason(instance, "message", error)
+        instance.set_quarantine(Quarantined.MESSAGE, error)
         return False
     actor, news = Actor.from_key(message.actor).for_one_call(), family.News([message])
     if (child := news.take(message)) and news.is_gone(child):
@@ -335,8 +336,8 @@ def add_message(
         request.id, request.digest, head.now, due, request.trace_context or reporting.tracer.current(),
     )  # fmt: skip
     messages.add([(head.number, message)])
-    if request.id and not head.mailed:
-        instance.mark(mailed=True)
+    if request.id:
+        instance.note_message()
     # Even if its times stay, the head is written: a REPEATABLE READ step that cannot see this message must fail.
     if due:
         messages.reschedule(head.number)

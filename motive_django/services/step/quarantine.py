@@ -4,14 +4,14 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from motive_django import signals
 from motive_django.chart import codec
 from motive_django.chart.compiler import Edge, Machine
 from motive_django.chart.definition import Event
 from motive_django.chart.definition.values import Timeout
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold import upgrades
-from motive_django.services.step import access, locking, reporting
+from motive_django.services.step import access, locking
+from motive_django.services.step.holds import Quarantined
 from motive_django.services.step.loaded import LoadedInstance, restore
 from motive_django.stores import Head, messages, snapshot_store, sql
 from motive_django.stores.ports import Lock
@@ -42,33 +42,25 @@ def snapshot_error(instance: LoadedInstance) -> Refused | None:
     return None
 
 
-def diagnose(instance: LoadedInstance) -> tuple[str | None, BaseException | str]:
+def diagnose(instance: LoadedInstance) -> tuple[Quarantined | None, BaseException | str]:
     """Return what cannot be read, and why. Raise version-mismatch if a newer version of the chart stored it."""
     if refusal := snapshot_error(instance):
-        return "snapshot", refusal
-    if instance.head.quarantined == "message" and (message := messages.first(instance.head.number)):
+        return Quarantined.SNAPSHOT, refusal
+    if instance.head.quarantined == Quarantined.MESSAGE and (message := messages.first(instance.head.number)):
         if message.version > instance.machine.version:
             raise Refused("version-mismatch")
         try:
             read_message(instance.machine, message)
         except Exception as error:
-            return "message", error
+            return Quarantined.MESSAGE, error
     return None, "The stored data can be read again."
-
-
-def set_reason(instance: LoadedInstance, reason: str | None, why: BaseException | str) -> None:
-    if reason != instance.head.quarantined:
-        instance.mark(quarantined=reason)
-        instance.record("quarantined" if reason else "lifted", why, is_stuck=bool(reason))
-        if reason:
-            reporting.announce(signals.instance_quarantined, instance.head.chart, ref=instance.head.ref, reason=reason)
 
 
 def review(machine: Machine, key: access.Key, mode: Lock = "wait") -> None:
     """Bring an instance's quarantine up to date, in a transaction of its own."""
     with suppress(Refused), sql.unless_locked() if mode == "skip" else locking.atomic():
         instance = locking.lock(machine, key, mode=mode)
-        set_reason(instance, *diagnose(instance))
+        instance.set_quarantine(*diagnose(instance))
 
 
 def unsealed(sealed: str, otherwise: Any = None) -> Any:

@@ -83,7 +83,7 @@ def crash_point(point: str) -> None:
 def record(
     chart: str,
     ref: str,
-    kind: FailureKind | str,
+    kind: FailureKind,
     why: BaseException | str,
     *,
     target: str = "",

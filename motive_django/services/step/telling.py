@@ -8,6 +8,7 @@ from motive_django.chart.errors import Refused
 from motive_django.services.step import family, quarantine, reporting
 from motive_django.services.step.outages import RowIsLocked
 from motive_django.stores import Head, instances, messages, outbox, snapshot_store, sql
+from motive_django.stores.failures import FailureKind
 from motive_django.stores.messages import MessageRow
 from motive_django.stores.outbox import NEWS, TOLD, ToldRow
 
@@ -46,7 +47,7 @@ def _retry_later(row: ToldRow, error: Exception) -> None:
     attempts = row.attempts + 1
     is_last = attempts >= ATTEMPTS
     outbox.fail_told(row.number, attempts, None if is_last else sql.now() + handlers.backoff(attempts))
-    kind = "intent-exhausted" if is_last else "intent-failed"
+    kind = FailureKind.INTENT_EXHAUSTED if is_last else FailureKind.INTENT_FAILED
     reporting.record(row.chart, row.sender, kind, error, target=row.key, is_stuck=is_last)
 
 
@@ -118,7 +119,7 @@ def _message(row: ToldRow, payload: str, receiver: Head | None) -> MessageRow | 
     name = row.name.removeprefix(TOLD)
     if receiver is None:
         why = f"{name} was told to {row.receiver}, and there is no such instance."
-        reporting.record(row.chart, row.sender, "undelivered", why, target=name, content=payload, open=True)
+        reporting.record(row.chart, row.sender, FailureKind.UNDELIVERED, why, target=name, content=payload, open=True)
         return None
     machine = registry.find(receiver.chart)
     version = machine.version if machine else receiver.version
@@ -129,6 +130,8 @@ def _message(row: ToldRow, payload: str, receiver: Head | None) -> MessageRow | 
     except Exception as error:
         # In the mailbox it would quarantine the receiver, for what is the sender's mistake.
         why = f"{row.chart} {row.sender} told it {name}, which it cannot read. {reporting.without_values(error)}"
-        reporting.record(receiver.chart, receiver.ref, "dropped", why, target=name, content=payload, open=True)
+        reporting.record(
+            receiver.chart, receiver.ref, FailureKind.DROPPED, why, target=name, content=payload, open=True
+        )
         return None
     return message

@@ -8,10 +8,12 @@ from motive_django.chart.definition import SYSTEM, Actor, handlers
 from motive_django.chart.errors import CODES, Refused
 from motive_django.services.step import family, locking
 from motive_django.services.step.commit import offer_deferred
+from motive_django.services.step.holds import Parked
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.outages import OUTAGES, RowIsLocked
 from motive_django.services.step.requests import Request
 from motive_django.stores import failures, messages, sql
+from motive_django.stores.failures import FailureKind
 from motive_django.stores.host.memberships import RolesFailed
 from motive_django.stores.messages import MessageRow
 from motive_django.stores.queries import trouble
@@ -39,15 +41,15 @@ def defer(instance: LoadedInstance, message: MessageRow) -> None:
     messages.defer(message)
     if message.deferred_at:
         offer_deferred(instance.head, instance.config, message)
-    elif not instance.head.deferring:
-        instance.mark(deferring=True)
+    else:
+        instance.note_deferred_message()
 
 
 def record_drop(instance: LoadedInstance, message: MessageRow, request: Request, refusal: Refused) -> None:
     trusted = message.actor == SYSTEM.key
     waits = trusted and _needs_an_operator(instance, message, type(request.event))
     instance.record(
-        "dropped", str(refusal), target=request.name, content=request.payload, open=waits,
+        FailureKind.DROPPED, str(refusal), target=request.name, content=request.payload, open=waits,
         actor="" if trusted else message.actor, request_id=message.request_id, digest=message.digest,
     )  # fmt: skip
 
@@ -74,7 +76,7 @@ def back_off_effect(instance: LoadedInstance, message: MessageRow) -> bool:
     else:
         messages.change(message.number, attempts=ATTEMPTS, retry_at=now)  # so that an operator can retry or skip it
         why = f"Its effects have failed {len(failed_at)} times in a day, and the chart tries again with no delay."
-        instance.park("message", why, target=message.name)
+        instance.park(Parked.MESSAGE, why, target=message.name)
     return True
 
 
@@ -111,9 +113,9 @@ def retry_later(instance: LoadedInstance, message: MessageRow, error: Exception,
         give_up, pause = attempts >= ATTEMPTS, handlers.backoff(attempts)
     messages.change(message.number, attempts=attempts, blocked_since=since, retry_at=now if give_up else now + pause)
     if give_up:
-        instance.park("message", error, target=message.name)
+        instance.park(Parked.MESSAGE, error, target=message.name)
     elif is_worth_a_record:
-        instance.record("message-failed", error, target=message.name)
+        instance.record(FailureKind.MESSAGE_FAILED, error, target=message.name)
 
 
 def retry_first(instance: LoadedInstance, error: Exception, *, blocked: bool) -> bool:

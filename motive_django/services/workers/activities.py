@@ -21,6 +21,7 @@ from motive_django.services.step.loaded import DatabaseHost, LoadedInstance, res
 from motive_django.services.step.outages import OUTAGES
 from motive_django.services.workers.runners import Job, Result, identity
 from motive_django.stores import outbox, sql
+from motive_django.stores.failures import FailureKind
 from motive_django.stores.outbox import LeasedRow
 
 
@@ -99,11 +100,11 @@ class ActivityJob(Job):
             if failed is None:
                 self.fail(row, error, attempts)
                 return
-            reporting.record(row.chart, row.ref, "activity-failed", error, target=row.key)
+            reporting.record(row.chart, row.ref, FailureKind.ACTIVITY_FAILED, error, target=row.key)
             outcome = requests.of_event(self.kind.source, failed, SYSTEM)
         elif activity is None:
             why = "An activity was dropped: its state was left, or the chart no longer has it."
-            reporting.record(row.chart, row.ref, "stale", why, target=row.key)
+            reporting.record(row.chart, row.ref, FailureKind.STALE, why, target=row.key)
         outbox.delete([row.number], [self.fence])
         if outcome and instance:
             outcome = outcome._replace(trace_context=row.trace_context)
@@ -114,7 +115,7 @@ class ActivityJob(Job):
     def store_too_late(self, result: Result) -> None:
         if self.outcome and not result.error:
             row, why = self.rows[0], "An activity ended after its state was left, or after it was taken over."
-            reporting.record(row.chart, row.ref, "stale", why, target=row.key, content=self.outcome.payload)
+            reporting.record(row.chart, row.ref, FailureKind.STALE, why, target=row.key, content=self.outcome.payload)
 
 
 def _store_upgrade(machine: Machine, number: int) -> bool:

@@ -53,9 +53,9 @@ def _has_expired(instance: LoadedInstance, idle_since: datetime, ttl: timedelta)
     """If it has not, this notes when to look again."""
     head = instance.head
     if idle_since + ttl > head.now:
-        instance.mark(idle_since=idle_since)
+        instance.count_as_idle_since(idle_since)
     elif head.kept:
-        instance.mark(idle_since=head.now + functions.FOREVER)
+        instance.count_as_idle_since(head.now + functions.FOREVER)
     elif (
         head.version > instance.machine.version
         or instance.hold
@@ -65,7 +65,7 @@ def _has_expired(instance: LoadedInstance, idle_since: datetime, ttl: timedelta)
         or deletion.must_be_kept(instance)
         or instance.park_if_subject_changed()
     ):
-        instance.mark(idle_since=head.now - ttl + EXPIRY_RETRY)
+        instance.count_as_idle_since(head.now - ttl + EXPIRY_RETRY)
     else:
         return True
     return False
@@ -79,7 +79,7 @@ def prune(now: datetime) -> bool:
             chart, instance = registry.charts[name], locking.lock(None, {"number": number}, mode="skip")
             if instance.head.uncounted_since:
                 counting.count_all_steps(registry.use(chart), [number])
-            instance.mark(prune_due=_prune(instance, chart.step_retention))
+            instance.prune_again_at(_prune(instance, chart.step_retention))
             progress = True
     return progress
 

@@ -19,6 +19,7 @@ from motive_django.conf import get_settings
 from motive_django.services.step import locking, reporting
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.stores import outbox, permits, sql
+from motive_django.stores.failures import FailureKind
 from motive_django.stores.outbox import LeasedRow
 
 BATCH_SECONDS = 0.05  # how much work is leased ahead for each thread, and so what a crash can make a worker repeat
@@ -151,7 +152,12 @@ class Job:
         final = attempt >= attempts
         outbox.fail(row.number, self.fence, min(attempt, attempts), None if final else handlers.backoff(attempt))
         reporting.record(
-            row.chart, row.ref, "intent-exhausted" if final else "intent-failed", error, target=row.key, is_stuck=final
+            row.chart,
+            row.ref,
+            FailureKind.INTENT_EXHAUSTED if final else FailureKind.INTENT_FAILED,
+            error,
+            target=row.key,
+            is_stuck=final,
         )
 
     def start_clock(self, row: LeasedRow, timeout: timedelta, attempts: int) -> None:

@@ -17,6 +17,7 @@ from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.reporting import log
 from motive_django.services.workers import retention, threads
 from motive_django.stores import Head, claim_store, instances, outbox, scanners, snapshot_store, sql
+from motive_django.stores.failures import FailureKind
 from motive_django.stores.queries import trouble
 
 PAGE = 200  # instances that are surveyed between two saves of the progress
@@ -159,7 +160,7 @@ def _report_forgotten_claims() -> None:
             instance = locking.lock(None, {"number": number}, mode="skip")
             if claim := trouble.forgotten_claims().filter(instance=number).first():
                 instance.record(
-                    "claim-open", f"The step of {claim.effect} is not committed.", target=claim.key, open=True
+                    FailureKind.CLAIM_OPEN, f"The step of {claim.effect} is not committed.", target=claim.key, open=True
                 )
 
 

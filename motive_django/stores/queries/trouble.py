@@ -13,6 +13,7 @@ from django.db.models.functions import Lower
 from motive_django.models import Child, EffectClaim, Failure, Instance, OutboxIntent
 from motive_django.stores import failures, sql
 from motive_django.stores.children import walk
+from motive_django.stores.failures import FailureKind
 from motive_django.stores.ports import ERASED_RECEIPT
 from motive_django.stores.queries import counts
 from motive_django.stores.queries.counts import Status
@@ -32,17 +33,21 @@ def causes(rows: Iterable[Any]) -> dict[int, Failure]:
     records = failures.of_ref(OuterRef("ref"))
     exhausted = sql.rows(OutboxIntent).filter(instance=OuterRef(OuterRef("pk")), troubled=True, exhausted=True)
     sources = {
-        "paused": records.filter(kind="pause"),
-        Status.QUARANTINED: records.filter(kind="quarantined"),
-        Status.PARKED: records.filter(kind="parked"),
-        Status.FAULTED: records.filter(kind="intent-exhausted", target__in=exhausted.values("key")),
+        Instance.Parked.PAUSED: records.filter(kind=FailureKind.PAUSE),
+        Status.QUARANTINED: records.filter(kind=FailureKind.QUARANTINED),
+        Status.PARKED: records.filter(kind=FailureKind.PARKED),
+        Status.FAULTED: records.filter(kind=FailureKind.INTENT_EXHAUSTED, target__in=exhausted.values("key")),
         Status.RECOVERING: records.filter(kind__in=failures.OF_RETRIES),
         Status.RUNNING: failures.waiting(OuterRef("ref")),
     }
     numbers = defaultdict(list)
     for row in rows:
         if row.status != Status.RUNNING or row.has_record:
-            numbers["paused" if (row.status, row.parked) == (Status.PARKED, "paused") else row.status].append(row.pk)
+            numbers[
+                Instance.Parked.PAUSED
+                if (row.status, row.parked) == (Status.PARKED, Instance.Parked.PAUSED)
+                else row.status
+            ].append(row.pk)
     if not numbers:
         return {}
     cases = (When(pk__in=own, then=Subquery(sources[kind].values("pk")[:1])) for kind, own in numbers.items())
@@ -53,7 +58,7 @@ def causes(rows: Iterable[Any]) -> dict[int, Failure]:
 
 
 def last_parked_at(ref: str) -> datetime | None:
-    return failures.of_ref(ref).filter(kind="parked").values_list("at", flat=True).first()
+    return failures.of_ref(ref).filter(kind=FailureKind.PARKED).values_list("at", flat=True).first()
 
 
 def titled(title: str) -> list[int]:

@@ -123,6 +123,14 @@ def test_a_deploy_that_changes_the_mapping_raises_no_alarm(sale, bank, rows_migr
     assert outlook() == ("Open", None, "new")
 
 
+def test_an_instance_with_a_subject_can_move_to_another_tenant(bank):
+    chart = selling(bank, tenanted=True, title=lambda step: step.subject.note)
+    row = Parcel.objects.create(status="open", note="Lamps")
+    ref = services.start(chart, row.pk, actor=SYSTEM, tenant=motive.Role("north")).ref
+    ops.move(ref, tenant=motive.Role("south"), **OPERATOR)
+    assert Instance.objects.values_list("tenant", "title").get() == ("south", "Lamps")
+
+
 def test_a_rule_that_does_not_see_the_row_admits_only_those_who_may_change_the_model(bank, alice, bob):
     chart, row = selling(bank, can_start=lambda actor: True), Parcel.objects.create()
     for actor in (alice, motive.Actor("visitor")):

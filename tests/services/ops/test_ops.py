@@ -68,6 +68,14 @@ def test_the_stamp_changes_with_whatever_an_operator_acts_on(alice):
     ops.resume(ref, token=token, **BY_SYSTEM)
 
 
+def test_a_finished_instance_cannot_be_paused(alice):
+    ref = orders.paid(alice, 1)
+    orders.finish(ref)
+    with refused("conflict"):
+        ops.pause(ref, **BY_SYSTEM)
+    assert (Instance.objects.get().parked, kinds(ref)) == (None, [])
+
+
 def test_a_pause_holds_writes_and_messages_and_stays_out_of_the_diary(alice):
     ref, operator = orders.paid(alice, 1), staff("operator", "pause")
     ops.pause(ref, actor=operator, reason="Fraud check.")
