@@ -10,7 +10,7 @@ from django.utils.safestring import SafeData
 from motive_django import locales
 from motive_django.chart.definition import Attachment
 from motive_django.chart.definition.checks import SITE_LANGUAGE, StoredAnswer, Words
-from motive_django.forms import inputs, values
+from motive_django.forms import inputs, model_rows, values
 from motive_django.forms.binding import Binding, Part
 from motive_django.forms.words import own_words
 
@@ -28,11 +28,16 @@ class Question(NamedTuple):
 
 
 def questions_of(binding: Binding) -> dict[str, Question]:
-    return {
-        part.place(bound.name): _question(binding, part, bound)
-        for part in binding.kept_parts
-        for bound in binding.asked(part)
-    }
+    found = {}
+    for part in binding.kept_parts:
+        by_model = model_rows.set_by_model(part)
+        for bound in binding.asked(part):
+            name = bound.name
+            if name in by_model:  # this is what the row will get
+                found[part.place(name)] = Question(part.row, name, by_model[name], is_cleaned=False)
+            else:
+                found[part.place(name)] = _question(binding, part, bound)
+    return found
 
 
 def _question(binding: Binding, part: Part, bound: Any) -> Question:

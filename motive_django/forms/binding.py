@@ -11,7 +11,6 @@ from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
-from django.db import router
 from django.db.models import QuerySet
 from django.forms.formsets import DELETION_FIELD_NAME, INITIAL_FORM_COUNT, ORDERING_FIELD_NAME, TOTAL_FORM_COUNT
 from django.forms.models import InlineForeignKeyField
@@ -25,9 +24,10 @@ from motive_django.chart.definition import Attachment, Step
 from motive_django.chart.definition.files import ROW_KEY
 from motive_django.chart.definition.pages import Note, context_of, run_of
 from motive_django.chart.errors import WHOLE, ChartError
-from motive_django.forms import inputs
+from motive_django.forms import columns, inputs
 from motive_django.forms.locales import Locales
-from motive_django.locales import reading_in
+from motive_django.forms.values import with_new_containers
+from motive_django.locales import Locale, reading_in
 
 GIVEN = "given_"  # begins the key of a row that comes from the formset's `initial` or queryset
 Start = Mapping[str, Mapping[str, Any]]  # for each row of a model, the JSON of each field when the page began
@@ -43,6 +43,7 @@ class Part:
     is_given: bool = False  # a row that the person did not add
     ours: Sequence[str] = ()  # the fields that tie a row to its model, which no post may set
     read: dict[str, Any] = dataclasses.field(default_factory=dict)  # what each field gave, before the form's `clean()`
+    original: Any = None  # a copy of a ModelForm's row, from before validation changed it
 
     @property
     def row(self) -> str | None:
@@ -60,6 +61,12 @@ class Part:
 
     def is_typed(self, name: str) -> bool:
         return name in self.input or not self.input.keys().isdisjoint(self.inputs[name])
+
+    def locale_of(self, name: str, locales: Locales) -> Locale:
+        """The one in which a field was typed, or None if it is untouched."""
+        if not self.is_typed(name):
+            return None
+        return locales.of(".".join((*self.path[1:], key)) for key in self.inputs[name] if key in self.input)
 
     def rewritten(self) -> list[str]:
         """The fields whose values the form's `clean()`, or a `clean_<name>()`, has changed."""
@@ -101,7 +108,7 @@ class PrimaryRows:
     @cached_property
     def _on_primary(self) -> Any:
         rows = super().get_queryset()  # type: ignore[misc]
-        return rows.using(router.db_for_write(self.model)) if isinstance(rows, QuerySet) else rows
+        return columns.on_primary(rows) if isinstance(rows, QuerySet) else rows
 
 
 @cache
@@ -240,11 +247,22 @@ class Binding:
         inputs.require_no_password(type(form), form.fields)
         if missing := set(part.uploads) - self.limits.keys():
             raise ChartError(f'{type(form).__name__}: give the context a motive.Files field named "{min(missing)}".')
-        form.files, open_file = MultiValueDict(), run_of(self.step).host.open_file
+        if isinstance(form, forms.BaseModelForm):
+            _offer_choices_from_primary(form)
+        self._add_files(part)
+        self._adapt_input(part)
+
+    def _add_files(self, part: Part) -> None:
+        form, open_file = part.form, run_of(self.step).host.open_file
+        form.files = MultiValueDict()
         for name in part.uploads:
             if files := self.files(part, name):
                 uploads = [inputs.StoredUpload(file.name, file.size, partial(open_file, file.key)) for file in files]
                 form.files.setlist(form.add_prefix(name), uploads)
+
+    def _adapt_input(self, part: Part) -> None:
+        """Stored input is JSON, which does not always mean what the same text would in a post."""
+        form = part.form
         for name, field in form.fields.items() if part.input else ():
             if name not in part.ours and (text := inputs.json_as_text(field, part.input.get(name))):
                 self.data[form.add_prefix(name)] = text
@@ -271,15 +289,10 @@ class Binding:
     def clean(self, locales: Locales, *, from_initial: bool) -> None:
         """Validate. With `from_initial`, a field that nobody has typed in has its initial value."""
         for part in self.parts:
-            for name, field in part.form.fields.items():
-                field.show_hidden_initial = False  # the server knows the initial value
-                is_plain = from_initial and name not in (*part.uploads, *part.ours) and not field.disabled
-                if is_plain and part.form[name].initial not in field.empty_values and not part.is_typed(name):
-                    _leave_untouched(part.form[name])
-                elif locales.others:
-                    _read_as_typed(part, field, field.widget, part.form.add_prefix(name), locales, f"clean_{name}")
-                if isinstance(part.form, forms.BaseModelForm) and name not in (*part.uploads, *part.ours):
-                    _note_what_is_read(part, name)
+            for name in part.form.fields:
+                _prepare_field(part, name, locales, from_initial)
+            if isinstance(part.form, forms.BaseModelForm):
+                part.original = copy(part.form.instance)
         (self.parts[0].form if self.formset is None else self.formset).is_valid()
         for part in self.kept_parts:
             for name in part.uploads:
@@ -330,10 +343,40 @@ def _with_fresh_queryset(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {**arguments} if queryset is None else {**arguments, "queryset": queryset.all()}
 
 
+def _offer_choices_from_primary(form: Any) -> None:
+    """A page that lacked the option which its row has would post that as removed."""
+    for field in form.fields.values():
+        if isinstance(field, forms.ModelChoiceField) and field.queryset is not None:
+            rows = columns.on_primary(field.queryset)
+            if rows.db != field.queryset.db:
+                field.queryset = rows
+
+
+def _prepare_field(part: Part, name: str, locales: Locales, from_initial: bool) -> None:
+    bound, field = part.form[name], part.form.fields[name]
+    field.show_hidden_initial = False  # the server knows the initial value
+    may_be_initial = from_initial and name not in (*part.uploads, *part.ours) and not field.disabled
+    if may_be_initial and bound.initial not in (None, "") and not part.is_typed(name):
+        _leave_untouched(bound)
+    elif locales.others:
+        _read_as_typed(part, field, field.widget, bound.html_name, locales, f"clean_{name}")
+    if name not in part.ours and isinstance(part.form, forms.BaseModelForm):
+        _note_what_is_read(part, name)
+    if columns.is_stored(getattr(part.form, "instance", None)) and _is_same_text(bound.initial, part.input.get(name)):
+        field.has_changed = lambda initial, data: False
+
+
+def _is_same_text(initial: Any, typed: Any) -> bool:
+    """To Django, a text that comes back as it was has changed if it is padded, or if its lines end differently."""
+    are_texts = isinstance(initial, str) and isinstance(typed, str)
+    return are_texts and initial.replace("\r\n", "\n") == typed.replace("\r\n", "\n")
+
+
 def _leave_untouched(bound: Any) -> None:
     """Have a field clean its initial value, as if the page had been posted with that."""
     field, posted = bound.field, inputs.as_posted(bound)
     field.has_changed = lambda initial, data: False
+    _count_as_posted(field)
     if posted is bound.initial:
         field.disabled = True  # Django then cleans the initial value
     else:
@@ -346,13 +389,17 @@ def _note_what_is_read(part: Part, name: str) -> None:
 
     def clean_and_note(*arguments: Any) -> Any:
         value = clean(*arguments)
-        part.read[name] = copy(value) if isinstance(value, list | dict) else value
+        part.read[name] = with_new_containers(value)  # `clean()` may change it in place
         return value
 
     field.clean = clean_and_note
-    if not part.form.instance._state.adding:
-        # Otherwise Django would keep the row's value where the column has a default, even if `clean()` empties it.
-        field.widget.value_omitted_from_data = lambda data, files, name: False
+    if columns.is_stored(part.form.instance):
+        _count_as_posted(field)
+
+
+def _count_as_posted(field: Any) -> None:
+    """Otherwise Django would keep the row's value where the column has a default, even if `clean()` empties it."""
+    field.widget.value_omitted_from_data = lambda data, files, name: False
 
 
 def _read_as_typed(part: Part, field: Any, widget: Any, html_name: str, locales: Locales, hook: str = "") -> None:

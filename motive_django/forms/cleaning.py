@@ -6,15 +6,15 @@ from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import Any
 
-from django.core.exceptions import ValidationError
+from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from rest_framework.exceptions import ValidationError as SerializerError
 from rest_framework.fields import HiddenField
 from rest_framework.settings import api_settings
 
 from motive_django.chart.definition import Step, stored_values
 from motive_django.chart.definition.checks import Check, StoredAnswer
-from motive_django.chart.errors import by_field
-from motive_django.forms import answers, inputs, model_rows, values
+from motive_django.chart.errors import Refused, by_field
+from motive_django.forms import answers, inputs, model_rows, row_rules, values
 from motive_django.forms.answers import Question
 from motive_django.forms.binding import Binding, Part
 from motive_django.locales import reading_in
@@ -67,18 +67,12 @@ class Cleaning(ABC):
 def as_cleaned(field: str, rows: Sequence[str] | None, by_path: Mapping[str, Any]) -> Any:
     """Values by path, in the shape of a form's or a formset's cleaned data. Its lists and dicts are new ones."""
     if rows is None:
-        return {path[len(field) + 1 :]: _with_new_containers(value) for path, value in by_path.items()}
+        return {path[len(field) + 1 :]: values.with_new_containers(value) for path, value in by_path.items()}
     found: dict[str, dict[str, Any]] = {row: {} for row in rows}
     for path, value in by_path.items():
         row, _, name = path[len(field) + 1 :].partition(".")
-        found[row][name] = _with_new_containers(value)
+        found[row][name] = values.with_new_containers(value)
     return list(found.values())
-
-
-def _with_new_containers(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _with_new_containers(item) for key, item in value.items()}
-    return [_with_new_containers(item) for item in value] if type(value) is list else value
 
 
 class FormCleaning(Cleaning):
@@ -90,7 +84,7 @@ class FormCleaning(Cleaning):
         with reading_in(locales.latest):
             self.binding = binding = page.bind(step)
             binding.clean(locales, from_initial=page.edits_rows or page.is_formset)
-            model_rows.refuse_protected_rows(binding)
+            row_rules.apply(binding)
             self.lost = model_rows.lost_changes(binding)
         # Outside that block, Django's messages are in the reader's language.
         self.errors, self.by_path = binding.errors(), binding.cleaned_by_path()
@@ -117,7 +111,8 @@ class FormCleaning(Cleaning):
                 files.setdefault(name, []).extend(file.key for file in binding.files(part, name))
         fields_in = cache(self.fields_in)
         with reading_in(self.page.locales(self.step).latest):
-            questions, old = answers.questions_of(binding), self._on_rows()
+            questions = answers.questions_of(binding)
+            old = self._on_rows(questions)
         before: dict[str, StoredAnswer | None] = {**answers.in_words(old, fields_in)} if old else {}
         before |= dict.fromkeys(model_rows.paths_of_new_rows(binding))
         return {"answers": answers.in_words(questions, fields_in), "files": files, "before": before}
@@ -126,7 +121,7 @@ class FormCleaning(Cleaning):
         binding = self.binding if self.binding.language == language else self.page.bind(self.step)
         return answers.fields_of(binding.parts)
 
-    def _on_rows(self) -> dict[str, Question]:
+    def _on_rows(self, questions: Mapping[str, Question]) -> dict[str, Question]:
         """What the stored rows have, wherever saving the page would change or delete it."""
         found = {}
         for part, name in model_rows.changed_fields(self.binding):
@@ -136,7 +131,7 @@ class FormCleaning(Cleaning):
                 old = Question(part.row, name, text, text=text, is_cleaned=False)
             else:
                 old = answers.uncleaned(part, name, inputs.as_posted(bound))
-            is_same = path in self.by_path and _is_same(old.value, self.by_path[path])
+            is_same = path in questions and _is_same(old.value, questions[path].value)
             if not is_same or name in part.uploads:
                 found[path] = old
         return found
@@ -191,13 +186,23 @@ def _read_value(read: Callable[[Any], Any], locale: Any, cleaned: dict[str, Any]
 def restored(page: Any, step: Step, check: Check) -> dict[str, Any]:
     """A check's values by path. Where only a field can make the object, it reads the input again, with no validator."""
     found = values.restore(check.values)
-    if wanted := {path for path, stored in check.values.items() if values.needs_its_field(stored)}:
-        with reading_in(page.locales(step).latest):
-            for path, read in _readers(page, step).items():
-                with suppress(ValidationError, SerializerError):
-                    if path in wanted and stored_values.is_same(values.encode(value := read()), check.values[path]):
-                        found[path] = value
+    wanted = {path for path, stored in check.values.items() if values.needs_its_field(stored)}
+    if not wanted:
+        return found
+    with reading_in(page.locales(step).latest), suppress(ObjectDoesNotExist, Refused):  # the page's row may be gone
+        for path, read in _readers(page, step).items():
+            if path in wanted:
+                found[path] = _read_again(read, check.values[path], found[path])
     return found
+
+
+def _read_again(read: Callable[[], Any], stored: Any, text: Any) -> Any:
+    """The object, if its field still makes the one that was checked."""
+    try:
+        value = read()
+    except (ValidationError, SerializerError):
+        return text
+    return value if stored_values.is_same(values.encode(value), stored) else text
 
 
 def _readers(page: Any, step: Step) -> dict[str, Callable[[], Any]]:

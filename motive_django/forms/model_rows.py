@@ -3,18 +3,31 @@
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from itertools import islice
-from types import SimpleNamespace
 from typing import Any
 
 from django import forms
-from django.core.exceptions import ValidationError
-from django.db import models, router
-from django.db.models.deletion import Collector, ProtectedError, RestrictedError
+from django.core.exceptions import ObjectDoesNotExist
 from django.forms.formsets import DELETION_FIELD_NAME
 from django.utils.crypto import salted_hmac
 from django.utils.translation import gettext as _
 
+from motive_django.chart.errors import Refused
+from motive_django.forms import columns
 from motive_django.forms.binding import GIVEN, Binding, Part, Start, given_key
+from motive_django.forms.columns import columns_of, is_stored
+from motive_django.forms.locales import Locales
+from motive_django.locales import current, reading_in
+
+
+def fresh_copy(given: Any) -> Any:
+    """Validation changes the row that it is given, and that may have come from a replica."""
+    row = copy(given)
+    if is_stored(row):
+        try:
+            row.refresh_from_db(using=columns.primary(row))
+        except ObjectDoesNotExist as error:
+            raise Refused("conflict", _("The record that this page edits has been deleted.")) from error
+    return row
 
 
 def starting_values(binding: Binding, known: Start) -> dict[str, Any]:
@@ -23,8 +36,8 @@ def starting_values(binding: Binding, known: Start) -> dict[str, Any]:
     for part in stored_parts(binding):
         row = part.form.instance
         values = found.setdefault(key_of(row), {})
-        columns = (column for field in model_fields(part) for column in columns_of(field))
-        values |= {column.name: _as_json(column, row) for column in columns if column.name not in values}
+        own = (column for field in model_fields(part) for column in columns_of(field))
+        values |= {column.name: columns.as_json(column, row) for column in own if column.name not in values}
     return found
 
 
@@ -43,35 +56,40 @@ def _hash(value: Any, *others: Any) -> str:
     return salted_hmac(__name__, repr((value, *others) if others else value), algorithm="sha256").hexdigest()[:12]
 
 
-def show_starting_values(binding: Binding) -> None:
-    """Give the forms the values that their rows began with, and note those that have changed since."""
+def show_present_values(binding: Binding, locales: Locales) -> None:
+    """A ModelForm has read its relations where the router says, and each translated field in the active language."""
     for part in stored_parts(binding):
-        row, form = part.form.instance, part.form
+        row, initial = part.form.instance, part.form.initial
+        for field in model_fields(part):
+            if field.many_to_many and getattr(row, field.name).all().db != columns.primary(row):
+                initial[field.name] = list(columns.related_rows(field, row))
+        for field in typed_in_other_locales(part, locales):
+            with reading_in(part.locale_of(field.name, locales)):
+                initial[field.name] = field.value_from_object(row)
+
+
+def typed_in_other_locales(part: Part, locales: Locales) -> list[Any]:
+    """The fields of several columns, such as one for each language, that were not typed in the active locale."""
+    fields = (field for field in model_fields(part) if len(columns_of(field)) > 1)
+    return [field for field in fields if part.locale_of(field.name, locales) not in (None, current())]
+
+
+def show_starting_values(binding: Binding, locales: Locales) -> None:
+    """Give the forms the values that their rows began with, and note those that have changed since."""
+    show_present_values(binding, locales)
+    for part in stored_parts(binding):
+        row, initial = part.form.instance, part.form.initial
         start = binding.start.get(key_of(row), {})
         for field in model_fields(part):
-            if isinstance(field, models.ManyToManyField) and router.db_for_read(type(row)) != primary(row):
-                form.initial[field.name] = list(related_rows(field, row))
-            if _has_changed_since(start, field, row):
-                binding.new_values.setdefault(part, {})[field.name] = form.initial.get(field.name)
-                if field.name not in part.uploads:
-                    form.initial[field.name] = _starting_value(start, field, row)
-
-
-def _has_changed_since(start: Mapping[str, Any], field: Any, row: Any) -> bool:
-    if all(start[one.name] == _as_json(one, row) for one in columns_of(field) if one.name in start):
-        return False
-    return bool(field.many_to_many or _starting_value(start, field, row) != field.value_from_object(row))
-
-
-def _starting_value(start: Mapping[str, Any], field: Any, row: Any) -> Any:
-    """It is read from a copy of the row, since a field may put it together from several columns, or by language."""
-    if field.many_to_many:
-        model = field.related_model
-        return list(model._base_manager.using(primary(model)).filter(pk__in=start[field.name]))
-    old = copy(row)
-    for column in (column for column in columns_of(field) if column.name in start):
-        vars(old)[column.attname] = None if start[column.name] is None else column.to_python(start[column.name])
-    return field.value_from_object(old)
+            if all(start[one.name] == columns.as_json(one, row) for one in columns_of(field) if one.name in start):
+                continue
+            with reading_in(part.locale_of(field.name, locales)):
+                old = columns.value_from_json(field, row, start)
+                if not field.many_to_many and old == field.value_from_object(row):
+                    continue  # it has changed only in another language, say
+            binding.new_values.setdefault(part, {})[field.name] = initial.get(field.name)
+            if field.name not in part.uploads:
+                initial[field.name] = old
 
 
 def deleted_parts(binding: Binding, keys: Iterable[str]) -> list[Part]:
@@ -86,7 +104,7 @@ def deleted_parts(binding: Binding, keys: Iterable[str]) -> list[Part]:
     parts = []
     for key in islice(likely_first, binding.formset.absolute_max):
         start, blank = known.get(key, {}), model()
-        initial = {field.name: _starting_value(start, field, blank) for field in fields if field.name in start}
+        initial = {one.name: columns.value_from_json(one, blank, start) for one in fields if one.name in start}
         parts.append(binding.absent_part(key, initial))
     return parts
 
@@ -94,32 +112,46 @@ def deleted_parts(binding: Binding, keys: Iterable[str]) -> list[Part]:
 def lost_changes(binding: Binding) -> dict[Part, list[str]]:
     """The fields that the person has changed on rows which someone has deleted, unless they deleted them too."""
     parts = deleted_parts(binding, (key for key, typed in binding.stored.items() if typed))
-    found = {part: [n for n in part.form.changed_data if part.is_typed(n) and n not in part.ours] for part in parts}
+    found = {part: _typed_changes(part) for part in parts}
     return {part: names for part, names in found.items() if names and DELETION_FIELD_NAME not in names}
 
 
-def refuse_protected_rows(binding: Binding) -> None:
-    """Django finds that a row cannot be deleted only as it saves the formset."""
-    for part in _parts_to_delete(binding):
-        row = part.form.instance
-        try:
-            Collector(using=primary(row), origin=row).collect([row])
-        except (ProtectedError, RestrictedError):
-            error = ValidationError(_("This row cannot be deleted, because other records depend on it."), "protected")
-            binding.refused_deletions[part] = error
+def _typed_changes(part: Part) -> list[str]:
+    return [name for name in part.form.changed_data if part.is_typed(name) and name not in part.ours]
 
 
-def _parts_to_delete(binding: Binding) -> list[Part]:
+def parts_to_delete(binding: Binding) -> list[Part]:
     kept = set(binding.kept_parts)
     return [part for part in stored_parts(binding) if part not in kept]
 
 
 def changed_fields(binding: Binding) -> Iterator[tuple[Part, str]]:
-    """The questions of stored rows that saving would change: by the person, by the form's `clean()`, or by deletion."""
-    deleted = set(_parts_to_delete(binding))
+    """The questions of stored rows that saving would change: by the person, by a `clean()`, or by deletion."""
+    deleted = set(parts_to_delete(binding))
     for part in stored_parts(binding):
-        changed = {*part.form.changed_data, *part.rewritten()}
+        changed = {*changed_by_form(part), *set_by_model(part)}
         yield from ((part, bound.name) for bound in binding.asked(part) if part in deleted or bound.name in changed)
+
+
+def changed_by_form(part: Part) -> set[str]:
+    """The fields that the person or the form's `clean()` has changed."""
+    return {*part.form.changed_data, *part.rewritten()}
+
+
+def set_by_model(part: Part) -> dict[str, Any]:
+    """The values that the model's `clean()` has given a stored row's fields, in place of the form's."""
+    if not is_stored(part.original) or part.form.errors:
+        return {}
+    row, cleaned = part.form.instance, part.form.cleaned_data
+    given = {field: cleaned[field.name] for field in plain_fields(part) if field.name in cleaned}
+    by_form = columns.filled(part.original, given)
+    names = columns.differing(by_form, row)
+    touched = (field for field in given if any(column.name in names for column in columns_of(field)))
+    return {field.name: getattr(row, field.name) for field in touched if _differs(field, by_form, row)}
+
+
+def _differs(field: Any, one: Any, other: Any) -> bool:
+    return bool(field.value_from_object(one) != field.value_from_object(other))
 
 
 def paths_of_new_rows(binding: Binding) -> list[str]:
@@ -156,10 +188,6 @@ def withhold_files(binding: Binding, written: Mapping[str, list[str]]) -> None:
                 del part.form.files[part.form.add_prefix(name)]
 
 
-def is_stored(row: object) -> bool:
-    return isinstance(row, models.Model) and not row._state.adding
-
-
 def stored_parts(binding: Binding) -> Iterator[Part]:
     return (part for part in binding.parts if is_stored(getattr(part.form, "instance", None)))
 
@@ -176,35 +204,11 @@ def model_fields(part: Part) -> list[Any]:
     return [f for f in (*meta.concrete_fields, *meta.many_to_many) if f.name in part.form.fields and not f.primary_key]
 
 
-def columns_of(field: Any) -> list[Any]:
-    """A field with a descriptor of its own may keep its value in columns beside it: `price_currency`, or `name_de`."""
-    descriptor = type(getattr(field.model, "__dict__", {}).get(field.attname))
-    if field.many_to_many or descriptor.__module__.startswith(("django.", "builtins")):
-        return [field]
-    return [field, *(one for one in field.model._meta.concrete_fields if one.name.startswith(f"{field.name}_"))]
+def plain_fields(part: Part) -> list[Any]:
+    """Those that a cleaned form has read, less files and many-to-many fields."""
+    names = part.read.keys() - set(part.uploads)
+    return [field for field in model_fields(part) if field.name in names and not field.many_to_many]
 
 
 def key_of(row: Any) -> str:
     return f"{row._meta.label}:{row.pk}"
-
-
-def primary(row_or_model: Any) -> str:
-    """Rows are read where they are written, since a replica may be behind."""
-    if isinstance(row_or_model, type):
-        return router.db_for_write(row_or_model)
-    return router.db_for_write(type(row_or_model), instance=row_or_model)
-
-
-def related_rows(field: Any, row: Any) -> Any:
-    return getattr(row, field.name).all().using(primary(row))
-
-
-def _as_json(column: Any, row: Any) -> Any:
-    """What the column holds, whatever the active language."""
-    if column.many_to_many:
-        return sorted(str(key) for key in related_rows(column, row).values_list("pk", flat=True))
-    getattr(row, column.attname)  # it may be deferred
-    if vars(row).get(column.attname) is None:
-        return None
-    text = column.value_to_string(SimpleNamespace(**{column.attname: vars(row)[column.attname]}))
-    return text if isinstance(text, str | int | float | list | dict) else str(text)

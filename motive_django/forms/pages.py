@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
-from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -19,7 +18,7 @@ from motive_django.chart.definition import Step
 from motive_django.chart.definition.checks import Check
 from motive_django.chart.definition.pages import BasePage, Cleaned, NewCheck, Note, context_of, once, run_of
 from motive_django.chart.errors import ChartError, Invalid, Refused
-from motive_django.forms import cleaning, inputs, model_rows, reconstruction, row_saving
+from motive_django.forms import cleaning, columns, inputs, model_rows, reconstruction, row_saving
 from motive_django.forms.binding import Binding, Part
 from motive_django.forms.cleaning import Cleaning, FormCleaning, SerializerCleaning
 from motive_django.forms.locales import Locales
@@ -155,7 +154,7 @@ class Page(BasePage):
     def bind(self, step: Step, stored: Mapping[str, Any] | None = None, *, extra_rows: bool = False) -> Binding:
         """The forms with this input, not yet validated. They show the values that their rows began with."""
         binding = self.bind_to_present_rows(step, stored, extra_rows=extra_rows)
-        model_rows.show_starting_values(binding)
+        model_rows.show_starting_values(binding, self.locales(step))
         return binding
 
     def bind_to_present_rows(
@@ -183,9 +182,7 @@ class Page(BasePage):
         if self.instance and (given := self.instance(step)) is not None:
             if isinstance(given, QuerySet):
                 return arguments | {"queryset": given}
-            arguments["instance"] = row = copy(given)  # validation changes it
-            if model_rows.is_stored(row):
-                row.refresh_from_db(using=model_rows.primary(row))
+            arguments["instance"] = model_rows.fresh_copy(given)
         return arguments
 
     def check_file(self, step: Step, field: str, row: str | None, file: Any, name: str) -> None:
@@ -289,16 +286,13 @@ class Page(BasePage):
 
     def keeps_defaults(self, part: Part) -> bool:
         """Whether initial values that are posted unchanged are stored. A stored row's are not, as they are kept."""
-        return not (self.edits_rows and model_rows.is_stored(part.form.instance))
+        return not (self.edits_rows and columns.is_stored(part.form.instance))
 
     def start_hashes(self, binding: Binding) -> dict[str, str]:
         return model_rows.start_hashes(binding) if self.edits_rows else {}
 
     def require_no_conflict(self, step: Step) -> None:
-        if self.edits_rows and self.applies(step):
-            cleaned = self.clean(step)
-            if (cleaned.binding.new_values or cleaned.lost) and not cleaned.errors:
-                row_saving.merged(self, step, cleaned)
+        row_saving.require_savable(self, step)
 
     def take_new_values(self, step: Step) -> Mapping[str, Any]:
         binding = FormCleaning(self, step).binding

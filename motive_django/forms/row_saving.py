@@ -1,38 +1,67 @@
 """Writes a page to the rows of the project's models: the person's changes, on top of the rows as they are now."""
 
-from collections.abc import Mapping
-from copy import copy
 from typing import Any
 
-from django.db import transaction
-from django.db.models import Model
+from django.db import IntegrityError, transaction
 from django.db.models.deletion import ProtectedError, RestrictedError
 from django.utils.translation import gettext as _
 
 from motive_django.chart.definition import Step
 from motive_django.chart.definition.pages import run_of
 from motive_django.chart.errors import Invalid, Refused
-from motive_django.forms import model_rows
+from motive_django.forms import columns, model_rows, row_rules
 from motive_django.forms.binding import Binding, Part, Start
 from motive_django.forms.cleaning import Cleaning, FormCleaning
-from motive_django.forms.model_rows import columns_of, key_of, model_fields, primary, stored_parts
+from motive_django.forms.columns import columns_of, primary
+from motive_django.forms.locales import Locales
+from motive_django.forms.model_rows import key_of, model_fields, stored_parts
 from motive_django.locales import reading_in
 
 
 def save(page: Any, step: Step) -> Any:
     model = page.form.model if page.is_formset else page.form._meta.model
-    with transaction.atomic(using=primary(model)):
-        _lock([part.form.instance for part in stored_parts(page.bind(step))])
-        binding, originals = merged(page, step, FormCleaning(page, step))
-        with reading_in(page.locales(step).latest):  # a translated field writes to the column of the active language
-            saved = _write(binding, originals)
+    locales = page.locales(step)
+    try:
+        with transaction.atomic(using=primary(model)):
+            _lock([part.form.instance for part in stored_parts(page.bind(step))])
+            binding = _merged(page, step, FormCleaning(page, step))
+            with reading_in(locales.latest):  # a translated field writes to the column of the active language
+                saved = _write(binding, locales)
+    except (ProtectedError, RestrictedError) as error:  # as by the model's own `delete()`
+        raise Invalid({page.field: _("A row cannot be deleted, because other records depend on it.")}) from error
+    except IntegrityError as error:
+        if not row_rules.is_duplicate(error):
+            raise
+        raise Invalid({page.field: _("Another record already has these values.")}) from error
     if page.edits_rows:
         _begin_again(page, step, binding)
+    page.change_note(step, saved_input=page.input_hash(step))
+    run_of(step).host.save_notes(run_of(step).notes)
     return saved
 
 
-def merged(page: Any, step: Step, cleaning: Cleaning) -> tuple[Binding, dict[Part, Any]]:
-    """The person's changes on top of the rows as they are now, and copies of those rows."""
+def require_savable(page: Any, step: Step) -> None:
+    """Refuse now what `save` would refuse later, when an effect may have run."""
+    is_saved_by_chart = any(action.fn == page.save for action in run_of(step).machine.actions)
+    if not (page.edits_rows or is_saved_by_chart) or not page.applies(step):
+        return
+    cleaning = page.clean(step)
+    if cleaning.errors:
+        if _waits_to_be_saved(page, step):
+            raise Invalid(cleaning.errors)
+    elif cleaning.binding.new_values or cleaning.lost:
+        _merged(page, step, cleaning)
+
+
+def _waits_to_be_saved(page: Any, step: Step) -> bool:
+    """A page that is unfinished is none of this step's business, and one that was saved may clash with its own row."""
+    check, typed = run_of(step).checks.of(page), page.input_hash(step)
+    was_checked = check is not None and not check.is_skipped and check.input == typed
+    return was_checked and page.stored_note(step).get("saved_input") != typed
+
+
+def _merged(page: Any, step: Step, cleaning: Cleaning) -> Binding:
+    """The person's changes on top of the rows as they are now."""
     if cleaning.lost:
         errors = {page.field: _("Take the new values, then check the rows.")}
         raise Refused("conflict", _("Someone else has deleted a row that you changed."), errors)
@@ -40,66 +69,81 @@ def merged(page: Any, step: Step, cleaning: Cleaning) -> tuple[Binding, dict[Par
     with reading_in(locales.latest):
         changes = model_rows.changed_input(cleaning.binding, {}) if page.edits_rows else None
         binding = page.bind_to_present_rows(step, changes)
-        originals = {part: copy(part.form.instance) for part in stored_parts(binding)}
+        model_rows.show_present_values(binding, locales)
         binding.clean(locales, from_initial=page.edits_rows or page.is_formset)
-        model_rows.refuse_protected_rows(binding)
-        changed = {part.place(name) for part in binding.parts for name in part.form.changed_data}
-        kept = set(binding.kept_parts)
-        deleted = [part for part in binding.parts if part.is_given and part not in kept]
-        changed |= {part.place(name) for part in deleted for name in part.form.fields}
-    new = ((part, name) for part, values in cleaning.binding.new_values.items() for name in values)
-    if clashes := {p.place(name): str(p.form[name].label) for p, name in new if p.place(name) in changed}:
-        detail = _("Someone else has changed this meanwhile: %s.") % ", ".join(dict.fromkeys(clashes.values()))
-        raise Refused("conflict", detail, dict.fromkeys(clashes, _("Take the new value, then check it.")))
-    if invalid := binding.errors():
-        raise Invalid(invalid)
-    return binding, originals
+        row_rules.apply(binding)
+        changed = _changed_paths(binding)
+    _require_no_clash(cleaning.binding, changed)
+    if errors := binding.errors():
+        raise Invalid(errors)
+    return binding
+
+
+def _changed_paths(binding: Binding) -> set[str]:
+    """Deleting a row changes all its fields."""
+    edited = {part.place(name) for part in binding.parts for name in part.form.changed_data}
+    return edited | {part.place(name) for part in model_rows.parts_to_delete(binding) for name in part.form.fields}
+
+
+def _require_no_clash(binding: Binding, changed: set[str]) -> None:
+    labels = {
+        part.place(name): str(part.form[name].label)
+        for part, new_values in binding.new_values.items()
+        for name in new_values
+        if part.place(name) in changed
+    }
+    if labels:
+        detail = _("Someone else has changed this meanwhile: %s.") % ", ".join(dict.fromkeys(labels.values()))
+        raise Refused("conflict", detail, dict.fromkeys(labels, _("Take the new value, then check it.")))
 
 
 def _lock(rows: list[Any]) -> None:
+    """All their columns are selected, so that the rows of a parent model are locked too."""
     if rows:
         locked = type(rows[0])._base_manager.using(primary(rows[0])).filter(pk__in=[row.pk for row in rows])
-        list(locked.select_for_update(no_key=True).order_by("pk").values_list("pk"))
+        list(locked.select_for_update(no_key=True).order_by("pk"))
 
 
-def _write(binding: Binding, originals: Mapping[Part, Any]) -> Any:
-    for part, original in originals.items():
-        _keep_untouched(part, original)
-    if binding.formset is None:
-        [part] = binding.parts
-        return part.form.instance if part in originals and not part.form.has_changed() else part.form.save()
-    try:
+def _write(binding: Binding, locales: Locales) -> Any:
+    for part in binding.kept_parts:
+        if columns.is_stored(part.original):
+            _keep_untouched(part)
+        _write_in_own_languages(part, locales)
+    if binding.formset is not None:
         binding.formset.save()
-    except (ProtectedError, RestrictedError) as error:  # as by the model's own `delete()`
-        raise Invalid({binding.field: _("A row cannot be deleted, because other records depend on it.")}) from error
-    return [part.form.instance for part in binding.kept_parts]
+        return [part.form.instance for part in binding.kept_parts]
+    form = binding.parts[0].form
+    return form.save() if form.has_changed() or not columns.is_stored(form.instance) else form.instance
 
 
-def _keep_untouched(part: Part, original: Any) -> None:
+def _keep_untouched(part: Part) -> None:
     """A field may trim or round a value that nobody touched, so that gets its own back. What `clean()` did stays."""
     form, row = part.form, part.form.instance
-    changed = {*form.changed_data, *part.rewritten()}
-    untouched = [field for field in model_fields(part) if field.name not in changed]
-    as_read = [field for field in untouched if field.many_to_many or _is_as_read(part, field)]
-    for field in as_read:
-        if field.many_to_many:
-            form.cleaned_data[field.name] = list(model_rows.related_rows(field, row))
-            continue
-        for column in columns_of(field):
-            if (column is field or column.name not in form.fields) and column.attname in vars(original):
-                vars(row)[column.attname] = vars(original)[column.attname]
-    columns = (column.attname for column in row._meta.concrete_fields)
-    if changed or any(vars(row).get(name) != vars(original).get(name) for name in columns):
+    changed = model_rows.changed_by_form(part)
+    for field in model_fields(part):
+        if field.many_to_many and field.name not in changed:
+            form.cleaned_data[field.name] = list(columns.related_rows(field, row))
+    untouched = {field: part.read[field.name] for field in model_rows.plain_fields(part) if field.name not in changed}
+    to_write = changed | columns.differing(columns.filled(part.original, untouched), row)
+    _restore(part, [column for field in untouched for column in columns_of(field) if column.name not in to_write])
+    if changed or columns.differing(part.original, row):
         form.has_changed = lambda: True  # a formset saves only the forms that say so
 
 
-def _is_as_read(part: Part, field: Any) -> bool:
-    """Whether the row has what the form's field read. Otherwise the form's or the model's `clean()` has set it."""
-    if field.name in part.uploads or field.name not in part.read:
-        return True
-    read = part.read[field.name]
-    own = getattr(read, field.target_field.attname) if isinstance(read, Model) else read
-    return bool(field.value_from_object(part.form.instance) == own)
+def _write_in_own_languages(part: Part, locales: Locales) -> None:
+    """The form has put each translated text into the language of the page's latest edit."""
+    form = part.form
+    for field in model_rows.typed_in_other_locales(part, locales):
+        if field.name in form.changed_data and field.name in form.cleaned_data:
+            value = model_rows.set_by_model(part).get(field.name, form.cleaned_data[field.name])
+            _restore(part, [column for column in columns_of(field) if column.name not in form.changed_data])
+            with reading_in(part.locale_of(field.name, locales)):
+                field.save_form_data(form.instance, value)
+
+
+def _restore(part: Part, own: list[Any]) -> None:
+    original = vars(part.original)
+    vars(part.form.instance).update({one.attname: original[one.attname] for one in own if one.attname in original})
 
 
 def _begin_again(page: Any, step: Step, saved: Binding) -> None:
@@ -110,17 +154,24 @@ def _begin_again(page: Any, step: Step, saved: Binding) -> None:
     if written := _written_files(saved):
         page.change_note(step, files=note.get("files", {}) | written)
     page.change_note(step, start=model_rows.starting_values(page.bind(step), _without_written(saved)))
-    run_of(step).host.save_notes(run_of(step).notes)
 
 
 def _without_written(saved: Binding) -> Start:
     """The other fields keep their starting values, against which input that was left as it was is told."""
-    written = {}
-    for part in (part for part in saved.kept_parts if model_rows.is_stored(part.form.instance)):
-        changed = {*part.form.changed_data, *part.rewritten()}
-        fields = (field for field in model_fields(part) if field.name in changed)
-        written[key_of(part.form.instance)] = {column.name for field in fields for column in columns_of(field)}
-    return {key: {n: v for n, v in row.items() if n not in written.get(key, ())} for key, row in saved.start.items()}
+    start = dict(saved.start)
+    for part in saved.kept_parts:
+        key = key_of(part.form.instance)
+        if key in start:
+            written = _written_columns(part)
+            start[key] = {name: value for name, value in start[key].items() if name not in written}
+    return start
+
+
+def _written_columns(part: Part) -> set[str]:
+    """The model's `clean()` and `save()` may have changed more than the form did."""
+    changed = model_rows.changed_by_form(part)
+    by_form = {column.name for field in model_fields(part) if field.name in changed for column in columns_of(field)}
+    return by_form | columns.differing(part.original, part.form.instance)
 
 
 def _written_files(saved: Binding) -> dict[str, list[str]]:

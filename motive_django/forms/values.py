@@ -4,7 +4,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from enum import Enum
 from typing import Any
 
@@ -12,7 +12,7 @@ from django.apps import apps
 from django.db import router
 from django.db.models import Case, Model, QuerySet, When
 from django.utils.functional import Promise
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from motive_django import locales
@@ -31,7 +31,8 @@ def _encode_other(value: Any) -> Stored:
         return {"type": "row", "value": encode(value.pk), "model": value._meta.label}
     if isinstance(value, QuerySet):
         return {"type": "rows", "value": [encode(row.pk) for row in value], "model": value.model._meta.label}
-    if not isinstance(value, Enum):
+    recipe = _recipe(value)
+    if not recipe and not isinstance(value, Enum):
         for plain in PLAIN_BASES:
             if isinstance(value, plain):
                 return encode(plain(value))
@@ -39,24 +40,34 @@ def _encode_other(value: Any) -> Stored:
         text = "".join(str(value))
         if isinstance(value, str | Promise) and not isinstance(value, Enum):
             return text
-        return {"type": "object", "value": text} | _recipe(value)
+        return {"type": "object", "value": text} | recipe
 
 
 def _recipe(value: Any) -> dict[str, Any]:
-    """How to make the object again, if its class says that in one of the ways that Django or pydantic know."""
+    """How to make the object again, if its class says what it is made of."""
     kind = type(value)
     name = f"{kind.__module__}:{kind.__qualname__}"
     if _find_class(name) is not kind:
         return {}
     with suppress(Exception):  # it has parts that cannot be stored
-        if _is_known_to_pydantic(kind):
-            data = encode(to_jsonable_python(value, round_trip=True))
-        else:
-            _, arguments, options = value.deconstruct()
-            data = encode([list(arguments), options])
-        if _make(kind, stored_values.decode(data)) == value:
+        data = encode(_arguments_of(value))
+        if _make(kind, restore({"data": data})["data"]) == value:
             return {"class": name, "data": data}
     return {}
+
+
+def _arguments_of(value: Any) -> list[Any]:
+    """The positional ones, and those by name."""
+    if isinstance(value, Enum):
+        return [[value.value], {}]
+    if isinstance(value, BaseModel):
+        return [[], dict(value)]
+    if is_dataclass(value):
+        return [[], {field.name: getattr(value, field.name) for field in fields(value) if field.init}]
+    if isinstance(value, tuple):
+        return [list(value), {}]
+    _, arguments, options = value.deconstruct()
+    return [list(arguments), options]
 
 
 def _find_class(name: str) -> Any:
@@ -65,18 +76,18 @@ def _find_class(name: str) -> Any:
     found: Any = sys.modules.get(module)
     for part in path.split("."):
         found = getattr(found, part, None)
-    is_allowed = isinstance(found, type) and (_is_known_to_pydantic(found) or hasattr(found, "deconstruct"))
-    return found if is_allowed else None
+    return found if isinstance(found, type) and _holds_data(found) else None
 
 
-def _is_known_to_pydantic(kind: type) -> bool:
-    return issubclass(kind, Enum | BaseModel) or is_dataclass(kind)
+def _holds_data(kind: type) -> bool:
+    is_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
+    return is_named_tuple or issubclass(kind, Enum | BaseModel) or is_dataclass(kind) or hasattr(kind, "deconstruct")
 
 
 def _make(kind: type, data: Any) -> Any:
-    if _is_known_to_pydantic(kind):
-        return TypeAdapter(kind).validate_python(data)
     arguments, options = data
+    if issubclass(kind, BaseModel):
+        return kind.model_construct(**options)  # its validators have run once
     return kind(*arguments, **options)
 
 
@@ -94,22 +105,29 @@ def restore(values: Mapping[str, Stored]) -> dict[str, Any]:
             return rows.get(stored["model"], {}).get(value)
         if stored["type"] == "rows":
             return _in_order(stored["model"], value) if _has_model(stored["model"]) else None
-        kind = _find_class(stored.get("class", ""))
-        return _make(kind, stored_values.decode(stored["data"])) if kind else value
+        if kind := _find_class(stored.get("class", "")):
+            data = stored_values.decode(stored["data"], decode_other)
+            with suppress(Exception):  # a deploy has changed the class, or removed the member of an enum
+                return _make(kind, data)
+        return value
 
     return {path: stored_values.decode(stored, decode_other) for path, stored in values.items()}
 
 
 def needs_its_field(stored: Stored) -> bool:
     """Whether it holds an object that only the form's field can make, such as a phone number or a file."""
-    return any(part["type"] == "object" and "class" not in part for part in _parts([stored]))
+    if type(stored) is list:
+        return any(map(needs_its_field, stored))
+    if type(stored) is not dict:
+        return False
+    return "class" not in stored if stored["type"] == "object" else needs_its_field(stored["value"])
 
 
 def _parts(values: Iterable[Stored]) -> Iterator[dict[str, Any]]:
     for stored in values:
         if type(stored) is dict:
             yield stored
-            stored = stored["value"]
+            stored = stored.get("data", stored["value"])
         if type(stored) is list:
             yield from _parts(stored)
 
@@ -128,6 +146,13 @@ def _rows_of(label: str) -> QuerySet[Any]:
 def _in_order(label: str, keys: list[Any]) -> QuerySet[Any]:
     places = [When(pk=key, then=place) for place, key in enumerate(keys)]
     return _rows_of(label).filter(pk__in=keys).order_by(Case(*places)) if keys else _rows_of(label).none()
+
+
+def with_new_containers(value: Any) -> Any:
+    """A copy of its lists and dicts, which hold the same objects."""
+    if type(value) is dict:
+        return {key: with_new_containers(item) for key, item in value.items()}
+    return [with_new_containers(item) for item in value] if type(value) is list else value
 
 
 def as_json(cleaned: Any) -> Any:

@@ -1,6 +1,7 @@
 """The summary of an instance's pages, for `summary.html`. A page that is no longer editable comes from its check."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -9,8 +10,11 @@ from motive_django.chart.definition import Step
 from motive_django.chart.definition.checks import Check
 from motive_django.chart.definition.submissions import Answer, is_hidden
 from motive_django.chart.errors import Refused
-from motive_django.forms import Page
+from motive_django.chart.fold.submitting import NOT_CONFIRMED
+from motive_django.forms import Page, model_rows
 from motive_django.forms.binding import GIVEN, Binding
+from motive_django.forms.columns import is_stored
+from motive_django.locales import reading_in
 from motive_django.views.outline import Outline
 from motive_django.views.page_forms import new_values_in_words
 
@@ -99,13 +103,20 @@ def _section(outline: Outline, page: Page, step: Step) -> Section | None:
     if check := page.settled_check(step):
         return Section(outline, check, {}, _since_checked(outline, page, step, check))
     if outline.run.checks.is_editable(page):
-        cleaning = page.clean(step)
-        notices = _new_values(cleaning.binding)
-        notices += [_("Someone else has deleted a row that you changed.")] if cleaning.lost else []
-        return Section(outline, cleaning.check, cleaning.errors if outline.is_editor else {}, notices)
-    if outline.instance.head.submitted and outline.run.checks.of(page) is None:
+        return _live_section(outline, page, step, [])
+    if outline.run.checks.of(page) is not None:
+        return _live_section(outline, page, step, [_(NOT_CONFIRMED)])  # its check is of other input
+    if outline.instance.head.submitted:
         return None  # nobody was asked it
     return Section(outline, page.reconstruct(step), {}, [])
+
+
+def _live_section(outline: Outline, page: Page, step: Step, notices: list[str]) -> Section:
+    """The page as its form cleans it now."""
+    cleaning = page.clean(step)
+    notices = notices + _new_values(cleaning.binding)
+    notices += [_("Someone else has deleted a row that you changed.")] if cleaning.lost else []
+    return Section(outline, cleaning.check, cleaning.errors if outline.is_editor else {}, notices)
 
 
 def _since_checked(outline: Outline, page: Page, step: Step, check: Check) -> list[str]:
@@ -113,17 +124,39 @@ def _since_checked(outline: Outline, page: Page, step: Step, check: Check) -> li
     if not page.edits_rows:
         return []
     try:
-        binding = outline.run.call(page.bind, step)
-    except Refused:  # its row may be gone, and what was submitted must still open
-        return []
-    given = {part.row for part in binding.parts if part.row and part.row.startswith(GIVEN)}
-    kept = {row for row in check.rows or () if row.startswith(GIVEN)}
-    deleted = {path.split(".")[1] for path in check.before} if given else set()
+        binding = outline.run.call(partial(_bind_as_typed, page), step)
+    except Refused as refusal:  # its row may be gone, and what was submitted must still open
+        return [refusal.detail] if refusal.code == "conflict" else []
     notices = _new_values(binding)
-    notices += [_("A row has been added since.")] if given - kept - deleted else []
-    return notices + ([_("A row has been deleted since.")] if kept - given else [])
+    if binding.formset is not None:
+        notices += _added_or_deleted(binding, check, page.stored_note(step).get("saved", {}))
+    elif binding.start and not is_stored(binding.parts[0].form.instance):
+        notices.append(_("The record that this page edits has been deleted."))
+    return notices
+
+
+def _bind_as_typed(page: Page, step: Step) -> Binding:
+    """A translated column is compared in the language of the answers, whoever reads them."""
+    with reading_in(page.locales(step).latest):
+        return page.bind(step)
+
+
+def _added_or_deleted(binding: Binding, check: Check, saved: Collection[str]) -> list[str]:
+    """`saved` has the keys of the rows that the page itself has added."""
+    present = {part.row for part in model_rows.stored_parts(binding)}
+    removed = {path.removeprefix(f"{check.field}.").partition(".")[0] for path in check.before}
+    known = {*(check.rows or ()), *removed}
+    has_parent = is_stored(getattr(binding.formset, "instance", None))
+    expected = {row for row in check.rows or () if row.startswith(GIVEN) or (has_parent and row in saved)}
+    notices = [_("A row has been added since.")] if present - known else []
+    return notices + ([_("A row has been deleted since.")] if expected - present else [])
 
 
 def _new_values(binding: Binding) -> list[str]:
+    """In a formset, each names its row."""
     words = _("Someone else has changed this since: %(label)s is now “%(text)s”.")
-    return [words % {"label": label, "text": text} for label, text in new_values_in_words(binding)]
+    parts = [part for part, values in binding.new_values.items() for _name in values]
+    return [
+        words % {"label": f"{part.form.instance}, {label}" if part.row else label, "text": text}
+        for part, (label, text) in zip(parts, new_values_in_words(binding), strict=True)
+    ]

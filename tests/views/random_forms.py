@@ -11,7 +11,7 @@ from random import Random
 
 from django import forms
 from django.contrib.auth.models import Group
-from django.core.files.uploadedfile import SimpleUploadedFile
+from django.core.files.uploadedfile import SimpleUploadedFile, UploadedFile
 from django.db.models import QuerySet
 from django.http import QueryDict
 from django.template import Context, Template
@@ -22,7 +22,9 @@ from phonenumber_field.formfields import PhoneNumberField, SplitPhoneNumberField
 from PIL import Image
 
 import motive_django as motive
+from motive_django import Actor, services
 from motive_django.forms import Page
+from motive_django.services.step import locking
 from tests.support.pages import Html, wizard
 
 LOCALES = [("en-us", "UTC"), ("de", "Europe/Berlin"), ("en-gb", "America/New_York"), ("fr", "Asia/Kolkata")]
@@ -211,6 +213,31 @@ def comparable(value):
     if hasattr(value, "chunks"):
         return value.name, b"".join(value.chunks())
     return list(value) if isinstance(value, QuerySet) else value
+
+
+def with_types(cleaned):
+    """The answers in a form's cleaned data, in a shape that is equal only if their types are too."""
+    return {name: _with_type(value) for name, value in cleaned.items() if name not in ("ORDER", "DELETE")}
+
+
+def _with_type(value):
+    if isinstance(value, forms.fields.JSONString):  # Django marks a text so only to draw it again
+        return str, value
+    if isinstance(value, UploadedFile):
+        return UploadedFile, comparable(value)
+    if isinstance(value, list | QuerySet):
+        return type(value), [_with_type(item) for item in value]
+    return type(value), with_types(value) if isinstance(value, dict) else value
+
+
+def cleaned_from_check(chart, page, owner):
+    """`with_types` of each form of a page, in the owner's submitted instance."""
+    actor = Actor.of(owner)
+    instance = locking.read(chart._machine, {"ref": services.instances(chart, actor=owner)[0].ref}, actor)
+    step = instance.run(actor).step(chart._machine.root)
+    assert page.settled_check(step).is_submitted
+    cleaned = page.cleaned(step)
+    return [with_types(row) for row in (cleaned if page.is_formset else [cleaned])]
 
 
 def shown(html, names=None):

@@ -10,7 +10,17 @@ from playwright.sync_api import expect
 from motive_django import Actor, services
 from motive_django.services.step import locking
 from tests.support.pages import Html, speaking
-from tests.views.random_forms import KINDS, LOCALES, Case, in_words, outcome, picture, shown
+from tests.views.random_forms import (
+    KINDS,
+    LOCALES,
+    Case,
+    cleaned_from_check,
+    in_words,
+    outcome,
+    picture,
+    shown,
+    with_types,
+)
 
 pytestmark = pytest.mark.once
 TYPE = """(typed) => {
@@ -64,8 +74,18 @@ def assert_cleans_like(plain, case, chart, owner):
     assert bool(checked.errors) != plain.is_valid()
 
 
+def assert_keeps_cleaned_data(plain, case, chart, owner):
+    expected = [with_types(form.cleaned_data) for form in in_order(plain, case)]
+    with speaking(*case.random.choice(LOCALES)):
+        assert cleaned_from_check(chart, case.page, owner) == expected
+
+
+def in_order(plain, case):
+    return sorted(case.counted(plain), key=lambda form: int(form.cleaned_data.get("ORDER") or 10**6))
+
+
 def assert_sums_up(plain, case, summary):
-    kept = sorted(case.counted(plain), key=lambda form: int(form.cleaned_data.get("ORDER") or 10**6))
+    kept = in_order(plain, case)
     fields = [bound for form in kept for bound in form.visible_fields() if bound.name not in ("ORDER", "DELETE")]
     assert [" ".join(text.split()) for text in summary.answers] == [" ".join(in_words(b).split()) for b in fields]
 
@@ -91,6 +111,9 @@ def test_without_javascript(first, begin_with, alice):
             again = shown(tab, case.renamed(tab))
             assert again == shown(str(plain))[: len(again)], seed  # blank rows at the end are not kept
             assert_cleans_like(plain, case, chart, alice)
+            if plain.is_valid():
+                assert tab.press("Next").press("Submit").heading == "Done", seed
+                assert_keeps_cleaned_data(plain, case, chart, alice)
     assert 3 <= submitted <= 21
 
 

@@ -1,0 +1,5 @@
+from modeltranslation.translator import translator
+
+from tests.catalogue.models import Product
+
+translator.register(Product, fields=["name"])
