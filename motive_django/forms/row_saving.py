@@ -68,7 +68,7 @@ def _merged(page: Any, step: Step, cleaning: Cleaning) -> Binding:
     locales = page.locales(step)
     with reading_in(locales.latest):
         changes = model_rows.changed_input(cleaning.binding, {}) if page.edits_rows else None
-        binding = page.bind_to_present_rows(step, changes)
+        binding: Binding = page.bind_to_present_rows(step, changes)
         model_rows.show_present_values(binding, locales)
         binding.clean(locales, from_initial=page.edits_rows or page.is_formset)
         row_rules.apply(binding)

@@ -3,6 +3,5 @@ from tests.settings import DATABASES, INSTALLED_APPS
 
 INSTALLED_APPS = ["modeltranslation", *INSTALLED_APPS, "djmoney", "taggit", "tests.catalogue"]
 DATABASES = {**DATABASES, "replica": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}}
-MIGRATION_MODULES = {"taggit": None}  # so that its tables are made together with those that refer to them
 MODELTRANSLATION_LANGUAGES = ("en", "de", "fr")
 CURRENCIES = ("EUR", "NOK", "USD")
