@@ -20,6 +20,7 @@ NOT_ON_HOLD = "claim_due IS NULL AND parked IS NULL AND quarantined IS NULL"
 class Due(NamedTuple):
     since: datetime
     number: int  # of the instance
+    id: str
 
 
 class MessageRow(NamedTuple):
@@ -42,6 +43,9 @@ class MessageRow(NamedTuple):
     @property
     def has_failed(self) -> bool:
         return bool(self.attempts or self.blocked_since)
+
+    def is_due(self, now: datetime) -> bool:
+        return self.due_at is not None and self.due_at <= now
 
 
 def _first(column: str, instance: str, limit: int = 1) -> str:
@@ -169,12 +173,12 @@ def charts_due(charts: Collection[str]) -> dict[str, datetime]:
 def due(chart: str, version: int, until: datetime, after: Due | None, limit: int) -> list[Due]:
     """The next instances whose first message is due, and is one that this process is new enough to apply."""
     understood = sql.mostly(f"version <= %s AND ({_first('version', 'head.number')}) <= %s")
+    later, place = ("AND (mail_due, number) > (%s, %s)", (after.since, after.number)) if after else ("", ())
     select = (
-        f"SELECT mail_due, number FROM {INSTANCE} head WHERE chart = %s AND mail_due <= %s AND {NOT_ON_HOLD} "
-        f"AND {understood}{' AND (mail_due, number) > (%s, %s)' if after else ''} "
-        "ORDER BY mail_due, number LIMIT (SELECT CAST(%s AS integer))"
+        f"SELECT mail_due, number, id FROM {INSTANCE} head WHERE chart = %s AND mail_due <= %s AND {NOT_ON_HOLD} "
+        f"AND {understood} {later} ORDER BY mail_due, number LIMIT (SELECT CAST(%s AS integer))"
     )
-    return list(map(Due._make, sql.query(select, [chart, until, version, version, *(after or ()), limit])))
+    return list(map(Due._make, sql.query(select, [chart, until, version, version, *place, limit])))
 
 
 def next_due(after: datetime) -> datetime | None:

@@ -7,7 +7,7 @@ from datetime import timedelta
 from motive_django.chart.compiler import Edge, Machine
 from motive_django.chart.errors import Refused
 from motive_django.services.effects import claims, sends
-from motive_django.services.step import locking, mailbox
+from motive_django.services.step import applying, locking
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.requests import Request
 from motive_django.stores import messages, outbox, sql
@@ -27,7 +27,7 @@ def run_first(machine: Machine, number: int, start_clock: Callable[[timedelta], 
         locking.lock(machine, {"number": number}, mode="skip")
         outbox.due_effect(number).delete()
         messages.reschedule(number)  # its due time was postponed while it waited for this job
-        mailbox.apply_next(locking.lock(machine, {"number": number}), by_worker=True, claim=claim)
+        applying.apply_first(locking.lock(machine, {"number": number}), by_worker=True, claim=claim)
     for job in claimed:
         start_clock(job.effect.longest_run)
         with suppress(Refused):  # the claim stays, and is recovered like that of a send

@@ -11,12 +11,15 @@ from django.db import IntegrityError
 from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
 from motive_django.chart.errors import Refused
-from motive_django.services.step import locking, mailbox, telling, unapplied
+from motive_django.services.step import applying, batches, locking, reporting, telling, unapplied
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.outages import OUTAGES
 from motive_django.services.step.reporting import log
 from motive_django.services.workers import threads
 from motive_django.services.workers.runners import Job, Result
-from motive_django.stores import instances, messages, outbox, sql
+from motive_django.stores import instances, messages, outbox, snapshot_store, sql
+from motive_django.stores.host import subjects
+from motive_django.stores.host.subject_rows import SubjectRow
 
 PAGE = 100  # instances of one chart in one turn
 TURN_SECONDS = 0.1  # then the next chart, or the results of jobs, come first
@@ -62,16 +65,15 @@ class Sweeps:
     def _take_turn(self, machine: Machine) -> int:
         until, last = self.cursors.pop(machine.name) if machine.name in self.cursors else (sql.now(), None)
         page = messages.due(machine.name, machine.version, until, last, PAGE)
-        count, left = Context().run(mailbox.apply_together, machine, [due.number for due in page])
-        deadline, more = time.monotonic() + TURN_SECONDS, len(page) == PAGE
-        for last in page:
-            if last.number in left and last.number not in self.unread:
-                count += Context().run(self._apply_alone, machine, last.number)
-                if time.monotonic() > deadline:
-                    more = True
-                    break
-        if more:
-            self.cursors[machine.name] = until, last
+        count, left = Context().run(_apply_batch, machine, [due for due in page if due.number not in self.unread])
+        deadline = time.monotonic() + TURN_SECONDS
+        for due in left:
+            count += Context().run(self._apply_alone, machine, due.number)
+            if time.monotonic() > deadline:
+                self.cursors[machine.name] = until, due
+                return count
+        if len(page) == PAGE:
+            self.cursors[machine.name] = until, page[-1]
         return count
 
     def _apply_alone(self, machine: Machine, number: int) -> bool:
@@ -79,7 +81,7 @@ class Sweeps:
         try:
             with sql.worker_atomic():
                 instance = locking.lock(machine, {"number": number}, mode="skip")
-                return mailbox.apply_next(instance, by_worker=True)
+                return applying.apply_first(instance, by_worker=True)
         except Exception as error:
             if isinstance(error, Refused) and error.code in ("not-found", "version-mismatch"):
                 return False  # another process has it, or it is left to one with newer charts
@@ -97,6 +99,35 @@ class Sweeps:
         instances.lock_free([number])  # if the database itself is down or read-only, this raises too
         self.unread[number] = retry_at
         log.error("Could not read instance number %s of %s.", number, machine.name, exc_info=error)
+
+
+def _apply_batch(machine: Machine, page: list[messages.Due]) -> tuple[int, list[messages.Due]]:
+    """Gives how many messages were applied, and the instances that are left to be tried alone."""
+    if not page:
+        return 0, []
+    try:
+        with sql.worker_atomic():
+            locked, busy = _lock_free(machine, page)
+            applied = batches.apply(locked)
+    except Exception as error:
+        batches.log_failure(machine.name, error)
+        return 0, page
+    passed = busy.union(applied)
+    return len(applied), [due for due in page if due.number not in passed]
+
+
+def _lock_free(machine: Machine, page: list[messages.Due]) -> tuple[list[LoadedInstance], set[int]]:
+    """Lock the instances that are free. It also gives the numbers of those whose heads another transaction has."""
+    rows = {}
+    if subject := machine.chart.subject:  # subjects are locked before heads, as in any step
+        found = subjects.lock_free(subject, [due.id for due in page])
+        rows = {id: SubjectRow(subject, id, row) for id, row in found.items()}
+        page = [due for due in page if due.id in rows]
+    numbers = {due.number for due in page}
+    heads = snapshot_store().read_many(instances.lock_free(numbers))
+    reporting.crash_point("after_lock")
+    locked = [LoadedInstance(machine, head, rows.get(head.id)) for head in heads if head.chart == machine.name]
+    return locked, numbers - {head.number for head in heads}
 
 
 class Messenger:

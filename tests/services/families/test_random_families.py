@@ -16,7 +16,7 @@ import motive_django as motive
 from motive_django import SYSTEM, Ref, Refused, on, services
 from motive_django.models import Child, Instance, Message, OutboxIntent
 from motive_django.services import ops
-from motive_django.services.step import family, locking, mailbox, telling
+from motive_django.services.step import applying, family, locking, telling
 from motive_django.stores import children, outbox
 from motive_django.testing import Crash, crash_at, drain
 from tests.app.charts.families import AllIn, Heard, TurnBack
@@ -154,7 +154,7 @@ class Families(RuleBasedStateMachine):
     @rule(which=PICKS)
     def apply_one_message(self, which):
         with suppress(Refused), locking.atomic():
-            mailbox.apply_next(locking.lock_any({"ref": self.pick(which, mail_due__isnull=False)}))
+            applying.apply_first(locking.lock_any({"ref": self.pick(which, mail_due__isnull=False)}))
 
     @rule(crash=st.sampled_from([None, None, "before_write", "after_write", "before_commit"]))
     def work(self, crash):
