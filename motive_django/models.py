@@ -420,8 +420,7 @@ class Tally(models.Model):
     chart = models.TextField()
     day = models.DateField()
     counts = models.TextField()  # JSON, by state
-    # Writers only add rows, so none waits for another. A worker then merges them into one for each day.
-    merged = models.BooleanField()
+    merged = models.BooleanField()  # only for release 0.2, which reads and writes it while `migrate` runs
 
     class Meta:
         verbose_name = _("statistics")

@@ -64,7 +64,8 @@ def statistics(
     latest = counting.Count(machine, list(waiting)[:LATEST])
     parts += [part for day, found in latest.found.items() if since <= day <= until for part in found]
     complete = {one.number for one, _ in latest.followed if one.is_all}
-    lag = next((now - moment for number, moment in waiting.items() if moment and number not in complete), None)
+    left_out = [moment for number, moment in waiting.items() if moment and number not in complete]
+    lag = now - left_out[0] if left_out else None
     return Statistics(since, until, _by_state(machine, tallies.total(parts)), lag)
 
 
@@ -86,10 +87,12 @@ def _period(since: date | None, until: date | None, now: datetime) -> tuple[date
 def _by_state(machine: Machine, visits: tallies.Counts) -> dict[str, StateStatistics]:
     present, estimated = Counter[str](), set[str]()
     groups = counts.groups()
-    for group in (group for group in groups if group.chart == machine.name):
-        for name in counting.active_names(machine, group.state):
-            present[name] += group.instances
-            estimated |= {name} if group.estimated else set()
+    for group in groups:
+        if group.chart == machine.name:
+            active = counting.active_names(machine, group.state)
+            present.update(dict.fromkeys(active, group.instances))
+            if group.estimated:
+                estimated |= active
     is_cut = len(groups) >= counts.MAX_GROUPS
     names = [node.name for node in machine.ordered[1:] if node.kind != "history"]
     names += sorted({*visits, *present} - {*names})

@@ -61,6 +61,7 @@ class Count:
         self.is_all = all(uncounted.is_all for uncounted, _ in self.followed)
 
     def give_up(self) -> None:
+        """Count the visits that are under way as given up."""
         for _, active in self.followed:
             for state, visit in active.items():
                 if not visit.is_counted:
@@ -68,8 +69,10 @@ class Count:
 
     def save(self) -> None:
         """The instances must have been locked before they were counted."""
-        tallies.add(self.machine.name, {day: tallies.total(parts) for day, parts in self.found.items()})
-        if marks := [(one.number, one.through, ACTIVE.dump_json(active).decode()) for one, active in self.followed]:
+        for day, parts in self.found.items():
+            tallies.add(self.machine.name, day, tallies.total(parts))
+        marks = [(one.number, one.through, ACTIVE.dump_json(active).decode()) for one, active in self.followed]
+        if marks:
             tallies.mark_counted(marks)
 
     def _follow(self, uncounted: Uncounted) -> dict[str, Visit]:
@@ -88,7 +91,8 @@ class Count:
         for name in active.keys() - names:
             visit = active.pop(name)
             if by_step and visit.is_timed:
-                self._add(name, visit, Visits(stays=(0,) * band_of(at - visit.began_at) + (1,)))
+                shorter_bands = (0,) * band_of(at - visit.began_at)
+                self._add(name, visit, Visits(stays=(*shorter_bands, 1)))
         for name in sorted(names - active.keys()):
             active[name] = Visit(at, by_step)
             self._add(name, active[name], Visits(entered=1))
@@ -99,8 +103,10 @@ class Count:
 
 def count_all_steps(machine: Machine, numbers: Collection[int], *, gave_up: bool = False) -> None:
     """Count the steps of locked instances, because they are about to be deleted."""
-    while not (count := Count(machine, numbers)).is_all:
+    count = Count(machine, numbers)
+    while not count.is_all:
         count.save()
+        count = Count(machine, numbers)
     if gave_up:
         count.give_up()
     count.save()

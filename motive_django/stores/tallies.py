@@ -1,11 +1,12 @@
 """The table of tallies, and the changes of state that are not in it yet."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date, datetime
 from itertools import groupby, zip_longest
 from secrets import token_hex
 from typing import NamedTuple
 
+from django.db import OperationalError
 from django.db.models import QuerySet
 from pydantic import NonNegativeInt, TypeAdapter
 
@@ -46,7 +47,7 @@ class Uncounted(NamedTuple):
     counted_states: str | None
     changes: list[Change]
     through: int  # the position at which they end
-    is_all: bool
+    is_all: bool  # no step comes after that
     state: str
     updated_at: datetime
 
@@ -60,9 +61,8 @@ def uncounted_instances(chart: str, version: int) -> QuerySet[Instance]:
 def uncounted(numbers: Collection[int]) -> Iterator[Uncounted]:
     """It is one statement, so each head agrees with its diary even without a lock."""
     where, params = sql.among("number", numbers)
-    first = (
-        f'SELECT min("position") FROM {DIARY} WHERE instance_id = number AND "position" > coalesce(counted_position, 0)'
-    )
+    not_counted = 'instance_id = number AND "position" > coalesce(counted_position, 0)'
+    first = f'SELECT min("position") FROM {DIARY} WHERE {not_counted}'
     heads = f'SELECT number, counted_states, state, updated_at, "position" AS last, ({first}) AS first FROM {INSTANCE}'
     own = f'instance_id = number AND "position" >= first AND "position" < first + {STEPS} AND from_state <> to_state'
     steps = f"{DIARY} ON {own}"
@@ -75,7 +75,7 @@ def uncounted(numbers: Collection[int]) -> Iterator[Uncounted]:
     for head, rows in groupby(sql.query(select, params), lambda row: row[:6]):
         number, counted_states, state, updated_at, last, start = head
         through = last if start is None else min(last, start + STEPS - 1)
-        changes = [Change._make(row[6:]) for row in rows if row[-1]]
+        changes = [Change._make(row[6:]) for row in rows if row[-1]]  # a head with no change has one row of nulls
         yield Uncounted(number, counted_states, changes, through, through == last, state, updated_at)
 
 
@@ -89,11 +89,23 @@ def mark_counted(marks: Sequence[tuple[int, int, str]]) -> None:
     )
 
 
-def add(chart: str, days: Mapping[date, Counts]) -> None:
-    sql.rows(Tally).bulk_create(
-        Tally(key=token_hex(12), chart=chart, day=day, counts=COUNTS.dump_json(counts).decode(), merged=False)
-        for day, counts in days.items()
-    )
+def add(chart: str, day: date, counts: Counts) -> None:
+    """Add to one of the day's rows, inside a transaction. If none is free it gets another, so that nobody waits."""
+    row = _lock_free(chart, day) or Tally(key=token_hex(12), chart=chart, day=day, counts="{}", merged=True)
+    row.counts = COUNTS.dump_json(total([COUNTS.validate_json(row.counts), counts])).decode()
+    row.save(using=sql.alias())
+
+
+def _lock_free(chart: str, day: date) -> Tally | None:
+    # At REPEATABLE READ, a row that another has just written cannot be locked. A random choice makes that rare.
+    rows = sql.rows(Tally).filter(chart=chart, day=day).order_by("?")
+    try:
+        with sql.atomic():
+            return rows.select_for_update(skip_locked=True).first()
+    except OperationalError as error:
+        if not sql.is_contention(error):
+            raise
+        return None
 
 
 def total(parts: Iterable[Counts]) -> Counts:
@@ -109,40 +121,8 @@ def of_period(chart: str, since: date, until: date) -> list[Counts]:
     return list(map(COUNTS.validate_json, rows.values_list("counts", flat=True)))
 
 
-def has_unmerged() -> bool:
-    return sql.rows(Tally).filter(merged=False).exists()
-
-
-def merge(limit: int) -> int:
-    """Merge the oldest rows that wait for it, inside a transaction. Gives how many those were."""
-    rows = sql.rows(Tally).order_by("number")
-    new = list(rows.filter(merged=False).select_for_update(skip_locked=True)[:limit])
-    old = rows.filter(merged=True, chart__in={row.chart for row in new}, day__in={row.day for row in new})
-    sums = _sums([*old.select_for_update(), *new])
-    rows.bulk_update(sums, ["counts", "merged"])
-    rows.filter(pk__in={row.pk for row in new} - {row.pk for row in sums}).delete()
-    return len(new)
-
-
-def _sums(rows: Iterable[Tally]) -> list[Tally]:
-    """Add each day's unmerged rows to its first row. Merged rows keep their keys, so an import still knows them."""
-    days: dict[tuple[str, date], list[Tally]] = {}
-    for row in rows:
-        if (row.chart, row.day) not in days or not row.merged:
-            days.setdefault((row.chart, row.day), []).append(row)
-    changed = [same_day for same_day in days.values() if not same_day[-1].merged]
-    for same_day in changed:
-        counts = total(COUNTS.validate_json(row.counts) for row in same_day)
-        same_day[0].counts, same_day[0].merged = COUNTS.dump_json(counts).decode(), True
-    return [same_day[0] for same_day in changed]
-
-
-def as_merged() -> Iterator[Tally]:
-    """All rows as a worker would leave them, for an export."""
-    for chart in sql.rows(Tally).order_by("chart").values_list("chart", flat=True).distinct():
-        rows = list(sql.rows(Tally).filter(chart=chart).order_by("day", "-merged", "number"))
-        _sums(rows)
-        yield from (row for row in rows if row.merged)
+def everything() -> QuerySet[Tally]:
+    return sql.rows(Tally).order_by("chart", "day", "number")
 
 
 def restore(chart: str, day: date, key: str, counts: str) -> bool:

@@ -216,7 +216,6 @@ def test_nobody_waits_for_a_tally_and_workers_that_race_count_each_step_once(tra
     for id in range(30):
         walk(chart, id, alice, Next)
     services.discard(chart, 0, actor=alice)
-    retention.merge_tallies(sql.now())
 
     def hold():
         list(Tally.objects.select_for_update())
@@ -231,7 +230,6 @@ def test_nobody_waits_for_a_tally_and_workers_that_race_count_each_step_once(tra
         for id in ids:
             services.advance(chart, id, Back(), actor=alice)
             retention.count_steps(sql.now() + HOUR)
-            retention.merge_tallies(sql.now())
 
     with threads() as spawn:
         for worker in [spawn(lambda first=first: work(range(first, 30, 3))) for first in (3, 4, 5)]:
@@ -239,6 +237,34 @@ def test_nobody_waits_for_a_tally_and_workers_that_race_count_each_step_once(tra
     count_everything()
     assert figures(chart, "entered") == {"Form": 30, "Name": 57, "Address": 30}
     assert figures(chart, "gave_up") == {"Form": 3, "Address": 3}
+
+
+@pytest.mark.postgres
+def test_a_discard_at_repeatable_read_is_counted_though_another_has_written_the_tally_since(transactional_db, alice):
+    chart = funnel()
+    for id in range(3):
+        walk(chart, id, alice)
+    services.discard(chart, 0, actor=alice)
+    with transaction.atomic():
+        sql.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        assert Tally.objects.count() == 1
+        with threads() as spawn:
+            spawn(lambda: services.discard(chart, 1, actor=alice)).result()
+        services.discard(chart, 2, actor=alice)
+    assert (figures(chart, "gave_up"), Tally.objects.count()) == ({"Form": 3, "Name": 3}, 2)
+
+
+def test_the_tallies_of_release_0_2_count_and_are_exported_whether_or_not_it_had_merged_them(alice):
+    chart = funnel()
+    for key, merged in enumerate([True, False, False]):
+        Tally.objects.create(key=key, chart=chart.name, day=sql.now().date(), counts='{"Name":[2,1,[]]}', merged=merged)
+    walk(chart, 1, alice)
+    count_everything()
+    assert figures(chart, "entered") == {"Form": 1, "Name": 7}
+    lines = list(exports.lines())
+    Tally.objects.all().delete()
+    load(lines)
+    assert (figures(chart, "entered"), figures(chart, "gave_up")) == ({"Form": 1, "Name": 7}, {"Name": 3})
 
 
 def load(lines):

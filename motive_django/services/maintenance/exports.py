@@ -203,7 +203,7 @@ def _instances(numbers: list[int]) -> list[Row]:
 
 
 def _tallies() -> Iterator[Row]:
-    for row in tallies.as_merged():
+    for row in tallies.everything().iterator():
         yield {"tally": {"chart": row.chart, "day": row.day.isoformat(), "key": row.key, "counts": row.counts}}
 
 

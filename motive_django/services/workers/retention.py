@@ -17,7 +17,6 @@ from motive_django.stores import diary, failures, files, instances, messages, ou
 # The sizes of batches.
 INSTANCES = 50
 ROWS = 1000
-TALLIES = 200
 FILES = 20  # each may be a call to a remote storage
 
 EXPIRY_RETRY = timedelta(hours=1)  # for a draft that something kept from expiring
@@ -137,11 +136,4 @@ def count_steps(now: datetime) -> bool:
     return progress
 
 
-def merge_tallies(now: datetime) -> bool:
-    if tallies.has_unmerged():
-        with sql.unless_locked():
-            return tallies.merge(TALLIES) == TALLIES
-    return False
-
-
-JOBS = [expire, delete_unused_files, prune, delete_old_rows, count_steps, merge_tallies]
+JOBS = [expire, delete_unused_files, prune, delete_old_rows, count_steps]

@@ -48,6 +48,7 @@ def nobody_is_excluded():
     return patch.object(vendors, "authors", lambda step: None)
 
 
+WITHOUT_GIVING_UP = r"regexp_replace(NEW.counts, '(:\[\d+),\d+,', '\1,0,', 'g')"
 NOTED_AS_WRITTEN = f"UPDATE {HEAD} SET subject_value = to_json(NEW.status) WHERE id = NEW.id"
 PLANTS = {
     "everybody is staff": (everybody_is_staff, "let in without the right"),
@@ -73,7 +74,7 @@ PLANTS = {
         "statistics miscounted",
     ),
     "a discard is not counted": (
-        trigger("BEFORE INSERT", "motive_django_tally", "NEW.counts := replace(NEW.counts, '[1,1,', '[1,0,')"),
+        trigger("BEFORE INSERT OR UPDATE", "motive_django_tally", f"NEW.counts := {WITHOUT_GIVING_UP}"),
         "statistics miscounted",
     ),
     "an intent is not written": (losing("motive_django_outboxintent", "NEW.name = 'Plain'"), "committed intent lost"),
