@@ -18,6 +18,7 @@ _unsaved: dict[str, dict[str, Any]] = {}  # by token: the `seen_at` of its row, 
 
 
 def acquire(token: str, lease: timedelta, *, force: bool) -> Scanner | None:
+    """Take a turn for the workers with this deployment hash. None means that it is too soon, or another has it."""
     now, fence = sql.now(), token_hex(12)
     row = sql.rows(Scanner).filter(token=token)
     known = row.first()

@@ -3,9 +3,10 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 
 from motive_django.chart import registry
 from motive_django.chart.definition import handlers
@@ -25,10 +26,12 @@ HEADS_AT_ONCE = 20  # each may hold a megabyte
 REREAD_PER_TURN = 1000  # turns are a second apart, so this takes a small part of one worker
 REREAD_EVERY = timedelta(days=1)  # in a rolling deploy, a worker with the old code may have done part of the reading
 STARTED = time.monotonic()
-TURN_SECONDS = 0.25  # for each part of a turn, so that every part gets on, and a Celery task ends soon
+TURN_SECONDS = 0.25  # for each job of a turn, so that every job gets on, and a Celery task ends soon
 PAUSE = timedelta(seconds=1)  # between turns
 REST = timedelta(milliseconds=5)  # between passes, for each instance surveyed: about 1% of one worker
 BYTES_PER_REST = 4096  # a large context counts as that many instances
+
+Job = Callable[[datetime], bool]  # it is given the time, does one batch, and says whether there may be more
 
 
 class ScannerTurns:
@@ -43,12 +46,14 @@ class ScannerTurns:
     def begin_if_due(self) -> None:
         if self.turn is None:
             self.is_unfinished, self.began = False, time.monotonic()
-            self.turn = turn = scanners.acquire(registry.deployment_hash(), get_settings().LEASE, force=False)
-            if turn:
-                self.starter.start("scanner", lambda: self._take(turn))
+            self.turn = scanners.acquire(registry.deployment_hash(), get_settings().LEASE, force=False)
+            if self.turn:
+                self.starter.start("scanner", partial(self._take, self.turn))
 
     def renew(self) -> None:
-        if (turn := self.turn) and time.monotonic() - self.began < handlers.TIMEOUT.total_seconds():
+        """Keep the lease of the turn under way, unless it seems to hang."""
+        turn = self.turn  # its thread may clear this at any moment
+        if turn and time.monotonic() - self.began < handlers.TIMEOUT.total_seconds():
             scanners.save(turn, due_at=sql.now() + get_settings().LEASE)
 
     def _take(self, turn: Scanner) -> None:
@@ -73,43 +78,35 @@ def scan(*, whole: bool = False) -> bool:
 
 
 def _take_turn(scanner: Scanner, seconds: float) -> bool:
-    unfinished = False
+    """Give each job its time. Gives whether one of them has more to do."""
+    jobs: list[Job] = [partial(_survey, scanner), *retention.JOBS, partial(_reread, scanner, seconds / 5)]
+    has_more = False
     try:
-        for part in (_survey(scanner), *map(_batches, retention.JOBS)):
-            unfinished |= _run_part(part, seconds)
-        with closing(_reread(scanner)) as reading:
-            _run_part(reading, seconds / 5)  # nothing waits for it, so the rest of it is no reason to hurry
+        for job in jobs:
+            has_more |= _run(job, seconds)
     finally:
-        scanners.save(scanner, fence=None, due_at=sql.now() + (timedelta(0) if unfinished else PAUSE))
-    return unfinished
+        scanners.save(scanner, fence=None, due_at=sql.now() + (timedelta(0) if has_more else PAUSE))
+    return has_more
 
 
-def _run_part(part: Iterator[None], seconds: float) -> bool:
-    """Run one part of a turn, which yields wherever it may be cut short. Gives whether it was."""
+def _run(job: Job, seconds: float) -> bool:
+    """Repeat a job until it is through. True means that its time ran out first."""
     deadline = time.monotonic() + seconds
     try:
-        return any(time.monotonic() > deadline for _ in part)
+        while job(sql.now()):
+            if time.monotonic() > deadline:
+                return True
     except Exception:
         log.exception("Part of the scanner's turn failed. The others go on.")
-        return False
+    return False
 
 
-def _batches(job: Callable[[datetime], bool]) -> Iterator[None]:
-    while job(sql.now()):
-        yield
-
-
-def _survey(scanner: Scanner) -> Iterator[None]:
-    """Read the instances that have work left. The site is ready after a pass in which no store has failed."""
-    if not scanner.cursor and scanner.survey_at > scanner.seen_at:
-        return
-    while _survey_page(scanner):
-        yield
-
-
-def _survey_page(scanner: Scanner) -> bool:
-    """Gives whether this process is to go on with the pass."""
-    scanner.surveyed = scanner.surveyed if scanner.cursor else 0
+def _survey(scanner: Scanner, now: datetime) -> bool:
+    """Read the next instances that have work left. The site is ready after a pass in which no store has failed."""
+    if scanner.cursor == 0:
+        if scanner.survey_at > scanner.seen_at:
+            return False  # it is resting between passes
+        scanner.surveyed = 0
     try:
         numbers = instances.unfinished(scanner.cursor, PAGE)
         for head in _heads(numbers):
@@ -124,33 +121,43 @@ def _survey_page(scanner: Scanner) -> bool:
     if len(numbers) == PAGE:
         scanner.cursor = numbers[-1]
     else:
-        rest = REST * scanner.surveyed
-        scanner.ready, scanner.passed_at = not scanner.degraded, sql.now()
-        # However long the pass, a passing fault must not keep the site unready for long.
-        scanner.survey_at = scanner.passed_at + (rest if scanner.ready else min(rest, get_settings().LEASE))
-        scanner.cursor, scanner.degraded = 0, False
+        _end_pass(scanner)
     progress = ("cursor", "surveyed", "degraded", "ready", "passed_at", "survey_at")
-    return scanners.save(scanner, **{name: getattr(scanner, name) for name in progress}) and scanner.cursor > 0
+    has_lease = scanners.save(scanner, **{name: getattr(scanner, name) for name in progress})
+    return has_lease and scanner.cursor > 0
 
 
-def _reread(scanner: Scanner) -> Generator[None, None, None]:
-    """After a deploy, read every unfinished instance, so that an idle one that is now unreadable is found."""
+def _end_pass(scanner: Scanner) -> None:
+    rest = REST * scanner.surveyed
+    if scanner.degraded:  # however long the pass, a passing fault must not keep the site unready for long
+        rest = min(rest, get_settings().LEASE)
+    scanner.ready, scanner.passed_at = not scanner.degraded, sql.now()
+    scanner.survey_at = scanner.passed_at + rest
+    scanner.cursor, scanner.degraded = 0, False
+
+
+def _reread(scanner: Scanner, seconds: float, now: datetime) -> bool:
+    """After a deploy, read every unfinished instance, so that an idle one that is now unreadable is found.
+
+    Nothing waits for this, so it takes one batch in a turn, and never asks for more.
+    """
     if scanner.read_cursor is None:
         # Whatever a deploy changes, be it a state, a validator or a key, it starts new processes.
         age = min(timedelta(seconds=time.monotonic() - STARTED), REREAD_EVERY)
         if scanner.read_since and scanner.read_since >= scanner.seen_at - age:
-            return
+            return False
         scanner.read_since, scanner.read_cursor = scanner.seen_at, 0
         _report_forgotten_claims()
+    deadline = time.monotonic() + seconds
     page = instances.after(scanner.read_cursor, REREAD_PER_TURN)
-    try:
-        for head in _heads([number for number, done in page if not done]):
-            _inspect(head)
+    scanner.read_cursor = page[-1][0] if len(page) == REREAD_PER_TURN else None
+    for head in _heads([number for number, done in page if not done]):
+        _inspect(head)
+        if time.monotonic() > deadline:
             scanner.read_cursor = head.number
-            yield
-        scanner.read_cursor = page[-1][0] if len(page) == REREAD_PER_TURN else None
-    finally:
-        scanners.save(scanner, read_since=scanner.read_since, read_cursor=scanner.read_cursor)
+            break
+    scanners.save(scanner, read_since=scanner.read_since, read_cursor=scanner.read_cursor)
+    return False
 
 
 def _report_forgotten_claims() -> None:
@@ -174,7 +181,8 @@ def _inspect(head: Head) -> bool:
     try:
         if machine := registry.find(head.chart):
             with suppress(Refused):  # of a newer version: left to the workers that have it
-                if quarantine.diagnose(LoadedInstance(machine, head))[0] != head.quarantined:
+                reason, _ = quarantine.diagnose(LoadedInstance(machine, head))
+                if reason != head.quarantined:
                     quarantine.review(machine, {"number": head.number}, mode="skip")
             if head.claim_due:
                 claim_store().unspent(head.number)  # a claim that cannot be read cannot be recovered either
