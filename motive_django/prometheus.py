@@ -18,18 +18,7 @@ class MotiveCollector(Collector):
         return []
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        db = sql.connection()
-        was_open = db.connection is not None
-        try:
-            report = health.report()
-        except OUTAGES:
-            report = None
-        finally:
-            # The client's own HTTP server gives each scrape a thread, and Django never closes its connection.
-            if not was_open:
-                db.close()
-            elif not db.in_atomic_block:
-                db.close_if_unusable_or_obsolete()
+        report = _report()
         yield GaugeMetricFamily("motive_up", "Whether the database answered.", value=report is not None)
         if report is None:
             return
@@ -47,6 +36,7 @@ class MotiveCollector(Collector):
             ("open_failures", "Failure records that wait for an operator.", report.open_failures),
             ("outbox_backlog", "Intents and activities that workers have not finished yet.", report.backlog),
             ("outbox_oldest_seconds", "The age of the oldest of them.", report.backlog_seconds),
+            ("stalled", "Handlers, activities and effects whose runs seem to hang.", len(report.stalled)),
             ("message_lag_seconds", "How long the most overdue message has been ready.", report.message_lag_seconds),
             ("oldest_transaction_seconds", "The age of the oldest transaction.", report.oldest_transaction_seconds),
             ("worker_alive", "Whether a worker has been seen lately.", report.worker_alive),
@@ -54,3 +44,19 @@ class MotiveCollector(Collector):
             ("ready", "The answer of motive_ready.", report.unready is None),
         ):
             yield GaugeMetricFamily(f"motive_{name}", meaning, value=value)
+
+
+def _report() -> health.Report | None:
+    """None means that the database did not answer."""
+    db = sql.connection()
+    was_open = db.connection is not None
+    try:
+        return health.report()
+    except OUTAGES:
+        return None
+    finally:
+        # The client's own HTTP server gives each scrape a thread, and Django never closes its connection.
+        if not was_open:
+            db.close()
+        elif not db.in_atomic_block:
+            db.close_if_unusable_or_obsolete()

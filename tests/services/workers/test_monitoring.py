@@ -14,7 +14,7 @@ from motive_django.models import Instance, Message, OutboxIntent
 from motive_django.prometheus import MotiveCollector
 from motive_django.services import ops
 from motive_django.services.workers import health
-from motive_django.stores import sql
+from motive_django.stores import permits, sql
 from motive_django.stores.queries import counts
 from motive_django.testing import drain, travel
 from tests.app.charts.operating import Order, Packed
@@ -52,6 +52,21 @@ def test_the_exit_code_tells_calm_from_trouble_from_no_worker(alice):
     assert report["states"] == [group]
     drain()
     assert motive_status()[0] == 0
+
+
+def test_stalled_work_shows_in_the_command_the_gauge_and_the_overview(alice, admin_client):
+    def seen():
+        overview = admin_client.get("/admin/motive_django/instance/overview/").text
+        return motive_status()[0], registry.get_sample_value("motive_stalled"), f"seem to hang: {name}." in overview
+
+    (registry := CollectorRegistry()).register(MotiveCollector())
+    drain()
+    orders.paid(alice, 1)
+    name = OutboxIntent.objects.get().name
+    with travel(counts.LONG_WAIT):
+        assert seen() == (0, 0, False)
+        permits.hold(permits.STALLED, name, 1, timedelta(minutes=1))
+        assert seen() == (1, 1, True)
 
 
 def test_prometheus_reads_the_database_at_a_scrape_only(alice, django_assert_num_queries):
