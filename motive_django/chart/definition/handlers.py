@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from random import Random
 from typing import Any, NamedTuple
 
 from typing_extensions import TypeVar
@@ -139,17 +138,21 @@ def _options(
 ) -> Options:
     require_function(fn)
     require_span(fn, timeout=timeout)
-    for option, count in {"attempts": attempts, "limit": 1 if limit is None else limit}.items():
-        if type(count) is not int or count < 1:
-            raise ChartError(f"{name_of(fn)}: {option} must be a whole number from 1, not {count!r}.")
-    if not (queue is None or (queue and isinstance(queue, str))):
+    _require_count(fn, "attempts", attempts)
+    if limit is not None:
+        _require_count(fn, "limit", limit)
+    if queue is not None and not (isinstance(queue, str) and queue):
         raise ChartError(f"{name_of(fn)}: queue must be a queue's name, not {queue!r}.")
+    return Options(attempts, timeout, queue, limit, None if rate is None else _parse_rate(fn, rate), is_async(fn))
+
+
+def _require_count(fn: object, option: str, count: object) -> None:
+    if type(count) is not int or count < 1:
+        raise ChartError(f"{name_of(fn)}: {option} must be a whole number from 1, not {count!r}.")
+
+
+def _parse_rate(fn: object, rate: str) -> Rate:
     parts = re.fullmatch(r"\s*([1-9][0-9]*)\s*/\s*([smhd])\s*", str(rate))
-    if rate is not None and not parts:
+    if not parts:
         raise ChartError(f'{name_of(fn)}: rate must be a count for each s, m, h or d, such as "100/m", not {rate!r}.')
-    return Options(attempts, timeout, queue, limit, parts and Rate(int(parts[1]), PERIODS[parts[2]]), is_async(fn))
-
-
-def backoff(attempt: int, seed: str | None = None) -> timedelta:
-    """From 2 seconds, doubling up to 12 hours. The jitter keeps the victims of one outage apart."""
-    return timedelta(seconds=min(2 ** min(attempt, 16), 12 * 3600) * Random(seed).uniform(0.75, 1.25))
+    return Rate(int(parts[1]), PERIODS[parts[2]])

@@ -5,10 +5,9 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from motive_django.chart import registry
-from motive_django.chart.definition import handlers
 from motive_django.chart.errors import Refused
 from motive_django.services.effects import claims
-from motive_django.services.step import locking
+from motive_django.services.step import locking, retries
 from motive_django.services.step.reporting import log
 from motive_django.stores import claim_store, snapshot_store, sql
 
@@ -38,7 +37,7 @@ def time_to_wait(number: int) -> timedelta:
     head, claim = snapshot_store().read({"number": number}), claim_store().unspent(number)
     if not (head and head.claim_due and claim) or claim.receipt is not None:
         return timedelta(0)
-    backoff = handlers.backoff(claim.attempts - 1, claim.fence) if claim.attempts > 1 else timedelta(0)
+    backoff = retries.backoff(claim.attempts - 1, claim.fence) if claim.attempts > 1 else timedelta(0)
     return max(head.claim_due + min(backoff, LONGEST_BACKOFF) - head.now, timedelta(0))
 
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from motive_django.chart import codec
 from motive_django.chart.compiler import Configuration, Machine, Node
-from motive_django.chart.definition import SYSTEM, Intent, handlers
+from motive_django.chart.definition import SYSTEM, Intent
 from motive_django.chart.definition.family import NewChild
 from motive_django.chart.definition.handlers import Activity
 from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.run import Run
-from motive_django.services.step import reporting
+from motive_django.services.step import reporting, retries
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.stores import Head, IntentRow, assignments, failures, messages, outbox, snapshot_store
 from motive_django.stores.failures import FailureKind
@@ -55,7 +55,7 @@ def plan(run: Run, now: datetime) -> StateRows:
 
 def check_of_assignees(head: Head, version: int, repeats: int = 0) -> IntentRow:
     """The outbox row of a `CheckAssignees`. One that repeats waits: a minute at first, and at most half a day."""
-    due = head.now + handlers.backoff(repeats + 5) if repeats else head.now
+    due = head.now + retries.backoff(repeats + 5) if repeats else head.now
     key, payload = token_hex(12), codec.encode(CheckAssignees(repeats=repeats))[0]
     return IntentRow(head.chart, version, head.position, key, assignments.CHECK, payload, None, False, head.now, due)
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 
 from motive_django.chart import registry
-from motive_django.chart.definition import SYSTEM, handlers
+from motive_django.chart.definition import SYSTEM
 from motive_django.chart.errors import Refused
-from motive_django.services.step import family, quarantine, reporting
+from motive_django.services.step import family, quarantine, reporting, retries
 from motive_django.services.step.outages import RowIsLocked
 from motive_django.stores import Head, instances, messages, outbox, snapshot_store, sql
 from motive_django.stores.failures import FailureKind
@@ -46,7 +46,7 @@ def _move_one(ref: str) -> int:
 def _retry_later(row: ToldRow, error: Exception) -> None:
     attempts = row.attempts + 1
     is_last = attempts >= ATTEMPTS
-    outbox.fail_told(row.number, attempts, None if is_last else sql.now() + handlers.backoff(attempts))
+    outbox.fail_told(row.number, attempts, None if is_last else sql.now() + retries.backoff(attempts))
     kind = FailureKind.INTENT_EXHAUSTED if is_last else FailureKind.INTENT_FAILED
     reporting.record(row.chart, row.sender, kind, error, target=row.key, is_stuck=is_last)
 

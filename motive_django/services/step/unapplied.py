@@ -4,9 +4,9 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from motive_django.chart.compiler.reachability import may_take_later
-from motive_django.chart.definition import SYSTEM, Actor, handlers
+from motive_django.chart.definition import SYSTEM, Actor
 from motive_django.chart.errors import CODES, Refused
-from motive_django.services.step import family, locking
+from motive_django.services.step import family, locking, retries
 from motive_django.services.step.commit import offer_deferred
 from motive_django.services.step.holds import Parked
 from motive_django.services.step.loaded import LoadedInstance
@@ -72,7 +72,7 @@ def back_off_effect(instance: LoadedInstance, message: MessageRow) -> bool:
     if len(failed_at) < QUICK_TRIES or created_at - failed_at[0] > timedelta(minutes=1):
         return False
     if len(failed_at) < MAX_TRIES:
-        messages.change(message.number, due_at=now + handlers.backoff(len(failed_at) - QUICK_TRIES + 1))
+        messages.change(message.number, due_at=now + retries.backoff(len(failed_at) - QUICK_TRIES + 1))
     else:
         messages.change(message.number, attempts=ATTEMPTS, retry_at=now)  # so that an operator can retry or skip it
         why = f"Its effects have failed {len(failed_at)} times in a day, and the chart tries again with no delay."
@@ -110,7 +110,7 @@ def retry_later(instance: LoadedInstance, message: MessageRow, error: Exception,
         pause = min(max(waited / 8, timedelta(seconds=1)), timedelta(seconds=30))
     else:
         attempts, since, is_worth_a_record = message.attempts + 1, None, True
-        give_up, pause = attempts >= ATTEMPTS, handlers.backoff(attempts)
+        give_up, pause = attempts >= ATTEMPTS, retries.backoff(attempts)
     messages.change(message.number, attempts=attempts, blocked_since=since, retry_at=now if give_up else now + pause)
     if give_up:
         instance.park(Parked.MESSAGE, error, target=message.name)

@@ -12,11 +12,11 @@ from math import inf
 from typing import Any, NamedTuple
 
 from motive_django.chart import codec, registry
-from motive_django.chart.definition import Actor, Ref, handlers
+from motive_django.chart.definition import Actor, Ref
 from motive_django.chart.definition.handlers import Delivery, Handler, Options
 from motive_django.chart.errors import Refused
 from motive_django.conf import get_settings
-from motive_django.services.step import locking, reporting
+from motive_django.services.step import locking, reporting, retries
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.stores import outbox, permits, sql
 from motive_django.stores.failures import FailureKind
@@ -150,7 +150,7 @@ class Job:
         """Try the row again after a back-off or, after its last attempt, leave it to an operator."""
         attempt = self.attempt(row)
         final = attempt >= attempts
-        outbox.fail(row.number, self.fence, min(attempt, attempts), None if final else handlers.backoff(attempt))
+        outbox.fail(row.number, self.fence, min(attempt, attempts), None if final else retries.backoff(attempt))
         reporting.record(
             row.chart,
             row.ref,

@@ -14,6 +14,7 @@ from motive_django import Actor, on, services
 from motive_django.chart import registry
 from motive_django.chart.definition import handlers
 from motive_django.models import Failure, OutboxIntent
+from motive_django.services.step import retries
 from motive_django.services.workers import inline, runners, wakeups
 from motive_django.services.workers.queues import job_kinds
 from motive_django.stores import outbox
@@ -98,7 +99,7 @@ def test_a_failing_intent_is_retried_with_its_key_until_its_attempts_run_out():
 
 
 def test_the_default_attempts_are_spread_over_about_three_days_with_jitter():
-    totals = {sum(map(handlers.backoff, range(1, handlers.ATTEMPTS)), timedelta()) for _ in range(20)}
+    totals = {sum(map(retries.backoff, range(1, handlers.ATTEMPTS)), timedelta()) for _ in range(20)}
     assert len(totals) > 1 and min(totals) > 2 * DAY and max(totals) < 3.5 * DAY
 
 
