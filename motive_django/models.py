@@ -1,5 +1,7 @@
 """The schema. Content is JSON text rather than jsonb, which would reorder keys and rewrite numbers."""
 
+from typing import Any, Self
+
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Lower
@@ -182,7 +184,15 @@ class Submission(models.Model):
 
 
 class OutboxIntent(models.Model):
-    """An intent, an activity or a told event that is not settled yet. Settling deletes it."""
+    """Work that an instance has left for a worker. Settling it deletes the row."""
+
+    class Kind(models.TextChoices):
+        INTENT = "intent"
+        ACTIVITY = "activity"
+        TOLD = "told"  # an event on its way to another instance
+        NEWS = "news"  # for the parent of a child that has finished
+        EFFECT = "effect"  # the instance's first message has an effect, which waits for a thread
+        RECOVERY = "recovery"  # the instance has an open claim, which a worker may have to carry on
 
     number = models.BigAutoField(primary_key=True)
     instance = models.ForeignKey(Instance, models.CASCADE, related_name="intents", db_index=False)
@@ -190,7 +200,8 @@ class OutboxIntent(models.Model):
     version = models.IntegerField()
     position = models.BigIntegerField()
     key = models.TextField()
-    name = models.TextField()
+    kind = models.TextField(choices=Kind, null=True)  # null in the rows of earlier releases
+    name = models.TextField()  # of a told event, its class; of a job, what workers lease it by
     payload = CallField()
     state = models.TextField(null=True)  # of an activity: the state that added it
     ordered = models.BooleanField(default=False)
@@ -220,6 +231,22 @@ class OutboxIntent(models.Model):
             models.Index(fields=["instance", "exhausted"], name="motive_intent_troubled", condition=Q(troubled=True)),
             models.Index(fields=["receiver", "number"], name="motive_intent_told", condition=Q(receiver__isnull=False)),
         ]
+
+    @classmethod
+    def from_db(cls, *args: Any, **kwargs: Any) -> Self:
+        row = super().from_db(*args, **kwargs)
+        if "kind" not in row.get_deferred_fields() and row.kind is None:
+            row.kind, row.name = cls.kind_and_name_of_old_row(row.name, row.state, row.receiver)
+        return row
+
+    @classmethod
+    def kind_and_name_of_old_row(cls, name: str, state: str | None, receiver: str | None) -> tuple[Kind, str]:
+        """No migration can fill the kind in, since release 0.2 goes on writing after it, and dumps lack it too."""
+        if state is not None:
+            return cls.Kind.ACTIVITY, name
+        if receiver is not None:
+            return cls.Kind.NEWS if name == "news:" else cls.Kind.TOLD, name.removeprefix("tell:")
+        return cls.Kind.EFFECT if name.startswith("effect:") else cls.Kind.INTENT, name
 
 
 class Message(models.Model):

@@ -99,10 +99,10 @@ def _work(
         buttons = [button(site, request, action, intent=row.key, **target) for action in offered]
         # An activity's payload is a copy of the context.
         shown = {"row": row, "payload": "" if row.state else visibility.text(row.payload), "buttons": buttons}
-        if outbox.is_intent(row.name):
+        if row.kind in (outbox.Kind.INTENT, outbox.Kind.ACTIVITY):
             intents.append(shown)
         else:  # news must arrive, and an effect is skipped as a message
-            errands.append(shown | {"purpose": purpose(row), "may_skip": row.name.startswith(outbox.TOLD)})
+            errands.append(shown | {"purpose": purpose(row), "may_skip": row.kind == outbox.Kind.TOLD})
     queued: list[dict[str, Any]] = [
         {"row": row, "payload": "" if row.kind in ("timer", "news") else visibility.text(row.payload)}
         for row in messages.first_rows(head.number, ROWS)

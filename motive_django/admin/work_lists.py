@@ -44,11 +44,11 @@ def status_filter(**options: tuple[Any, Q]) -> type[admin.SimpleListFilter]:
 
 def purpose(row: OutboxIntent) -> str:
     """The outbox also holds rows that are no intents, under names that only a worker needs to know."""
-    if row.name == outbox.NEWS:
+    if row.kind == outbox.Kind.NEWS:
         return str(_("Tell its parent that it has finished"))
-    if row.name.startswith(outbox.TOLD):
-        return _("Tell %s to another instance") % row.name.removeprefix(outbox.TOLD)
-    if row.name.startswith(outbox.DUE_EFFECT):
+    if row.kind == outbox.Kind.TOLD:
+        return _("Tell %s to another instance") % row.name
+    if row.kind == outbox.Kind.EFFECT:
         return str(_("Run the effect of its first timer or message"))
     return row.name
 

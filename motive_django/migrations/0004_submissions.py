@@ -7,6 +7,8 @@ from django.db import migrations, models
 # It locks the tables that are altered here too, and waits only briefly each time.
 lock_tables = import_module("motive_django.migrations.0002_columns_and_tables").lock_tables
 
+OUTBOX_KINDS = [(kind, kind.title()) for kind in ("intent", "activity", "told", "news", "effect", "recovery")]
+
 
 class Migration(migrations.Migration):
     dependencies = [("motive_django", "0003_indexes")]
@@ -38,5 +40,6 @@ class Migration(migrations.Migration):
         migrations.AddField("instance", "checks", models.TextField(null=True)),
         migrations.AddField("instance", "submitted", models.IntegerField(null=True)),
         migrations.AddField("instance", "pruned_position", models.BigIntegerField(null=True)),
+        migrations.AddField("outboxintent", "kind", models.TextField(choices=OUTBOX_KINDS, null=True)),
         migrations.AddField("storedfile", "submitted", models.BooleanField(null=True)),
     ]

@@ -1,6 +1,7 @@
 """The outbox as a queue. A worker changes only rows that are under its fence, and waits for no lock on them."""
 
 import json
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import takewhile
@@ -13,7 +14,7 @@ from django.db.models import Q, QuerySet
 from motive_django.fields import parse_call
 from motive_django.models import OutboxIntent
 from motive_django.stores import permits, sql
-from motive_django.stores.ports import ERASED, IntentRow
+from motive_django.stores.ports import ERASED, Head, IntentRow
 from motive_django.stores.sql import INSTANCE, OUTBOX, Statement
 
 
@@ -45,6 +46,7 @@ class ToldRow(NamedTuple):
     chart: str
     version: int
     key: str
+    kind: str
     name: str
     receiver: str
     created_at: datetime
@@ -55,8 +57,8 @@ class ToldRow(NamedTuple):
     sender: str  # its ref
 
 
-# How the names of the other kinds of row begin. No class can have such a name by accident.
-TOLD, NEWS, DUE_EFFECT = "tell:", "news:", "effect:"
+Kind = OutboxIntent.Kind
+NEWS = "news:"  # the name of every piece of news, which no event's class can have by accident
 
 RETURNING = (
     f"{sql.names(LeasedRow._fields[:-1])}, "
@@ -68,9 +70,9 @@ NO_FSYNC = " AND (SELECT set_config('synchronous_commit', 'off', true)) IS NOT N
 LOCKED_LEASES = "lease"  # the permits that stand in for a renewal, while another transaction has locked a row
 
 
-def is_intent(name: str) -> bool:
-    """Whether a row with this name, which is not an activity, is an intent."""
-    return not name.startswith((TOLD, NEWS, DUE_EFFECT))
+def job_name(kind: Kind, chart: str) -> str:
+    """The name under which a chart's effects, or its recoveries, are leased. No handler has such a name."""
+    return f"{kind}:{chart}"
 
 
 def due(names: Sequence[str], versions: Mapping[str, int], since: datetime | None = None) -> dict[str, datetime]:
@@ -78,13 +80,19 @@ def due(names: Sequence[str], versions: Mapping[str, int], since: datetime | Non
     if not names:
         return {}
     is_due, clock = _is_due(since)
-    known, charts = sql.understood(versions, "chart", "version")
+    known, charts = _is_known_job(versions)
     oldest = (
         f"SELECT due_at FROM {OUTBOX} WHERE name = wanted.column1 AND {is_due} AND {sql.mostly(known)} "
         "ORDER BY due_at, number LIMIT 1"
     )
     select = f"SELECT column1, ({oldest}) FROM (VALUES {', '.join(['(%s)'] * len(names))}) AS wanted"
     return {name: at for name, at in sql.query(f"{select} ORDER BY 2", [*clock, *charts, *names], prepare=True) if at}
+
+
+def _is_known_job(versions: Mapping[str, int]) -> Statement:
+    """A told event is no job, though it may have the name of one."""
+    known, charts = sql.understood(versions, "chart", "version")
+    return f"receiver IS NULL AND {known}", charts
 
 
 def _is_due(since: datetime | None) -> Statement:
@@ -109,7 +117,7 @@ def lease(
     """Lease due rows under a new fence, up to a batch's bytes. A single one that is to run `alone` is counted now."""
     fence = token_hex(12)
     (is_due, clock), (end, length) = _is_due(since), sql.now_plus(span)
-    known, charts = sql.understood(versions, "chart", "version")
+    known, charts = _is_known_job(versions)
     kept, keys = permits.holders(LOCKED_LEASES)
     able = f"{known} AND (fence IS NULL OR fence NOT IN ({kept}))"
     # In a plain subquery, LIMIT with SKIP LOCKED can take more than its limit.
@@ -234,7 +242,14 @@ def told_to(refs: Collection[str], limit: int, before: datetime | None = None) -
         f"SELECT {sql.names(ToldRow._fields[:-3])}, {sql.payload_size()}, {is_put_off}, ({SENDER}) FROM {OUTBOX} "
         f"WHERE {where} AND receiver IS NOT NULL ORDER BY receiver, number LIMIT {limit}"
     )
-    return list(map(ToldRow._make, sql.query(select, [*clock, *params])))
+    return [_with_kind(ToldRow._make(row)) for row in sql.query(select, [*clock, *params])]
+
+
+def _with_kind(row: ToldRow) -> ToldRow:
+    if row.kind:
+        return row
+    kind, name = OutboxIntent.kind_and_name_of_old_row(row.name, None, row.receiver)
+    return row._replace(kind=kind, name=name)
 
 
 def payloads(numbers: Collection[int]) -> dict[int, str]:
@@ -268,8 +283,8 @@ def add(instance: int, row: IntentRow) -> None:
     sql.insert(OUTBOX, ("instance_id", *IntentRow._fields), [(instance, *row)])
 
 
-def due_effect(instance: int) -> QuerySet[OutboxIntent]:
-    return of_instance(instance).filter(name__startswith=DUE_EFFECT, state=None)
+def due_effect(head: Head) -> QuerySet[OutboxIntent]:
+    return of_instance(head.number).filter(name=job_name(Kind.EFFECT, head.chart))
 
 
 def postpone(number: int, fence: str, span: timedelta) -> None:
@@ -317,6 +332,14 @@ def _unlocked(where: str) -> str:
 
 def of_instance(instance: int, key: str | None = None) -> QuerySet[OutboxIntent]:
     return sql.rows(OutboxIntent).filter(instance=instance, **({} if key is None else {"key": key}))
+
+
+def intents_by_instance(instances: Collection[int]) -> defaultdict[int, list[OutboxIntent]]:
+    intents = defaultdict(list)
+    for row in sql.rows(OutboxIntent).filter(instance__in=instances).order_by("number"):
+        if row.kind == Kind.INTENT:
+            intents[row.instance_id].append(row)
+    return intents
 
 
 def exhausted(instance: int) -> QuerySet[OutboxIntent]:

@@ -11,6 +11,7 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 
 from motive_django import conf
+from motive_django.models import OutboxIntent
 
 Lock = Literal["wait", "skip"] | None
 ERASED = "erased:"  # stands in the diary for a person who was erased
@@ -86,6 +87,7 @@ class IntentRow(NamedTuple):
     receiver: str | None = None
     request_id: str | None = None
     trace_context: str | None = None
+    kind: str = OutboxIntent.Kind.INTENT
 
 
 class ClaimState(StrEnum):

@@ -108,6 +108,17 @@ def test_a_told_event_that_cannot_be_moved_leaves_a_record_and_holds_back_only_i
     assert lines(ref) == ["first", "poison", "last"]
 
 
+def test_a_told_event_that_is_due_again_is_not_given_to_the_handler_of_an_intent_with_its_name():
+    class Namesake(motive.Intent, name="Heard"): ...
+
+    delivered = []
+    motive.handler(Namesake)(lambda intent, delivery: delivered.append(intent))
+    ref = start(deploy(A=state(HEAR)))
+    sender_to(ref, "told")
+    OutboxIntent.objects.update(due_at=sql.now(), attempts=1, troubled=True)
+    assert lines(ref) == ["told"] and not delivered
+
+
 def test_a_rate_is_kept_in_few_rows_however_many_have_started():
     motive.handler(Mail, rate="40/d")(lambda intent, delivery: None)
     ref = start(deploy(A=state(on(Go).emit(lambda step: Mail()))))

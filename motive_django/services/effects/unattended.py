@@ -24,8 +24,8 @@ def run_first(machine: Machine, number: int, start_clock: Callable[[timedelta], 
         claimed.append(sends.rehearse_and_claim(instance, request, timer, unattended=True))
 
     with sql.worker_atomic():
-        locking.lock(machine, {"number": number}, mode="skip")
-        outbox.due_effect(number).delete()
+        head = locking.lock(machine, {"number": number}, mode="skip").head
+        outbox.due_effect(head).delete()
         messages.reschedule(number)  # its due time was postponed while it waited for this job
         applying.apply_first(locking.lock(machine, {"number": number}), by_worker=True, claim=claim)
     for job in claimed:

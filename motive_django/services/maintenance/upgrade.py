@@ -17,8 +17,6 @@ from motive_django.services.step.outages import RowIsLocked
 from motive_django.services.step.reporting import without_values
 from motive_django.stores import Head, instances, messages, outbox, snapshot_store
 from motive_django.stores.ports import Lock
-from motive_django.stores.sql import bulk
-from motive_django.stores.sql.bulk import Row
 
 PAGE = 200  # instances that a check reads at a time
 BATCH = 50  # upgrades in one transaction: few locks, and under the 64 savepoints that PostgreSQL keeps cheaply
@@ -112,12 +110,12 @@ def check() -> Progress:
         queued = defaultdict(list)
         for number, message in messages.pending(numbers):
             queued[number].append(message)
-        intents = bulk.grouped(OutboxIntent, "instance_id", numbers, ("name", "payload", "state"))
+        intents = outbox.intents_by_instance(numbers)
         page = snapshot_store().read_many(numbers)
         yield len(page), [found for head in page for found in _check(head, queued[head.number], intents[head.number])]
 
 
-def _check(head: Head, queued: Sequence[messages.MessageRow], intents: Sequence[Row]) -> Iterator[Finding]:
+def _check(head: Head, queued: Sequence[messages.MessageRow], intents: Sequence[OutboxIntent]) -> Iterator[Finding]:
     instance = LoadedInstance(registry.find(head.chart), head)
     try:
         config = instance.config
@@ -133,14 +131,14 @@ def _check(head: Head, queued: Sequence[messages.MessageRow], intents: Sequence[
             continue
         if message.kind == "timer" and message.state in machine.nodes and timer is None:
             yield Finding(head, f"{message.state} no longer has one of its pending timers, which is dropped.", False)
-    for intent in (intent for intent in intents if intent["state"] is None and outbox.is_intent(intent["name"])):
-        if intent["name"] not in handlers.registered:
-            yield Finding(head, f"the intent {intent['name']} has no handler.")
+    for intent in intents:
+        if intent.name not in handlers.registered:
+            yield Finding(head, f"the intent {intent.name} has no handler.")
             continue
         try:
-            codec.restore(handlers.registered[intent["name"]].intent, intent["payload"])
+            codec.restore(handlers.registered[intent.name].intent, intent.payload)
         except Exception as error:
-            yield Finding(head, f"the intent {intent['name']} cannot be read. {without_values(error)}")
+            yield Finding(head, f"the intent {intent.name} cannot be read. {without_values(error)}")
     if machine.chart.projection and not head.projected:
         yield Finding(head, "it has no projection yet. Run motive_upgrade after the deploy.", False)
     if head.version != machine.version:

@@ -81,13 +81,13 @@ def _delete(situation: Situation, relatives: Collection[str]) -> None:
     head, claim = situation.instance.head, situation.claim
     dropped = []
     work = outbox.of_instance(head.number).exclude(name=assignments.CHECK).order_by("number")
-    for key, name, state, to in work.values_list("key", "name", "state", "receiver"):
-        if state is not None:
-            dropped.append((key, f"An activity of {state} had not ended."))
-        elif outbox.is_intent(name):
-            dropped.append((key, f"The intent {name} was not delivered."))
-        elif name.startswith(outbox.TOLD) and to not in relatives:
-            dropped.append((key, f"The event {name.removeprefix(outbox.TOLD)} was not told to {to}."))
+    for row in work.defer("payload"):
+        if row.kind == outbox.Kind.ACTIVITY:
+            dropped.append((row.key, f"An activity of {row.state} had not ended."))
+        elif row.kind == outbox.Kind.INTENT:
+            dropped.append((row.key, f"The intent {row.name} was not delivered."))
+        elif row.kind == outbox.Kind.TOLD and row.receiver not in relatives:
+            dropped.append((row.key, f"The event {row.name} was not told to {row.receiver}."))
     # The owner's own commands go with their instance.
     for name in messages.queued_events(head.number, but="" if head.owner == SYSTEM.key else head.owner):
         dropped.append((name, f"The queued event {name} was not applied."))

@@ -247,11 +247,11 @@ def _drop(taken: Taken, request: Request, refusal: Refused) -> None:
 
 def _leave_to_a_job(head: Head) -> None:
     """The job takes the message once a thread is free for its effect. Until then, sweeps pass the instance by."""
-    name = outbox.DUE_EFFECT + head.chart
-    if not outbox.due_effect(head.number).exists():
+    name = outbox.job_name(outbox.Kind.EFFECT, head.chart)
+    if not outbox.due_effect(head).exists():
         key, now = token_hex(12), head.now
         row = IntentRow(head.chart, head.version, head.position, key, name, "{}", None, False, now, now)
-        outbox.add(head.number, row)
+        outbox.add(head.number, row._replace(kind=outbox.Kind.EFFECT))
         reporting.wake_workers({name: None})
     messages.reschedule(head.number)
     messages.postpone(head.number, RECHECK_AFTER)

@@ -210,7 +210,7 @@ class LoadedInstance(Holds, DatabaseHost):
         if snapshot.hold:
             raise Refused(snapshot.hold)
         if head.timer_due and head.timer_due <= head.now:
-            if outbox.due_effect(head.number).exists():
+            if outbox.due_effect(head).exists():
                 raise Refused("effect-in-progress")
             # A due timer comes first even when it cannot be applied, or a failing one would let the click by.
             raise Refused("internal-error") from RuntimeError(f"A due timer of {head.ref} could not be applied.")

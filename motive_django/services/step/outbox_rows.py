@@ -13,6 +13,7 @@ from motive_django.stores import (
     IntentRow,
     outbox,
 )
+from motive_django.stores.outbox import Kind
 
 
 def plan(
@@ -26,6 +27,7 @@ def plan(
     head, rows = instance.head, list[IntentRow]()
 
     def add(
+        kind: Kind,
         name: str,
         payload: str,
         *,
@@ -36,24 +38,26 @@ def plan(
     ) -> None:
         # The key comes from the token, not the position, which a restore from backup would use twice.
         key, version, position = f"{token}-{len(rows)}", run.machine.version, head.position + 1
-        rows.append(
-            IntentRow(head.chart, version, position, key, name, payload, state, ordered, head.now, due, to, request_id)
+        row = IntentRow(
+            head.chart, version, position, key, name, payload, state, ordered, head.now, due, to, request_id, kind=kind
         )
+        rows.append(row)
 
     has_ordered = False
     for intent in run.intents:
         handler = handlers.registered.get(intent.stored_name)
         ordered = handler is not None and handler.ordered
         must_wait = ordered and (has_ordered or (not instance.is_new and outbox.first_ordered(head.number)))
-        add(intent.stored_name, payload_of(intent, limit), due=None if must_wait else head.now, ordered=ordered)
+        due = None if must_wait else head.now
+        add(Kind.INTENT, intent.stored_name, payload_of(intent, limit), due=due, ordered=ordered)
         has_ordered = has_ordered or ordered
     for state, activity, payload in planned.activities:
-        add(activity.outbox_name(head.chart), payload, due=head.now, state=state)
+        add(Kind.ACTIVITY, activity.outbox_name(head.chart), payload, due=head.now, state=state)
     if run.machine.has_family:
         for receiver, event in run.family.told:
-            add(outbox.TOLD + event.stored_name, payload_of(event, limit), to=receiver)
+            add(Kind.TOLD, event.stored_name, payload_of(event, limit), to=receiver)
     if head.parent and run.config.done and not head.done:
-        add(outbox.NEWS, "{}", to=head.parent)
+        add(Kind.NEWS, outbox.NEWS, "{}", to=head.parent)
     return rows
 
 

@@ -10,7 +10,7 @@ from motive_django.services.step.outages import RowIsLocked
 from motive_django.stores import Head, instances, messages, outbox, snapshot_store, sql
 from motive_django.stores.failures import FailureKind
 from motive_django.stores.messages import MessageRow
-from motive_django.stores.outbox import NEWS, TOLD, ToldRow
+from motive_django.stores.outbox import Kind, ToldRow
 
 RECEIVERS = 100  # in one transaction, since each of their heads may hold a megabyte
 ROWS = 1000  # in one transaction
@@ -114,9 +114,9 @@ def _is_too_new(row: ToldRow, versions: Mapping[str, int]) -> bool:
 def _message(row: ToldRow, payload: str, receiver: Head | None) -> MessageRow | None:
     """The message for the receiver's mailbox. An event that cannot be delivered gives None, and leaves a record."""
     told_at = min(row.created_at, receiver.now) if receiver else row.created_at
-    if row.name == NEWS:
+    if row.kind == Kind.NEWS:
         return family.news(receiver, row.sender, told_at) if receiver else None
-    name = row.name.removeprefix(TOLD)
+    name = row.name
     if receiver is None:
         why = f"{name} was told to {row.receiver}, and there is no such instance."
         reporting.record(row.chart, row.sender, FailureKind.UNDELIVERED, why, target=name, content=payload, open=True)

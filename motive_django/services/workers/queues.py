@@ -9,7 +9,7 @@ from motive_django.services.step import reporting
 from motive_django.services.workers.activities import ActivityJob
 from motive_django.services.workers.effect_jobs import DueEffectJob
 from motive_django.services.workers.runners import IntentJob, JobKind
-from motive_django.stores.outbox import DUE_EFFECT
+from motive_django.stores.outbox import Kind, job_name
 
 Queues = Collection[str | None]  # None is the default queue, which also has the messages, the effects and the scanner
 
@@ -19,7 +19,7 @@ def _all_kinds() -> Iterator[JobKind]:
         yield JobKind(name, IntentJob, handler, handler.options)
     for machine in registry.machines():
         yield from (JobKind(name, ActivityJob, machine, options) for name, options in machine.activity_options.items())
-        yield JobKind(DUE_EFFECT + machine.name, DueEffectJob, machine, Options())
+        yield JobKind(job_name(Kind.EFFECT, machine.name), DueEffectJob, machine, Options())
 
 
 def job_kinds(queues: Queues) -> list[JobKind]:

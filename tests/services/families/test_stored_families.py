@@ -106,7 +106,7 @@ def busy_family():
     with travel(DAY), refused("effect-in-progress"):
         fire(due, Go())
     fire(c, Radio(text="told")), arrive(c), ops.resume(parent, **OPERATOR)
-    assert {*OutboxIntent.objects.values_list("name", flat=True)} == {"tell:Heard", "news:", "effect:fleet"}
+    assert {*OutboxIntent.objects.values_list("kind", flat=True)} == {"told", "news", "effect"}
     assert {*Message.objects.values_list("kind", flat=True)} == {"timer", "event", "news"}
     assert EffectClaim.objects.filter(spent=False).exists() and Message.objects.filter(due_at=None).exists()
     return {
@@ -145,6 +145,19 @@ def test_a_family_with_every_kind_of_pending_work_goes_on_after_a_restore(move, 
     with travel(2 * DAY):
         assert {ref: lines(ref) for ref in expected} == expected
     assert not (records(open=True) or Message.objects.exists() or OutboxIntent.objects.exists())
+
+
+@pytest.mark.parametrize("move", [lambda path: None, through_an_export, through_a_dump])
+def test_outbox_rows_that_have_no_kind_go_on_as_release_0_2_wrote_them(move, tmp_path):
+    expected = busy_family()
+    kinds = {row.key: (row.kind, row.name) for row in OutboxIntent.objects.all()}
+    OutboxIntent.objects.filter(kind="told").update(name="tell:Heard")
+    OutboxIntent.objects.update(kind=None)
+    move(tmp_path / "dump.json")
+    assert {row.key: (row.kind, row.name) for row in OutboxIntent.objects.all()} == kinds
+    with travel(2 * DAY):
+        assert {ref: lines(ref) for ref in expected} == expected
+    assert not (records(open=True) or OutboxIntent.objects.exists())
 
 
 def test_a_restored_failure_still_comes_before_any_call(tmp_path):
