@@ -39,6 +39,8 @@ def run_examples(page, monkeypatch, *, until=None, **names):
 @pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda p: p.name)
 def test_examples_run(page, transactional_db, alice, bob, monkeypatch, settings, tmp_path):
     settings.MEDIA_ROOT, settings.MOTIVE = tmp_path, {}  # whatever an example then sets is undone afterwards
+    if "PageClient(" in page.read_text():
+        settings.ROOT_URLCONF = "example"
     with stripe_stand_in.serving(settings, monkeypatch):
         run_examples(page, monkeypatch, alice=alice, bob=bob)
 

@@ -31,7 +31,7 @@ from motive_django.web import as_json, callers
 from motive_django.web.base import ChartMixin, outside_transactions
 from motive_django.web.lists import Lister, ListOptions
 from motive_django.web.parameters import cursor_of
-from motive_django.web.problems import problem_of
+from motive_django.web.problems import problem_of, report_if_bug
 
 ENTRIES_PER_PAGE = 100
 SUBMISSIONS_PER_PAGE = 20
@@ -209,6 +209,7 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
     def handle_exception(self, exc: Exception) -> Response:
         if isinstance(exc, _NotModified):
             return Response(status=304, headers={"ETag": self._unchanged_tag} if self._unchanged_tag else None)
+        report_if_bug(exc, self.request)
         problem = problem_of(exc, conditional=self._is_conditional())
         headers = {}
         if isinstance(exc, Refused) and exc.snapshot:

@@ -24,7 +24,7 @@ from motive_django.chart.definition import Attachment, Step
 from motive_django.chart.definition.files import ROW_KEY
 from motive_django.chart.definition.pages import Note, context_of, run_of
 from motive_django.chart.errors import WHOLE, ChartError
-from motive_django.forms import columns, inputs
+from motive_django.forms import columns, conditions, inputs
 from motive_django.forms.locales import Locales
 from motive_django.forms.values import with_new_containers
 from motive_django.locales import Locale, reading_in
@@ -42,6 +42,9 @@ class Part:
     input: Mapping[str, Any]
     is_given: bool = False  # a row that the person did not add
     ours: Sequence[str] = ()  # the fields that tie a row to its model, which no post may set
+    once: Sequence[str] = ()  # the fields whose values are never stored
+    unasked: set[str] = dataclasses.field(default_factory=set)  # the fields that `ask_if` leaves out
+    cleared: set[str] = dataclasses.field(default_factory=set)  # those of them whose columns are emptied
     read: dict[str, Any] = dataclasses.field(default_factory=dict)  # what each field gave, before the form's `clean()`
     original: Any = None  # a copy of a ModelForm's row, from before validation changed it
 
@@ -148,15 +151,15 @@ def given_key(pk: str) -> str:
 class Binding:
     def __init__(
         self,
-        form: Any,
-        field: str,
+        page: Any,
         step: Step,
         arguments: Mapping[str, Any],
         stored: Mapping[str, Any],
         note: Note,
         extra_rows: bool = False,
     ) -> None:
-        self.field, self.step, self.stored, self.data = field, step, stored, QueryDict(mutable=True)
+        form, field = page.form, page.field
+        self.page, self.field, self.step, self.stored, self.data = page, field, step, stored, QueryDict(mutable=True)
         self.arguments, self.language = arguments, translation.get_language()
         self.limits = run_of(step).machine.file_fields
         self.start: Start = note.get("start", {})
@@ -172,7 +175,7 @@ class Binding:
             self.data = data = _Data(mutable=True)
             self._add_own_input()
             data.was_read = False
-            self.parts = [Part(form(**arguments, data=data), (field,), stored)]
+            self.parts = [Part(form(**arguments, data=data), (field,), stored, once=page.once)]
             self.can_refill = not data.was_read and "instance" not in arguments
         for part in self.parts:
             self._complete(part)
@@ -193,7 +196,7 @@ class Binding:
         form.data = self.data
         for owner, cached in ((form, "changed_data"), (self, "_files")):
             vars(owner).pop(cached, None)
-        self.parts = [Part(form, (self.field,), stored)]
+        self.parts = [Part(form, (self.field,), stored, once=self.page.once)]
         self._complete(self.parts[0])
         return True
 
@@ -244,7 +247,7 @@ class Binding:
         """Give a form what depends on its fields."""
         form = part.form
         form.initial = dict(form.initial)  # it is the caller's, and is about to be changed
-        inputs.require_no_password(type(form), form.fields)
+        inputs.require_no_password(type(form), form.fields, allowed=part.once)
         if missing := set(part.uploads) - self.limits.keys():
             raise ChartError(f'{type(form).__name__}: give the context a motive.Files field named "{min(missing)}".')
         if isinstance(form, forms.BaseModelForm):
@@ -271,7 +274,7 @@ class Binding:
                 self.data.pop(f"{form.prefix}-{name}", None)  # an empty text stands for a box that is not ticked
 
     def files(self, part: Part, name: str) -> Sequence[Attachment]:
-        return self._files.get((name, part.row), ())
+        return () if name in part.unasked else self._files.get((name, part.row), ())
 
     def row_file(self, part: Part, name: str) -> str:
         """The name of the file that a model's row has already, unless an attachment stands for it."""
@@ -286,17 +289,40 @@ class Binding:
                 found.setdefault((name, file.row), []).append(file)
         return found
 
-    def clean(self, locales: Locales, *, from_initial: bool) -> None:
+    def clean(self, locales: Locales, *, from_initial: bool, once_values: Mapping[str, Any] | None = None) -> None:
         """Validate. With `from_initial`, a field that nobody has typed in has its initial value."""
+        if self.page.once:
+            self._give_once_fields(once_values)
         for part in self.parts:
+            conditions.leave_out_unasked(part, self.page.conditions, from_initial=from_initial)
             for name in part.form.fields:
-                _prepare_field(part, name, locales, from_initial)
+                if name not in part.unasked:
+                    _prepare_field(part, name, locales, from_initial)
             if isinstance(part.form, forms.BaseModelForm):
                 part.original = copy(part.form.instance)
         (self.parts[0].form if self.formset is None else self.formset).is_valid()
         for part in self.kept_parts:
             for name in part.uploads:
                 _clean_earlier_files(part.form, name)
+
+    def _give_once_fields(self, values: Mapping[str, Any] | None) -> None:
+        """With no values, they leave the form."""
+        for prefix in ("", f"{self.field}-"):
+            for name in self.page.once_names:
+                self.data.pop(prefix + name, None)
+            inputs.add_input(self.data, prefix, values or {})
+        for name in self.page.once if values is None else ():
+            self.parts[0].form.fields.pop(name, None)
+
+    def unasked_inputs(self) -> list[list[str]]:
+        """The paths, within the page's field, of stored input that is no answer."""
+        found = []
+        for part in self.parts:
+            names = {key for name in part.unasked for key in (name, *part.inputs[name])} | {*self.page.once_names}
+            stored = [name for name in names if name in part.input]
+            attached = [name for name in part.unasked if (name, part.row) in self._files]
+            found += [[*part.path[1:], name] for name in sorted({*stored, *attached})]
+        return found
 
     @cached_property
     def kept_parts(self) -> list[Part]:
@@ -323,12 +349,13 @@ class Binding:
             part.place(str(name)): value
             for part in self.kept_parts
             for name, value in part.form.cleaned_data.items()
-            if name not in self.controls
+            if name not in self.controls and name not in part.once
         }
 
     def asked(self, part: Part) -> list[Any]:
         """The bound fields that are questions to the person."""
-        return [bound for bound in part.form.visible_fields() if bound.name not in self.controls]
+        left_out = {*self.controls, *part.once, *(part.unasked - part.cleared)}
+        return [bound for bound in part.form.visible_fields() if bound.name not in left_out]
 
     @cached_property
     def controls(self) -> list[str]:

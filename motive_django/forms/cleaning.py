@@ -78,12 +78,12 @@ def as_cleaned(field: str, rows: Sequence[str] | None, by_path: Mapping[str, Any
 class FormCleaning(Cleaning):
     binding: Binding
 
-    def __init__(self, page: Any, step: Step) -> None:
+    def __init__(self, page: Any, step: Step, once_values: Mapping[str, Any] | None = None) -> None:
         super().__init__(page, step)
         locales = page.locales(step)
         with reading_in(locales.latest):
             self.binding = binding = page.bind(step)
-            binding.clean(locales, from_initial=page.edits_rows or page.is_formset)
+            binding.clean(locales, from_initial=page.edits_rows or page.is_formset, once_values=once_values)
             row_rules.apply(binding)
             self.lost = model_rows.lost_changes(binding)
         # Outside that block, Django's messages are in the reader's language.
@@ -115,7 +115,9 @@ class FormCleaning(Cleaning):
             old = self._on_rows(questions)
         before: dict[str, StoredAnswer | None] = {**answers.in_words(old, fields_in)} if old else {}
         before |= dict.fromkeys(model_rows.paths_of_new_rows(binding))
-        return {"answers": answers.in_words(questions, fields_in), "files": files, "before": before}
+        unasked = binding.unasked_inputs() if self.page.ask_if or self.page.once else []
+        shown = {"answers": answers.in_words(questions, fields_in), "files": files, "before": before}
+        return shown | {"unasked": unasked or ()}
 
     def fields_in(self, language: str) -> answers.Fields:
         binding = self.binding if self.binding.language == language else self.page.bind(self.step)

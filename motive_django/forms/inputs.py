@@ -2,7 +2,7 @@
 
 import json
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property
@@ -14,7 +14,7 @@ from django.core.files.uploadedfile import UploadedFile
 from django.forms.widgets import ChoiceWidget
 from django.http import QueryDict
 
-from motive_django.chart.errors import ChartError
+from motive_django.chart.errors import ChartError, suggest
 
 Kind = Literal["one", "many", "flag"]  # a flag has no value: its widget asks only whether it was posted
 # These read the one input that has the field's name, so they need not be asked.
@@ -42,13 +42,17 @@ class _Questions(QueryDict):
 
 
 def inputs_of(widget: forms.Widget, html_name: str, prefix: str) -> dict[str, Kind]:
-    """The inputs that a widget reads, by their names under the form's prefix. Only the widget knows them."""
-    if getattr(widget.value_from_datadict, "__func__", None) in USUAL_READERS:
-        is_many = isinstance(widget, ChoiceWidget) and widget.allow_multiple_selected
-        found: dict[str, Kind] = {html_name: "many" if is_many else "one"}
-    else:
-        found = _ask(widget, html_name)
+    """The inputs that a widget reads, by their names under the form's prefix."""
+    found = names_read_by(widget, html_name)
     return {name.removeprefix(f"{prefix}-"): kind for name, kind in found.items() if name.startswith(f"{prefix}-")}
+
+
+def names_read_by(widget: forms.Widget, html_name: str) -> dict[str, Kind]:
+    """Only the widget knows them."""
+    if getattr(widget.value_from_datadict, "__func__", None) not in USUAL_READERS:
+        return _ask(widget, html_name)
+    is_many = isinstance(widget, ChoiceWidget) and widget.allow_multiple_selected
+    return {html_name: "many" if is_many else "one"}
 
 
 def _ask(widget: forms.Widget, html_name: str) -> dict[str, Kind]:
@@ -116,6 +120,7 @@ def read(bound: Any, posted: Any) -> Any:
 
 
 def _without_validators(field: Any) -> Any:
+    vars(field).pop("clean", None)  # a binding may have replaced it
     field.validators, field.required, field.disabled = [], False, False
     field.validate = lambda value: None
     if isinstance(field, forms.MultiValueField | forms.ComboField):
@@ -123,14 +128,30 @@ def _without_validators(field: Any) -> Any:
     return field
 
 
-def require_no_password(form: type, fields: Mapping[str, forms.Field]) -> None:
+def declared_fields(form: type) -> Mapping[str, forms.Field]:
+    return getattr(form, "base_fields", {})
+
+
+def require_fields(form: type, names: Iterable[str], option: str) -> None:
+    """A form with an `__init__` of its own may add fields there, so any name may be right for it."""
+    declared = declared_fields(form)
+    may_add_fields = not form.__init__.__module__.startswith("django.")  # type: ignore[misc]
+    for name in names:
+        if name not in declared and not may_add_fields:
+            raise ChartError(
+                f'{form.__name__}: `{option}` names "{name}", which is not a field.{suggest(name, declared)}'
+            )
+
+
+def require_no_password(form: type, fields: Mapping[str, forms.Field], allowed: Collection[str] = ()) -> None:
     for name, field in fields.items():
-        if any(getattr(widget, "input_type", None) == "password" for widget in _widgets(field.widget)):
+        is_password = any(getattr(widget, "input_type", None) == "password" for widget in _widgets(field.widget))
+        if is_password and name not in allowed:
             raise password_error(form, name)
 
 
 def password_error(form: type, name: str) -> ChartError:
-    return ChartError(f"{form.__name__}.{name} is a password, which would be stored and shown. Use a view of your own.")
+    return ChartError(f"{form.__name__}.{name} is a password, which would be stored and shown. Name it in `once`.")
 
 
 def _widgets(widget: forms.Widget) -> Iterator[forms.Widget]:

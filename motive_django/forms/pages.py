@@ -1,5 +1,7 @@
 """`Page`, which checks the input that a draft holds with a Django form, a formset or a DRF serializer."""
 
+import dataclasses
+import re
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
@@ -16,12 +18,16 @@ from rest_framework.serializers import Serializer
 from motive_django.chart import codec
 from motive_django.chart.definition import Step
 from motive_django.chart.definition.checks import Check
+from motive_django.chart.definition.files import MAX_COUNT
 from motive_django.chart.definition.pages import BasePage, Cleaned, NewCheck, Note, context_of, once, run_of
+from motive_django.chart.definition.submissions import heading_of
 from motive_django.chart.errors import ChartError, Invalid, Refused
-from motive_django.forms import cleaning, columns, inputs, model_rows, reconstruction, row_saving
+from motive_django.forms import cleaning, columns, conditions, inputs, model_rows, reconstruction, row_saving
+from motive_django.forms import once as once_fields
 from motive_django.forms.binding import Binding, Part
 from motive_django.forms.cleaning import Cleaning, FormCleaning, SerializerCleaning
 from motive_django.forms.locales import Locales
+from motive_django.forms.renaming import Renaming
 from motive_django.forms.values import as_json
 
 
@@ -29,25 +35,42 @@ from motive_django.forms.values import as_json
 class Page(BasePage):
     """Checks the unfinished input in the context's dict `field`, and puts the cleaned values `into` another.
 
+    With no `field`, it is named after its state.
     A form's file fields stand for the context's `Files` fields of the same names.
     """
 
     form: Any
-    field: str
+    field: str = ""
     _: KW_ONLY
     into: str | None = None
     when: Callable[[Step], object] | None = None
     kwargs: Callable[[Step], Mapping[str, Any]] | None = None
     instance: Callable[[Step], Any] | None = None
+    ask_if: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    once: Sequence[str] = ()
+    renamed: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.form, type) and self._is(forms.BaseForm, forms.BaseFormSet, Serializer)):
             raise ChartError(f"A Page takes the class of a Django form, a formset or a serializer, not {self.form!r}.")
+        if self.instance and not self._is(forms.BaseModelForm, forms.BaseModelFormSet):
+            raise ChartError(f"{self}: `instance` needs a ModelForm or a model formset.")
+        if self.ask_if and self.is_serializer:
+            raise ChartError(f"{self}: `ask_if` needs a Django form or a formset.")
+        if self.once:
+            once_fields.check_option(self.form, self.once)
+        inputs.require_no_password(self.form, self.declared, allowed=self.once)
+        self.conditions, self.renaming  # noqa: B018  (They report their mistakes.)
+        self._check_field()
+
+    def _check_field(self) -> None:
         if self.into == self.field:
             raise ChartError(f'Page "{self.field}": give `into` another field, so that the input stays as typed.')
-        if self.instance and not self._is(forms.BaseModelForm, forms.BaseModelFormSet):
-            raise ChartError(f'Page "{self.field}": `instance` needs a ModelForm or a model formset.')
-        inputs.require_no_password(self.form, self.declared)
+        if self.field in self.file_names and not self._has_only_files:
+            raise ChartError(f'{self} has a file field named "{self.field}", so give the Page another `field`.')
+
+    def __str__(self) -> str:
+        return f"Page({self.form.__name__})"
 
     def __call__(self, step: Step) -> Cleaned:
         if not self.applies(step):
@@ -84,13 +107,23 @@ class Page(BasePage):
 
     # The rest is for the engine, `all_of` and the views. First, what kind of page it is.
 
+    def name_after(self, state: str) -> None:
+        name = re.sub(r"\W+", "_", heading_of(state)).lower()
+        if not self.field:
+            vars(self).update(field=name, _named_after=state)  # it is frozen for the project only
+            self._check_field()
+        elif vars(self).get("_named_after", state) != state:
+            raise ChartError(
+                f'{self} is named "{self.field}" already, after a state. To show it twice, give it a `field`.'
+            )
+
     @property
     def pages(self) -> Sequence["Page"]:
         return (self,)
 
     @property
     def identity(self) -> Hashable:
-        return self.form, self.field, self.when, self.kwargs, self.instance
+        return self.form, self.field, self.when, self.kwargs, self.instance, repr(self.ask_if), tuple(self.once)
 
     @property
     def is_formset(self) -> bool:
@@ -113,32 +146,71 @@ class Page(BasePage):
     def file_names(self) -> list[str]:
         return inputs.file_fields_of(self.declared)
 
-    @cached_property
+    @property
+    def file_counts(self) -> Mapping[str, int]:
+        takes_several = (getattr(self.declared[name].widget, "allow_multiple_selected", 0) for name in self.file_names)
+        return {name: MAX_COUNT if several else 1 for name, several in zip(self.file_names, takes_several, strict=True)}
+
+    @property
     def names(self) -> list[str]:
         """The context's fields that hold its input and files. A form that has only file fields needs no dict."""
-        has_only_files = 0 < len(self.file_names) == len(self.declared) and not (self.is_formset or self.instance)
-        return self.file_names if has_only_files else [self.field, *self.file_names]
+        return self.file_names if self._has_only_files else [self.field, *self.file_names]
+
+    @cached_property
+    def _has_only_files(self) -> bool:
+        return 0 < len(self.file_names) == len(self.declared) and not (self.is_formset or self.instance)
 
     def _is(self, *kinds: type) -> bool:
         return issubclass(self.form, kinds)
 
     @property
     def declared(self) -> Mapping[str, forms.Field]:
-        return getattr(self.form.form if self.is_formset else self.form, "base_fields", {})
+        return inputs.declared_fields(self._one_form)
+
+    @property
+    def _one_form(self) -> Any:
+        return self.form.form if self.is_formset else self.form
+
+    @cached_property
+    def conditions(self) -> conditions.Conditions:
+        return conditions.in_order(self._one_form, self.ask_if) if self.ask_if else {}
+
+    @cached_property
+    def renaming(self) -> Renaming:
+        return Renaming(self._one_form, self.renamed, has_rows=self.is_formset)
+
+    def with_new_names(self, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+        return self.renaming.in_context(fields, self.field)
+
+    @cached_property
+    def once_names(self) -> list[str]:
+        """The inputs of its `once` fields."""
+        return [key for name in self.once for key in inputs.names_read_by(self.declared[name].widget, name)]
 
     # Its input, and its forms
 
     def input(self, context: Any) -> Mapping[str, Any]:
         stored = getattr(context, self.field, None)
-        if stored is None and self.field not in self.names:
+        if isinstance(stored, dict):
+            return stored
+        if self._has_only_files:
             return {}
-        if not isinstance(stored, dict):
-            raise ChartError(f"Page {self.form.__name__}: give the context the field `{self.field}: dict = {{}}`.")
-        return stored
+        raise ChartError(f"Page {self.form.__name__}: give the context the field `{self.field}: dict = {{}}`.")
+
+    def unread_inputs(self, step: Step) -> list[str]:
+        """A form's fields may depend on its input, so those that it declares count too."""
+        if self.is_serializer:
+            return [name for name in self.input(step.context) if name not in self.serializer(step).fields]
+        declared = {key for name, one in self.declared.items() for key in inputs.names_read_by(one.widget, name)}
+        found: dict[str, None] = {}
+        for part in self.bind(step).parts:
+            read = {*declared, *part.form.fields, *(key for keys in part.inputs.values() for key in keys)}
+            found |= {key: None for key, value in part.input.items() if key not in read and any(inputs.as_texts(value))}
+        return list(found)
 
     def input_hash(self, step: Step) -> str:
         context, place = context_of(step), run_of(step).machine.places.get(self)
-        typed = getattr(context, self.field, None) or {}
+        typed = {} if self.field in self.file_names else getattr(context, self.field, None) or {}
         if place and place.shares_field and self.declared and not self.is_formset:
             typed = {name: value for name, value in typed.items() if name.startswith(tuple(self.declared))}
         files = [file.key for name in self.file_names for file in getattr(context, name, ())]
@@ -165,7 +237,7 @@ class Page(BasePage):
         spare = run_of(step).spare_forms.pop(self, None)
         if spare and spare.refill(step, arguments, stored):
             return spare  # type: ignore[no-any-return]
-        binding = Binding(self.form, self.field, step, arguments, stored, note, extra_rows)
+        binding = Binding(self, step, arguments, stored, note, extra_rows)
         if written := note.get("files"):
             model_rows.withhold_files(binding, written)
         return binding
@@ -210,6 +282,8 @@ class Page(BasePage):
 
     def _clean_steadily(self, step: Step) -> Cleaning:
         """A value that differs between two cleanings in a row, such as a timestamp, keeps the one that was checked."""
+        if self.once and (failed := once_fields.failed_cleaning(self, step)):
+            return failed
         clean = SerializerCleaning if self.is_serializer else FormCleaning
         first, stored = clean(self, step), run_of(step).checks.of(self)
         if stored is None or stored.is_skipped or first.errors or stored.input != self.input_hash(step):

@@ -65,19 +65,27 @@ class AllOf(Checker):
         return applying(self.pages, step)
 
     def __call__(self, step: Step) -> Cleaned:
-        steps, cleaned, errors = self.steps(step), Cleaned(), dict[str, list[str]]()
+        steps, cleaned = self.steps(step), Cleaned()
         skipped = [page for page in self.pages if page not in steps]
         for page in skipped:
             cleaned.add(page.skipped(step))
-        for validator in (one for one in self.validators if one not in skipped):
-            try:
-                cleaned.add(validator(steps[validator] if isinstance(validator, Page) else step))
-            except Invalid as invalid:
-                for path, texts in invalid.errors.items():
-                    errors.setdefault(path, []).extend(texts)
-        if errors:
-            raise Invalid(errors)
+        others = (one for one in self.validators if one not in skipped)
+        cleaned.add(check_each((one, steps[one] if isinstance(one, Page) else step) for one in others))
         return cleaned
+
+
+def check_each(validators: Iterable[tuple[Validator, Step]]) -> Cleaned:
+    """Call each with its step, and raise all their errors at once."""
+    cleaned, errors = Cleaned(), dict[str, list[str]]()
+    for validator, step in validators:
+        try:
+            cleaned.add(validator(step))
+        except Invalid as invalid:
+            for path, texts in invalid.errors.items():
+                errors.setdefault(path, []).extend(texts)
+    if errors:
+        raise Invalid(errors)
+    return cleaned
 
 
 def all_of(*pages: Validator) -> AllOf:

@@ -11,7 +11,7 @@ from motive_django.chart.definition.states import State
 from motive_django.chart.definition.transitions import Condition, Transition, always, on
 from motive_django.chart.errors import ChartError
 from motive_django.forms.pages import Page
-from motive_django.forms.paging import CheckAll, CheckPage, Paging, Skip
+from motive_django.forms.paging import CheckAll, CheckScreen, Paging, Skip
 
 
 class Next(Command):
@@ -25,7 +25,7 @@ class Back(Command):
 class Wizard(State):
     """A state for each page, and then one for the summary. A nested state of the same name adds its options to one."""
 
-    pages: ClassVar[Mapping[str, Page]] = {}
+    pages: ClassVar[Mapping[str, Page | Sequence[Page]]] = {}  # a list of pages is one screen
     summary: ClassVar[str] = "Summary"
     submit: ClassVar[Sequence[Transition[Any]]] = ()
     paging: ClassVar[Paging | None] = None  # for the views
@@ -34,27 +34,29 @@ class Wizard(State):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         _check(cls)
+        screens = _named_screens(cls)
         names = [*cls.pages, cls.summary]
         declared = {name: vars(cls).get(name) or cls._written.get(name) for name in names}
         for name in cls._written:
             setattr(cls, name, None)  # it hides the state of a base class
         cls._written = declared
-        paging = cls.paging = Paging(cls.pages, cls.summary)
+        paging = cls.paging = Paging(screens, cls.summary)
         for index, name in enumerate(names):
             base = declared[name] or State
             if name in vars(cls):
                 delattr(cls, name)  # states are in the order in which they were set
-            transitions = [*_own_transitions(paging, cls.submit, index), *base.transitions]
-            setattr(cls, name, type(name, (base,), {"transitions": transitions}))
+            own = list(_own_transitions(paging, cls.submit, index))
+            _require_reachable(f"{cls.__name__}.{name}", base.transitions, own)
+            setattr(cls, name, type(name, (base,), {"transitions": [*own, *base.transitions]}))
         inherited = (one for one in cls.transitions if one.trigger not in (ToSummary, GoOn))
         cls.transitions = [*inherited, *_to_summary(paging)]
-        cls.editable = list(dict.fromkeys([*cls.editable, *(name for p in cls.pages.values() for name in p.names)]))
+        cls.editable = list(dict.fromkeys([*cls.editable, *(name for page in paging.pages for name in page.names)]))
         cls.initial = vars(cls).get("initial") or names[0]
 
 
 def _check(wizard: type[Wizard]) -> None:
     pages, name = wizard.pages, wizard.__name__
-    if not (isinstance(pages, Mapping) and pages and all(isinstance(page, Page) for page in pages.values())):
+    if not (isinstance(pages, Mapping) and pages and all(map(_is_screen, pages.values()))):
         raise ChartError(f'{name}: `pages` must give a Page for the name of each state, as in {{"Trip": trip}}.')
     if not (type(wizard.submit) in (list, tuple) and all(isinstance(one, Transition) for one in wizard.submit)):
         raise ChartError(f"{name}: `submit` must be a list of on(...).")
@@ -63,8 +65,31 @@ def _check(wizard: type[Wizard]) -> None:
     for state in (states := [*pages, wizard.summary]):
         if not (isinstance(state, str) and state) or hasattr(Wizard, state) or states.count(state) > 1:
             raise ChartError(f"{name}: {state!r} cannot name one of its states. Choose another name.")
-    if len(set(pages.values())) < len(pages):
-        raise ChartError(f"{name}: it has the same Page twice. Give each state a Page with a field of its own.")
+
+
+def _is_screen(given: object) -> bool:
+    is_list = isinstance(given, list | tuple) and bool(given) and all(isinstance(page, Page) for page in given)
+    return is_list or isinstance(given, Page)
+
+
+def _named_screens(wizard: type[Wizard]) -> dict[str, list[Page]]:
+    screens = {name: [given] if isinstance(given, Page) else list(given) for name, given in wizard.pages.items()}
+    pages = [page for screen in screens.values() for page in screen]
+    if len(set(pages)) < len(pages):
+        raise ChartError(f"{wizard.__name__}: it has the same Page twice. Give each state a Page of its own.")
+    for name, (first, *others) in screens.items():
+        if any(not page.field for page in others):
+            raise ChartError(f"{wizard.__name__}.{name}: give a `field` to each Page in the list but the first.")
+        first.name_after(name)
+    return screens
+
+
+def _require_reachable(path: str, added: Sequence[Transition[Any]], own: Sequence[Transition[Any]]) -> None:
+    """The wizard's own transitions come first, and one of them is taken whatever the answers are."""
+    always_taken = {one.trigger for one in own if all(kind == "validate" for kind, _, _ in one.conditions)}
+    for command in {Next, Back} & always_taken & {one.trigger for one in added if isinstance(one, Transition)}:
+        advice = "Use the state's `entry` or `exit`, or a page's `when`"
+        raise ChartError(f"{path}: its on({command.__name__}) would never run, as the wizard handles that. {advice}.")
 
 
 def _own_transitions(paging: Paging, submit: Sequence[Transition[Any]], place: int) -> Iterator[Transition[Any]]:
@@ -74,8 +99,8 @@ def _own_transitions(paging: Paging, submit: Sequence[Transition[Any]], place: i
         check = Condition("validate", CheckAll(paging))
         yield from (replace(one, conditions=(check, *one.conditions)) for one in submit)
     else:
-        yield from _forward(paging, on(Next).validate(CheckPage(paging, place)), later, place + 1)
-    if place == 0 and paging.pages[0].when:
+        yield from _forward(paging, on(Next).validate(CheckScreen(paging, place)), later, place + 1)
+    if place == 0 and not paging.always_applies(0):
         yield from _forward(paging, always().when(lambda step: not paging.applies(0, step)), later, 0)
     yield from _first_that_applies(paging, on(Back), range(place - 1, -1, -1))
 
@@ -90,7 +115,7 @@ def _first_that_applies(paging: Paging, start: Any, places: Sequence[int]) -> It
     """A transition for each place up to the first that is always there."""
     for place in places:
         transition = replace(start, targets=(paging.names[place],))
-        if place == len(paging.pages) or paging.pages[place].when is None:
+        if paging.always_applies(place):
             yield transition
             return
         applies: Any = partial(paging.applies, place)

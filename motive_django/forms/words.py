@@ -14,6 +14,7 @@ from django.utils.dateparse import parse_duration
 from django.utils.html import conditional_escape
 from django.utils.safestring import SafeData, mark_safe
 
+from motive_django.forms import rich_text
 from motive_django.forms.inputs import as_texts
 from motive_django.locales import CurrentReader
 
@@ -40,6 +41,8 @@ def own_words(field: Any, value: Any, chosen: Any = None) -> str | None:
         return str(field.motive_text(value))
     if value is None or (isinstance(value, str) and not value):
         return None
+    if rich_text.is_rich_text(field):
+        return rich_text.without_markup(str(value))
     if isinstance(field, forms.JSONField):
         return str(field.prepare_value(value))
     if isinstance(field, forms.ModelChoiceField):  # its choices are its whole table

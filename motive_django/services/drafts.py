@@ -8,7 +8,7 @@ from motive_django.chart.compiler import Machine, columns
 from motive_django.chart.definition import SYSTEM, Actor, C, Chart, Ref, Snapshot
 from motive_django.chart.definition.pages import BasePage
 from motive_django.chart.errors import CODES, Refused, gettext_noop
-from motive_django.chart.fold import editing
+from motive_django.chart.fold import editing, page_input
 from motive_django.chart.fold.pure import initial_snapshot
 from motive_django.chart.fold.run import Run
 from motive_django.services.step import access, deletion, locking, quarantine, requests, state_rows
@@ -40,7 +40,8 @@ def autosave(
     """Save editable fields, and move to the `state` that the client shows. Create the draft if there is none."""
     machine, actor = registry.use(chart), access.as_actor(actor)
     key = access.key_of(machine, id, actor)
-    fields, before = requests.fields_of(context), None if base is None else requests.fields_of(base)
+    fields = page_input.to_store(machine, requests.fields_of(context))
+    before = None if base is None else page_input.to_store(machine, requests.fields_of(base))
     editing.check_names(machine, fields, before or {})
     target = _target_states(machine, state)
 

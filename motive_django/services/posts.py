@@ -8,7 +8,7 @@ from django.db import transaction
 from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import Actor, Chart, Event, Snapshot
-from motive_django.chart.definition.pages import BasePage, OutOfDate
+from motive_django.chart.definition.pages import BasePage, OnceInput, OutOfDate
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.run import Run
 from motive_django.services import events
@@ -28,6 +28,7 @@ class Button(NamedTuple):
     request_id: str | None = None
     is_current: bool = True  # the page showed what the instance now holds
     check: tuple[BasePage, ...] = ()  # pages whose checks are stored with no step
+    once_inputs: Mapping[BasePage, OnceInput] = {}
 
 
 class Post(Protocol):
@@ -75,12 +76,14 @@ class _Attempt:
         instance, run = self.instance, self.run
         _apply(instance, run, self.fields)
         button = posted.button(instance, run)
+        run.once_inputs = button.once_inputs
         if button.event is None:
             for page in button.check:
                 run.keep(run.validate(page, instance.machine.root))
             self.snapshot = _save(instance, run)
             return
-        self.request = request = requests.of_event(instance.machine, button.event, run.actor).with_id(button.request_id)
+        request = requests.of_event(instance.machine, button.event, run.actor).with_id(button.request_id)
+        self.request = request = request._replace(once_inputs=button.once_inputs)
         if not button.is_current:
             instance.require_writable()
             raise Refused("conflict")
@@ -106,6 +109,7 @@ class _Attempt:
             if refusal.code != "no-effect":
                 raise
             self.run = self.instance.run(request.actor)
+            self.run.once_inputs = request.once_inputs
             self._step(request)
 
     def save_input_after(self, refusal: Refused) -> None:

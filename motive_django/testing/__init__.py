@@ -2,10 +2,12 @@
 
 from motive_django.testing.contracts import ClaimStoreContract, SnapshotStoreContract, StoreRaceContract
 from motive_django.testing.helpers import Crash, crash_at, drain, fast_forward, seed, travel
+from motive_django.testing.pages import PageClient
 
 __all__ = [
     "ClaimStoreContract",
     "Crash",
+    "PageClient",
     "SnapshotStoreContract",
     "StoreRaceContract",
     "crash_at",

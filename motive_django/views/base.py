@@ -19,7 +19,7 @@ from motive_django.chart.definition.submissions import heading_of
 from motive_django.chart.errors import Refused
 from motive_django.web import callers
 from motive_django.web.base import ChartMixin, outside_transactions
-from motive_django.web.problems import problem_of
+from motive_django.web.problems import problem_of, report_if_bug
 
 OWN_LABELS = {
     "Next": gettext_lazy("Next"),
@@ -58,6 +58,7 @@ class BaseView(ChartMixin, AccessMixin, TemplateView):
             raise Http404 from refusal
         if refusal.code == "forbidden":
             raise PermissionDenied(_(refusal.detail)) from refusal
+        report_if_bug(refusal, self.request)
         problem = problem_of(refusal)
         context = {"problem": problem, "base_template": self.base_template}
         return self.response_class(self.request, "motive_django/problem.html", context, status=problem["status"])

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import wraps
 from typing import Any
 
+from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect, JsonResponse, QueryDict
 from django.utils.http import urlencode
@@ -15,7 +16,7 @@ from motive_django import locales, services, visitors
 from motive_django.chart.definition import Actor
 from motive_django.chart.errors import Refused
 from motive_django.services.step import access, locking
-from motive_django.views import commands, rescue
+from motive_django.views import commands, rescue, script
 from motive_django.views.base import BaseView
 from motive_django.views.outline import Outline
 from motive_django.views.saving import Post
@@ -23,7 +24,7 @@ from motive_django.views.screens import Screen
 from motive_django.views.words import actor_in_words
 from motive_django.web import callers
 from motive_django.web.downloads import download
-from motive_django.web.problems import problem_of
+from motive_django.web.problems import problem_of, report_if_bug
 
 
 class ChartView(BaseView):
@@ -61,7 +62,16 @@ class ChartView(BaseView):
                 return self._restore(Post(self, kept).read(screen.outline))
             if "page" in request.GET and not screen.is_other_page:
                 return HttpResponseRedirect(request.path)
-        return self._show(screen)
+            return self._show(screen)
+        return self._redraw(screen)
+
+    def _redraw(self, screen: Screen) -> HttpResponse:
+        """Nobody reads the site's flash messages in this, so they are left for the person's next page."""
+        response: Any = self.render_to_response(self.get_context_data(**screen.context(), messages=()))
+        response.render()
+        if storage := messages.get_messages(self.request):
+            storage.used = False  # type: ignore[union-attr]
+        return response  # type: ignore[no-any-return]
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         post = Post(self, request.POST)
@@ -71,6 +81,8 @@ class ChartView(BaseView):
                 return HttpResponse(status=204)
             if "restore" in request.POST:
                 return self._restore(post.read(self.load()))
+            if "refusal" in request.POST:
+                return self._show(Screen(self, self.load(), script.refusal_in(request.POST), post=request.POST), 422)
             with locales.reading_in(locales.from_text(request.POST.get("locale"))):
                 return HttpResponseRedirect(post.carry_out())
         except Refused as refusal:
@@ -79,6 +91,7 @@ class ChartView(BaseView):
     def _show_refusal(self, refusal: Refused, post: Post) -> HttpResponse:
         if refusal.code in ("unauthenticated", "not-found"):
             raise refusal
+        report_if_bug(refusal, self.request)
         problem, request = problem_of(refusal), self.request
         if "only_files" in request.POST:
             return JsonResponse(problem, status=problem["status"])

@@ -10,8 +10,8 @@ from django.utils.html import escape
 
 from motive_django.chart import codec
 from motive_django.chart.definition import Event, Snapshot
-from motive_django.chart.errors import WHOLE, Refused
-from motive_django.forms.inputs import require_no_password
+from motive_django.chart.errors import WHOLE, ChartError, Refused
+from motive_django.forms.inputs import file_fields_of, require_no_password
 from motive_django.forms.values import as_json
 
 ONE_LINE = 200  # a text that may be longer gets a box of several lines
@@ -29,9 +29,21 @@ BY_TYPE: dict[str, Any] = {"boolean": forms.BooleanField, "integer": forms.Integ
 def command_form(given: Any, command: type[Event], snapshot: Snapshot[Any], post: QueryDict | None = None) -> Any:
     """`given` is a form's class, a function that gives one, or None for the command's own fields."""
     kind = given if given is None or isinstance(given, type) else given(snapshot)
-    form = (kind or _own_form(command))(data=post, prefix=command.stored_name, use_required_attribute=False)
+    data = None if post is None else _with_plain_line_ends(post)
+    form = (kind or _own_form(command))(data=data, prefix=command.stored_name, use_required_attribute=False)
     require_no_password(type(form), form.fields)
+    for name in file_fields_of(form.fields):
+        advice = "Put it on a Page, which stores files"
+        raise ChartError(f"{type(form).__name__}.{name} is a file, which a command cannot hold. {advice}.")
     return form
+
+
+def _with_plain_line_ends(post: QueryDict) -> QueryDict:
+    """A browser counts a line end as one character, but posts it as two."""
+    data = post.copy()
+    for name, texts in post.lists():
+        data.setlist(name, [text.replace("\r\n", "\n") for text in texts])
+    return data
 
 
 def needs_no_data(command: type[Event]) -> bool:

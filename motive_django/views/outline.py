@@ -54,15 +54,33 @@ class Outline:
     @cached_property
     def paging(self) -> Paging | None:
         """That of the wizard whose summary the instance is at."""
-        wizards = (node.declared for node in self.config.nodes if is_wizard(node))
-        return next((wizard.paging for wizard in wizards if wizard.summary in self.active), None)
+        return next((wizard.paging for wizard in self._wizards if wizard.summary in self.active), None)
+
+    @cached_property
+    def _wizards(self) -> list[Any]:
+        return [node.declared for node in self.config.nodes if is_wizard(node)]
+
+    @property
+    def is_at_skipped_page(self) -> bool:
+        """Whether an earlier answer has changed, so that the page of a wizard's present state no longer applies."""
+        states = [name for wizard in self._wizards for name in wizard.pages if name in self.active]
+        return bool(states) and not self.config.read_only and self.is_editor and self._are_skipped(states)
+
+    def _are_skipped(self, states: Sequence[str]) -> bool:
+        pages = self.pages_in(states)
+        return bool(pages) and not any(page in self.steps for page in pages)
+
+    def title_of(self, page: Page) -> str:
+        """The name of its state, or of its field if that state shows another page before it."""
+        home = self.homes[page]
+        return home.name if self.pages[home][0] is page else page.field
 
     @cached_property
     def is_out_of_date(self) -> bool:
         """Whether a wizard must go through its pages again before it can be submitted."""
         if self.paging is None or self.config.read_only:
             return False
-        return next(self.paging.out_of_date(self.step), None) is not None
+        return self.paging.is_out_of_date(self.step)
 
     @cached_property
     def unchecked_rows(self) -> str:

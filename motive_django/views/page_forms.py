@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from secrets import token_hex
-from typing import Any
+from typing import Any, NamedTuple
 
 from django import forms
 from django.forms.formsets import DELETION_FIELD_NAME
+from django.template.loader import render_to_string
+from django.utils.safestring import mark_safe
 from django.utils.translation import gettext as _
 
+from motive_django.chart import codec
 from motive_django.chart.definition import Step
 from motive_django.chart.definition.pages import run_of
 from motive_django.forms import Page
@@ -17,6 +20,21 @@ from motive_django.forms.words import input_in_words, value_in_words
 from motive_django.views import row_window
 
 Errors = Mapping[str, list[str]]
+
+
+class Row(NamedTuple):
+    """What `row.html` is given: a page's only form, or one row of its formset."""
+
+    form: Any
+    key: str | None
+    number: int
+    path: str
+    inputs: str  # for the script, as JSON: the names of each field's inputs
+    invalid: str  # the fields of `ask_if` that have errors, which the script must not hide
+    file_lists: list[str]
+    is_removable: bool
+    is_locked: bool
+    keeps_defaults: bool
 
 
 class PageForm:
@@ -31,14 +49,15 @@ class PageForm:
         errors: Errors,
         window: row_window.Window,
     ) -> None:
-        self.page, self.step, self.label, self.errors, self.field = page, step, label, errors, page.field
+        self.page, self.step, self.label, self.field = page, step, label, page.field
         self.stored, self.new_row = page.input(step.context), f"row_{token_hex(6)}"
         self.binding = binding = page.bind(step, shown, extra_rows=True)
         self.starts = page.start_hashes(binding)
         self.unsaved = dict(self._unsaved()) if shown else {}
-        self.hints = dict(self._hints()) if shown is None else {}
+        self.hints = list(self._hints()) if shown is None else []
         self.locked = window.locked(binding)
-        self.forms = [self._form(part, number) for number, part in enumerate(binding.parts, 1)]
+        self.errors = by_form(errors, {part.place() for part in binding.parts})
+        self.rows = [self._row(part, number) for number, part in enumerate(binding.parts, 1)]
         self.is_formset = page.is_formset  # a template would call the page
         self.own_errors = errors.get(page.field, ()) if page.is_formset else ()
 
@@ -47,15 +66,26 @@ class PageForm:
         return (self.binding.parts[0].form if self.binding.formset is None else self.binding.formset).media
 
     @property
+    def conditions(self) -> str:
+        """`ask_if` as JSON, for the script."""
+        by_name = self.page.conditions
+        pairs = [[name, {other: sorted(options) for other, options in by_name[name].items()}] for name in by_name]
+        return codec.dump(pairs) if pairs else ""
+
+    @property
     def max_rows(self) -> int:
         return int(self.binding.formset.max_num)
 
     @property
-    def empty_row(self) -> dict[str, Any]:
+    def is_full(self) -> bool:
+        return len(self.rows) >= self.max_rows
+
+    @property
+    def empty_row(self) -> Row:
         """What the script copies to add a row."""
         form = self.binding.formset.empty_form
         ours = [bound.name for bound in form.hidden_fields() if isinstance(bound.field, forms.ModelChoiceField)]
-        return self._form(Part(form, (self.field, "__prefix__"), {}, ours=ours if self.page.edits_rows else ()), 0)
+        return self._row(Part(form, (self.field, "__prefix__"), {}, ours=ours if self.page.edits_rows else ()), 0)
 
     @property
     def new_values(self) -> list[tuple[Any, str]]:
@@ -76,70 +106,83 @@ class PageForm:
         for part in self.binding.parts:
             for name, field in part.form.fields.items():
                 has_row = part.place(name) in self.starts and name in part.input
-                yield (
-                    (*part.path, name),
-                    (field, _row_value_in_words(field, part.form[name].initial) if has_row else ""),
-                )
+                on_row = _row_value_in_words(field, part.form[name].initial) if has_row else ""
+                yield (*part.path, name), (field, on_row)
 
     def _hints(self) -> Iterator[tuple[str, str]]:
-        """Say how input is read, where the reader's own language or time zone would give it another meaning."""
+        """The label and the meaning of each input that the reader's own language or time zone would misread."""
         locales, own = self.page.locales(self.step), run_of(self.step).locale
-        if locales.others or locales.latest not in (None, own):
-            as_typed = {part.row: part for part in self.page.clean(self.step).binding.kept_parts}
-            for part in (part for part in self.binding.parts if part.row in as_typed):
-                part.form.full_clean()
-                mine, theirs = part.form.cleaned_data, as_typed[part.row].form.cleaned_data
-                for name in (name for name in theirs if name in part.form.fields and name not in part.uploads):
-                    if part.is_typed(name) and _comparable(mine.get(name)) != _comparable(theirs[name]):
-                        bound = as_typed[part.row].form[name]
-                        words = _("This was typed in another language or time zone. It means: %s")
-                        yield part.place(name), words % value_in_words(bound.field, theirs[name], bound.data)
-                part.form.errors.clear()
+        if not locales.others and locales.latest in (None, own):
+            return
+        as_typed = {part.row: part for part in self.page.clean(self.step).binding.kept_parts}
+        labels = dict(places(self.binding))
+        for part in (part for part in self.binding.parts if part.row in as_typed):
+            part.form.full_clean()
+            mine, theirs = part.form.cleaned_data, as_typed[part.row].form.cleaned_data
+            for name in (name for name in theirs if name in part.form.fields and name not in part.uploads):
+                if part.is_typed(name) and _comparable(mine.get(name)) != _comparable(theirs[name]):
+                    bound = as_typed[part.row].form[name]
+                    yield labels[part.place(name)], value_in_words(bound.field, theirs[name], bound.data)
 
-    def _form(self, part: Part, number: int) -> dict[str, Any]:
+    def _row(self, part: Part, number: int) -> Row:
         form = part.form
-        typed = [b for b in form if b.name not in part.uploads and not b.field.disabled and part.is_typed(b.name)]
-        for bound in typed:
-            form.initial[bound.name] = bound.initial = bound.field.bound_data(bound.data, None)
-        # It was made with the input, since its fields may depend on that. Bound, it would show errors too early.
-        form.is_bound = form.use_required_attribute = False
+        inputs = {name: list(names) for name, names in part.inputs.items()}
+        _show_input(part)
         is_removable = bool(part.row) and not part.is_given
-        left_out = [
-            *part.ours,
-            *([DELETION_FIELD_NAME] if is_removable and DELETION_FIELD_NAME not in part.input else ()),
-        ]
-        return {
-            "key": part.row,
-            "number": number,
-            "path": part.place(),
-            "is_removable": is_removable,
-            "is_locked": part in self.locked,
-            "keeps_defaults": self.page.keeps_defaults(part),
-            "errors": self.errors.get(part.place(), ()),
-            "rows": [self._field(part, bound) for bound in form if bound.name not in left_out],
-        }
+        has_own_button = is_removable and DELETION_FIELD_NAME not in part.input
+        for name in (*part.ours, *([DELETION_FIELD_NAME] if has_own_button else ())):
+            form.fields.pop(name, None)
+        put_errors(form, self.errors.get(part.place(), {}))
+        return Row(
+            form=form,
+            key=part.row,
+            number=number,
+            path=part.place(),
+            inputs=codec.dump(inputs),
+            invalid=" ".join(name for name in form.errors if name in self.page.conditions),
+            file_lists=[self._add_file_list(part, form[name]) for name in part.uploads],
+            is_removable=is_removable,
+            is_locked=part in self.locked,
+            keeps_defaults=self.page.keeps_defaults(part),
+        )
 
-    def _field(self, part: Part, bound: Any) -> dict[str, Any]:
-        path = part.place(bound.name)
-        row = field_row(bound, path, self.errors) | {"hint": self.hints.get(path)}
-        if bound.name in part.uploads:
-            limits, attrs = self.binding.limits[bound.name], bound.field.widget.attrs
-            attrs["accept"] = ",".join(f".{ending}" for ending in limits.extensions) or attrs.get("accept", False)
-            attrs["multiple"] = limits.max_count > 1
-            # Reading the input is what ticks a widget's "Clear" box.
-            bound.field.widget.value_from_datadict(self.binding.data, {}, bound.html_name)
-            row["files"] = self.binding.files(part, bound.name)
-        return row
+    def _add_file_list(self, part: Part, bound: Any) -> str:
+        """As a part of the help text, it stands beside its input however the project draws a form."""
+        limits, attrs = self.binding.limits[bound.name], bound.field.widget.attrs
+        attrs["accept"] = ",".join(f".{ending}" for ending in limits.extensions) or attrs.get("accept", False)
+        attrs["multiple"] = limits.max_count > 1
+        # Reading the input is what ticks a widget's "Clear" box.
+        bound.field.widget.value_from_datadict(self.binding.data, {}, bound.html_name)
+        context = {"path": part.place(bound.name), "field": bound.name, "files": self.binding.files(part, bound.name)}
+        file_list = render_to_string("motive_django/files.html", context).strip()
+        bound.help_text = bound.field.help_text = mark_safe(f"{bound.help_text}{file_list}")
+        return file_list
 
 
-def field_row(bound: Any, path: str, errors: Errors) -> dict[str, Any]:
-    """What `field.html` is given as `row`."""
-    if not bound.is_hidden:
-        attrs = bound.field.widget.attrs
-        ids = [attrs.get("aria-describedby"), f"{bound.auto_id}_helptext {bound.auto_id}_errors"]
-        attrs["aria-describedby"] = " ".join(filter(None, ids))
-        attrs["aria-invalid"] = "true" if path in errors else False
-    return {"field": bound, "path": path, "errors": errors.get(path, ())}
+def _show_input(part: Part) -> None:
+    """The form was made with the input, since its fields may depend on that. Bound, it would validate when drawn."""
+    form = part.form
+    for bound in form:
+        if bound.name not in part.uploads and not bound.field.disabled and part.is_typed(bound.name):
+            form.initial[bound.name] = bound.initial = bound.field.bound_data(bound.data, None)
+    form.is_bound = form.use_required_attribute = False
+
+
+def by_form(errors: Errors, forms: set[str]) -> dict[str, dict[str, list[str]]]:
+    """For each of these forms' paths, its errors by field. Those of a whole form have the name ""."""
+    found: dict[str, dict[str, list[str]]] = {}
+    for path, texts in errors.items():
+        form, _dot, name = (path, "", "") if path in forms else path.rpartition(".")
+        found.setdefault(form, {})[name] = texts
+    return found
+
+
+def put_errors(form: Any, errors: Mapping[str, list[str]]) -> None:
+    """Give a form these errors in place of its own."""
+    form.errors.clear()
+    form.cleaned_data = {}  # `add_error` needs it
+    for name, texts in errors.items():
+        form.add_error(name if name in form.fields else None, texts)
 
 
 def places(binding: Binding, prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -151,7 +151,7 @@ def _changes_to_fields(part: Part, posted: Posted, shown_fields: list[str] | Non
     for name, kinds in part.inputs.items():
         field, texts = part.form.fields[name], {key: posted.pop(key, []) for key in kinds}
         typed = {key: texts[key] if kinds[key] == "many" else "".join(texts[key][-1:]) for key in kinds}
-        if field.disabled or name in part.ours:
+        if field.disabled or name in part.ours or name in part.once:
             continue
         if shown_fields and name not in shown_fields and not any(texts.values()):
             continue  # the form has gained it since the page was drawn, so nobody has emptied it

@@ -24,7 +24,7 @@ def keep(request: HttpRequest) -> dict[str, Any] | None:
     user = getattr(request, "user", None)
     must_log_in = key.startswith(USER) and hasattr(request, "session") and Actor.of(user).key != key
     if must_log_in:
-        request.session[SESSION_KEY] = {"path": request.path, "actor": key, "post": request.POST.urlencode()}
+        request.session[SESSION_KEY] = {"path": request.path, "actor": key, "post": _kept(request).urlencode()}
     return _typed(request) | {"must_log_in": must_log_in}
 
 
@@ -32,8 +32,9 @@ def offer_again(request: HttpRequest) -> dict[str, Any] | None:
     """The context of a page that can send a post again, without its button. It may be forged, so nothing is kept."""
     if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin" or _signer_of(request) is None:
         return None
-    names = [name for name in request.POST if "-" in name or name in (*ShownPage._fields, "ref", "actor", "locale")]
-    return _typed(request) | {"again": [(name, text) for name in names for text in request.POST.getlist(name)]}
+    post = _kept(request)
+    names = [name for name in post if "-" in name or name in (*ShownPage._fields, "ref", "actor", "locale")]
+    return _typed(request) | {"again": [(name, text) for name in names for text in post.getlist(name)]}
 
 
 def take(request: HttpRequest, actor: Actor) -> QueryDict | None:
@@ -52,10 +53,19 @@ def _signer_of(request: HttpRequest) -> str | None:
         return None
 
 
+def _kept(request: HttpRequest) -> QueryDict:
+    """The post without the values of `once` fields, which some widgets post with no prefix."""
+    post = request.POST.copy()
+    for name in post.get("once", "").split(","):
+        post.pop(name, None)
+        post.pop(name.partition("-")[2], None)
+    return post
+
+
 def _typed(request: HttpRequest) -> dict[str, Any]:
     typed = [
         (pretty_name(name.rpartition("-")[2]), ", ".join(texts))
-        for name, texts in request.POST.lists()
+        for name, texts in _kept(request).lists()
         if "-" in name and not name.startswith("initial-") and any(texts)
     ]
     return {"typed": typed, "has_files": bool(request.FILES)}

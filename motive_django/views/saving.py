@@ -7,7 +7,7 @@ from django.http import QueryDict
 from django.utils.translation import gettext as _
 
 from motive_django import services
-from motive_django.chart.definition.pages import ToSummary
+from motive_django.chart.definition.pages import BasePage, OnceInput, ToSummary
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.run import Run, only_editors, reserved_fields
 from motive_django.forms import Page
@@ -30,7 +30,8 @@ class Post:
 
     def __init__(self, view: Any, data: QueryDict) -> None:
         self.view, self.data, self.chart, self.actor = view, data, view.chart, view.actor
-        self.command = data.get("command", "")
+        self.command, self.files = data.get("command", ""), view.request.FILES
+        self.once_inputs: dict[BasePage, OnceInput] = {}
         self.merged, self.unsaved = Edits(), Edits()
         self.unread: list[tuple[str, str]] = []
         self.refusals: list[Refused] = []
@@ -41,7 +42,11 @@ class Post:
         self.outline, self.shown = outline, ShownPage.from_post(self.data, outline)
         self.pages, self.changes = self.shown.find_pages(outline), Changes()
         for page in self.pages:
-            self.changes.read(page, outline.step_of(page), self.shown, self.data, self.view.request.FILES)
+            if page.renamed:
+                self.data, self.files = (page.renaming.in_post(sent, page.field) for sent in (self.data, self.files))
+            if page.once:
+                self.once_inputs.setdefault(page, _once_input(page, self.data))
+            self.changes.read(page, outline.step_of(page), self.shown, self.data, self.files)
         self.changes.read_other_pages(self.pages, self.shown, self.data)
         self.unsaved, self.unread = dict(self.changes.edits), self.changes.unread
         return self
@@ -82,7 +87,7 @@ class Post:
             return f"{view.url_with()}#motive-{field}"
         if uploads and not self.command:
             part, name, _file = uploads[-1]
-            return f"{view.url_with()}#motive-{part.place(name)}"
+            return f"{view.url_with()}#{part.form[name].auto_id}"
         return str(view.url_with())
 
     def _post(self, id: Any) -> None:
@@ -130,8 +135,11 @@ class Post:
         _refuse_for_all(self.refusals)
         outline = Outline(instance, self.actor, run)
         if "command" in self.data:
-            return self._command(outline)
-        return self._done(outline) if "done" in self.data else Button()
+            return self._command(outline)._replace(once_inputs=self.once_inputs)
+        if "done" in self.data:
+            run.once_inputs = self.once_inputs
+            return self._done(outline)._replace(once_inputs=self.once_inputs)
+        return Button()
 
     def saved(self) -> None:
         self.unsaved = {path: value for path, value in self.unsaved.items() if path not in self.merged}
@@ -149,7 +157,7 @@ class Post:
         pages = {page: step for page, step in outline.steps.items() if page in self.pages}
         if errors := {path: texts for page, step in pages.items() for path, texts in page.clean(step).errors.items()}:
             raise Refused("invalid-input", errors=errors)
-        if outline.paging is not None:
+        if outline.paging is not None or outline.is_at_skipped_page:
             return Button(ToSummary()) if outline.is_editor and not outline.config.read_only else Button()
         # A wizard's pages are checked only as it turns them, since that is when its totals are worked out.
         by_hand = (page for page in pages if outline.machine.places[page].checked_in and outline.may_edit(page))
@@ -191,6 +199,11 @@ class Post:
                 refusal.errors = {part.place(name): [f"{_(text)} ({file.name})" for text in texts]}
                 refusals.append(refusal)
         return refusals
+
+
+def _once_input(page: Page, post: QueryDict) -> OnceInput:
+    """Some widgets post under a name of their own, with no prefix."""
+    return OnceInput({name: post.getlist(f"{page.field}-{name}") or post.getlist(name) for name in page.once_names})
 
 
 def _conflict(edits: Edits) -> Refused:

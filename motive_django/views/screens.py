@@ -25,7 +25,7 @@ from motive_django.views import rescue, script, summaries, words
 from motive_django.views.commands import needs_no_data
 from motive_django.views.edits import Edits, applied, at
 from motive_django.views.outline import Outline
-from motive_django.views.page_forms import PageForm, field_row, places
+from motive_django.views.page_forms import PageForm, by_form, places, put_errors
 from motive_django.views.row_window import Window
 from motive_django.views.shown import ShownPage
 from motive_django.web.parameters import cursor_of
@@ -58,11 +58,12 @@ class Screen:
     def context(self) -> dict[str, Any]:
         view, outline, snapshot = self.view, self.outline, self.snapshot
         page_forms = list(self._page_forms())
-        summary = [] if page_forms else list(self._summary())
+        is_skipped = not page_forms and outline.is_at_skipped_page
+        summary = [] if page_forms or is_skipped else list(self._summary())
         commands = [] if self.is_other_page or snapshot.hold else list(self._commands([f.page for f in page_forms]))
         forward = [one for one in commands if one["checks"]] or [c for c in commands if c["name"] != Back.stored_name]
         for command in commands:
-            command["is_primary"] = command in forward[:1]
+            command["kind"] = "primary" if command in forward[:1] else "secondary"
         shown = ShownPage.hidden_inputs(outline, self.pages, page_forms) | {"actor": rescue.signature(view.actor)}
         shown["locale"] = locales.as_text()
         is_draft = not outline.config.read_only and not snapshot.hold and outline.instance.is_owned_by(view.actor)
@@ -80,7 +81,9 @@ class Screen:
             "pages": page_forms,
             "is_other_page": self.is_other_page,
             "media": sum(media, Media()),
+            "has_conditions": any(form.conditions for form in page_forms),
             "summary": summary,
+            "is_skipped": is_skipped,
             "commands": commands,
             "default": next((one for one in commands if one["is_default"]), None),
             "problem": self.problem,
@@ -102,7 +105,7 @@ class Screen:
         for page, step in pages.items():
             own = {path: mine for path, mine in self.unsaved.items() if path[0] == page.field and mine is not MISSING}
             shown = applied({page.field: page.input(step.context)}, own)[page.field] if own else None
-            form = PageForm(page, step, self.view.label(self.outline.homes[page].name), shown, self.errors, window)
+            form = PageForm(page, step, self.view.label(self.outline.title_of(page)), shown, self.errors, window)
             self._name_places(places(form.binding))
             yield form
 
@@ -112,8 +115,11 @@ class Screen:
         return next((".".join(path[:2]) for path in paths if len(path) > 2), self.view.request.GET.get("rows"))
 
     def _summary(self) -> Iterator[summaries.Section]:
+        state = None
         for page, section in summaries.sections(self.outline):
-            section.label = self.view.label(section.check.section)
+            # The later pages of a screen go on under the heading of its first.
+            section.has_heading, state = section.check.section != state, section.check.section
+            section.label = self.view.label(state if section.has_heading else section.check.field)
             section.url = self._url(self.outline.homes[page].name) if page else None
             self._name_places(section.places())
             yield section
@@ -139,19 +145,21 @@ class Screen:
             if form is None and not needs_no_data(command):
                 continue
             checks = command is ToSummary or outline.checks(command, pages or list(outline.homes))
+            if form is not None:
+                self._prepare_command_form(form)
             yield {
                 "name": name,
                 "label": view.label(name),
                 "effect": option.effect,
                 "checks": checks,
                 "form": form,
-                "rows": form and self._command_rows(form),
-                "errors": self.errors.get(name, ()),
+                "skips_checks": not checks,
                 # What is typed on a page may still satisfy a guard.
                 "reason": is_summary and option.reason and _(option.reason),
                 "is_disabled": is_summary and option.code == "guard-failed",
                 # Only this view can tell whether a summary's rows are still those that it showed.
-                "is_posted": is_summary and bool(outline.unchecked_rows),
+                # And only a post carries the values of `once` fields.
+                "is_posted": bool(outline.unchecked_rows) if is_summary else checks and any(p.once for p in pages),
                 # The Enter key goes on from a page. It never goes back, pays, or answers for a reviewer.
                 "is_default": checks and not is_summary and not option.effect and form is None,
             }
@@ -166,10 +174,9 @@ class Screen:
             return update + [option for option in others if not outline.is_wizards_submit(events[option.name])]
         return others
 
-    def _command_rows(self, form: Any) -> list[dict[str, Any]]:
-        form.errors.clear()  # the template shows the refusal's
+    def _prepare_command_form(self, form: Any) -> None:
+        put_errors(form, by_form(self.errors, {form.prefix}).get(form.prefix, {}))
         self.places |= {form.prefix: ""} | {f"{form.prefix}.{bound.name}": str(bound.label) for bound in form}
-        return [field_row(bound, f"{form.prefix}.{bound.name}", self.errors) for bound in form]
 
     def _name_places(self, labels: Iterator[tuple[str, str]]) -> None:
         if self.problem or self.view.api:  # nothing else reads them
@@ -228,6 +235,7 @@ class Screen:
             self.snapshot,
             places=self.places,
             fields=[form.field for form in page_forms],
+            once=[f"{form.field}-{name}" for form in page_forms for name in form.page.once_names],
             files=sorted(self.outline.machine.file_fields.keys() - self.outline.machine.hidden),
             page=self.outline.homes[page_forms[0].page].name if page_forms else None,
             maxInputs=settings.DATA_UPLOAD_MAX_NUMBER_FIELDS,

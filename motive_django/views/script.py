@@ -4,14 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from django.conf import settings
+from django.http import QueryDict
 from django.http.request import HttpHeaders
 from django.templatetags.static import static
 from django.urls import reverse
 from django.utils.translation import gettext as _
+from pydantic import BaseModel, ValidationError
 
 from motive_django import locales
 from motive_django.chart.definition import Snapshot
-from motive_django.chart.errors import CODES
+from motive_django.chart.errors import CODES, Refused
 from motive_django.web import as_json
 from motive_django.web.callers import page_header
 
@@ -31,6 +33,19 @@ def options(view: Any, snapshot: Snapshot[Any], **shown: Any) -> dict[str, Any]:
         "stateLabel": view.states_label(snapshot.state),
         "texts": _texts(),
     }
+
+
+def refusal_in(post: QueryDict) -> dict[str, Any]:
+    """The API has refused a command of the script's, which posts the errors to have them drawn in their forms."""
+    try:
+        return dict(_Refusal.model_validate_json(post.get("refusal", "")))
+    except ValidationError as error:
+        raise Refused("malformed") from error
+
+
+class _Refusal(BaseModel):
+    detail: str
+    errors: dict[str, list[str]]
 
 
 def _texts() -> Mapping[str, Any]:

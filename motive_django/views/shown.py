@@ -51,6 +51,7 @@ class ShownPage(NamedTuple):
             "files": ",".join(file.key for binding, part, name in uploads for file in binding.files(part, name)),
             "locked": ",".join(part.place() for form in forms for part in form.locked),
             "checks": _revision(outline),
+            "once": ",".join(f"{form.field}-{name}" for form in forms for name in form.page.once_names),
             "version": str(outline.machine.version),
         }
 
@@ -71,6 +72,9 @@ class ShownPage(NamedTuple):
         if post.get("ref") != outline.instance.head.ref:
             raise Refused("conflict", _("That page was for an earlier draft. Check this one and try again."))
         states = post.get("states", "")
+        for page in outline.machine.renaming_pages:
+            base = page.with_new_names(base)
+            fields[page.field] = [page.renamed.get(name, name) for name in fields.get(page.field, ())]
         return cls(
             states=states.split(","),
             pages=post.get("pages", states).split(","),

@@ -29,7 +29,7 @@ class Section:
         self.check, self.notices, self.all_errors = check, notices, errors
         self.answers = reader.answers(check)
         self.changes = {change.path: change.before for change in reader.row_changes(check, self.answers)}
-        self.label = ""  # the view gives these two
+        self.label, self.has_heading = "", True  # the view gives these three
         self.url: str | None = None
 
     @property

@@ -5,7 +5,8 @@ from typing import Any
 from uuid import uuid4
 
 from django.core.exceptions import BadRequest, PermissionDenied, RequestDataTooBig, SuspiciousOperation
-from django.http import Http404, UnreadablePostError
+from django.core.signals import got_request_exception
+from django.http import Http404, HttpRequest, UnreadablePostError
 from django.utils.translation import gettext as _
 from rest_framework import exceptions
 
@@ -47,6 +48,15 @@ def problem_of(error: Exception, *, conditional: bool = False) -> dict[str, Any]
         fields = {"kind": refusal.code, "reference": reference}
         log.error("%s, reference %s", refusal.code, reference, exc_info=error, extra={"motive": fields})
     return body
+
+
+def report_if_bug(error: Exception, request: HttpRequest) -> None:
+    """Tell Django, as a view that raised would. Error trackers listen for that, and the test client raises it."""
+    if isinstance(error, Refused) and error.code == "internal-error":
+        try:
+            raise error.__cause__ or error
+        except Exception:
+            got_request_exception.send(sender=None, request=request)
 
 
 def _problem_body(status: int, code: str, detail: str, errors: dict[str, list[str]]) -> dict[str, Any]:

@@ -387,13 +387,17 @@ def test_a_closed_draft_saves_and_stops(filing, tab):
         run(page, "draft.edit('name', 'B')")
 
 
-def test_a_payment_is_not_sent_again_after_a_step_came_before_it(review, tab, alice):
+def test_a_payment_is_not_sent_again_after_its_pages_were_checked_to_another_result(hers, alice, monkeypatch):
     def after_going_through_the_pages_again(route):
-        services.advance(Filing, "one", charts.Back(), actor=alice)
-        services.advance(Filing, "one", Next(), actor=alice)
+        monkeypatch.setattr(charts.DetailsForm, "clean_city", lambda form: "Bergen", raising=False)
+        services.advance(charts.Contest, "one", charts.Back(), actor=alice)
+        services.advance(charts.Contest, "one", Next(), actor=alice)
         route.continue_()
 
-    page = tab()
+    services.start(charts.Contest, "one", actor=alice)
+    services.advance(charts.Contest, "one", Next(), actor=alice)
+    page = hers.open("/blank/")
+    page.evaluate(START, ["/api/contests/one/", motive.Actor.of(alice).key, {}])
     page.route("**/send/", after_going_through_the_pages_again, times=1)
     assert run(page, "return [await fire('Pay'), await fire('Pay'), draft.changes]") == ["conflict", "conflict", [[]]]
     assert not charts.charges

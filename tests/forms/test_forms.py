@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from rest_framework import serializers
 
 import motive_django as motive
-from motive_django import ChartError, Refused, on, services
+from motive_django import ChartError, on, services
 from motive_django.forms import Next, Page, all_of
 from testproject.grants.charts import Application, Grant, PayFee
 from tests.support.grants import APPLICANT, PROJECT
@@ -163,7 +163,6 @@ def test_a_mistake_in_a_page_names_the_fix():
         Page(TermsForm(), "typed")
     with pytest.raises(ChartError, match="another field"):
         Page(TermsForm, "typed", into="typed")
-    for page, fix in [(Page(TermsForm, "tpyed"), "tpyed: dict"), (Page(Upload, "typed"), 'Files field named "scan"')]:
-        with pytest.raises(Refused) as caught:
+    for page, name in [(Page(TermsForm, "tpyed"), "tpyed"), (Page(Upload, "typed"), "scan")]:
+        with pytest.raises(ChartError, match=f'needs the field "{name}", which no state has in `editable`'):
             check(page, {})
-        assert fix in str(caught.value.__cause__)

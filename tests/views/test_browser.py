@@ -135,7 +135,7 @@ def test_two_tabs_a_lost_connection_and_a_double_click_lose_nothing_and_charge_o
     first.get_by_label("Registered name").fill("Allotment Society")
     first.get_by_label("Registration number").fill("123")
     press(first, "Continue")
-    expect(first.locator("[data-motive-errors='organisation.number']")).to_have_text("Enter a valid value.")
+    expect(first.locator("#id_organisation-number_error")).to_have_text("Enter a valid value.")
     first.get_by_label("Registration number").fill("12345678")
     first.get_by_label("It is a charity").check()
     press(first, "Continue")

@@ -186,7 +186,7 @@ def test_with_javascript_a_row_that_was_added_is_shown_before_it_is_submitted(
     expect(tab.locator("[data-motive-status=saved]")).to_be_attached()
     add_contact()
     tab.get_by_role("button", name="Submit").click()
-    expect(tab.get_by_text("Added")).to_be_visible()
+    expect(tab.get_by_text("Added", exact=True)).to_be_visible()
     expect(tab.get_by_role("heading", level=1)).to_have_text("Summary")
     expect(tab.locator("[data-motive-status=saved]")).to_be_attached()
     tab.get_by_role("button", name="Submit").click()

@@ -1,14 +1,16 @@
 """A compiled chart, and its configurations."""
 
+import json
 from collections.abc import Mapping
 from functools import cached_property, lru_cache, partial
-from typing import Any, get_args
+from typing import Any
 
+from motive_django.chart.compiler import contexts
 from motive_django.chart.compiler.builder import ROOT, Builder
 from motive_django.chart.compiler.nodes import Edge, Node, StateTree, can_enter_together
 from motive_django.chart.compiler.pages import places_of
 from motive_django.chart.compiler.planner import Plan, Planner
-from motive_django.chart.definition import Chart, Command, Context, file_fields, name_of
+from motive_django.chart.definition import Chart, Command, file_fields, name_of
 from motive_django.chart.definition.handlers import ATTEMPTS, TIMEOUT, Options, unknown_activity
 from motive_django.chart.definition.snapshot import Memory
 from motive_django.chart.errors import ChartError, Refused, suggest
@@ -26,10 +28,17 @@ class Machine(StateTree):
         self.chart = chart
         self.name: str = getattr(chart, "name", "")
         self.version = chart.version
-        self.context = _context_class(chart)
+        self.edges = [edge for node in self.ordered for edge in node.edges]
+        contexts.name_pages(self.edges)
+        self.hidden = frozenset(chart.hidden)
+        self.places = places_of(self.edges, self.hidden)
+        self.pages = list(self.places)
+        self.editable = frozenset(name for node in self.ordered for name in node.declared.editable)
+        self.context = contexts.context_of(chart, self.pages, self.editable)
         self.context_layout = layout(self.context)
         self.converts = bool(self.context_layout.converted)  # a validator may change the value of some field
-        self.read_context = partial(self.context.__pydantic_validator__.validate_json, by_name=True)
+        self.renaming_pages = [page for page in self.pages if page.renamed]
+        self.once_pages = [page for page in self.pages if page.once]
         self.shared = chart.shared or chart.tenanted or chart.subject is not None
         self.tenanted = bool(chart.tenanted)
         self.has_excluded = any(node.assignees and node.excluded for node in self.ordered)
@@ -38,12 +47,7 @@ class Machine(StateTree):
         self.has_listing = bool(chart.projection or chart.title)
         self.events, self.actions = built.events, built.actions
         self.column_values: Mapping[Any, Any] = getattr(chart.subject, "values", None) or {}
-        self.edges = [edge for node in self.ordered for edge in node.edges]
         self.effect_targets = sum({target.bit for edge in self.edges if edge.effect for target in edge.targets})
-        self.hidden = frozenset(chart.hidden)
-        self.editable = frozenset(name for node in self.ordered for name in node.declared.editable)
-        self.places = places_of(self.edges, self.hidden)
-        self.pages = list(self.places)
         self.may_close_pages = any(place.checked_in for place in self.places.values())
         self.file_fields = file_fields(self.context)
         self.has_effects = any(edge.effect for edge in self.edges)
@@ -52,6 +56,16 @@ class Machine(StateTree):
         self.config = lru_cache(CACHED)(partial(Configuration, self))
         self.plan = lru_cache(CACHED)(self._plan)
         self.initial_plan = Planner(self, 0, ()).start()
+
+    def read_context(self, text: str) -> Any:
+        if self.renaming_pages:
+            text = json.dumps(self.with_new_names(json.loads(text)))
+        return self.context.model_validate_json(text, by_name=True)
+
+    def with_new_names(self, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+        for page in self.renaming_pages:
+            fields = page.with_new_names(fields)
+        return fields
 
     def _activity_options(self) -> dict[str, Options]:
         """How workers run the activities, by the name that their rows have in the outbox."""
@@ -153,13 +167,3 @@ class Configuration:
 
     def candidates(self, trigger: object) -> list[Edge]:
         return list(dict.fromkeys(edge for chain in self.chains.get(trigger, ()) for edge in chain))
-
-
-def _context_class(chart: type[Chart[Any]]) -> type[Context]:
-    for base in (base for cls in chart.__mro__ for base in vars(cls).get("__orig_bases__", ())):
-        for argument in get_args(base):
-            if isinstance(argument, type):
-                if not issubclass(argument, Context):
-                    raise ChartError(f"{chart.__name__}: derive {argument.__name__} from motive.Context.")
-                return argument
-    return Context

@@ -36,7 +36,31 @@ class Checker:
 class BasePage(Checker, ABC):
     field: str
     into: str | None
+    once: Sequence[str]
+    renamed: Mapping[str, str]
     shows_pages = True
+
+    @abstractmethod
+    def name_after(self, state: str) -> None:
+        """Give it a `field`, unless it has one."""
+
+    @property
+    @abstractmethod
+    def file_counts(self) -> Mapping[str, int]:
+        """How many files each of its file fields takes, unless the context says."""
+
+    @abstractmethod
+    def with_new_names(self, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Fields of the context, with its input as `renamed` says."""
+
+    @property
+    @abstractmethod
+    def once_names(self) -> Sequence[str]:
+        """The inputs of its `once` fields."""
+
+    @abstractmethod
+    def unread_inputs(self, step: Step) -> list[str]:
+        """The names of the stored inputs that none of its fields reads."""
 
     @property
     @abstractmethod
@@ -85,6 +109,14 @@ class BasePage(Checker, ABC):
     @abstractmethod
     def check_file(self, step: Step, field: str, row: str | None, file: Any, name: str) -> None:
         """Raise Invalid if this page would not take the upload."""
+
+
+class OnceInput:
+    """What a request gives for a page's `once` fields. It outlasts the request's retries, so none repeats them."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values = values
+        self.results: dict[str, Any] = {}  # by the hash of the input with which they were validated
 
 
 class NewCheck(NamedTuple):

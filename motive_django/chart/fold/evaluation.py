@@ -30,6 +30,7 @@ class Evaluation:
     edited = False  # the actor has changed a field, and so is an author
     submitted: str | None = None  # the content of the submission that this step makes
     sees_hidden = True
+    once_inputs: Mapping[Any, Any] = {}  # by page, what the request gives for its `once` fields
     memo: Mapping[Any, Any] = {}  # what pages have worked out while the present transitions are chosen
     answers: Mapping[Node, int] = {}  # for each state where `assigned` has passed, the states that assign the actor
     entered: Mapping[Node, Any] = {}  # the entered states that have state rows, each with the event that entered it

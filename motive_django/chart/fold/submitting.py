@@ -5,7 +5,7 @@ from typing import Any
 
 from motive_django.chart import codec
 from motive_django.chart.compiler import Plan
-from motive_django.chart.definition import SYSTEM
+from motive_django.chart.definition import SYSTEM, deep_copy
 from motive_django.chart.definition.checks import Check, StoredChecks
 from motive_django.chart.definition.pages import BasePage, Checker, Cleaned, NewCheck, OutOfDate
 from motive_django.chart.errors import Refused, gettext_noop
@@ -25,8 +25,9 @@ class Submitting:
         """Gives the content of the submission."""
         self._check_earlier_pages()
         self._require_shown()
-        self.run.assign(self._left_out(), from_chart=True)
         copied = self._carried_over() | {key: new.check for key, new in self.checks.new.items()}
+        self.run.assign(self._left_out(), from_chart=True)
+        copied |= self._leave_out_unasked(copied)
         for key in copied.keys() & self.checks.pages.keys():
             self.checks.pages[key] = self.checks.pages[key]._replace(is_submitted=True)
         orders = {place.key: place.order for place in self.places.values()}
@@ -127,6 +128,17 @@ class Submitting:
             fields[name] = tuple(file for file in getattr(context, name) if file.key in keys)
         return {name: value for name, value in fields.items() if getattr(context, name) != value}
 
+    def _leave_out_unasked(self, copied: Mapping[str, Check]) -> dict[str, Check]:
+        """Take the input and files of fields that were not asked out of the context. Gives the checks that changes."""
+        changed = {}
+        for page, place in self.places.items():
+            check = copied.get(place.key)
+            if check and check.unasked and place.key not in changed:
+                self.run.assign(_without_unasked(self.run.context, check), from_chart=True)
+                changed[place.key] = check._replace(unasked=(), input=page.input_hash(self._step))
+        self.checks.pages |= {key: check for key, check in changed.items() if key in self.checks.pages}
+        return changed
+
     def _carried_over(self) -> dict[str, Check]:
         """The checks that still hold. Those that a reset has dropped are looked for in the submission before."""
         pages = {place.key: page for page, place in self.places.items() if place.key not in self.checks.new}
@@ -138,6 +150,17 @@ class Submitting:
             for key, check in found.items()
             if check.is_submitted or (key in pages and check.input == pages[key].input_hash(self._step))
         }
+
+
+def _without_unasked(context: Any, check: Check) -> dict[str, Any]:
+    fields = {
+        name: tuple(one for one in getattr(context, name) if one.key in keys) for name, keys in check.files.items()
+    }
+    if typed := deep_copy(getattr(context, check.field, None)):
+        for *row, name in check.unasked:
+            (typed[row[0]] if row else typed).pop(name, None)
+        fields[check.field] = typed
+    return fields
 
 
 def content_of(checks: Mapping[str, Check]) -> str:

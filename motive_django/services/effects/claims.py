@@ -106,9 +106,9 @@ def _after_release(instance: LoadedInstance, claim: Claim, error: Exception) -> 
     if name := call.get("failed"):
         machine = registry.find(instance.head.chart)
         event = requests.failed_event(machine.events.get(name) if machine else None, error)
-        recorded = {"id": claim.request_id, "digest": claim.request_id and claim.digest}
+        digest = claim.request_id and claim.digest
         payload = codec.encode(event)[0] if event else "{}"
-        request = Request(name, SYSTEM, event, payload, {}, **recorded, trace_context=call.get("trace_context"))
+        request = Request(name, SYSTEM, event, payload, {}, claim.request_id, digest, trace_context=call.get("trace_context"))
         mailbox.add_failure(instance, call["state"], request)
     reporting.close_claim_records(instance.head.ref, claim.key)
     spending.wake_for_messages(instance)

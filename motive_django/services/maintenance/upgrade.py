@@ -9,7 +9,7 @@ from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import handlers
 from motive_django.chart.errors import Refused
 from motive_django.models import OutboxIntent
-from motive_django.services.maintenance import reconstruction
+from motive_django.services.maintenance import reconstruction, unread_input
 from motive_django.services.step import locking, quarantine, state_rows
 from motive_django.services.step.commit import ask_again
 from motive_django.services.step.loaded import LoadedInstance
@@ -139,6 +139,7 @@ def _check(head: Head, queued: Sequence[messages.MessageRow], intents: Sequence[
             codec.restore(handlers.registered[intent.name].intent, intent.payload)
         except Exception as error:
             yield Finding(head, f"the intent {intent.name} cannot be read. {without_values(error)}")
+    yield from (Finding(head, problem) for problem in unread_input.problems(instance))
     if machine.chart.projection and not head.projected:
         yield Finding(head, "it has no projection yet. Run motive_upgrade after the deploy.", False)
     if head.version != machine.version:

@@ -9,8 +9,9 @@ from motive_django.chart import codec, validation
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import SYSTEM, Actor, Command, Context, Event, Snapshot, name_of
 from motive_django.chart.definition.handlers import FAILURE_FIELDS
+from motive_django.chart.definition.pages import BasePage, OnceInput
 from motive_django.chart.errors import EffectFailed, Refused, printable
-from motive_django.chart.fold import editing
+from motive_django.chart.fold import editing, page_input
 from motive_django.chart.fold.run import Run, only_editors, wrong_event
 from motive_django.conf import get_settings
 from motive_django.services.step import access, locking
@@ -43,6 +44,7 @@ class Request(NamedTuple):
     id: str | None = None
     digest: str | None = None  # equal for a retry and its original
     trace_context: str | None = None  # of queued work: the span that caused it
+    once_inputs: Mapping[BasePage, OnceInput] = {}
 
     def fingerprint(self) -> str:
         return self.digest or codec.fingerprint(self.name, self.actor.key, self.event, self.fields)
@@ -51,7 +53,7 @@ class Request(NamedTuple):
         if request_id is None:
             return self
         text = checked_id(request_id)
-        return Request(self.name, self.actor, self.event, self.payload, self.fields, text, self.fingerprint())
+        return self._replace(id=text, digest=self.fingerprint())
 
 
 def checked_id(request_id: object) -> str:
@@ -71,7 +73,9 @@ def of_event(machine: Machine, event: Event, actor: Actor, context: Fields = Non
     payload, stored = codec.encode(event, get_settings().MAX_BYTES)
     # Only the fields that the caller set are hashed, because a default factory gives a retry other values.
     stored.model_fields_set.intersection_update(event.model_fields_set)
-    return Request(kind.stored_name, actor, stored, payload, fields_of(context))
+    fields = fields_of(context)
+    once_inputs = page_input.for_once_fields(machine, fields)
+    return Request(kind.stored_name, actor, stored, payload, fields, once_inputs=once_inputs)
 
 
 def failed_event(kind: type[Event] | None, error: BaseException) -> Event | None:
@@ -100,11 +104,15 @@ def fields_of(context: Fields) -> Mapping[str, Any]:
 
 def apply_fields(run: Run, request: Request) -> None:
     """Trusted code sets any field. A person's `context=` follows the rules of autosave."""
+    run.once_inputs = request.once_inputs
+    if not request.fields:
+        return
+    fields = page_input.to_store(run.machine, request.fields)
     if request.actor is SYSTEM:
-        run.assign(request.fields)
-    elif request.fields:
-        editing.check_names(run.machine, request.fields)
-        if changed := editing.changes(run.machine, run.context, request.fields):
+        run.assign(fields)
+    else:
+        editing.check_names(run.machine, fields)
+        if changed := editing.changes(run.machine, run.context, fields):
             if not run.may_edit():
                 raise only_editors(run.machine)
             run.edit(changed)

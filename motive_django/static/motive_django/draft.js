@@ -672,7 +672,9 @@ export class Draft extends EventTarget {
       if (error instanceof RetryLater || !(error instanceof Refused)) throw error;
       // If the token was outdated, it did not fire, so the state is checked again.
       const isOutdated = error.code === "conflict" && ![undefined, null, "stale", this.snapshot.token].includes(item.token);
-      if (isOutdated && (item.checks ?? 0) === (this.snapshot.checks ?? 0)) item.token = null;
+      const hasNewChecks = (item.checks ?? 0) !== (this.snapshot.checks ?? 0);
+      if (isOutdated && hasNewChecks) this.#noteChanges([[]]); // A second click must not agree to them unseen.
+      if (isOutdated && !hasNewChecks) item.token = null;
       else this.#refuse(item, error);
     }
   }

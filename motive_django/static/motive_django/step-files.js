@@ -3,7 +3,7 @@
 const RETRY = 3000; // milliseconds
 
 export class Files {
-  #jobs = []; // each is {name, value, place, mark}: what to post, the path of its input, and what shows that it waits
+  #jobs = []; // each is {name, value, field, mark}: what to post, the context's field, and what shows that it waits
   #failure = null; // why the first job could not be sent
   #refusal = null; // why the server refused files, since the queue was last empty
   #sending = null;
@@ -34,7 +34,9 @@ export class Files {
 
   remove(button) {
     if (this.#jobs.some(({ value }) => value === button.value)) return;
-    this.#queue(button, "detach", button.value, this.#page.shown.texts.removing, button.parentElement.querySelector("a").textContent);
+    const { motiveForm: prefix } = button.closest("[data-motive-form]").dataset;
+    const input = this.#page.form.elements[`${prefix}-${button.value.split(":")[0]}`];
+    this.#queue(input, "detach", button.value, this.#page.shown.texts.removing, button.closest(".motive-file").querySelector("a").textContent);
   }
 
   /** Wait for the queue. It rejects if a file could not be sent, or was refused. */
@@ -55,12 +57,11 @@ export class Files {
     return this.#sending;
   }
 
-  #queue(element, name, value, words, fileName) {
-    const field = element.closest(".motive-field");
+  #queue(input, name, value, words, fileName) {
     const mark = Object.assign(document.createElement("p"), { className: "helptext", textContent: words.replace("%s", () => fileName) });
-    field.append(mark);
+    input.after(mark);
     if (!this.isWaiting) this.#refusal = null;
-    const job = { name, value, mark, place: field.querySelector("[data-motive-errors]").dataset.motiveErrors };
+    const job = { name, value, mark, field: input.name.split("-").at(-1) };
     job.done = new Promise((resolve) => (job.finish = resolve));
     this.#jobs.push(job);
     this.#tools.render();
@@ -88,7 +89,7 @@ export class Files {
         return render();
       }
       this.#failure = null;
-      this.#draft.acknowledge([job.place.split(".").at(-1)]); // The person has made this change themselves.
+      this.#draft.acknowledge([job.field]); // The person has made this change themselves.
       await redraw();
       job.mark.remove();
       this.#jobs.shift().finish();

@@ -5,7 +5,19 @@ const isSingleCheckbox = (input) => input.type === "checkbox" && !input.hasAttri
 const filled = (value) => [value ?? ""].flat().filter((text) => text !== "");
 const valueAt = (tree, path) => path.reduce((node, key) => (node && Object.hasOwn(node, key) ? node[key] : undefined), tree);
 
-export function connectInputs(form, draft, { fields, snapshot, texts }, same) {
+/** The names of all the inputs that an input's field has, such as a date and a time. */
+function inputsOfField(input) {
+  const { motiveForm: prefix, motiveInputs = "{}" } = input.closest("[data-motive-form]")?.dataset ?? {};
+  const fields = Object.values(JSON.parse(motiveInputs)).map((names) => names.map((name) => `${prefix}-${name}`));
+  return fields.find((names) => names.includes(input.name)) ?? [];
+}
+
+function labelOf(input) {
+  const legend = input.closest("[data-motive-form] fieldset")?.querySelector("legend");
+  return (legend ?? input.labels?.[0])?.textContent.trim().replace(/[:*]+$/, "");
+}
+
+export function connectInputs(form, draft, { fields, once, snapshot, texts }, same) {
   // An input named FIELD-NAME holds context[FIELD][NAME], and one named FIELD-ROW-NAME holds context[FIELD][ROW][NAME].
   const groups = new Map();
   const paths = new Map();
@@ -18,7 +30,7 @@ export function connectInputs(form, draft, { fields, snapshot, texts }, same) {
     groups.clear();
     for (const input of form.elements) {
       const field = fields.find((field) => input.name.startsWith(`${field}-`));
-      if (!field || input.type === "file" || input.disabled) continue;
+      if (!field || input.type === "file" || input.disabled || once.includes(input.name)) continue;
       const row = input.closest("[data-motive-row]")?.dataset.motiveRow;
       const parents = row ? [field, row] : [field];
       paths.set(input.name, [...parents, input.name.slice(parents.join("-").length + 1)]);
@@ -60,8 +72,8 @@ export function connectInputs(form, draft, { fields, snapshot, texts }, same) {
     const [input] = groups.get(name);
     storeRowsUpTo(input);
     save(name);
-    for (const { name } of input.closest(".motive-field")?.querySelectorAll("[name]") ?? []) {
-      if (groups.has(name) && draft.get(paths.get(name)) === undefined) save(name);
+    for (const other of inputsOfField(input)) {
+      if (groups.has(other) && draft.get(paths.get(other)) === undefined) save(other);
     }
   }
 
@@ -133,7 +145,7 @@ export function connectInputs(form, draft, { fields, snapshot, texts }, same) {
         const number = row.querySelector("[data-motive-number]");
         if (number.textContent !== `${index + 1}`) number.textContent = index + 1;
       }
-      const add = page.querySelector("[name=add]");
+      const add = page.querySelector("[data-motive-add]");
       add.hidden = rows.length >= Number(add.dataset.most);
     }
   }
@@ -186,7 +198,7 @@ export function connectInputs(form, draft, { fields, snapshot, texts }, same) {
     stored,
     hasUnsavedInitial: () => unsavedInitial().length > 0,
     unreadable: () => Array.from(form.elements).find((input) => input.validity.badInput), // like 1-2 as a number
-    label: (path) => groups.get(path.join("-"))?.[0].closest(".motive-field")?.querySelector("legend, label")?.textContent.replace(/:$/, ""),
+    label: (path) => groups.has(path.join("-")) ? labelOf(groups.get(path.join("-"))[0]) : undefined,
 
     /** The hidden inputs that tell the server what the page holds. */
     hidden() {
@@ -195,7 +207,8 @@ export function connectInputs(form, draft, { fields, snapshot, texts }, same) {
       return { base: JSON.stringify(Object.fromEntries(base)), rows: JSON.stringify(Object.fromEntries(rows)) };
     },
 
-    addRow({ parentElement: page }) {
+    addRow(button) {
+      const page = button.closest("[data-motive-page]");
       const row = insertRow(page, `row_${crypto.getRandomValues(new BigUint64Array(1))[0].toString(36)}`);
       rowsOf(page).forEach(storeRow);
       row.querySelector("input:not([type=hidden]), select, textarea")?.focus();

@@ -1,13 +1,14 @@
 // The parts of ChartView's page that the server draws. They are kept current by loading the page again in the background.
 
 const TIMEOUT = 60_000;
-const PARTS = "[data-motive-live]";
+const HELP_TEXTS = ".motive-form [id$=_helptext]:not(:has([data-motive-live]))"; // Django gives them these ids.
+const PARTS = `[data-motive-live], ${HELP_TEXTS}`;
 const ANSWERS = "[data-motive-answer] :is(input, select, textarea)"; // the inputs of commands' forms
-const NOT_CONTENT = `${PARTS}, [data-motive-page], [data-motive-answer] :is(.errorlist, textarea), [data-motive-problem],
+const NOT_CONTENT = `${PARTS}, [data-motive-page], [data-motive-answer] :is(.errorlist, [id*=_error], textarea), [data-motive-problem],
   [data-motive-conflicts], [data-motive-news], .motive-status, script, style, noscript`;
 
 const isCheckable = (input) => input.type === "checkbox" || input.type === "radio";
-const partsOf = (root) => new Map(Array.from(root.querySelectorAll(PARTS), (part) => [part.dataset.motiveLive, part]));
+const partsOf = (root) => new Map(Array.from(root.querySelectorAll(PARTS), (part) => [part.dataset.motiveLive ?? part.id, part]));
 
 /** The text of the commands' forms, and what the project's template has put around the parts. It may show the draft too. */
 function textAround(root) {

@@ -18,6 +18,7 @@ async function start(element, signal) {
   let isLeaving = false;
   let goesToLogin = false;
   let isPressed = false;
+  let isAsFired = false; // Nothing has been typed since this page fired a command.
   let redrawing = null;
   let shownConflicts = [];
   let hasChanged = Boolean(page.carried.hasChanged); // by someone else, just before this page was loaded
@@ -49,8 +50,8 @@ async function start(element, signal) {
     const hasMoved = draft.changes.some((path) => !path.length);
     part("news").hidden = isLeaving || !(page.isOutdated || hasMoved || (hasNews() && hasAgreement()));
     setText(part("news-state"), hasMoved ? page.stateLabel : "");
-    const button = part("news").querySelector("button");
-    setText(button, page.isOutdated ? button.dataset.outdated : button.dataset.current);
+    part("news-outdated").hidden = !page.isOutdated;
+    part("news-current").hidden = page.isOutdated;
     part("news-state").parentElement.hidden = !hasMoved;
     for (const button of document.querySelectorAll(":is([data-motive], [data-motive-command]) button:not([type=button])")) {
       button.ariaDisabled = isBusy() ? "true" : null;
@@ -83,7 +84,7 @@ async function start(element, signal) {
         theirs: inputs.inWords(path, theirs),
       };
       for (const [key, text] of Object.entries(words)) box.querySelector(`[data-${key}]`).textContent = text;
-      box.addEventListener("click", ({ target }) => target.value && draft.resolve(path, target.value));
+      for (const button of box.querySelectorAll("button")) button.addEventListener("click", () => draft.resolve(path, button.value));
       return box;
     });
     part("conflicts").replaceChildren(...boxes);
@@ -100,11 +101,6 @@ async function start(element, signal) {
     box.querySelector("ul").replaceChildren(...lines.map(item));
     box.hidden = !code && !detail;
     if (!box.hidden) box.scrollIntoView({ block: "nearest" });
-    for (const list of document.querySelectorAll("[data-motive-errors]")) {
-      const own = errors[list.dataset.motiveErrors] ?? [];
-      list.replaceChildren(...own.map(item));
-      for (const input of list.closest(".motive-field")?.querySelectorAll("input, select, textarea") ?? []) input.ariaInvalid = own.length > 0;
-    }
   }
 
   async function reload(carried) {
@@ -171,8 +167,23 @@ async function start(element, signal) {
   /** Fire against what this page shows, since the draft may already have a newer snapshot. */
   function fire(name) {
     const { state, context, checks = 0 } = page.shown.snapshot;
+    isAsFired = true;
     const seen = isAgreement(name) ? { context: { ...context, ...inputs.stored() }, checks } : {};
     draft.fire(name, {}, { effect: commandOf(name).effect, state, ...seen }).catch(() => {}); // "settled" shows the refusal
+  }
+
+  /** Only the server knows how the project draws an error, so it is asked for the page with these. */
+  async function drawErrors({ code, detail, errors }) {
+    isPressed = true;
+    try {
+      await post(form, { name: "refusal", value: JSON.stringify({ detail, errors }) }, () => {});
+    } catch (error) {
+      if (!(error instanceof Refused)) throw error;
+      showProblem({ code, detail, errors });
+    } finally {
+      isPressed = false;
+      render();
+    }
   }
 
   /** Send a button in an ordinary post, now or never. */
@@ -201,7 +212,7 @@ async function start(element, signal) {
 
   for (const target of document.querySelectorAll("form[data-motive], form[data-motive-command]")) {
     on(target, "submit", (event) => (event.preventDefault(), press(target, event.submitter)));
-    on(target, "input", render);
+    on(target, "input", () => ((isAsFired = false), render()));
     // The second click of a double click may land on the next page's button.
     on(target, "click", (event) => event.detail > 1 && event.target.closest("button") && event.preventDefault());
   }
@@ -210,8 +221,8 @@ async function start(element, signal) {
     if (!files.isWaiting) showProblem();
     files.add(target);
   });
-  on(part("news").querySelector("button"), "click", () => {
-    if (page.isOutdated) return reload();
+  on(part("news-outdated").querySelector("button"), "click", () => reload());
+  on(part("news-current").querySelector("button"), "click", () => {
     if (page.isBehind(draft.snapshot)) return; // It has not been drawn yet.
     hasChanged = false;
     showProblem();
@@ -233,6 +244,7 @@ async function start(element, signal) {
     const { state, token } = page.shown.snapshot;
     const hasMoved = refusal ? refusal.code === "conflict" && !same(draft.snapshot.state, state) : draft.snapshot.token !== token;
     if (hasMoved) reload({ problem: refusal && { code: refusal.code, detail: refusal.detail } });
+    else if (refusal?.code === "invalid-input" && isAsFired && options.fields.length) drawErrors(refusal);
     else if (refusal) showProblem(refusal);
     if (!hasMoved && refusal?.code === "conflict") redraw(); // A model's row may have changed, which the draft does not tell.
   });

@@ -1,0 +1,41 @@
+"""`once`: fields that are validated exactly once and never stored, such as a captcha.
+
+A page has passed them for as long as it has a check of its present input.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django import forms
+
+from motive_django.chart.definition import Step
+from motive_django.chart.definition.pages import OnceInput, run_of
+from motive_django.chart.errors import ChartError, suggest
+from motive_django.forms import inputs
+from motive_django.forms.cleaning import Cleaning, FormCleaning
+
+
+def check_option(form: Any, names: Sequence[str]) -> None:
+    if not issubclass(form, forms.BaseForm):
+        raise ChartError(f"{form.__name__}: `once` needs a single form, not a formset or a serializer.")
+    if isinstance(names, str):
+        raise ChartError(f'{form.__name__}: `once` must be a list, such as ["{names}"].')
+    declared = inputs.declared_fields(form)
+    for name in names:
+        if name not in declared:
+            raise ChartError(f'{form.__name__}: `once` names "{name}", which is not a field.{suggest(name, declared)}')
+        if isinstance(declared[name], forms.FileField):
+            raise ChartError(f'{form.__name__}: "{name}" is a file, which must be stored, so it cannot be in `once`.')
+
+
+def failed_cleaning(page: Any, step: Step) -> Cleaning | None:
+    """Run the form with these fields, unless it has passed them already. None if it passes."""
+    run, typed = run_of(step), page.input_hash(step)
+    check = run.checks.of(page)
+    if check and not check.is_skipped and check.input == typed:
+        return None
+    given = run.once_inputs.get(page) or OnceInput({})
+    if typed not in given.results:
+        given.results[typed] = FormCleaning(page, step, given.values)
+    cleaning: Cleaning = given.results[typed]
+    return cleaning if cleaning.errors else None

@@ -1,0 +1,40 @@
+"""The tags of people's pages."""
+
+from typing import Any
+
+from django import template
+from django.forms.utils import flatatt
+from django.template.loader import render_to_string
+from django.utils.html import format_html
+from django.utils.safestring import mark_safe
+
+register = template.Library()
+
+
+@register.simple_tag(takes_context=True)
+def motive_nonce(context: template.Context) -> str:
+    """The attribute, with the nonce of Django's `csp` context processor or of django-csp. Without one it is empty."""
+    # Both nonces are lazy, and count as false until they are read.
+    nonce = context.get("csp_nonce")
+    if nonce is None:
+        nonce = getattr(getattr(context, "request", None), "csp_nonce", None)
+    return "" if nonce is None else format_html(' nonce="{}"', nonce)
+
+
+@register.simple_tag
+def motive_button(label: Any, kind: str = "secondary", *, about: str = "", **attrs: Any) -> str:
+    """`about` tells a screen reader which of several like buttons this is. An attribute that is False is left out."""
+    attrs = {name.replace("_", "-"): value for name, value in attrs.items()}
+    if about:
+        attrs["aria-label"] = f"{label} {about}"
+    button = {"label": label, "kind": kind, "name": attrs.get("name", ""), "value": attrs.get("value", "")}
+    return mark_safe(render_to_string("motive_django/button.html", button | {"attrs": flatatt(attrs)}).strip())
+
+
+@register.simple_tag(takes_context=True)
+def motive_form(context: template.Context, form: Any, file_lists: Any = ()) -> str:
+    """The lists of attached files are help texts. Those that the project's template leaves out follow the form."""
+    assert context.template is not None
+    with context.push(form=form):
+        html = context.template.engine.get_template("motive_django/form.html").render(context)
+    return mark_safe(html + "".join(files for files in file_lists if files not in html))

@@ -1,0 +1,112 @@
+"""Fields that are validated exactly once, such as a captcha."""
+
+import pytest
+from django import forms
+
+from motive_django import ChartError, Refused, on, services
+from motive_django.forms import Back, Next, Page
+from motive_django.models import DiaryEntry, Instance, Submission
+from tests.forms.conftest import chart_of
+from tests.support.pages import Submit
+
+spent = []
+
+
+class TokenInput(forms.TextInput):
+    """As reCAPTCHA's does, it posts under a name of its own, whatever the form's prefix."""
+
+    def get_context(self, name, value, attrs):
+        return super().get_context("g-token", value, attrs)
+
+    def value_from_datadict(self, data, files, name):
+        return data.get("g-token")
+
+
+def spend(token):
+    is_fresh = token.startswith("secret") and token not in spent
+    spent.append(token)
+    if not is_fresh:
+        raise forms.ValidationError("Try again.")
+
+
+def contact_form(widget):
+    class ContactForm(forms.Form):
+        name = forms.CharField()
+        captcha = forms.CharField(validators=[spend], widget=widget)
+
+    return ContactForm
+
+
+@pytest.fixture(autouse=True)
+def nothing_spent():
+    spent.clear()
+
+
+@pytest.fixture(params=[(TokenInput, "g-token"), (forms.TextInput, "captcha"), (forms.PasswordInput, "captcha")])
+def kind(request):
+    widget, name = request.param
+    return chart_of({"Contact": Page(contact_form(widget), once=["captcha"])}), name
+
+
+def stored():
+    return str([*Instance.objects.values(), *DiaryEntry.objects.values(), *Submission.objects.values()])
+
+
+def test_it_is_validated_once_and_never_stored_or_shown(begin, kind):
+    chart, name = kind
+    page = begin(chart).fill({name: "secret-0"}, name="A").press("Save")
+    assert spent == [] and "secret" not in stored() + page.response.text
+    page.fill({name: "secret-1"}).press(Next)
+    assert page.answers == {"contact.name": "A"}
+    assert page.press(Back).press(Next).press(Submit).response.context["title"] == "Done"
+    assert spent == ["secret-1"] and "secret" not in stored()
+
+
+def test_a_wrong_or_missing_value_keeps_the_person_on_the_page(begin, kind):
+    chart, name = kind
+    page = begin(chart).fill(name="A").press(Next)
+    assert page.errors == {"contact.captcha": ["This field is required."]}
+    assert page.fill({name: "wrong"}).press(Next).errors == {"contact.captcha": ["Try again."]}
+    assert spent == ["wrong"] and "wrong" not in page.response.text
+
+
+def test_the_pass_ends_when_the_input_changes(begin, kind):
+    chart, name = kind
+    page = begin(chart).fill({name: "secret-1"}, name="A").press(Next)
+    assert list(page.press("Change Contact").fill(name="B").press("Done").errors) == ["contact.captcha"]
+    assert page.fill({name: "secret-2"}).press("Done").press(Submit).answers == {"contact.name": "B"}
+    assert spent == ["secret-1", "secret-2"]
+
+
+def test_a_client_sends_it_with_next(alice, kind):
+    chart, name = kind
+    token = services.start(chart, 1, actor=alice, context={"contact": {name: "secret-0"}}).token
+    saved = services.autosave(chart, 1, actor=alice, context={"contact": {"name": "A", name: "secret-0"}}, token=token)
+    assert saved.context.contact == {"name": "A"}
+    with pytest.raises(Refused, match="required"):
+        services.advance(chart, 1, Next(), actor=alice)
+    services.advance(chart, 1, Next(), actor=alice, context={"contact": {"name": "A", name: "secret-1"}})
+    with pytest.raises(Refused, match="required"):
+        services.advance(chart, 1, Submit(), actor=alice, context={"contact": {"name": "B"}})
+    assert spent == ["secret-1"] and "secret" not in stored()
+
+
+def test_it_passes_through_a_payment(begin, transactional_db):
+    charged = []
+    pay = on(Submit, "Done").effect(lambda call: charged.append(call.submission["contact.name"].value) or "receipt")
+    page = begin(chart_of({"Contact": Page(contact_form(forms.TextInput), once=["captcha"])}, pay))
+    page.fill(name="A", captcha="secret-1").press(Next).press(Submit)
+    assert (charged, spent) == (["A"], ["secret-1"])
+
+
+def test_it_is_not_kept_for_someone_whose_session_has_ended(begin, kind, browser):
+    chart, name = kind
+    page = begin(chart).fill({name: "secret-1"}, name="Ada")
+    browser.cookies.pop("sessionid")
+    page.press(Next)
+    assert "Ada" in page.text and "secret" not in page.response.text + str(dict(browser.session))
+
+
+def test_a_formset_has_none():
+    with pytest.raises(ChartError, match="`once` needs a single form"):
+        Page(forms.formset_factory(contact_form(forms.TextInput)), once=["captcha"])
