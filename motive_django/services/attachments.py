@@ -105,7 +105,7 @@ def _visible_files(instance: LoadedInstance, hidden: frozenset[str] | None) -> I
     """Those of the context, and then those that only a submission still has."""
     for field in instance.machine.file_fields.keys() - (hidden or ()):
         yield from getattr(instance.snapshot.context, field)
-    for submission in reversed(submissions.read(instance.head)):
+    for submission in submissions.newest_first(instance.head):
         yield from submissions.files_of(submission, hidden)
 
 

@@ -99,7 +99,7 @@ class Table(NamedTuple):
         if self.json_column and row.get("state", "") is not None:
             inner = parse_call(row[self.json_column])
             # A spent claim has none, and damaged JSON is left as it is.
-            if content := {name: convert(inner[name]) for name in SEALED_IN_JSON if inner.get(name) is not None}:
+            if content := {name: convert(inner[name]) for name in SEALED_IN_JSON if inner.get(name)}:
                 return row | {self.json_column: json.dumps(inner | content)}
         return row
 

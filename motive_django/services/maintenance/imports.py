@@ -172,6 +172,7 @@ class _Writer:
 
     def _add_instance(self, record: Row) -> bool:
         head, machine = record["instance"], registry.find(record["instance"]["chart"])
+        _require_all_submissions(record)
         if head["counted_states"] is not None:
             counting.ACTIVE.validate_json(head["counted_states"])
         else:  # version 1 has no tallies
@@ -214,6 +215,14 @@ class _Pending(NamedTuple):
     line: int
     machine: Machine | None
     parts: dict[str, list[Row]]
+
+
+def _require_all_submissions(record: Row) -> None:
+    """The head counts them, and they are read, numbered and deleted by that count."""
+    count = record["instance"]["submitted"] or 0
+    numbers = sorted(row["number"] for row in record["submissions"])
+    if len(numbers) != count or numbers != list(range(1, count + 1)):
+        raise ValueError(f"instance.submitted is {count}, but its submissions have the numbers {numbers}.")
 
 
 def _add_claim(row: Row, instance: int | None) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from motive_django.chart import codec, registry
-from motive_django.chart.compiler import Machine
+from motive_django.chart.compiler import Configuration, Machine
 from motive_django.chart.definition import handlers
 from motive_django.chart.errors import Refused
 from motive_django.models import OutboxIntent
@@ -71,6 +71,7 @@ def _upgrade(head: Head, mode: Lock) -> Finding | None:
                 # Its sender runs the earlier version, and could no longer commit.
                 return Finding(head, "left for later, because an effect is in progress.", False)
             instance.park_if_subject_changed()
+            finding = _reconstruct(instance)  # first, since a projection can read the pages
             _store(instance)
     except RowIsLocked:
         return Finding(head, "another transaction has changed it.", False)
@@ -78,13 +79,26 @@ def _upgrade(head: Head, mode: Lock) -> Finding | None:
         if refusal.code == "not-found":
             return Finding(head, "another transaction has locked it.", False) if mode == "skip" else None
         return Finding(head, _why_unreadable(LoadedInstance(machine, head), refusal))
+    return finding
+
+
+def _reconstruct(instance: LoadedInstance) -> Finding | None:
+    """A form that fails does not hold back the rest of its instance's upgrade."""
+    if reconstruction.waits_for_claim(instance):
+        return Finding(instance.head, "its submission is left for later, because an effect is in progress.", False)
+    try:
+        with locking.atomic():
+            reconstruction.store_submission(instance)
+    except RowIsLocked:
+        raise
+    except Refused as refusal:
+        return Finding(instance.head, f"its submission is not stored, since {_why_unreadable(instance, refusal)}")
     return None
 
 
 def _store(instance: LoadedInstance) -> None:
     instance.head = instance.head._replace(projected=None)  # its row may have been lost with its table
     ask_again(instance)
-    reconstruction.store_submission(instance)
     state_rows.queue_check(instance)
     if instance.machine.hidden:
         instance.note_hidden_fields()
@@ -122,7 +136,17 @@ def _check(head: Head, queued: Sequence[messages.MessageRow], intents: Sequence[
     except Refused as refusal:
         yield Finding(head, _why_unreadable(instance, refusal))
         return
-    machine = instance.machine
+    yield from _check_messages(instance, queued)
+    yield from _check_intents(head, intents)
+    yield from (Finding(head, problem) for problem in unread_input.problems(instance))
+    if instance.machine.chart.projection and not head.projected:
+        yield Finding(head, "it has no projection yet. Run motive_upgrade after the deploy.", False)
+    if head.version != instance.machine.version:
+        yield from _check_upgrade(instance, config)
+
+
+def _check_messages(instance: LoadedInstance, queued: Sequence[messages.MessageRow]) -> Iterator[Finding]:
+    head, machine = instance.head, instance.machine
     for message in queued:
         try:
             timer = quarantine.read_message(machine, message)[1]
@@ -131,6 +155,9 @@ def _check(head: Head, queued: Sequence[messages.MessageRow], intents: Sequence[
             continue
         if message.kind == "timer" and message.state in machine.nodes and timer is None:
             yield Finding(head, f"{message.state} no longer has one of its pending timers, which is dropped.", False)
+
+
+def _check_intents(head: Head, intents: Sequence[OutboxIntent]) -> Iterator[Finding]:
     for intent in intents:
         if intent.name not in handlers.registered:
             yield Finding(head, f"the intent {intent.name} has no handler.")
@@ -139,13 +166,12 @@ def _check(head: Head, queued: Sequence[messages.MessageRow], intents: Sequence[
             codec.restore(handlers.registered[intent.name].intent, intent.payload)
         except Exception as error:
             yield Finding(head, f"the intent {intent.name} cannot be read. {without_values(error)}")
-    yield from (Finding(head, problem) for problem in unread_input.problems(instance))
-    if machine.chart.projection and not head.projected:
-        yield Finding(head, "it has no projection yet. Run motive_upgrade after the deploy.", False)
-    if head.version != machine.version:
-        for node in config.with_rows:
-            if node.spawns and not instance.children(node.name):
-                yield Finding(head, f"it has no children in {node.name}, and an upgrade starts none.", False)
-        for state, new in instance.successors(config).items():
-            if new is None:
-                yield Finding(head, f"its upgrade {state_rows.WITHOUT_SUCCESSOR % state}", False)
+
+
+def _check_upgrade(instance: LoadedInstance, config: Configuration) -> Iterator[Finding]:
+    for node in config.with_rows:
+        if node.spawns and not instance.children(node.name):
+            yield Finding(instance.head, f"it has no children in {node.name}, and an upgrade starts none.", False)
+    for state, new in instance.successors(config).items():
+        if new is None:
+            yield Finding(instance.head, f"its upgrade {state_rows.WITHOUT_SUCCESSOR % state}", False)

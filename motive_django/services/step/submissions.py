@@ -19,9 +19,26 @@ def save(made: Sequence[tuple[int, StoredSubmission]]) -> None:
 
 def read(head: Head, after: int = 0, limit: int | None = None) -> list[StoredSubmission]:
     try:
-        return submissions.page(head.number, after, limit) if (head.submitted or 0) > after else []
+        found = submissions.page(head.number, after, limit) if (head.submitted or 0) > after else []
+        for submission in found:
+            _require_readable(submission.content)
     except ValueError as error:
         raise Refused("draft-unreadable") from error
+    return found
+
+
+def _require_readable(content: str) -> None:
+    """Raises ValueError, as a store does. A store that seals nothing cannot tell that its text is damaged."""
+    try:
+        StoredChecks.parse(content)
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise ValueError("The stored submission is damaged.") from None  # its message could quote the answers
+
+
+def newest_first(head: Head) -> Iterator[StoredSubmission]:
+    """One at a time, since each can be as large as a context."""
+    for after in reversed(range(head.submitted or 0)):
+        yield from read(head, after, 1)
 
 
 def files_of(submission: StoredSubmission, hidden: frozenset[str] | None) -> Iterator[Attachment]:
