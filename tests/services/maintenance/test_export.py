@@ -184,7 +184,8 @@ def edited(change):
     [
         (lambda lines: [], "Line 1: this is not the header"),
         (lambda lines: lines[1:], "Line 1: this is not the header"),
-        (lambda lines: [lines[0].replace("2", "3"), *lines[1:]], "Line 1: this release reads versions 1 to 2 .* not 3"),
+        (lambda lines: [lines[0].replace("3", "4"), *lines[1:]], "Line 1: this release reads versions 1 to 3 .* not 4"),
+        (edited(lambda r: r["instance"].update(submitted=1)), r"Line 3: instance.submitted is 1, but .* numbers \[\]"),
         (lambda lines: lines[:-1], "Line 3: .* cut short"),
         (lambda lines: [*lines[:2], lines[2][:40]], "Line 3: .* cut short"),
         (lambda lines: [lines[0], *lines[2:]], "Line 3: the export had 2 records, but 1 come"),

@@ -175,7 +175,7 @@ def test_a_fixture_without_names_is_refused_if_it_renumbers_its_users(alice, dum
 
 def test_version_1_is_refused_on_evidence_of_other_people_and_otherwise_warns(alice, restore):
     services.start(Order, 1, actor=alice)
-    text = export().replace('"version": 2}', '"version": 1}', 1).replace(r" [\"alice\"]", "")
+    text = export().replace('"version": 3}', '"version": 1}', 1).replace(r" [\"alice\"]", "")
     empty()
     with pytest.raises(CommandError, match=f"has no user:{alice.pk}"):
         restore(text)
