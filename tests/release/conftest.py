@@ -1,11 +1,24 @@
+from functools import cache
+
 import pytest
 
 from tests.release.old_project import OldProject, install_old_release
 
 
 @pytest.fixture(scope="session")
-def old_release(tmp_path_factory):
-    return install_old_release(tmp_path_factory.mktemp("release"))
+def installed(tmp_path_factory):
+    """Gives the folder of a release, which it installs once."""
+    return cache(lambda release: install_old_release(tmp_path_factory.mktemp("release"), release))
+
+
+@pytest.fixture(scope="session")
+def old_release(installed):
+    return installed("0.1")
+
+
+@pytest.fixture
+def release():
+    return "0.1"
 
 
 @pytest.fixture
@@ -14,11 +27,11 @@ def database():
 
 
 @pytest.fixture
-def site(request, old_release, tmp_path, database):
-    """The project of release 0.1, on an empty database."""
+def site(request, installed, release, tmp_path, database):
+    """The project of that release, on an empty database."""
     url = str(tmp_path / "site.sqlite3")
     if database == "postgres":
         url = request.getfixturevalue("postgres").create_database(tmp_path.name)
-    project = OldProject(old_release, tmp_path, url)
+    project = OldProject(installed(release), tmp_path, url, release)
     yield project
     project.close()

@@ -1,4 +1,4 @@
-"""The test project of release 0.1, from the git history, run on that release's package or on today's."""
+"""The test project of an earlier release, from the git history, run on that release's package or on today's."""
 
 import io
 import json
@@ -12,7 +12,7 @@ from pathlib import Path
 from tests.support.processes import ROOT, Processes
 from tests.support.servers import wait_until
 
-RELEASE = "b6056d3"
+COMMITS = {"0.1": "b6056d3", "0.2": "daad0ea"}
 SCRIPTS = Path(__file__).with_name("scripts")
 
 
@@ -20,9 +20,9 @@ def pip(*arguments):
     subprocess.run([sys.executable, "-m", "pip", *map(str, arguments)], check=True)
 
 
-def install_old_release(folder):
+def install_old_release(folder, release="0.1"):
     """Its package goes to `folder`/package, and the rest of its checkout to `folder`/project."""
-    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
+    archive = subprocess.check_output(["git", "archive", COMMITS[release]], cwd=ROOT)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder / "project", filter="data")
     pip("install", "--quiet", "--no-deps", "--target", folder / "package", folder / "project")
@@ -31,11 +31,11 @@ def install_old_release(folder):
 
 
 class OldProject(Processes):
-    """`release` is "0.1" or "today". Each process starts by checking that it has the right package."""
+    """`release` is the installed one, or "today". Each process starts by checking that it has the right package."""
 
-    def __init__(self, installed, folder, database_url):
+    def __init__(self, installed, folder, database_url, release="0.1"):
         super().__init__(folder, database_url)
-        self.cwd, self.packages = installed / "project", {"0.1": installed / "package", "today": ROOT}
+        self.cwd, self.packages = installed / "project", {release: installed / "package", "today": ROOT}
         self.env |= {"TEST_DATABASE": "sqlite", "MEDIA_ROOT": str(folder / "media")}
 
     def run(self, release, code, *arguments, **env):
@@ -46,7 +46,8 @@ class OldProject(Processes):
 
     def run_script(self, release, name, *arguments):
         """Run a file of scripts/. It sees the old project's `tests` and `testproject`, and not today's."""
-        return self.run(release, f"import runpy; runpy.run_path({str(SCRIPTS / name)!r})", *arguments)
+        code = f"import runpy, sys; sys.path.append({str(SCRIPTS)!r}); runpy.run_path({str(SCRIPTS / name)!r})"
+        return self.run(release, code, *arguments)
 
     def command(self, release, *arguments, **env):
         return self.run(release, "import testproject.__main__", *arguments, **env)

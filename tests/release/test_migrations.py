@@ -62,9 +62,10 @@ import django
 django.setup()
 from django.core.management import call_command
 from django.db.migrations.recorder import MigrationRecorder
-call_command("migrate", "motive_django")
-assert MigrationRecorder.Migration.objects.filter(name="0003_indexes").delete()[0]
-call_command("migrate", "motive_django")
+for name in ("0003_indexes", "0005_indexes"):
+    call_command("migrate", "motive_django", name)
+    assert MigrationRecorder.Migration.objects.filter(name=name).delete()[0]
+    call_command("migrate", "motive_django", name)
 """
     site.python("-c", migrate, PYTHONPATH=str(site.packages["today"])).wait()
     with closing(sqlite3.connect(site.env["TEST_DATABASE_URL"])) as db:

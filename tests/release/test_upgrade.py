@@ -1,4 +1,4 @@
-"""What release 0.1 stored, and what was written for it, still works on today's package."""
+"""What earlier releases stored, and what was written for them, still works on today's package."""
 
 import re
 from collections import Counter
@@ -19,9 +19,17 @@ def test_all_that_release_0_1_left_is_finished_after_migrating(site, tmp_path):
     site.run_script("today", "finish.py", tmp_path, sample.__file__).wait()
 
 
-def test_the_examples_in_the_docs_of_release_0_1_run_unchanged(site):
-    """None of them needs a step from the changelog. Its tutorial is in test_tutorial.py."""
-    pages = [site.cwd / "README.md", *sorted(site.cwd.glob("docs/*.md"))]
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+@pytest.mark.parametrize("release", ["0.2"])
+def test_the_drafts_and_submissions_of_release_0_2_go_on_and_finish(site, tmp_path):
+    site.run_script("0.2", "fill_forms.py", tmp_path).wait()
+    site.run_script("today", "finish_forms.py", tmp_path).wait()
+
+
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_the_examples_in_the_docs_of_an_earlier_release_run_unchanged(site):
+    """None of them needs a step from the changelog. The tutorial is in test_tutorial.py."""
+    pages = [site.cwd / "README.md", *sorted(site.cwd.glob("docs/**/*.md"))]
     pages.remove(site.cwd / "docs" / "tutorial.md")
     output = site.run_script("today", "examples.py", *pages).wait()
     assert output.count("Ran an example.") == sum(page.read_text().count("```python") for page in pages) > 50
