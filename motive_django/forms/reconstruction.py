@@ -68,7 +68,7 @@ def _chosen_rows(part: Part, name: str, keys: Any, column: str) -> Question:
 def _from_into(page: Any, step: Step, binding: Binding) -> Iterator[tuple[str, Question]]:
     """`into` has the values as they were cleaned then, such as a price that has changed since."""
     into = values.as_json(getattr(context_of(step), page.into)) if page.into else None
-    rows = into if isinstance(into, list) else [into]
+    rows: list[Any] = into if isinstance(into, list) else [into]
     if len(rows) != len(binding.kept_parts) or not all(isinstance(row, dict) for row in rows):
         return
     for part, row in zip(binding.kept_parts, rows, strict=True):

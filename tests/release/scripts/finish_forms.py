@@ -168,6 +168,11 @@ def finish_reviews():
     assert [(one.before.value, one.after.value) for one in second.changes] == [("New", "Newer")], second.changes
     services.advance(Renaming, "row-is-gone", Accept(), actor=reviewer)
 
+    services.advance(Tickets, "resubmitted", SendBack(), actor=reviewer)
+    charges.clear()
+    pay_on_the_page(Tickets, "resubmitted")
+    assert charges == [("resubmitted", Decimal("61.50"))], charges
+
     charges.clear()
     assert tab(Tickets, "page-review", "reviewer").press("Accept").heading == "Paid"
     services.send(Tickets, "service-review", Accept(), actor=reviewer)
@@ -190,4 +195,5 @@ finish_drafts("service", pay_through_the_services)
 finish_stale_drafts()
 finish_reviews()
 finish_stale_drafts_of_the_chart_by_hand()
-assert not Instance.objects.filter(done=False).exists()
+unfinished = Instance.objects.filter(done=False).values_list("chart", "id")
+assert not unfinished, unfinished
