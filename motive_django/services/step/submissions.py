@@ -20,19 +20,19 @@ def save(made: Sequence[tuple[int, StoredSubmission]]) -> None:
 def read(head: Head, after: int = 0, limit: int | None = None) -> list[StoredSubmission]:
     try:
         found = submissions.page(head.number, after, limit) if (head.submitted or 0) > after else []
-        for submission in found:
-            _require_readable(submission.content)
     except ValueError as error:
         raise Refused("draft-unreadable") from error
+    for submission in found:
+        require_readable(submission.content)
     return found
 
 
-def _require_readable(content: str) -> None:
-    """Raises ValueError, as a store does. A store that seals nothing cannot tell that its text is damaged."""
+def require_readable(checks: str) -> None:
+    """A store that seals nothing cannot tell that its text is damaged."""
     try:
-        StoredChecks.parse(content)
+        StoredChecks.parse(checks)
     except (ValueError, TypeError, KeyError, AttributeError):
-        raise ValueError("The stored submission is damaged.") from None  # its message could quote the answers
+        raise Refused("draft-unreadable") from None  # the error's message could quote the answers
 
 
 def newest_first(head: Head) -> Iterator[StoredSubmission]:

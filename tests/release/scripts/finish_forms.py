@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
-from form_charts import Accept, ByHand, Pay, Renaming, Submit, Tickets, charges, person, tab, validated
+from form_charts import Accept, ByHand, Pay, Renaming, SendBack, Submit, Tickets, charges, person, tab, validated
 
 from motive_django import Refused, services
 from motive_django.chart import registry

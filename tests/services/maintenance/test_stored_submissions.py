@@ -10,7 +10,7 @@ import pytest
 from django import forms
 from django.contrib.auth.models import User
 from django.core.files.base import ContentFile
-from django.core.management import call_command
+from django.core.management import CommandError, call_command
 
 import motive_django as motive
 from motive_django import SYSTEM, Ref, on, services
@@ -278,6 +278,16 @@ def test_a_damaged_submission_is_refused_as_unreadable(transactional_db, alice, 
     Submission.objects.filter(number=1).update(content=damage)
     with refused("draft-unreadable"):
         services.submissions(chart, ref, actor=alice)
+
+
+@pytest.mark.parametrize("command", ["motive_check", "motive_upgrade"])
+def test_damaged_checks_are_named_by_the_commands(transactional_db, alice, command):
+    chart = make_chart()
+    damaged, _ = submitted_twice(chart, alice), submitted_twice(chart, alice)
+    Instance.objects.filter(ref=damaged).update(checks="{")
+    with pytest.raises(CommandError, match="1 unreadable"):
+        call_command(command, stdout=(out := StringIO()))
+    assert damaged in out.getvalue()
 
 
 def upgrade_as_if_from_0_2():
