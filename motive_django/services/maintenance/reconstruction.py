@@ -55,6 +55,7 @@ def store_submission(instance: LoadedInstance) -> None:
     submissions.save([(head.number, submission)])
     run.checks.pages |= checks
     instance.save_reconstructed_checks(run.checks.text())
+    instance.content = None  # so that a title or a projection reads these checks
 
 
 def _checks(run: Run, submit: PastSubmit) -> Iterator[tuple[BasePage, Check]]:

@@ -11,6 +11,7 @@ from django import forms
 from django.contrib.auth.models import User
 from django.core.files.base import ContentFile
 from django.core.management import CommandError, call_command
+from django.core.validators import MaxLengthValidator
 
 import motive_django as motive
 from motive_django import SYSTEM, Ref, on, services
@@ -307,6 +308,20 @@ def test_with_its_diary_pruned_only_a_state_that_needs_a_submit_shows_one(transa
     take(chart, given_up, alice, Close)
     drain()
     assert upgrade_as_if_from_0_2().keys() == ({waiting, closed} if kept else {waiting})
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_title_is_filled_in_from_an_answer_that_todays_form_refuses(transactional_db, alice, monkeypatch, version):
+    chart = make_chart()
+    take(chart, ref := at_summary(chart, alice), alice, Submit)
+    monkeypatch.setattr(HealthForm.base_fields["reason"], "validators", [MaxLengthValidator(3)])
+    page = chart.Drafting.pages["Health"]
+    options = {"version": version, "upgrades": {1: lambda states, context: (states, context)} if version > 1 else {}}
+    later = type("Later", (chart,), options | {"title": lambda step: page.cleaned(step).get("reason", "")})
+    motive.chart.registry.use(later)
+    assert upgrade_as_if_from_0_2() == {ref: 3}
+    assert Instance.objects.values_list("title", "version").get() == (SECRET, version)
+    assert SECRET in Instance.objects.get().checks
 
 
 def test_a_submit_that_pruning_spared_does_not_hide_what_came_after_it(transactional_db, alice):
