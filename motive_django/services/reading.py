@@ -19,7 +19,7 @@ from motive_django.chart.definition.submissions import Submission
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.rehearsal import Option
 from motive_django.models import Instance
-from motive_django.services.step import access, locking, people, quarantine
+from motive_django.services.step import access, listed, locking, people, quarantine
 from motive_django.services.step import submissions as stored_submissions
 from motive_django.services.step.loaded import LoadedInstance, commands_of
 from motive_django.stores import DiaryRow, diary, snapshot_store
@@ -205,29 +205,23 @@ def assignees(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> list[Act
 def snapshots(chart: type[Chart[C]], rows: Collection[Instance], *, actor: Any = SYSTEM) -> list[Snapshot[C] | Refused]:
     """The snapshot of each row of `instances` or `inbox`, or else the refusal that `load` would raise.
 
-    A list goes by the stored editors and viewers. Given its `actor`, rows of an older version are asked about again.
+    A list goes by the stored editors and viewers. Given its `actor`, the chart is asked about them again.
     """
     machine, actor = registry.use(chart), access.as_actor(actor)
     numbers = [row.number for row in rows]
     pages = (numbers[start : start + PAGE] for start in range(0, len(numbers), PAGE))
-    stored = {head.number: head for page in pages for head in snapshot_store().read_many(page)}
+    heads = (head for page in pages for head in snapshot_store().read_many(page))
+    stored = {head.number: LoadedInstance(machine, head) for head in heads if head.chart == machine.name}
+    seen = listed.seen_among(machine, list(stored.values()), actor)
     found: list[Snapshot[C] | Refused] = []
     for row in rows:
         try:
-            if row.number not in stored or row.chart != machine.name:
+            if row.number not in seen:
                 raise Refused("not-found")
-            instance = LoadedInstance(machine, stored[row.number])
-            if _may_have_other_people(instance) and not instance.is_seen_by(actor):
-                raise Refused("not-found")
-            found.append(instance.snapshot)
+            found.append(stored[row.number].snapshot)
         except Refused as refusal:
             found.append(refusal)
     return found
-
-
-def _may_have_other_people(instance: LoadedInstance) -> bool:
-    chart = instance.machine.chart
-    return bool(chart.editors or chart.viewers) and instance.head.version < chart.version
 
 
 def _read(chart: type[Chart[Any]], id: access.Id, actor: Any) -> LoadedInstance:
