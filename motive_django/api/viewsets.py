@@ -25,6 +25,7 @@ from motive_django.api import bodies, etags, tokens
 from motive_django.api.bodies import IF_MATCH, IF_NONE_MATCH
 from motive_django.chart.definition import Chart, Ref, Snapshot
 from motive_django.chart.errors import Refused
+from motive_django.models import Instance
 from motive_django.services.step import access, requests
 from motive_django.services.workers.health import why_unready
 from motive_django.web import as_json, callers
@@ -117,14 +118,9 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
             super().check_throttles(request)
 
     def list(self, request: Request, **kwargs: Any) -> Response:
-        page, following = Lister(self.machine, self).page(request.query_params, self.actor, self.tenant, request)
-        results = [
-            {"id": row.id, "ref": row.ref, "code": loaded.code}
-            if isinstance(loaded, Refused)
-            else as_json.snapshot(self.machine, loaded)
-            for row, loaded in zip(page, services.snapshots(self.chart, page, actor=self.actor), strict=True)
-        ]
-        return Response(as_json.WithContext(results=results, next=following and self._next_url(**following)))
+        page = Lister(self.machine, self).page(request.query_params, self.actor, self.tenant, request)
+        results = [self._listed(row, page.snapshots[row.number]) for row in page.rows]
+        return Response(as_json.WithContext(results=results, next=page.next and self._next_url(**page.next)))
 
     def create(self, request: Request, **kwargs: Any) -> Response:
         started = self.start_instance(**bodies.read(request, "id", "context", "request_id"))
@@ -245,6 +241,11 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
                     tag = etags.from_head(found, self.actor) or self._loaded[2]
                     return tag if tag in tags else None
         return None
+
+    def _listed(self, row: Instance, snapshot: Snapshot[Any] | Refused) -> dict[str, Any]:
+        if isinstance(snapshot, Refused):
+            return {"id": row.id, "ref": row.ref, "code": snapshot.code}
+        return as_json.snapshot(self.machine, snapshot)
 
     def _find_ref(self, id: str) -> Ref | None:
         """The instance's ref, or None if the caller sees no such instance. Its content need not be readable."""

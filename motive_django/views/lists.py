@@ -46,18 +46,19 @@ class ChartListView(ListOptions, RowsView):
     heading = gettext_lazy("Your drafts")
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
-        lister, params, errors = Lister(self.machine, self), self.request.GET, {}
+        lister, params = Lister(self.machine, self), self.request.GET
         try:
-            page, following = lister.page(params, self.actor, self.tenant, self.request)
+            page = lister.page(params, self.actor, self.tenant, self.request)
+            rows, following, errors = page.rows, page.next, {}
         except Refused as refusal:
             if refusal.code not in ("malformed", "unknown-state"):
                 raise
-            page, following, errors = [], None, problem_of(refusal)["errors"]
+            rows, following, errors = [], None, problem_of(refusal)["errors"]
         search = self._search_form(lister)
         filters = lister.filterset()(params, Instance.objects.none(), request=self.request).form
         labels = {bound.name: bound.label for form in (search, filters) for bound in form}
         return super().get_context_data(
-            **self.rows_context(page, following),
+            **self.rows_context(rows, following),
             search=search,
             filters=filters,
             is_narrowed=any(params.get(name) for name in labels),
@@ -68,7 +69,8 @@ class ChartListView(ListOptions, RowsView):
         )
 
     def render_to_response(self, context: dict[str, Any], **options: Any) -> HttpResponse:
-        return super().render_to_response(context, **{"status": 400 if context["errors"] else 200} | options)
+        options.setdefault("status", 400 if context["errors"] else 200)
+        return super().render_to_response(context, **options)
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         started = self.start_instance(request_id=request.POST.get("nonce"))
@@ -109,7 +111,9 @@ class InboxView(RowsView):
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         found = services.inbox(self.actor, self.chart, tenant=self.tenant)
-        found = found.filter(chart__in=self.routes) if self.routes and not self.chart else found
-        rows = list(found.filter(number__gt=cursor_of(self.request.GET) or 0)[: PER_PAGE + 1])
+        if self.routes and not self.chart:
+            found = found.filter(chart__in=self.routes)
+        after = cursor_of(self.request.GET) or 0
+        rows = list(found.filter(number__gt=after)[: PER_PAGE + 1])
         following = {"cursor": rows[PER_PAGE - 1].number} if len(rows) > PER_PAGE else None
         return super().get_context_data(**self.rows_context(rows[:PER_PAGE], following), **kwargs)

@@ -18,15 +18,8 @@ pytestmark = pytest.mark.django_db
 TENANTS = [Role("north"), Role("south")]
 TEAMS = [Role("sales"), Role("finance"), Role("it's 100%s")]
 HELD = {}
-NEVER = 10**9
-# The limits that lead to each form of the filter, for a page in the list's own order and in any other.
-PLANS = {
-    "listed": {},
-    "sorted, or listed": {"FEW": 0},
-    "tested": {"MANY": 0, "DENSE": 0},
-    "merged, or tested": {"FEW": 0, "MANY": 0, "DENSE": NEVER},
-    "too many keys to merge": {"FEW": 0, "MANY": 0, "DENSE": NEVER, "FEW_KEYS": 0},
-}
+# The limits that lead to each form of the filter.
+PLANS = {"few": {}, "many": {"MANY": 0}, "too many keys to merge": {"MANY": 0, "FEW_KEYS": 0}}
 
 
 def roles(actor):
@@ -152,6 +145,13 @@ def test_an_editor_is_listed_no_longer_once_the_chart_has_only_viewers(alice):
     assert services.instances(deployed, actor=alice).count() == 0
 
 
+def test_compiling_a_list_makes_no_query(alice, django_assert_num_queries):
+    chart = chart_of("case", {})
+    pages = [services.instances(chart, actor=alice)[:25], services.inbox(alice).order_by("updated_at")[:25]]
+    with django_assert_num_queries(0):
+        assert all("SELECT" in str(page.query) for page in pages)
+
+
 def multiply(row, times):
     """Copy an instance with its steps, assignments and participants."""
     last = Instance.objects.latest("number").number
@@ -188,8 +188,7 @@ def rows_read():
 def test_a_first_page_reads_few_rows_however_many_the_person_can_see(monkeypatch):
     with connection.cursor() as cursor:
         cursor.execute("TRUNCATE motive_django_instance CASCADE")  # other tests' dead rows would count
-    for name, value in {"FEW": 10, "MANY": 100, "HEAD": 100, "DENSE": 10}.items():
-        monkeypatch.setattr(visibility, name, value)
+    monkeypatch.setattr(visibility, "MANY", 100)
     teams = {name: Role(name) for name in ("editor", "reviewer", "former reviewer")}
     HELD.update({name: [TENANTS[0], Role(name)] for name in ("owner", *teams)})
     chart = chart_of("case", teams, tenanted=True)

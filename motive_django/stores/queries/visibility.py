@@ -1,7 +1,11 @@
-"""Which instances someone owns, is assigned or may see, as far as stored keys tell. Tenants are the caller's matter."""
+"""Which instances someone owns, is assigned or may see, as far as stored keys tell. Tenants are the caller's matter.
+
+A list begins with the person's own rows, and looks up the instance of each. That is slow only for someone who has many,
+and wants a page in an order that their rows do not have. Then the order leads, and each instance is tested.
+"""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from django.db.models import BooleanField, Expression, F, QuerySet, TextField
@@ -12,70 +16,76 @@ from motive_django.stores import sql
 from motive_django.stores.participants import ANSWERED, EXCLUDED
 from motive_django.stores.sql import ASSIGNMENT, INSTANCE, PARTICIPANT, Statement
 
-FEW = 200  # PostgreSQL expects this many of a merge. Fewer are listed, or it might find it cheaper to read the chart.
-MANY = 3000  # from this many instances on, a page can be found sooner by testing instances in its order
-HEAD, DENSE = 5000, 100  # in order of number, that also takes DENSE of them among the table's first HEAD
-HEADS: dict[object, str] = {
-    "number": f"< (SELECT min(number) FROM {INSTANCE}) + {{}}",
-    "-number": f"> (SELECT max(number) FROM {INSTANCE}) - {{}}",
-}
+MANY = 3000  # from this many rows on, testing instances fills a page sooner than reading all the rows
 FEW_KEYS = 20  # for more, planning a scan of each takes longer than sorting what they give
 # This limits nothing. But PostgreSQL cannot tell, so it expects a tenth of the cost, and prefers an index to a sort.
 LAZILY = "LIMIT (SELECT NULL::bigint)"
+NOTHING: Statement = ("", ())
 
 
 def relations(ref: str, keys: Sequence[str], *, participants: bool) -> list[tuple[str, str, str]]:
     """The kind, state and key of each row that names one of these keys. An assignment's kind is "open" or "past"."""
     instance = f"instance_id = (SELECT number FROM {INSTANCE} WHERE ref = %s)"
-    assignee, params = sql.among_texts("assignee", keys)
-    select = f"SELECT CASE WHEN \"open\" THEN 'open' ELSE 'past' END, state, assignee FROM {ASSIGNMENT} "
-    select += f"WHERE {instance} AND {assignee}"
+    assignee, key_params = sql.among_texts("assignee", keys)
+    kind = "CASE WHEN \"open\" THEN 'open' ELSE 'past' END"
+    params = [ref, *key_params]
+    selects = [(f"SELECT {kind}, state, assignee FROM {ASSIGNMENT} WHERE {instance} AND {assignee}", params)]
     if participants:
-        holder = sql.among_texts("holder", keys)[0]
-        select += f" UNION ALL SELECT kind, state, holder FROM {PARTICIPANT} WHERE {instance} AND {holder}"
-    return sql.query(select, [ref, *params] * (1 + participants))
+        holder, _ = sql.among_texts("holder", keys)
+        selects.append((f"SELECT kind, state, holder FROM {PARTICIPANT} WHERE {instance} AND {holder}", params))
+    return sql.query(*_union(selects))
 
 
 class Source(NamedTuple):
-    """Rows that each give someone one instance. An index has them by key, then flag, then the instance's number."""
+    """Rows that each give someone one instance. An index has them by key, then kind, then the instance's number."""
 
     table: str
-    instance: str  # the column with the instance's number
-    key: str
+    number_column: str
+    key_column: str
     keys: Sequence[str]
-    flag: str
-    flags: Sequence[str]  # as SQL
-    also: Statement = ("", ())  # a further condition
-    unless: Statement = ("", ())  # and one that needs more than the index
-
-    def scan(self, key: Statement, flag: str, order: str) -> Statement:
-        select = f"SELECT {self.instance} AS n FROM {self.table} source WHERE {self.flag} = {flag} AND {self.key} = "
-        return _joined([(select, ()), key, self.also, self.unless, (f" ORDER BY {order} {LAZILY}", ())], "")
+    kind_column: str
+    kinds: Sequence[str]  # as SQL
+    of_chart: Statement = NOTHING  # a further condition that the index can check
+    not_excluded: Statement = NOTHING  # one that it cannot, and that only `gives` checks
 
     def numbers(self) -> Statement:
+        """Select the instances' numbers for all the keys at once, in no order."""
+        kinds = ", ".join(self.kinds)
         if not sql.is_postgres():
             # CROSS JOIN makes SQLite begin with the keys.
-            rows = f"{self.table} source WHERE {self.key} = mine.value AND {self.flag} IN ({', '.join(self.flags)})"
-            select = f"SELECT {self.instance} FROM json_each(%s) mine CROSS JOIN {rows}", [json.dumps(self.keys)]
-            return _joined([select, self.also, self.unless], "")
+            select = f"SELECT {self.number_column} AS n FROM json_each(%s) mine CROSS JOIN {self.table}"
+            where = f"{self.key_column} = mine.value AND {self.kind_column} IN ({kinds})"
+            return _joined([(f"{select} WHERE {where}", [json.dumps(self.keys)]), self.of_chart])
         # When one group has most of the work, the planner expects as much of every key. With ANY, it does not drop
         # the key from the order, which then only the right index has.
-        each, params = self.scan(("ANY(ARRAY[mine.key])", ()), "flags.flag", f"{self.key}, n")
+        scan, params = self._scan(("ANY(ARRAY[mine.key])", ()), "kinds.kind", f"{self.key_column}, n")
         # The inner SELECT hides how many keys there are. A large estimate would drown the costs of the joins around it.
-        pairs = f"unnest((SELECT %s::text[])) mine (key), unnest(ARRAY[{', '.join(self.flags)}]) flags (flag)"
-        return f"SELECT found.n FROM {pairs}, LATERAL ({each}) found", [list(self.keys), *params]
+        pairs = f"unnest((SELECT %s::text[])) mine (key), unnest(ARRAY[{kinds}]) kinds (kind)"
+        return f"SELECT found.n FROM {pairs}, LATERAL {scan} found", [list(self.keys), *params]
+
+    def ordered_scans(self, order: str) -> list[Statement]:
+        """A scan for each key and kind. PostgreSQL merges them, and reads no further than the page needs."""
+        return [self._scan(("%s", [key]), kind, order) for key in self.keys for kind in self.kinds]
+
+    def _scan(self, key: Statement, kind: str, order: str) -> Statement:
+        select = f"SELECT {self.number_column} AS n FROM {self.table}"
+        where = f"{self.kind_column} = {kind} AND {self.key_column} = "
+        return _joined([(f"({select} WHERE {where}", ()), key, self.of_chart, (f" ORDER BY {order} {LAZILY})", ())])
 
     def gives(self, number: str) -> Statement:
-        rows = (
-            f"{self.table} source WHERE source.{self.instance} = {number} AND {self.flag} IN ({', '.join(self.flags)})"
-        )
+        """The condition that one of these rows gives the instance with this number."""
+        is_mine, params = sql.among_texts(self.key_column, self.keys)
+        where = f"source.{self.number_column} = {number} AND {self.kind_column} IN ({', '.join(self.kinds)})"
+        select = f"SELECT 1 FROM {self.table} source WHERE {where} AND {is_mine}", params
+        rows, all_params = _joined([select, self.of_chart, self.not_excluded])
         # With EXISTS, PostgreSQL could choose to read all their rows at once.
-        one = [(f"(SELECT 1 FROM {rows} AND ", ()), sql.among_texts(self.key, self.keys), self.also, self.unless]
-        return _joined([*one, (" LIMIT 1) IS NOT NULL", ())], "")
+        return f"({rows} LIMIT 1) IS NOT NULL", all_params
 
 
 def owned(key: str, chart: str) -> Source:
-    return Source(INSTANCE, "number", "owner", [key], "done", ["FALSE", "TRUE"], (" AND chart = %s", [chart]))
+    # PostgreSQL expects few rows in a range that it cannot see. Expecting many, it would walk the primary key.
+    of_chart = " AND chart = %s AND owner BETWEEN (SELECT %s) AND (SELECT %s)", [chart, key, key]
+    return Source(INSTANCE, "number", "owner", [key], "done", ["FALSE", "TRUE"], of_chart)
 
 
 def granted(keys: Sequence[str], kinds: Sequence[str]) -> Source:
@@ -84,29 +94,48 @@ def granted(keys: Sequence[str], kinds: Sequence[str]) -> Source:
 
 def assigned(keys: Sequence[str], *, only_open: bool, excluding: bool) -> Source:
     source = Source(ASSIGNMENT, "instance_id", "assignee", keys, '"open"', ["TRUE"] if only_open else ["FALSE", "TRUE"])
+    if not excluding:
+        return source
     kinds = f"'{EXCLUDED}', '{ANSWERED}'" if only_open else f"'{EXCLUDED}'"
     holder, params = sql.among_texts("holder", keys)
-    barred = f"instance_id = source.instance_id AND state = source.state AND kind IN ({kinds}) AND {holder}"
-    unless = " AND " + sql.mostly(f"(SELECT 1 FROM {PARTICIPANT} WHERE {barred} LIMIT 1) IS NULL"), params
-    return source._replace(unless=unless) if excluding else source
+    excludes = f"instance_id = source.instance_id AND state = source.state AND kind IN ({kinds}) AND {holder}"
+    not_excluded = sql.mostly(f"(SELECT 1 FROM {PARTICIPANT} WHERE {excludes} LIMIT 1) IS NULL")
+    return source._replace(not_excluded=(f" AND {not_excluded}", params))
+
+
+def given_among(source: Source, numbers: Collection[int]) -> set[int]:
+    """Those of a page's instances that the source gives."""
+    is_on_page, page_params = sql.among("number", numbers)
+    is_given, params = source.gives("page.number")
+    select = f"SELECT number FROM {INSTANCE} page WHERE {is_on_page} AND {is_given}"
+    return {number for (number,) in sql.query(select, [*page_params, *params])}
 
 
 def given_by(sources: Sequence[Source], chart: str | None) -> QuerySet[Instance]:
-    found = sql.rows(Instance).filter(_IsGivenBy(sources))
+    """This makes one query, since PostgreSQL's statistics cannot tell whether someone has many rows."""
+    found = sql.rows(Instance).filter(_IsGivenBy(sources, _have_many_rows(sources)))
     if chart and not sql.is_postgres():
         # The cast keeps SQLite, which seldom has statistics, from walking the whole chart in its index.
         return found.alias(named=Cast("chart", TextField())).filter(named=chart)
     return found.filter(chart=chart) if chart else found
 
 
+def _have_many_rows(sources: Sequence[Source]) -> bool:
+    select, params = _union([source.numbers() for source in sources])
+    [(count,)] = sql.query(f"SELECT count(*) FROM ({select} LIMIT {MANY}) counted", params)
+    return bool(count == MANY)
+
+
 class _IsGivenBy(Expression):
-    """A filter for the instances that some sources give. Its three forms mean the same, and differ only in cost."""
+    """A filter for the instances that some sources give."""
 
     conditional = True
 
-    def __init__(self, sources: Sequence[Source]) -> None:
+    def __init__(self, sources: Sequence[Source], are_many: bool) -> None:
         super().__init__(BooleanField())
-        self.sources, self.number = sources, F("number")
+        self.sources = sources
+        self.are_many = are_many
+        self.number = F("number")
 
     def get_source_expressions(self) -> list[Any]:
         return [self.number]
@@ -115,56 +144,42 @@ class _IsGivenBy(Expression):
         (self.number,) = exprs
 
     def as_sql(self, compiler: Any, connection: Any) -> Any:
-        number, order = compiler.compile(self.number)[0], next(iter(compiler.query.order_by), "number")
-        # A subquery cannot tell whether it serves a page, as it does for a page of `steps`.
-        if compiler.query.high_mark is None and not compiler.query.subquery:  # all are wanted
-            return self._listed(number)
-        count = _count(self.sources, MANY)
-        are_many = count == MANY
-        if order not in HEADS:
-            return self._tested(number) if are_many else self._listed(number)
-        if are_many and _count(self.sources, DENSE, HEADS[order].format(HEAD)) == DENSE:
-            return self._tested(number)
-        if count < FEW or not sql.is_postgres():
-            return self._listed(number)
-        return self._merged(number, "n" if order == "number" else "n DESC", are_many)
-
-    def _listed(self, number: str) -> Statement:
-        """List all their numbers, and look each up."""
-        select, params = _union([source.numbers() for source in self.sources])
-        if sql.is_postgres():
-            # PostgreSQL assumes that an array is short, and so looks its rows up rather than scanning every instance.
-            # The limits keep one busy group from swelling everybody's estimate, which would start the JIT compiler.
-            select = f"SELECT unnest(ARRAY(SELECT n FROM ({select} {LAZILY}) given {LAZILY}))"
-        return f"{number} IN ({select})", params
-
-    def _tested(self, number: str) -> Statement:
-        """Let the order or a filter lead, and test each instance until the page is full."""
+        number, _ = compiler.compile(self.number)
         tests, params = _joined([source.gives(number) for source in self.sources], " OR ")
-        return f"({tests})", params
+        is_given = f"({tests})", params
+        candidates = self._candidates(compiler.query)
+        if candidates is None:
+            return is_given
+        select, params = candidates
+        is_candidate = f"{number} IN ({select})", params
+        if any(source.not_excluded != NOTHING for source in self.sources):
+            return _joined([is_candidate, is_given], " AND ")
+        return is_candidate
 
-    def _merged(self, number: str, order: str, are_many: bool) -> Statement:
-        """Take their numbers in order until the page is full. This skips the finished work ahead of an inbox."""
-        sources = [source._replace(unless=("", ())) for source in self.sources]
-        if are_many and all(len(source.keys) <= FEW_KEYS for source in sources):
-            scans = [s.scan(("%s", [key]), flag, order) for s in sources for key in s.keys for flag in s.flags]
+    def _candidates(self, query: Any) -> Statement | None:
+        """Select the numbers in the person's rows. None if the page fills sooner without them."""
+        order = query.order_by[0] if query.order_by else "number"
+        direction = "n DESC" if order == "-number" else "n"
+        # A subquery cannot tell whether it serves a page, as it does for a page of `steps`.
+        is_page_of_many = self.are_many and (query.is_sliced or query.subquery)
+        can_merge = sql.is_postgres() and all(len(source.keys) <= FEW_KEYS for source in self.sources)
+        if is_page_of_many and can_merge and order in ("number", "-number"):
+            scans = [scan for source in self.sources for scan in source.ordered_scans(direction)]
+        elif is_page_of_many and order != "number":  # oldest first, a test would have to pass all the finished work
+            return None
         else:
-            scans = [source.numbers() for source in sources]
-        select, params = _union([(f"({scan})", params) for scan, params in scans])
-        # PostgreSQL keeps the order of a subquery only if it can see that no value repeats.
-        merged = f"{number} IN (SELECT DISTINCT ON (n) n FROM ({select}) given ORDER BY {order})", params
-        return _joined([merged, self._tested(number)] if sources != list(self.sources) else [merged], " AND ")
-
-
-def _count(sources: Sequence[Source], limit: int, only: str = "") -> int:
-    """How many they give, of those whose number is as `only` says. The excluded count too, to save time."""
-    select, params = _union([s._replace(unless=(only and f" AND {s.instance} {only}", ())).numbers() for s in sources])
-    return int(sql.query(f"SELECT count(*) FROM ({select} LIMIT {limit}) few", params)[0][0])
+            scans = [source.numbers() for source in self.sources]
+        select, params = _union(scans)
+        if sql.is_postgres():
+            # PostgreSQL keeps the order of a subquery only if it can see that no value repeats.
+            select = f"SELECT DISTINCT ON (n) n FROM ({select}) given ORDER BY {direction}"
+        return select, params
 
 
 def _union(statements: Sequence[Statement]) -> Statement:
     return _joined(statements, " UNION ALL ")
 
 
-def _joined(statements: Sequence[Statement], joiner: str) -> Statement:
-    return joiner.join(text for text, _ in statements), tuple(param for _, params in statements for param in params)
+def _joined(statements: Sequence[Statement], joiner: str = "") -> Statement:
+    texts = [text for text, _ in statements]
+    return joiner.join(texts), tuple(param for _, params in statements for param in params)

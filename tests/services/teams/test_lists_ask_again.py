@@ -1,0 +1,121 @@
+"""After a deploy that narrows `editors` or `viewers`, no list shows what `load` would refuse."""
+
+from itertools import product
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+from django.db import connection
+from django.test import RequestFactory
+from django.test.utils import CaptureQueriesContext
+
+import motive_django as motive
+from motive_django import SYSTEM, Actor, Refused, services
+from motive_django.api import ChartViewSet
+from motive_django.models import Instance
+from motive_django.views import ChartListView, InboxView
+from motive_django.web import lists
+from tests.services.families.kit import run_as, state
+
+pytestmark = pytest.mark.django_db
+ANN, EVE = Actor("ann"), Actor("eve")
+
+
+class Plan(motive.Context):
+    name: str = ""
+    before: list[str] = []  # what Eve is until the deploy
+    after: list[str] = []
+
+
+@pytest.fixture(autouse=True)
+def eve_calls(settings):
+    settings.MOTIVE = {"PRINCIPAL": lambda request: EVE}
+
+
+def deploy(field):
+    class Base(motive.Chart[Plan]): ...
+
+    def eve_as(part):
+        return lambda step: EVE if part in getattr(step.context, field) else None
+
+    members = {
+        "name": "plan",
+        "shared": True,
+        "title": lambda step: step.context.name,
+        "editors": eve_as("editor"),
+        "viewers": eve_as("viewer"),
+        "Open": state(assignees=eve_as("assignee"), excluded=eve_as("excluded")),
+    }
+    return run_as(type("Planning", (Base,), members))
+
+
+def begin(name, before, after, owner=ANN):
+    context = {"name": name, "before": before, "after": after}
+    services.start(deploy("before"), name, actor=SYSTEM, owner=owner, context=context)
+
+
+def get(view, params=None):
+    return view(RequestFactory().get("/", params)).render()
+
+
+def api(chart):
+    return ChartViewSet.for_chart(chart).as_view({"get": "list"})
+
+
+def admits(chart, id):
+    try:
+        services.load(chart, id, actor=EVE)
+    except Refused:
+        return False
+    return True
+
+
+def test_every_list_shows_what_load_admits_and_nothing_else():
+    befores = [["editor"], ["viewer"], ["editor", "assignee"], ["editor", "assignee", "excluded"], []]
+    for number, (before, after) in enumerate(product(befores, [["editor"], ["viewer"], []])):
+        begin(f"plan-{number:02}", before, after)
+    begin("plan-own", ["editor"], [], owner=EVE)
+    chart = deploy("after")
+    rows = list(Instance.objects.order_by("-number"))
+    admitted = [row.id for row in rows if admits(chart, row.id)]
+    assert 0 < len(admitted) < services.instances(chart, actor=EVE).count()
+
+    def shown(view, params=None):
+        text = get(view, params).content.decode()
+        return [row.id for row in rows if row.id in text]
+
+    for view in (api(chart), ChartListView.as_view(chart=chart)):
+        assert shown(view) == shown(view, {"search": "plan"}) == admitted
+        assert shown(view, {"waiting": "true"}) == ["plan-08", "plan-07", "plan-06"]
+    assert shown(InboxView.as_view(chart=chart)) == ["plan-08", "plan-07", "plan-06"]
+    assert {"plan-08", "plan-07", "plan-06"} <= set(admitted)
+    snapshots = services.snapshots(chart, rows, actor=EVE)
+    assert [snapshot.id for snapshot in snapshots if not isinstance(snapshot, Refused)] == admitted
+
+
+def test_paging_goes_past_rows_that_are_left_out_and_its_link_quotes_none_of_them(monkeypatch):
+    monkeypatch.setattr(lists, "PER_PAGE", 2)
+    for name in "abcdef":
+        begin(name, ["editor"], ["editor"] if name in "aef" else [])
+    view = api(deploy("after"))
+    pages, params = [], {"ordering": "created_at"}
+    while params:
+        page = get(view, params).data
+        pages.append([row["id"] for row in page["results"]])
+        params = page["next"] and parse_qs(urlsplit(page["next"]).query)
+        assert not any(str(row.created_at) in str(params) for row in Instance.objects.filter(id__in="bcd"))
+    assert pages == [["a"], [], ["e", "f"]]
+
+
+@pytest.mark.parametrize("view_of", [api, lambda chart: ChartListView.as_view(chart=chart)], ids=["API", "HTML"])
+def test_a_page_makes_as_many_queries_for_many_rows_as_for_few(view_of):
+    def queries_after_adding(numbers):
+        for number in numbers:
+            begin(f"kept-{number}", ["editor"], ["editor"])
+            begin(f"lost-{number}", ["viewer"], [])
+            begin(f"assigned-{number}", ["assignee"], [])
+        view = view_of(deploy("after"))
+        with CaptureQueriesContext(connection) as queries:
+            assert get(view).status_code == 200
+        return len(queries)
+
+    assert queries_after_adding([0]) == queries_after_adding(range(1, 6))
