@@ -22,7 +22,7 @@ from motive_django.models import Instance
 from motive_django.services.step import access, listed, locking, people, quarantine
 from motive_django.services.step import submissions as stored_submissions
 from motive_django.services.step.loaded import LoadedInstance, commands_of
-from motive_django.stores import DiaryRow, diary, snapshot_store
+from motive_django.stores import DiaryRow, diary, snapshot_store, sql
 from motive_django.stores.children import page as children_page
 from motive_django.stores.instances import in_states
 from motive_django.stores.queries import counts
@@ -158,7 +158,8 @@ def instances(
 ) -> QuerySet[Instance]:
     """The instances that this actor may see, newest first; with `state`, those in which one of them is active."""
     machine = registry.use(chart)
-    return _narrowed(access.seen_by(machine, access.as_actor(actor)), machine, state, tenant).order_by("-number")
+    found = access.seen_by(machine, access.as_actor(actor), access.as_tenant(tenant))
+    return _narrowed(found, machine, state).order_by("-number")
 
 
 def inbox(
@@ -166,7 +167,8 @@ def inbox(
 ) -> QuerySet[Instance]:
     """The instances that wait for this actor, or for one of its groups or roles, oldest first."""
     machine = registry.use(chart) if chart else None
-    return _narrowed(access.waiting_for(machine, access.as_actor(actor)), machine, state, tenant).order_by("number")
+    found = access.waiting_for(machine, access.as_actor(actor), access.as_tenant(tenant))
+    return _narrowed(found, machine, state).order_by("number")
 
 
 def steps(chart: type[Chart[Any]], *, actor: Any, tenant: Role | None = None) -> QuerySet[Any, dict[str, Any]]:
@@ -174,12 +176,8 @@ def steps(chart: type[Chart[Any]], *, actor: Any, tenant: Role | None = None) ->
     return diary.of_instances(instances(chart, actor=actor, tenant=tenant))
 
 
-def _narrowed(
-    found: QuerySet[Instance], machine: Machine | None, state: States | None, tenant: Role | None
-) -> QuerySet[Instance]:
+def _narrowed(found: QuerySet[Instance], machine: Machine | None, state: States | None) -> QuerySet[Instance]:
     found = found.defer("context", "notes", "checks")
-    if tenant := access.as_tenant(tenant):
-        found = found.filter(tenant=tenant.key)
     if state is None:
         return found
     if machine is None:
@@ -187,7 +185,10 @@ def _narrowed(
     nodes = [machine.requested_state(name) for name in ([state] if isinstance(state, str) else state)]
     within = [inner for node in nodes for inner in machine.among(node.bit | node.inside)]
     parallel = any(related.kind == "parallel" for node in within for related in (node, *node.ancestors))
-    return in_states(found, list(dict.fromkeys(leaf.name for leaf in within if not leaf.children)), parallel=parallel)
+    leaves = list(dict.fromkeys(leaf.name for leaf in within if not leaf.children))
+    if sql.is_postgres():  # SQLite would always begin with this index, even for a person who has one instance
+        found = found.filter(chart=machine.name)  # the index of states begins with the chart
+    return in_states(found, leaves, parallel=parallel)
 
 
 def assignees(chart: type[Chart[Any]], id: access.Id, *, actor: Any) -> list[Actor]:

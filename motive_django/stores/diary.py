@@ -61,7 +61,10 @@ def _prune_spared(instance: int, first: int, last: int, ids_before: datetime, li
 
 
 def of_instances(instances: QuerySet[Instance]) -> QuerySet[DiaryEntry, Any]:
-    rows = sql.rows(DiaryEntry).filter(instance__in=instances.values("number")).order_by("instance_id", "position")
+    numbers = instances.values("number")
+    if sql.is_postgres():  # it then keeps their order, and reads no further than a page needs
+        numbers = numbers.order_by("number").distinct("number")
+    rows = sql.rows(DiaryEntry).filter(instance__in=numbers).order_by("instance_id", "position")
     return rows.values("position", "event", "actor", "from_state", "to_state", "at", ref=F("instance__ref"))
 
 

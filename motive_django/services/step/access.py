@@ -123,30 +123,34 @@ def standing_of(
     return Standing(sees, edits, frozenset(states["open"] - excluded - answered), is_owner or bool(states[AUTHOR]))
 
 
-def seen_by(machine: Machine, actor: Actor) -> QuerySet[Instance]:
+def seen_by(machine: Machine, actor: Actor, tenant: Role | None) -> QuerySet[Instance]:
     """The list of what `standing_of` and `can_view` let an actor see."""
     if can_see_all(machine, actor):
-        return instances.of_chart(machine.name)
+        return instances.of_chart(machine.name).filter(_in_tenant(tenant))
+    in_tenants = _in_tenants_of(actor, [machine]) & _in_tenant(tenant)
     if not machine.shared:
-        return _within_tenants(instances.owned(actor.key).filter(chart=machine.name), actor, [machine])
+        return instances.owned(actor.key).filter(in_tenants, chart=machine.name)
     keys = actor.all_keys()
     sources = [visibility.owned(actor.key, machine.name)]
     if kinds := [kind for kind, asked in ((EDITOR, machine.chart.editors), (VIEWER, machine.chart.viewers)) if asked]:
         sources += [visibility.granted(keys, kinds)]
     sources += [visibility.assigned(keys, only_open=False, excluding=machine.has_excluded)]
-    return _within_tenants(visibility.given_by(sources, machine.name), actor, [machine])
+    return visibility.given_by(sources, machine.name, in_tenants)
 
 
-def waiting_for(machine: Machine | None, actor: Actor) -> QuerySet[Instance]:
+def waiting_for(machine: Machine | None, actor: Actor, tenant: Role | None) -> QuerySet[Instance]:
     machines = [machine] if machine else registry.machines()
     source = visibility.assigned(actor.all_keys(), only_open=True, excluding=any(m.has_excluded for m in machines))
-    return _within_tenants(visibility.given_by([source], machine.name if machine else None), actor, machines)
+    in_tenants = _in_tenants_of(actor, machines) & _in_tenant(tenant)
+    return visibility.given_by([source], machine.name if machine else None, in_tenants)
 
 
-def _within_tenants(found: QuerySet[Instance], actor: Actor, machines: Sequence[Machine]) -> QuerySet[Instance]:
+def _in_tenant(tenant: Role | None) -> Q:
+    return Q(tenant=tenant.key) if tenant else Q()
+
+
+def _in_tenants_of(actor: Actor, machines: Sequence[Machine]) -> Q:
     admitted = Q(tenant__in=sorted(key.removeprefix(ROLE) for key in actor.held(ROLE)))
     tenanted = [machine.name for machine in machines if machine.tenanted]
     # An instance of any chart can have a tenant, since a child has its parent's.
-    return found.filter(
-        admitted if len(tenanted) == len(machines) else admitted | (Q(tenant=None) & ~Q(chart__in=tenanted))
-    )
+    return admitted if len(tenanted) == len(machines) else admitted | (Q(tenant=None) & ~Q(chart__in=tenanted))

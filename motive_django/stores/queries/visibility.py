@@ -1,4 +1,4 @@
-"""Which instances someone owns, is assigned or may see, as far as stored keys tell. Tenants are the caller's matter.
+"""Which instances someone owns, is assigned or may see, as far as stored keys tell.
 
 A list begins with the person's own rows, and looks up the instance of each. That is slow only for someone who has many,
 and wants a page in an order that their rows do not have. Then the order leads, and each instance is tested.
@@ -8,19 +8,17 @@ import json
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from django.db.models import BooleanField, Expression, F, QuerySet, TextField
-from django.db.models.functions import Cast
+from django.db.models import BooleanField, Expression, F, Q, QuerySet
 
 from motive_django.models import Instance
 from motive_django.stores import sql
 from motive_django.stores.participants import ANSWERED, EXCLUDED
-from motive_django.stores.sql import ASSIGNMENT, INSTANCE, PARTICIPANT, Statement
+from motive_django.stores.sql import ASSIGNMENT, INSTANCE, PARTICIPANT, Statement, lookups
 
 MANY = 3000  # from this many rows on, testing instances fills a page sooner than reading all the rows
 FEW_KEYS = 20  # for more, planning a scan of each takes longer than sorting what they give
 # This limits nothing. But PostgreSQL cannot tell, so it expects a tenth of the cost, and prefers an index to a sort.
 LAZILY = "LIMIT (SELECT NULL::bigint)"
-NOTHING: Statement = ("", ())
 
 
 def relations(ref: str, keys: Sequence[str], *, participants: bool) -> list[tuple[str, str, str]]:
@@ -45,15 +43,15 @@ class Source(NamedTuple):
     keys: Sequence[str]
     kind_column: str
     kinds: Sequence[str]  # as SQL
-    of_chart: Statement = NOTHING  # a further condition that the index can check
-    not_excluded: Statement = NOTHING  # one that it cannot, and that only `gives` checks
+    of_chart: Statement = ("", ())  # a further condition that the index can check
+    not_excluded: Statement | None = None  # one that it cannot, and that only `gives` checks
 
     def numbers(self) -> Statement:
         """Select the instances' numbers for all the keys at once, in no order."""
         kinds = ", ".join(self.kinds)
         if not sql.is_postgres():
             # CROSS JOIN makes SQLite begin with the keys.
-            select = f"SELECT {self.number_column} AS n FROM json_each(%s) mine CROSS JOIN {self.table}"
+            select = f"SELECT {self.number_column} AS n FROM json_each(%s) mine CROSS JOIN {self.table} source"
             where = f"{self.key_column} = mine.value AND {self.kind_column} IN ({kinds})"
             return _joined([(f"{select} WHERE {where}", [json.dumps(self.keys)]), self.of_chart])
         # When one group has most of the work, the planner expects as much of every key. With ANY, it does not drop
@@ -64,22 +62,20 @@ class Source(NamedTuple):
         return f"SELECT found.n FROM {pairs}, LATERAL {scan} found", [list(self.keys), *params]
 
     def ordered_scans(self, order: str) -> list[Statement]:
-        """A scan for each key and kind. PostgreSQL merges them, and reads no further than the page needs."""
+        """A scan for each key and kind, since an index has the numbers in order only within those."""
         return [self._scan(("%s", [key]), kind, order) for key in self.keys for kind in self.kinds]
 
     def _scan(self, key: Statement, kind: str, order: str) -> Statement:
-        select = f"SELECT {self.number_column} AS n FROM {self.table}"
+        select = f"SELECT {self.number_column} AS n FROM {self.table} source"
         where = f"{self.kind_column} = {kind} AND {self.key_column} = "
         return _joined([(f"({select} WHERE {where}", ()), key, self.of_chart, (f" ORDER BY {order} {LAZILY})", ())])
 
     def gives(self, number: str) -> Statement:
         """The condition that one of these rows gives the instance with this number."""
         is_mine, params = sql.among_texts(self.key_column, self.keys)
-        where = f"source.{self.number_column} = {number} AND {self.kind_column} IN ({', '.join(self.kinds)})"
-        select = f"SELECT 1 FROM {self.table} source WHERE {where} AND {is_mine}", params
-        rows, all_params = _joined([select, self.of_chart, self.not_excluded])
-        # With EXISTS, PostgreSQL could choose to read all their rows at once.
-        return f"({rows} LIMIT 1) IS NOT NULL", all_params
+        is_given = f"{self.kind_column} IN ({', '.join(self.kinds)}) AND {is_mine}", params
+        condition, all_params = _joined([is_given, self.of_chart, self.not_excluded or ("", ())])
+        return _has_row(f"{self.table} source", f"source.{self.number_column} = {number}", condition), all_params
 
 
 def owned(key: str, chart: str) -> Source:
@@ -98,9 +94,14 @@ def assigned(keys: Sequence[str], *, only_open: bool, excluding: bool) -> Source
         return source
     kinds = f"'{EXCLUDED}', '{ANSWERED}'" if only_open else f"'{EXCLUDED}'"
     holder, params = sql.among_texts("holder", keys)
-    excludes = f"instance_id = source.instance_id AND state = source.state AND kind IN ({kinds}) AND {holder}"
-    not_excluded = sql.mostly(f"(SELECT 1 FROM {PARTICIPANT} WHERE {excludes} LIMIT 1) IS NULL")
-    return source._replace(not_excluded=(f" AND {not_excluded}", params))
+    excludes = f"state = source.state AND kind IN ({kinds}) AND {holder}"
+    is_excluded = _has_row(PARTICIPANT, "instance_id = source.instance_id", excludes)
+    return source._replace(not_excluded=(f" AND NOT {is_excluded}", params))
+
+
+def _has_row(table: str, of_instance: str, condition: str) -> str:
+    """Look among one instance's rows. With EXISTS, or a condition that an index serves, a planner might read more."""
+    return f"((SELECT 1 FROM {table} WHERE {of_instance} AND {sql.mostly(f'({condition})')} LIMIT 1) IS NOT NULL)"
 
 
 def given_among(source: Source, numbers: Collection[int]) -> set[int]:
@@ -111,13 +112,11 @@ def given_among(source: Source, numbers: Collection[int]) -> set[int]:
     return {number for (number,) in sql.query(select, [*page_params, *params])}
 
 
-def given_by(sources: Sequence[Source], chart: str | None) -> QuerySet[Instance]:
-    """This makes one query, since PostgreSQL's statistics cannot tell whether someone has many rows."""
-    found = sql.rows(Instance).filter(_IsGivenBy(sources, _have_many_rows(sources)))
-    if chart and not sql.is_postgres():
-        # The cast keeps SQLite, which seldom has statistics, from walking the whole chart in its index.
-        return found.alias(named=Cast("chart", TextField())).filter(named=chart)
-    return found.filter(chart=chart) if chart else found
+def given_by(sources: Sequence[Source], chart: str | None, in_tenants: Q) -> QuerySet[Instance]:
+    """This makes one query, since the database's statistics cannot tell whether someone has many rows."""
+    found = sql.rows(Instance).filter(_IsGivenBy(sources, in_tenants, are_many=_have_many_rows(sources)))
+    # With no statistics, a planner expects a chart to have few instances, and would begin by reading them all.
+    return found.filter(lookups.mostly(Q(chart=chart))) if chart else found
 
 
 def _have_many_rows(sources: Sequence[Source]) -> bool:
@@ -127,53 +126,61 @@ def _have_many_rows(sources: Sequence[Source]) -> bool:
 
 
 class _IsGivenBy(Expression):
-    """A filter for the instances that some sources give."""
+    """A filter for the instances that some sources give, in some tenants. Its forms differ only in cost."""
 
     conditional = True
 
-    def __init__(self, sources: Sequence[Source], are_many: bool) -> None:
+    def __init__(self, sources: Sequence[Source], in_tenants: Q, *, are_many: bool) -> None:
         super().__init__(BooleanField())
         self.sources = sources
+        self.in_tenants = in_tenants
         self.are_many = are_many
         self.number = F("number")
 
     def get_source_expressions(self) -> list[Any]:
-        return [self.number]
+        return [self.number, self.in_tenants]
 
     def set_source_expressions(self, exprs: Sequence[Any]) -> None:
-        (self.number,) = exprs
+        self.number, self.in_tenants = exprs
 
     def as_sql(self, compiler: Any, connection: Any) -> Any:
         number, _ = compiler.compile(self.number)
-        tests, params = _joined([source.gives(number) for source in self.sources], " OR ")
-        is_given = f"({tests})", params
-        candidates = self._candidates(compiler.query)
-        if candidates is None:
-            return is_given
-        select, params = candidates
-        is_candidate = f"{number} IN ({select})", params
-        if any(source.not_excluded != NOTHING for source in self.sources):
-            return _joined([is_candidate, is_given], " AND ")
-        return is_candidate
+        in_tenants, tenant_params = compiler.compile(self.in_tenants)
+        tests, test_params = _joined([source.gives(number) for source in self.sources], " OR ")
+        is_given = f"({tests})", test_params
+        is_candidate = self._is_candidate(number, compiler.query)
+        if is_candidate is None:
+            return _joined([(in_tenants, tenant_params), is_given], " AND ")
+        # The candidates lead, so the index of tenants must not.
+        conditions = [is_candidate, (sql.mostly(in_tenants), tenant_params)]
+        if any(source.not_excluded for source in self.sources):
+            conditions.append(is_given)
+        return _joined(conditions, " AND ")
 
-    def _candidates(self, query: Any) -> Statement | None:
-        """Select the numbers in the person's rows. None if the page fills sooner without them."""
-        order = query.order_by[0] if query.order_by else "number"
-        direction = "n DESC" if order == "-number" else "n"
+    def _is_candidate(self, number: str, query: Any) -> Statement | None:
+        """The condition that one of the person's rows has this number. None if a page fills sooner without it."""
         # A subquery cannot tell whether it serves a page, as it does for a page of `steps`.
-        is_page_of_many = self.are_many and (query.is_sliced or query.subquery)
+        is_page = query.is_sliced or query.subquery
+        order = query.order_by[0] if query.order_by else "number"
         can_merge = sql.is_postgres() and all(len(source.keys) <= FEW_KEYS for source in self.sources)
-        if is_page_of_many and can_merge and order in ("number", "-number"):
-            scans = [scan for source in self.sources for scan in source.ordered_scans(direction)]
-        elif is_page_of_many and order != "number":  # oldest first, a test would have to pass all the finished work
+        if is_page and can_merge and order in ("number", "-number"):
+            select, params = _merged(self.sources, "n" if order == "number" else "n DESC")
+            return f"{number} IN ({select})", params
+        # Oldest first, a test of each instance would have to pass all the finished work.
+        if is_page and self.are_many and order != "number":
             return None
-        else:
-            scans = [source.numbers() for source in self.sources]
-        select, params = _union(scans)
+        select, params = _union([source.numbers() for source in self.sources])
         if sql.is_postgres():
-            # PostgreSQL keeps the order of a subquery only if it can see that no value repeats.
-            select = f"SELECT DISTINCT ON (n) n FROM ({select}) given ORDER BY {direction}"
-        return select, params
+            # One busy group swells everybody's estimate. Without the limits, that would start the JIT compiler.
+            select = f"SELECT n FROM ({select} {LAZILY}) given {LAZILY}"
+        return f"{number} {sql.one_of(select)}", params
+
+
+def _merged(sources: Sequence[Source], order: str) -> Statement:
+    """Select the sources' numbers in order, so that no more are read than a page needs."""
+    select, params = _union([scan for source in sources for scan in source.ordered_scans(order)])
+    # PostgreSQL keeps the order of a subquery only if it can see that no value repeats.
+    return f"SELECT DISTINCT ON (n) n FROM ({select}) given ORDER BY {order}", params
 
 
 def _union(statements: Sequence[Statement]) -> Statement:
