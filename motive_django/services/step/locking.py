@@ -32,18 +32,25 @@ T = TypeVar("T")
 @contextmanager
 def atomic() -> Iterator[None]:
     """A transaction, or a savepoint, that is going to write."""
-    has_ended = False
+    has_committed = False
+
+    def note_commit() -> None:
+        nonlocal has_committed
+        has_committed = True
+
+    is_outermost = not sql.connection().in_atomic_block
     try:
         with sql.atomic():
+            if is_outermost:  # at SERIALIZABLE, the commit itself can lose a race
+                transaction.on_commit(note_commit, using=sql.alias())
             yield
-            has_ended = True
     except LostRace as error:
-        if has_ended:  # it comes from an on_commit callback, and what was committed must not be repeated
+        if has_committed:  # it comes from an on_commit callback, and what was committed must not be repeated
             raise RowIsLocked from error
         raise
     except OperationalError as error:
         code = getattr(error.__cause__, "sqlstate", None)
-        if has_ended or code not in (SERIALIZATION_FAILURE, DEADLOCK):
+        if has_committed or code not in (SERIALIZATION_FAILURE, DEADLOCK):
             raise
         if code == DEADLOCK:  # some code takes its locks in another order, which a retry must not hide
             reporting.log.warning("A transaction was undone to end a deadlock.", exc_info=error)

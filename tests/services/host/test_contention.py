@@ -1,9 +1,12 @@
 """Calls that meet on PostgreSQL's locks: an erasure beside a hand-over, and anything at REPEATABLE READ."""
 
+from functools import partial
 from threading import Barrier
+from unittest.mock import patch
 
 import pytest
-from django.db import connection, transaction
+from django.contrib.auth.models import Group
+from django.db import connection, connections, transaction
 from django.db.models import F
 
 import motive_django as motive
@@ -19,15 +22,18 @@ pytestmark = [pytest.mark.heavy, pytest.mark.django_db(transaction=True)]
 GUEST, ANN = Actor("guest"), Actor("ann")
 
 
-def at_repeatable_read(call):
+def at_level(isolation, call):
     """For a thread of its own."""
 
     def run():
         with connection.cursor() as cursor:
-            cursor.execute("SET default_transaction_isolation = 'repeatable read'")
+            cursor.execute(f"SET default_transaction_isolation = '{isolation}'")
         return call()
 
     return run
+
+
+at_repeatable_read = partial(at_level, "repeatable read")
 
 
 def touching(ref):
@@ -197,3 +203,37 @@ def test_a_race_that_is_lost_after_the_commit_does_not_repeat_the_step():
     with refused("conflict"):
         after_losing_a_race(other, lambda: services.advance(chart, 1, Go(), actor=ANN))
     assert services.load(chart, 1, actor=ANN).position == 2
+
+
+def test_a_race_that_is_lost_at_the_commit_is_tried_again():
+    attempts, turn = [], Barrier(2, timeout=30)
+
+    def begin_with_a_look_at_the_groups(name):
+        Group.objects.count()
+        Group.objects.create(name=name)
+
+    def add_a_group(step):
+        attempts.append(step)
+        begin_with_a_look_at_the_groups("step")
+
+    def rival():
+        with transaction.atomic():
+            turn.wait()
+            begin_with_a_look_at_the_groups("rival")
+        turn.wait()
+
+    def let_the_rival_commit_first(commit):
+        if len(attempts) == 1:
+            turn.wait(), turn.wait()
+        commit()
+
+    def step():
+        with patch.object(connections["default"], "commit", partial(let_the_rival_commit_first, connection.commit)):
+            return services.advance(chart, 1, Go(), actor=ANN)
+
+    chart = deploy(Open=state(on(Go).in_transaction(add_a_group)))
+    services.start(chart, 1, actor=ANN)
+    with threads() as spawn:
+        results = [spawn(at_level("serializable", call)) for call in (rival, step)]
+    assert results[0].result() is None and results[1].result().position == 2
+    assert len(attempts) == 2 and Group.objects.count() == 2
