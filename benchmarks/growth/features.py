@@ -476,6 +476,37 @@ for wizard in (
     wizard.job("ChartView, the summary", lambda found: get(found.url), before=at_summary)
 
 
+def ready_to_submit(answers: int) -> Survey:
+    return at_summary(survey(pages=answers // 10, fields=10))
+
+
+def submit(found: Survey) -> Survey:
+    services.advance(found.chart, found.id, Close(), actor=user())
+    return found
+
+
+class Submitted(NamedTuple):
+    survey: Survey
+    answers: int
+
+    def in_python(self) -> None:
+        [found] = services.submissions(self.survey.chart, self.survey.id, actor=user())
+        expect(len(found.answers), self.answers)
+
+    def over_http(self) -> None:
+        [found] = get(f"{self.survey.url}submissions/").json()["results"]
+        expect(len(found["answers"]), self.answers)
+
+
+unsent = scene(50, "answers to submit")(ready_to_submit)
+unsent.job("advance, a submit", submit, uses_up=True)
+
+sent = scene(50, "answers of a submission")(lambda size: Submitted(submit(ready_to_submit(size)), size))
+sent.job("submissions", Submitted.in_python)
+sent.job("API submissions", Submitted.over_http)
+sent.job("ChartView, the submission", lambda found: get(found.survey.url))
+
+
 @scene(20, "states of a chart")
 def wide_chart(size):
     chart = charts.ring(size)

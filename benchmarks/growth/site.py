@@ -22,6 +22,10 @@ def survey_page(request, name, id):
     return ChartView.as_view(chart=registry.charts[name])(request, id=id)
 
 
+def survey_submissions(request, name, id):
+    return FilesViewSet.for_chart(registry.charts[name]).as_view({"get": "submissions"})(request, id=id)
+
+
 router = SimpleRouter()
 for chart in (Ticket, Note, Batch, Dossier, Contract):
     router.register(chart.name, FilesViewSet.for_chart(chart), basename=chart.name)
@@ -33,6 +37,7 @@ urlpatterns = [
     path("ticket/", ChartListView.as_view(chart=Ticket)),
     path("ticket/<id>/", ChartView.as_view(chart=Ticket, history=True)),
     path("<name>/<id>/", survey_page),
+    path("<name>/<id>/submissions/", survey_submissions),
 ]
 client = Client()
 

@@ -42,7 +42,7 @@ def firing(allowed, service, event, **more):
 SERVICES = {
     **{
         name: reading(getattr(services, name))
-        for name in ("load", "history", "commands", "status", "assignees", "children")
+        for name in ("load", "history", "commands", "status", "assignees", "children", "submissions")
     },
     "load, by ref": (SEES, lambda s, **who: services.load(Dossier, s.ref, **who)),
     "open_attachment": (SEES, lambda s, **who: services.open_attachment(Dossier, s.id, key(s), **who).close()),
@@ -109,6 +109,7 @@ ROUTES = {
     "outcome": (SEES, get("api/{id}/outcome/?request_id=r")),
     "history": (SEES, get("api/{id}/history/")),
     "children": (SEES, get("api/{id}/children/")),
+    "submissions": (SEES, get("api/{id}/submissions/")),
     "file": (SEES, get("api/{id}/files/scans/{key}/")),
     "partial_update": (EDITS, patch(context={"page": {}})),
     "partial_update, stale": (EDITS, patch(context={"page": {}}, token="stale")),
