@@ -1,11 +1,11 @@
 """The endpoints that upload, download and remove attachments."""
 
-from html import unescape
 from typing import Any
 
-from django.http import FileResponse, multipartparser
+from django.http import FileResponse
 from rest_framework.decorators import action
-from rest_framework.parsers import DataAndFiles, MultiPartParser
+from rest_framework.exceptions import ParseError
+from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -13,26 +13,18 @@ from motive_django import services
 from motive_django.api import bodies
 from motive_django.api.viewsets import ChartViewSet
 from motive_django.chart.errors import Refused
-from motive_django.services.attachments import clean_name
 from motive_django.web.downloads import download as download
+from motive_django.web.uploads import keep_file_names
 
 ONE_FILE = "Send one file, as multipart/form-data."
 
 
-class _KeepingNames(multipartparser.MultiPartParser):
-    def sanitize_file_name(self, file_name: str) -> str:
-        return clean_name(unescape(file_name))
-
-
 class UploadParser(MultiPartParser):
-    """Django's own parser takes joiners and wide spaces out of a file's name."""
-
     def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> Any:
-        request = parser_context["request"]
+        keep_file_names(parser_context["request"])
         try:
-            parser = _KeepingNames(request.META, stream, request.upload_handlers, parser_context["encoding"])
-            return DataAndFiles(*parser.parse())
-        except multipartparser.MultiPartParserError as error:
+            return super().parse(stream, media_type, parser_context)
+        except ParseError as error:
             raise Refused("malformed", errors={"file": ONE_FILE}) from error
 
 
@@ -41,7 +33,9 @@ class FilesViewSet(ChartViewSet):
 
     @action(["post"], detail=True, url_path="files/(?P<field>[^/]+)", parser_classes=[UploadParser])
     def attach(self, request: Request, id: str, field: str, **kwargs: Any) -> Response:
-        actor, token, files = self.actor, bodies.if_match(request), request.FILES.getlist("file")
+        actor = self.actor  # someone who is not logged in is refused before the body is read
+        token = bodies.if_match(request)
+        files = request.FILES.getlist("file")
         if len(files) != 1:
             raise Refused("malformed", errors={"file": ONE_FILE})
         options = {name: request.POST.get(name) for name in ("replace", "row")}

@@ -25,6 +25,7 @@ from motive_django.views.words import actor_in_words
 from motive_django.web import callers
 from motive_django.web.downloads import download
 from motive_django.web.problems import problem_of, report_if_bug
+from motive_django.web.uploads import keep_file_names
 
 
 class ChartView(BaseView):
@@ -43,6 +44,7 @@ class ChartView(BaseView):
         @csrf_exempt  # only from the middleware, which would answer first
         @wraps(view)
         def check_csrf(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+            keep_file_names(request)
             if not (failure := visitors.csrf_failure(request)):
                 return view(request, *args, **kwargs)
             if (context := rescue.offer_again(request)) is None:

@@ -196,6 +196,13 @@ def snapshot_ref(owner, chart):
     return motive.Ref(services.instances(chart, actor=owner).get().ref)
 
 
+def test_a_plain_post_keeps_the_joiners_and_spaces_in_a_files_name(begin_with, alice):
+    chart = wizard({"Scans": Page(Scans, "documents")}, files={"scans": motive.files()})
+    name = "می\u200cشود 9.41\u202fAM 山田\u3000太郎.pdf"
+    begin_with(chart).press("Next", "documents", scans=ContentFile(b"%PDF", f"\u202e{name}"))
+    assert [file.name for file in services.load(chart, snapshot_ref(alice, chart), actor=alice).context.scans] == [name]
+
+
 def test_one_refused_file_does_not_drop_those_sent_with_it(begin_with, alice):
     chart = wizard({"Scans": Page(Scans, "documents")}, files={"scans": motive.files()})
     files = [ContentFile(b"%PDF", name) for name in ("first.pdf", "a.exe", "b.exe", "last.pdf")]
