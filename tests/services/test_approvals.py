@@ -317,7 +317,7 @@ def test_the_inbox_reads_few_rows_at_100_000_open_assignments(staff, id, django_
         for table in (sql.INSTANCE, sql.ASSIGNMENT, sql.PARTICIPANT) if statistics else ():
             sql.execute(f"ANALYZE {table}")
         for user, cut in product((staff.manager, staff.accountant), (slice(None), slice(25))):
-            with django_assert_max_num_queries(3 if cut.stop else 2):  # only a page asks how much they have
+            with django_assert_max_num_queries(3):  # their groups, how much they have, and the rows
                 assert [row.id for row in services.inbox(user, Expense)[cut]] == [id, latest]
             assert effort(services.inbox(user, Expense)[cut]) < 1000
             assert effort(services.instances(Expense, actor=user)[cut]) < 1000

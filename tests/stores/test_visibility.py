@@ -12,6 +12,7 @@ from motive_django import SYSTEM, Actor, Refused, Role, assigned, on, services
 from motive_django.chart import registry
 from motive_django.models import Assignment, DiaryEntry, Instance, Participant
 from motive_django.services.step.loaded import DatabaseHost
+from motive_django.stores import sql
 from motive_django.stores.queries import visibility
 
 pytestmark = pytest.mark.django_db
@@ -19,7 +20,12 @@ TENANTS = [Role("north"), Role("south")]
 TEAMS = [Role("sales"), Role("finance"), Role("it's 100%s")]
 HELD = {}
 # The limits that lead to each form of the filter.
-PLANS = {"few": {}, "many": {"MANY": 0}, "too many keys to merge": {"MANY": 0, "FEW_KEYS": 0}}
+PLANS = {
+    "few rows": {},
+    "many rows": {"MANY": 0},
+    "few rows, many keys": {"FEW_KEYS": 0},
+    "many rows, many keys": {"MANY": 0, "FEW_KEYS": 0},
+}
 
 
 def roles(actor):
@@ -172,8 +178,6 @@ def multiply(row, times):
                 "WHERE instance_id = (SELECT number FROM motive_django_instance WHERE ref = %s)",
                 [row.ref],
             )
-            cursor.execute(f"ANALYZE {table}")
-        cursor.execute("ANALYZE motive_django_instance")
 
 
 def rows_read():
@@ -185,7 +189,8 @@ def rows_read():
 
 @pytest.mark.postgres
 @pytest.mark.heavy
-def test_a_first_page_reads_few_rows_however_many_the_person_can_see(monkeypatch):
+@pytest.mark.parametrize("has_statistics", [False, True])
+def test_a_first_page_reads_few_rows_however_many_the_person_can_see(monkeypatch, has_statistics):
     with connection.cursor() as cursor:
         cursor.execute("TRUNCATE motive_django_instance CASCADE")  # other tests' dead rows would count
     monkeypatch.setattr(visibility, "MANY", 100)
@@ -198,14 +203,17 @@ def test_a_first_page_reads_few_rows_however_many_the_person_can_see(monkeypatch
         for _ in range(moves):
             services.advance(chart, started.id, Move(), actor=SYSTEM)
         multiply(started, 3000)
+    if has_statistics:
+        sql.execute(f"ANALYZE {sql.INSTANCE}, {sql.DIARY}, {sql.ASSIGNMENT}, {sql.PARTICIPANT}")
 
     read = {}
     for person in HELD:
         before = rows_read()
         assert len(services.instances(chart, actor=Actor(person))[:25]) == 25
+        assert len(services.instances(chart, actor=Actor(person), tenant=TENANTS[0])[:25]) == 25
         if person != "reviewer":  # in so small a diary, PostgreSQL reads past the steps that lie ahead of theirs
             assert len(services.steps(chart, actor=Actor(person))[:25]) == 25
         assert len(services.inbox(Actor(person), chart)[:25]) == (25 if person == "reviewer" else 0)
         assert services.inbox(Actor(person), chart).exists() == (person == "reviewer")
         read[person] = rows_read() - before
-    assert all(25 <= count < 600 for count in read.values()), read
+    assert all(25 <= count < 1000 for count in read.values()), read

@@ -26,5 +26,5 @@ def seen_among(machine: Machine, page: Sequence[LoadedInstance], actor: Actor) -
     for function, kinds in ((chart.editors, [EDITOR]), (chart.viewers, [EDITOR, VIEWER])):
         if function:
             stored = visibility.given_among(visibility.granted(keys, kinds), unseen)
-            seen |= {number for number in stored - seen if unseen[number]._still_names(function, actor)}
+            seen |= {number for number in stored - seen if unseen[number].still_names(function, actor)}
     return seen

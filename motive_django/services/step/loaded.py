@@ -64,11 +64,11 @@ class DatabaseHost(Host):
     def standing(self, actor: Actor) -> Standing:
         if actor.key not in self._standings:
             self._standings[actor.key] = access.standing_of(
-                self.machine, self._ref, self._owner, self._tenant, actor, self._still_names
+                self.machine, self._ref, self._owner, self._tenant, actor, self.still_names
             )
         return self._standings[actor.key]
 
-    def _still_names(self, fn: Any, actor: Actor) -> bool:
+    def still_names(self, fn: Any, actor: Actor) -> bool:
         """With no snapshot to ask about, what is stored holds."""
         return True
 
@@ -165,7 +165,7 @@ class LoadedInstance(Holds, DatabaseHost):
     def _head(self) -> Head:
         return self.head
 
-    def _still_names(self, fn: Any, actor: Actor) -> bool:
+    def still_names(self, fn: Any, actor: Actor) -> bool:
         """A deploy, or a change to the project's own rows, may have changed the answer since it was stored."""
         if not self.head.context:  # it was left out, since the caller asks only whether the instance has changed
             return True
