@@ -1,7 +1,7 @@
 """System checks: the charts, the handlers, the settings and the database."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -25,7 +25,9 @@ OLDEST_SQLITE = (3, 35)  # RETURNING, and materialised CTEs
 
 @register("motive")
 def check(**kwargs: Any) -> list[CheckMessage]:
-    return [*_charts(), *_handlers(), *(list(_settings()) or _tenants()), *_database()]
+    wrong_settings = list(_settings())
+    tenants = () if wrong_settings else _tenants()  # this check reads the settings
+    return [*_charts(), *_handlers(), *wrong_settings, *tenants, *_database(), *_transactions()]
 
 
 @register("motive", Tags.security, deploy=True)
@@ -45,7 +47,7 @@ def check_deployment(**kwargs: Any) -> list[CheckMessage]:
 
 
 def late_chart(chart: type[Chart[Any]]) -> None:
-    """Told of the charts that are defined after discovery, which no system check could be sure to see."""
+    """Called for a chart that is defined after discovery, which no system check could be sure to see."""
     if hasattr(chart, "name"):
         _advise_moving(f"The chart {_path(chart)}", "its timers, activities and intents will wait")
 
@@ -76,13 +78,11 @@ def _charts() -> Iterator[CheckMessage]:
         except ChartError as error:
             yield Error(str(error), id="motive.E001")
             continue
-        if (other := named.setdefault(machine.name, chart)) is not chart:
+        other = named.setdefault(machine.name, chart)
+        if other is not chart:
             problem = f'{_path(other)} and {_path(chart)} are both named "{machine.name}".'
-            yield Error(
-                problem,
-                hint="Give one of them another name or, if it succeeds the other, a higher version.",
-                id="motive.E002",
-            )
+            hint = "Give one of them another name or, if it succeeds the other, a higher version."
+            yield Error(problem, hint=hint, id="motive.E002")
         for node in reachability.unreachable(machine):
             yield Warning(f"{node.path} is unreachable.", hint="Add a transition to it.", id="motive.W001")
 
@@ -125,16 +125,25 @@ def _settings() -> Iterator[CheckMessage]:
 
 def _wrong_value(key: str, value: Any) -> str | None:
     default = getattr(conf.Settings, key)
-    if isinstance(default, timedelta | int) or (key == "CONCURRENCY" and value is not None):
-        kind = type(default or 1)
-        return None if type(value) is kind and value > kind(0) else f"must be a positive {kind.__name__}."
+    if isinstance(default, timedelta | int):
+        return _not_positive(value, type(default))
+    if key == "CONCURRENCY":
+        return None if value is None else _not_positive(value, int)
     if key == "ATTACHMENT_STORAGE":
         return None if isinstance(value, str) and value in settings.STORAGES else "must be a key of STORAGES."
     if key == "QUEUE":
         return None if isinstance(value, str | None) else "must be a queue's name."
-    if key == "BEFORE_READY" and not isinstance(value, list | tuple):
-        return "must be a list."
-    for named in value if key == "BEFORE_READY" else [value]:
+    if key == "BEFORE_READY":
+        return _not_callable(value, default) if isinstance(value, list | tuple) else "must be a list."
+    return _not_callable([value], default)
+
+
+def _not_positive(value: Any, kind: type) -> str | None:
+    return None if type(value) is kind and value > kind(0) else f"must be a positive {kind.__name__}."
+
+
+def _not_callable(names: Sequence[Any], default: Any) -> str | None:
+    for named in names:
         try:
             if not callable(conf.resolve(named)) and named is not default:
                 return f"must name something callable, and {named!r} is not."
@@ -149,13 +158,26 @@ def _database() -> Iterator[CheckMessage]:
         problem = f"A router splits the tables of motive_django between {' and '.join(sorted(aliases))}."
         yield Error(problem, hint="A step is one transaction, so route them all to one alias.", id="motive.E008")
     db = sql.connection()
-    postgres = db.vendor == "postgresql" and db.Database.__name__ == "psycopg"  # type: ignore[attr-defined]
-    if not (postgres or (db.vendor == "sqlite" and sqlite3.sqlite_version_info >= OLDEST_SQLITE)):
+    is_postgres = db.vendor == "postgresql" and db.Database.__name__ == "psycopg"  # type: ignore[attr-defined]
+    is_recent_sqlite = db.vendor == "sqlite" and sqlite3.sqlite_version_info >= OLDEST_SQLITE
+    if not (is_postgres or is_recent_sqlite):
         problem = f'The database "{db.alias}" ({db.display_name}) is not supported.'
         yield Error(problem, hint="Use PostgreSQL 14+ with psycopg 3, or SQLite 3.35+.", id="motive.E009")
     if db.vendor == "sqlite" and settings.USE_TZ and db.timezone_name != "UTC":
         problem = f'"{db.alias}" stores local times, so timers would fire early when summer time ends.'
         yield Error(problem, hint="Remove TIME_ZONE from its DATABASES entry.", id="motive.E007")
+    if hasattr(db, "set_tenant"):  # the back end of django-tenants
+        yield Warning(
+            f'"{db.alias}" switches between schemas, but a worker serves one schema, and a Celery worker only the '
+            "public one. In a schema with no worker, timers, messages, activities and intents wait.",
+            hint="Run `manage.py tenant_command motive_worker --schema=NAME` for each schema that has this app's "
+            "tables, and then add this check to SILENCED_SYSTEM_CHECKS.",
+            id="motive.W004",
+        )
+
+
+def _transactions() -> Iterator[CheckMessage]:
+    db = sql.connection()
     if not db.settings_dict["AUTOCOMMIT"]:
         problem = f'Workers would never commit on "{db.alias}".'
         yield Error(problem, hint="Remove AUTOCOMMIT from its DATABASES entry.", id="motive.E010")
@@ -172,14 +194,6 @@ def _database() -> Iterator[CheckMessage]:
             'fails with "database is locked" if a worker is writing.',
             hint='Add "OPTIONS": {"transaction_mode": "IMMEDIATE"} to its DATABASES entry, so that it waits instead.',
             id="motive.W003",
-        )
-    if hasattr(db, "set_tenant"):  # the back end of django-tenants
-        yield Warning(
-            f'"{db.alias}" switches between schemas, but a worker serves one schema, and a Celery worker only the '
-            "public one. In a schema with no worker, timers, messages, activities and intents wait.",
-            hint="Run `manage.py tenant_command motive_worker --schema=NAME` for each schema that has this app's "
-            "tables, and then add this check to SILENCED_SYSTEM_CHECKS.",
-            id="motive.W004",
         )
 
 

@@ -1,6 +1,6 @@
 """The model fields that hold a ref or an actor's key, and how those keys move to another database.
 
-That may number its users and groups differently, so a key is written with the natural key of its user or group.
+The other database may number its users and groups differently, so a key is written with their natural key.
 """
 
 import json
@@ -22,8 +22,9 @@ from motive_django.chart.definition import GROUP, SYSTEM, USER, Ref
 Convert = Callable[[str], str]
 Written = TypeVar("Written", contravariant=True)
 Read = TypeVar("Read", covariant=True)
-NUMBERED = (USER, GROUP)
+NUMBERED = (USER, GROUP)  # the prefixes of the keys that hold a primary key
 NAMED = re.compile(rf"((?:{USER}|{GROUP}).*?) (\[.*\])", re.DOTALL)  # such as: user:7 ["alice"]
+QUOTED = re.compile(rf'"((?:{USER}|{GROUP})[^"]+)"')  # such as, in JSON: "user:7"
 DELETED = f"{SYSTEM.key}deleted:"  # `Actor` escapes this prefix, so nobody can ever have such a key
 
 
@@ -62,10 +63,13 @@ class CallField(ActorField[Written, Read]):
     def converted(self, row: Mapping[str, Any], convert: Convert) -> str:
         text: str = row[self.attname]
         # An intent has no state. Its payload is the project's own, and may have a field of the same name.
-        call = {} if row.get("state", "") is None else parse_call(text)
-        if not isinstance(key := call.get("actor"), str) or (new := convert(key)) == key:
+        is_intent = "state" in row and row["state"] is None
+        call = {} if is_intent else parse_call(text)
+        key = call.get("actor")
+        if not isinstance(key, str):
             return text
-        return json.dumps(call | {"actor": new})
+        new_key = convert(key)
+        return text if new_key == key else json.dumps(call | {"actor": new_key})
 
 
 def parse_call(text: str) -> dict[str, Any]:
@@ -80,14 +84,16 @@ def parse_call(text: str) -> dict[str, Any]:
 def converted_keys(model: type[models.Model], row: Mapping[str, Any], convert: Convert) -> dict[str, str]:
     """The columns of a row that change when each actor's key in it is converted."""
     fields = [field for field in model._meta.fields if isinstance(field, ActorField)]
-    return {field.attname: new for field in fields if (new := field.converted(row, convert)) != row[field.attname]}
+    values = {field.attname: field.converted(row, convert) for field in fields}
+    return {column: value for column, value in values.items() if value != row[column]}
 
 
 def resolve_loaded(instance: models.Model, raw: bool, using: str, **kwargs: object) -> None:
     """Resolve a fixture's keys on pre_save, since `to_python` is not called for parts of a composite primary key."""
     if not raw:
         return
-    if (rows := loaded_rows.get()) is not None:
+    rows = loaded_rows.get()
+    if rows is not None:
         rows.append(instance)
     else:
         row = vars(instance)
@@ -104,10 +110,12 @@ def add_name(key: str, using: str | None = None) -> str:
 
 def resolve_name(text: str, using: str | None = None) -> str:
     """Undo `add_name`: the key that this user or group has in this database."""
-    if not (named := NAMED.fullmatch(text)):
+    named = NAMED.fullmatch(text)
+    if not named:
         return text
     key, name = named.groups()
-    if (row := find_row(key, using)) and _name(row) == name:
+    row = find_row(key, using)
+    if row and _name(row) == name:
         return key
     model, kind = _model(key), key.partition(":")[0]
     try:
@@ -125,14 +133,16 @@ class CopiedKeys:
         self.moved: set[str] = set()
 
     def note(self, named: str, resolved: str) -> str:
-        if (key := named.partition(" [")[0]) != resolved:
+        key = named.partition(" [")[0]
+        if key != resolved:
             self.moved.add(key)
         return resolved
 
     def require_none_in(self, context: object) -> None:
-        for key in self.moved.intersection(re.findall(rf'"((?:{USER}|{GROUP})[^"]+)"', str(context))):
+        quoted = self.moved.intersection(QUOTED.findall(str(context)))
+        if quoted:
             raise ValueError(
-                f"its context holds the key {key}, which is somebody else's in this database. "
+                f"its context holds the key {min(quoted)}, which is somebody else's in this database. "
                 "Move the users and groups with their primary keys unchanged."
             )
 

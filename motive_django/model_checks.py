@@ -57,7 +57,8 @@ def _check_projection(chart: str, projection: Projection) -> Iterator[CheckMessa
 
 
 def _check_database(chart: str, model: type[Model]) -> Iterator[CheckMessage]:
-    if (alias := router.db_for_write(model)) != sql.alias():
+    alias = router.db_for_write(model)
+    if alias != sql.alias():
         problem = (
             f'{chart}: {model._meta.label} is in the database "{alias}", and the instances are in "{sql.alias()}".'
         )
@@ -93,9 +94,12 @@ def _check_values(machine: Machine, field: "Field[Any, Any]") -> Iterator[CheckM
         yield Error(str(error), hint="A key of `values` is a state's name, or a tuple of them.", id="motive.E023")
         return
     for value in dict.fromkeys([*declared.values(), *(config.column for config in reached)]):
-        node = None if value in declared.values() else machine.nodes[value]
-        what = f"the {'parallel ' if node.kind == 'parallel' else ''}state {value}" if node else f"the value {value!r}"
-        hint = f'Map it: values={{"{value}": ...}}, or change the field.' if node else "Change it, or the field."
+        if value in declared.values():
+            what = f"the value {value!r}"
+            hint = "Change it, or the field."
+        else:
+            what = f"the parallel state {value}" if machine.nodes[value].kind == "parallel" else f"the state {value}"
+            hint = f'Map it: values={{"{value}": ...}}, or change the field.'
         if problem := _why_invalid(field, value):
             yield Error(f"{machine.root.path}: {field} cannot hold {what}. {problem}", hint=hint, id="motive.E024")
         elif field.choices and value not in dict(field.flatchoices):

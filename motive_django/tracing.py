@@ -31,8 +31,10 @@ class OpenTelemetryTracer(reporting.Tracer):
 
     def is_on(self) -> bool:
         """A project may set its provider at any time, such as after a worker has forked."""
-        if (provider := trace.get_tracer_provider()) is not self.provider:
-            self.spans, self.provider = provider.get_tracer("motive_django"), provider
+        provider = trace.get_tracer_provider()
+        if provider is not self.provider:
+            self.spans = provider.get_tracer("motive_django")
+            self.provider = provider
         return not isinstance(provider, ProxyTracerProvider)
 
     def current(self) -> str | None:
@@ -117,7 +119,7 @@ def _ending_step(span: Span) -> Iterator[Span]:
     try:
         yield span
     except Exception as error:
-        # A refusal, such as that of a repeated request, is an answer. A database's error can quote the context.
+        # Only a code or a class is recorded, since the text of a database's error can quote the context.
         code = error.code if isinstance(error, Refused) else type(error).__name__
         span.set_attribute("motive.refused", code)
         if not isinstance(error, Refused) or error.status >= 500:

@@ -75,15 +75,21 @@ def read(request: Request, *allowed: str) -> dict[str, Any]:
     for name, value in _parsed_body(request).items():
         if name not in allowed:
             raise Refused("malformed", errors={name[:100]: f"There is no such field.{suggest(name, allowed)}"})
-        if type(value) in FIELD_TYPES[name][0]:
+        types, in_words = FIELD_TYPES[name]
+        if type(value) in types:
             body[name] = value
         elif value is not None:
-            raise Refused("malformed", errors={name: f"This must be {FIELD_TYPES[name][1]}."})
+            raise Refused("malformed", errors={name: f"This must be {in_words}."})
     if "token" in body:
         body["token"] = token_of(body["token"])
-    for name, value in (("token", if_match(request)), ("request_id", request.META.get("HTTP_IDEMPOTENCY_KEY"))):
-        if value is not None and name in allowed and body.setdefault(name, value.strip('"')) != value.strip('"'):
+    headers = {"token": if_match(request), "request_id": request.META.get("HTTP_IDEMPOTENCY_KEY")}
+    for name, header in headers.items():
+        if header is None or name not in allowed:
+            continue
+        value = header.strip('"')
+        if body.get(name, value) != value:
             raise Refused("malformed", errors={name: "The header and the body give different values. Send only one."})
+        body[name] = value
     return body
 
 
@@ -142,12 +148,14 @@ def _parsed_body(request: Request) -> dict[str, Any]:
 def _cannot_fit(raw: bytes, limit: int) -> bool:
     """Whether the body is too large even with no spaces or escapes. This is far cheaper than parsing it."""
     escapes = raw.count(b"\\u") - raw.count(b"\\\\u")
-    smallest_size = len(raw.translate(None, b" \t\r\n")) - 5 * escapes
-    parts = 2 if b'"context"' in raw and (b'"base"' in raw or b'"data"' in raw) else 1
+    smallest_size = len(raw.translate(None, b" \t\r\n")) - 5 * escapes  # an escape's six bytes may stand for one
+    has_two_parts = b'"context"' in raw and (b'"base"' in raw or b'"data"' in raw)
+    parts = 2 if has_two_parts else 1  # each may reach the limit
     return smallest_size > parts * limit + OVERHEAD_BYTES
 
 
 def _require_json(media_type: str | None) -> None:
     # A form on another site can post text that is valid JSON, but not under these types.
-    if (media_type or "").partition(";")[0].strip().lower() not in ("application/json", "application/merge-patch+json"):
+    bare_type = (media_type or "").partition(";")[0].strip().lower()
+    if bare_type not in ("application/json", "application/merge-patch+json"):
         raise Refused("malformed", errors=_("Send the body as application/json."))

@@ -10,9 +10,10 @@ from motive_django.web import as_json
 
 
 def etag(found: Snapshot[Any], commands: list[dict[str, Any]], actor: Actor) -> str:
-    marks = found.version, found.hold, found.title, found.owner.key, found.tenant and found.tenant.key
-    parts = marks, commands, actor.key, sorted(actor.held(ROLE))
-    return f'"{found.token}.{sha256(repr(parts).encode()).hexdigest()[:16]}"'
+    of_instance = found.version, found.hold, found.title, found.owner.key, found.tenant and found.tenant.key
+    of_caller = commands, actor.key, sorted(actor.held(ROLE))
+    digest = sha256(repr((of_instance, *of_caller)).encode()).hexdigest()
+    return f'"{found.token}.{digest[:16]}"'
 
 
 def from_head(instance: LoadedInstance, actor: Actor) -> str | None:
@@ -25,7 +26,9 @@ def from_head(instance: LoadedInstance, actor: Actor) -> str | None:
     except ChartError:
         return None
     edges = [edge for command in config.commands for edge in config.candidates(command)]
-    if any(edge.rules or any(kind != "validate" for kind, _, _ in edge.conditions) for edge in edges):
+    has_rules = any(edge.rules for edge in edges)
+    has_guards = any(kind != "validate" for edge in edges for kind, _, _ in edge.conditions)
+    if has_rules or has_guards:
         return None
     found = Snapshot(
         head.chart, head.version, config.state, None,

@@ -55,7 +55,7 @@ SUMMARIES = {
     "file": "Download a file.",
     "detach": "Remove a file.",
 }
-# A schema cannot require it, since a header may carry it.
+# A schema cannot require the token, since a header may carry it.
 NEEDS_TOKEN = "It submits the answers, so it always needs a token, here or in If-Match."
 PARAMETERS: list[tuple[tuple[Any, ...], str]] = [  # each with the actions that take it
     (("waiting", BOOLEAN, "query"), "list"),
@@ -129,18 +129,26 @@ class Schemas:
         states = {"anyOf": [self.state, array_of(self.state)]}
         part = self._partial(fields)
         self.save = object_of({}, context=part, state=states, token=TEXT, base=part)
-        # The key says whether a command has an effect. It is under both keys if that depends on the state.
-        self.commands: dict[bool, list[Schema]] = {False: [], True: []}
-        for name, kind in commands.items():
-            event, data = {"event": {**TEXT, "const": name}}, {"data": refs[kind, "validation"]}
-            required = event | data if any(field.is_required() for field in kind.model_fields.values()) else event
-            body = object_of(required, **data, context=fields, token=TEXT, request_id=REQUEST_ID)
-            for effect in {bool(edge.effect) for edge in machine.edges if edge.trigger is kind}:
-                note = {"description": NEEDS_TOKEN} if effect and is_paying_submit(machine, kind) else {}
-                self.commands[effect].append({"title": name, **note, **body})
+        self.commands: dict[str, list[Schema]] = {"advance": [], "send": []}
+        data_types = {name: refs[kind, "validation"] for name, kind in commands.items()}
+        for name, data in data_types.items():
+            self._add_command(machine, name, data, fields)
         if commands:  # No operation refers to it. It types `fire` in the browser's client.
-            data_types = {name: refs[kind, "validation"] for name, kind in commands.items()}
             self._add_component("Commands", object_of(data_types))
+
+    def _add_command(self, machine: Machine, name: str, data: Schema, context: Schema) -> None:
+        """A command goes under both actions if it has an effect in some states only."""
+        kind = machine.events[name]
+        required = {"event": {**TEXT, "const": name}}
+        if any(field.is_required() for field in kind.model_fields.values()):
+            required["data"] = data
+        body = {"title": name, **object_of(required, data=data, context=context, token=TEXT, request_id=REQUEST_ID)}
+        edges = [edge for edge in machine.edges if edge.trigger is kind]
+        if any(not edge.effect for edge in edges):
+            self.commands["advance"].append(body)
+        if any(edge.effect for edge in edges):
+            note = {"description": NEEDS_TOKEN} if is_paying_submit(machine, kind) else {}
+            self.commands["send"].append(body | note)
 
     def _snapshot(self, context: Schema, commands: list[str]) -> Schema:
         name = {**TEXT, "enum": commands} if commands else TEXT
@@ -149,9 +157,11 @@ class Schemas:
             "chart": TEXT, "version": INTEGER, "id": TEXT, "ref": TEXT, "owner": TEXT, "state": array_of(self.state),
             "context": context, "position": INTEGER, "token": TEXT, "done": BOOLEAN, "replayed": BOOLEAN,
         }  # fmt: skip
-        optional = {"actor": TEXT, "hold": TEXT, "tenant": TEXT, "title": nullable(TEXT), "merged": BOOLEAN}
-        optional["checks"] = INTEGER
-        return self._add_component("Snapshot", object_of(fields, commands=array_of(object_of(option)), **optional))
+        optional = {
+            "commands": array_of(object_of(option)), "actor": TEXT, "hold": TEXT, "tenant": TEXT,
+            "title": nullable(TEXT), "merged": BOOLEAN, "checks": INTEGER,
+        }  # fmt: skip
+        return self._add_component("Snapshot", object_of(fields, **optional))
 
     def _partial(self, schema: Any) -> Any:
         """A schema in which no key is required. A save merges objects at any depth, but takes a list whole."""
@@ -208,7 +218,8 @@ class _Generator(GenerateJsonSchema):
 
     def int_schema(self, schema: Any) -> Schema:
         number = super().int_schema(schema)
-        low, high = schema.get("ge", schema.get("gt", -inf)), schema.get("le", schema.get("lt", inf))
+        low = schema.get("ge", schema.get("gt", -inf))
+        high = schema.get("le", schema.get("lt", inf))
         if self.mode == "validation" or max(abs(low), abs(high)) <= SAFE_INTEGER:
             return number
         return {"anyOf": [number, {**TEXT, "pattern": "^-?[0-9]{16,}$"}]}
@@ -231,7 +242,7 @@ class ChartSchema(AutoSchema):
         return Schemas(cast(Any, self.view).machine)
 
     def is_excluded(self) -> bool:
-        return self.action in ("advance", "send") and not self.schemas.commands[self.action == "send"]
+        return self.action in ("advance", "send") and not self.schemas.commands[self.action]
 
     def get_summary(self) -> str | None:
         return SUMMARIES.get(self.action)
@@ -271,8 +282,8 @@ class ChartSchema(AutoSchema):
         return {
             "create": (JSON, self.schemas.start),
             "partial_update": (JSON, self.schemas.save),
-            "advance": (JSON, {"oneOf": self.schemas.commands[False]}),
-            "send": (JSON, {"oneOf": self.schemas.commands[True]}),
+            "advance": (JSON, {"oneOf": self.schemas.commands["advance"]}),
+            "send": (JSON, {"oneOf": self.schemas.commands["send"]}),
             "attach": ("multipart/form-data", object_of({"file": BINARY}, replace=TEXT, row=TEXT)),
         }.get(self.action)
 

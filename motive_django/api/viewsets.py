@@ -1,9 +1,9 @@
 """The views of the API: the endpoints of one chart, and the readiness check."""
 
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, JsonResponse
@@ -50,14 +50,21 @@ class _NotModified(APIException):
     """Ends a GET whose If-None-Match names what the caller would get."""
 
 
+class _Loaded(NamedTuple):
+    """What a GET of one instance gives."""
+
+    snapshot: Snapshot[Any]
+    commands: list[dict[str, Any]]
+    etag: str
+
+
 class _Schema(DefaultSchema):
     """The project's schema class. If it is drf-spectacular's, which is optional, `ChartSchema` is mixed into it."""
 
     def __get__(self, instance: Any, owner: Any) -> Any:
         default = super().__get__(instance, owner)
-        if instance in self.instance_schemas or all(
-            kind.__module__ != "drf_spectacular.openapi" for kind in type(default).__mro__
-        ):
+        is_spectacular = any(kind.__module__ == "drf_spectacular.openapi" for kind in type(default).__mro__)
+        if instance in self.instance_schemas or not is_spectacular:
             return default
         from motive_django.api.openapi import ChartSchema
 
@@ -93,11 +100,16 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
         if "id" not in kwargs or request.method == "OPTIONS":
             return
         self.require_tenant_of(kwargs["id"])
+        self._check_preconditions(kwargs["id"])
+
+    def _check_preconditions(self, id: str) -> None:
+        request = self.request
         is_read = request.method in SAFE_METHODS
-        if is_read and (token := bodies.if_match(request)) and token != self.look_up(kwargs["id"]).head.token:
-            raise Refused("conflict")  # A write checks it under the lock.
+        token = bodies.if_match(request) if is_read else None  # A write checks it under the lock.
+        if token and token != self.look_up(id).head.token:
+            raise Refused("conflict")
         if bodies.is_star(request, IF_NONE_MATCH):
-            if self._find_ref(kwargs["id"]):
+            if self._find_ref(id):
                 raise _NotModified if is_read else _PreconditionFailed(_("An instance with this id already exists."))
             if self.action != "partial_update":  # Of the calls on an id, only PATCH can create the instance.
                 raise Refused("not-found")
@@ -120,7 +132,8 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
     def list(self, request: Request, **kwargs: Any) -> Response:
         page = Lister(self.machine, self).page(request.query_params, self.actor, self.tenant, request)
         results = [self._listed(row, page.snapshots[row.number]) for row in page.rows]
-        return Response(as_json.WithContext(results=results, next=page.next and self._next_url(**page.next)))
+        following = self._next_url(**page.next) if page.next else None
+        return Response(as_json.WithContext(results=results, next=following))
 
     def create(self, request: Request, **kwargs: Any) -> Response:
         started = self.start_instance(**bodies.read(request, "id", "context", "request_id"))
@@ -140,7 +153,8 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
             # They refer to an existing draft. Without them, autosave cannot change one that was created meanwhile.
             raise Refused("not-found")
         if bodies.is_star(request, IF_MATCH):
-            if not (ref := self._find_ref(id)):
+            ref = self._find_ref(id)
+            if not ref:
                 raise _PreconditionFailed(_("There is no instance with this id, and If-Match requires one."))
             id = ref  # Given a ref, autosave never creates a draft, even if this one is deleted meanwhile.
         seen = request.query_params.get("seen")
@@ -164,7 +178,8 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
 
     @action(["get"], detail=True)
     def outcome(self, request: Request, id: str, **kwargs: Any) -> Response:
-        key, request_id = access.key_of(self.machine, id, self.actor), request.query_params.get("request_id", "")
+        key = access.key_of(self.machine, id, self.actor)
+        request_id = request.query_params.get("request_id", "")
         return Response({"outcome": requests.outcome(self.machine, key, self.actor, request_id)})
 
     @action(["get"], detail=True)
@@ -190,7 +205,8 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
         rows = services.children(self.chart, id, actor=actor, after=after, limit=ENTRIES_PER_PAGE + 1)
         page = rows[:ENTRIES_PER_PAGE]
         results = [{name: getattr(row, name) for name in CHILD_FIELDS} for row in page]
-        return Response({"results": results, "next": self._next_url(cursor=page[-1].number) if page != rows else None})
+        following = self._next_url(cursor=page[-1].number) if len(rows) > len(page) else None
+        return Response({"results": results, "next": following})
 
     def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[BaseRenderer, str]:
         """With one renderer there is nothing to choose, and parsing Accept would add a tenth to a step's time."""
@@ -225,22 +241,27 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
         return {**super().default_response_headers, "Cache-Control": "no-store"}
 
     @cached_property
-    def _loaded(self) -> tuple[Snapshot[Any], Any, str]:
-        """The snapshot that a GET gives, the caller's commands and the ETag."""
+    def _loaded(self) -> _Loaded:
         found = services.load(self.chart, self.kwargs["id"], actor=self.actor)
         commands = as_json.commands(self.machine, found, self.actor)
-        return found, commands, etags.etag(found, commands, self.actor)
+        return _Loaded(found, commands, etags.etag(found, commands, self.actor))
 
     @cached_property
     def _unchanged_tag(self) -> str | None:
         """The ETag in If-None-Match, if it is still that of the snapshot that this GET would give."""
-        if self.action == "retrieve" and (tags := bodies.tags_in(self.request.META.get(IF_NONE_MATCH, ""))):
-            with suppress(Refused):  # The full GET is refused in the same way.
-                found = self.look_up(self.kwargs["id"])
-                if not found.head.quarantined and found.head.token in map(bodies.token_of, tags):
-                    tag = etags.from_head(found, self.actor) or self._loaded[2]
-                    return tag if tag in tags else None
-        return None
+        if self.action != "retrieve":
+            return None
+        tags = bodies.tags_in(self.request.META.get(IF_NONE_MATCH, ""))
+        if not tags:
+            return None
+        try:
+            found = self.look_up(self.kwargs["id"])
+            if found.head.quarantined or found.head.token not in map(bodies.token_of, tags):
+                return None
+            tag = etags.from_head(found, self.actor) or self._loaded.etag
+        except Refused:  # The full GET is refused in the same way.
+            return None
+        return tag if tag in tags else None
 
     def _listed(self, row: Instance, snapshot: Snapshot[Any] | Refused) -> dict[str, Any]:
         if isinstance(snapshot, Refused):

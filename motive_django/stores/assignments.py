@@ -6,11 +6,12 @@ from motive_django.models import Assignment
 from motive_django.stores import sql
 from motive_django.stores.sql import ASSIGNMENT
 
-CHECK = "motive:check-assignees"  # the name of the package's own intent, which is nobody's unfinished work
+# The intent with which a worker checks that an instance waits for somebody. It does not count as unfinished work.
+CHECK = "motive:check-assignees"
 
 
 def open_ones(number: int) -> list[tuple[str, str]]:
-    """The state and the assignee's key of each."""
+    """The state and the assignee's key of each open assignment of an instance."""
     return list(sql.rows(Assignment).filter(instance=number, open=True).values_list("state", "assignee"))
 
 
@@ -28,7 +29,7 @@ def unassign(key: str) -> list[tuple[str, str, str]]:
 
 
 def add(assignments: Iterable[tuple[int, str, str]]) -> None:
-    """Each is the number of an instance, a state and an assignee's key."""
+    """Each assignment is the number of an instance, a state and an assignee's key."""
     rows = ((*assignment, True) for assignment in assignments)
     reopen = 'ON CONFLICT (instance_id, assignee, state) DO UPDATE SET "open" = TRUE'
     sql.insert(ASSIGNMENT, ("instance_id", "state", "assignee", "open"), rows, reopen)

@@ -29,16 +29,15 @@ def authors(ref: str) -> list[str]:
 
 
 def add(rows: Iterable[tuple[int, Row]]) -> None:
-    """Each comes with the number of its instance."""
+    """Each row comes with the number of its instance."""
     values = ((number, *row) for number, row in rows)
     sql.insert(PARTICIPANT, ("instance_id", *Row._fields), values, "ON CONFLICT DO NOTHING")
 
 
 def remove(number: int, rows: Iterable[Row]) -> None:
+    is_row = sql.equal(Row._fields, " AND ")
     for row in rows:
-        sql.later(
-            f"DELETE FROM {PARTICIPANT} WHERE instance_id = %s AND {sql.equal(Row._fields, ' AND ')}", [number, *row]
-        )
+        sql.later(f"DELETE FROM {PARTICIPANT} WHERE instance_id = %s AND {is_row}", [number, *row])
 
 
 def held_by(key: str) -> QuerySet[Participant]:
@@ -52,10 +51,13 @@ def authored_by(key: str) -> list[str]:
 def erase(key: str, *, has_account: bool) -> None:
     """Someone who can still log in must not become the reviewer of their own unfinished work by being erased."""
     rows = held_by(key)
-    (rows.exclude(kind__in=(AUTHOR, EXCLUDED, ANSWERED), instance__done=False) if has_account else rows).delete()
+    if has_account:
+        rows = rows.exclude(kind__in=(AUTHOR, EXCLUDED, ANSWERED), instance__done=False)
+    rows.delete()
 
 
 def rename_state(number: int, old: str, new: str) -> None:
-    if moved := [row for row in of_instance(number) if row.state == old and row.kind in (EXCLUDED, ANSWERED)]:
+    moved = [row for row in of_instance(number) if row.state == old and row.kind in (EXCLUDED, ANSWERED)]
+    if moved:
         remove(number, moved)
         add((number, row._replace(state=new)) for row in moved)

@@ -17,7 +17,8 @@ PAGE_SALT = "motive_django.api.page"
 def principal(request: Any) -> Actor:
     """Return the actor of an HTTP request."""
     decide = get_settings().PRINCIPAL
-    actor = as_actor(resolve(decide)(request) if decide else getattr(request, "user", None)).for_one_call(request=True)
+    caller = resolve(decide)(request) if decide else getattr(request, "user", None)
+    actor = as_actor(caller).for_one_call(request=True)
     # The browser names the actor whose edits it sends, because someone else may have signed in since the tab opened.
     if unquote(request.META.get("HTTP_MOTIVE_ACTOR", "")) not in ("", actor.key):
         raise Refused("unauthenticated")

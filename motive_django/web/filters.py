@@ -75,13 +75,16 @@ def _label(field: Any, lookup: str) -> str:
 def _filter(field: Any, path: str, lookup: str) -> Any:
     if lookup in matching.PATTERNS and isinstance(field, models.CharField | models.TextField):
         return _IgnoringCase(path, lookup)
-    kind, options = _exact_reader(field, lookup) if lookup in COMPARISONS and not field.choices else (None, {})
+    is_comparison = lookup in COMPARISONS and not field.choices
+    kind, options = _exact_reader(field, lookup) if is_comparison else (None, {})
     if kind is None:
         return FilterSet.filter_for_field(field, path, lookup)
-    return type("Exact", (Filter,), {"field_class": kind})(path, "range" if kind is _Period else lookup, **options)
+    filter_class = type("Exact", (Filter,), {"field_class": kind})
+    return filter_class(path, "range" if kind is _Period else lookup, **options)
 
 
 def _exact_reader(field: Any, lookup: str) -> tuple[type[forms.Field] | None, dict[str, Any]]:
+    """The form field and its options, where django-filter's own would round a value or depend on the language."""
     if isinstance(field, models.BooleanField):
         return _Truth, {}
     if isinstance(field, models.IntegerField):

@@ -104,7 +104,7 @@ class Lister:
         if own:
             for declared in own.base_filters.values():
                 if not declared.method:
-                    self._column(declared.field_name)
+                    self._column(declared.field_name)  # raises if the list may not use it
             return own
         given = self.options.filterset_fields
         if given is None:
@@ -117,7 +117,8 @@ class Lister:
         given = self.options.ordering_fields
         if given is None:  # a text of any length would not fit in the link to the next page
             unbounded = (models.TextField, models.JSONField)
-            given = [name for name, c in self.columns.items() if name == "state" or not isinstance(c.field, unbounded)]
+            columns = self.columns.items()
+            given = [name for name, column in columns if name == "state" or not isinstance(column.field, unbounded)]
         return {name: self._column(name) for name in given}
 
     def searches(self) -> list[tuple[str, str]]:
@@ -244,7 +245,7 @@ def _stored_values(found: QuerySet[Instance], order: list[Sort], number: int) ->
     values = found.filter(number=number).values_list(*(sort.column.path for sort in order)).first()
     if values is None:
         raise bad_cursor("after")
-    return values
+    return list(values)
 
 
 def _given_values(order: list[Sort], text: str) -> list[Any]:

@@ -35,9 +35,10 @@ def problem_of(error: Exception, *, conditional: bool = False) -> dict[str, Any]
     code = next((code for kind, code in EXCEPTION_CODES.items() if isinstance(error, kind)), None)
     if isinstance(error, exceptions.APIException):
         status = CODES[code][0] if code else error.status_code
-        is_text = isinstance(error.detail, str)
-        detail, errors = (error.detail, {}) if is_text else (error.default_detail, by_field(error.detail))
-        return _problem_body(status, code or error.default_code.replace("_", "-"), str(detail), errors)
+        code = code or error.default_code.replace("_", "-")
+        if isinstance(error.detail, str):
+            return _problem_body(status, code, str(error.detail), {})
+        return _problem_body(status, code, str(error.default_detail), by_field(error.detail))
     refusal = error if isinstance(error, Refused) else Refused(code or "internal-error")
     status = 412 if conditional and refusal.code == "conflict" else refusal.status
     errors = {path: [_(text) for text in texts] for path, texts in refusal.errors.items()}

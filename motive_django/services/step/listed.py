@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import Actor
 from motive_django.services.step import access
-from motive_django.services.step.locking import LoadedInstance
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.stores.participants import EDITOR, VIEWER
 from motive_django.stores.queries import visibility
 
