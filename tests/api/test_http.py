@@ -32,9 +32,9 @@ REMARK = {"event": "Remark", "data": {"text": "hello"}}
 CSRF = "a" * 32
 
 
-def browser(user):
+def browser(user, **options):
     """A session, with the CSRF check that the test client usually skips."""
-    client = Client(enforce_csrf_checks=True)
+    client = Client(enforce_csrf_checks=True, **options)
     client.force_login(user)
     client.cookies["csrftoken"] = CSRF
 
@@ -238,11 +238,12 @@ def test_a_contexts_own_serializer_cannot_let_a_hidden_field_out(alice):
     assert ChartViewSet.for_chart(Exam).as_view({"post": "create"})(request).data["context"] == {}
 
 
-def test_an_exception_gives_the_client_only_a_reference_to_the_log(call, draft, caplog, settings, monkeypatch):
+def test_an_exception_gives_the_client_only_a_reference_to_the_log(alice, draft, caplog, settings, monkeypatch):
     def outage(*args):
         raise OperationalError(SECRET)
 
     settings.DEBUG = True
+    call = browser(alice, raise_request_exception=False)
     failures = [call("POST", ADVANCE, {"event": "Remark", "data": {"text": "trip the guard"}})]
     monkeypatch.setattr("motive_django.services.step.loaded.commands_of", outage)
     failures += [call("GET", ONE), call("POST", ADVANCE, {**REMARK, "token": "stale"})]
