@@ -50,6 +50,8 @@ def purpose(row: OutboxIntent) -> str:
         return _("Tell %s to another instance") % row.name
     if row.kind == outbox.Kind.EFFECT:
         return str(_("Run the effect of its first timer or message"))
+    if row.kind == outbox.Kind.RECOVERY:
+        return str(_("Carry its effect on, if the sender does not finish it"))
     return row.name
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from django.db import transaction
 from django.db.models import Max, Q, QuerySet
@@ -190,20 +190,10 @@ def count_unfinished(chart: str, owner: str) -> tuple[int, datetime]:
     return count, now + sql.clock_offset
 
 
-class Frozen(NamedTuple):
-    number: int
-    chart: str
-    is_overdue: bool
-
-
-def frozen() -> list[Frozen]:
+def frozen() -> list[int]:
     """The instances that a claim holds, the longest overdue first. They are few, so they are not paged."""
-    now, clock = sql.now_plus()
-    select = (
-        f"SELECT claim_due, number, chart, claim_due <= {now} FROM {INSTANCE} "
-        "WHERE claim_due IS NOT NULL AND parked IS NULL"
-    )
-    return [Frozen._make(row[1:]) for row in sorted(sql.query(select, clock))]
+    select = f"SELECT claim_due, number FROM {INSTANCE} WHERE claim_due IS NOT NULL AND parked IS NULL"
+    return [number for _, number in sorted(sql.query(select))]
 
 
 def lock_free(keys: Collection[int] | Collection[str], column: str = "number") -> list[int]:

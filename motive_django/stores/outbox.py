@@ -13,7 +13,7 @@ from django.db.models import Q, QuerySet
 
 from motive_django.fields import parse_call
 from motive_django.models import OutboxIntent
-from motive_django.stores import permits, sql
+from motive_django.stores import assignments, permits, sql
 from motive_django.stores.ports import ERASED, Head, IntentRow
 from motive_django.stores.sql import INSTANCE, OUTBOX, Statement
 
@@ -59,6 +59,8 @@ class ToldRow(NamedTuple):
 
 Kind = OutboxIntent.Kind
 NEWS = "news:"  # the name of every piece of news, which no event's class can have by accident
+# The other rows are the package's own reminders, which are no backlog, and keep no instance from being deleted.
+IS_UNFINISHED_WORK = ~Q(name=assignments.CHECK) & ~Q(kind=Kind.RECOVERY)
 
 RETURNING = (
     f"{sql.names(LeasedRow._fields[:-1])}, "
@@ -86,7 +88,8 @@ def due(names: Sequence[str], versions: Mapping[str, int], since: datetime | Non
         "ORDER BY due_at, number LIMIT 1"
     )
     select = f"SELECT column1, ({oldest}) FROM (VALUES {', '.join(['(%s)'] * len(names))}) AS wanted"
-    return {name: at for name, at in sql.query(f"{select} ORDER BY 2", [*clock, *charts, *names], prepare=True) if at}
+    found = sql.query(f"{select} ORDER BY 2", [*clock, *charts, *names], prepare=True)
+    return {name: due_at for name, due_at in found if due_at}
 
 
 def _is_known_job(versions: Mapping[str, int]) -> Statement:
@@ -112,11 +115,16 @@ def lease(
     since: datetime | None,
     *,
     alone: bool,
-    durable: bool,
 ) -> tuple[str, list[LeasedRow]]:
-    """Lease due rows under a new fence, up to a batch's bytes. A single one that is to run `alone` is counted now."""
+    """Lease due rows under a new fence, up to a batch's bytes.
+
+    With `alone`, the worker has nothing else to run. If it gets a single row, that row's attempt is counted in advance.
+    """
     fence = token_hex(12)
-    (is_due, clock), (end, length) = _is_due(since), sql.now_plus(span)
+    is_due, clock = _is_due(since)
+    end, length = sql.now_plus(span)
+    # In a transaction, the setting would also apply to the other writes.
+    may_skip_fsync = sql.is_postgres() and sql.connection().get_autocommit()
     known, charts = _is_known_job(versions)
     kept, keys = permits.holders(LOCKED_LEASES)
     able = f"{known} AND (fence IS NULL OR fence NOT IN ({kept}))"
@@ -132,7 +140,7 @@ def lease(
         "lapses = CASE WHEN fence IS NULL THEN lapses ELSE coalesce(lapses, 0) + 1 END, "
         f"attempts = attempts + CASE (SELECT count(*) FROM picked) WHEN 1 THEN {int(alone)} ELSE 0 END "
         f"WHERE number {sql.one_of('SELECT number FROM picked')}"
-        f"{NO_FSYNC if sql.is_postgres() and not durable else ''} "
+        f"{NO_FSYNC if may_skip_fsync else ''} "
         f"RETURNING {RETURNING}"
     )
     rows = sql.query(update, [name, *clock, *charts, *keys, limit, fence, *length], prepare=True)
@@ -147,16 +155,18 @@ def lease_followers(first: LeasedRow, name: str, fence: str, limit: int, version
     )
     select = sql.first_bytes("number, is_alike", following, "number")
     found = sorted(sql.query(select, [name, version, first.instance_id, True, first.number, limit]))
-    if not (numbers := [number for number, _ in takewhile(itemgetter(1), found)]):
+    numbers = [number for number, _is_alike in takewhile(itemgetter(1), found)]
+    if not numbers:
         return []
     where, params = sql.among("number", numbers)
     update = f"UPDATE {OUTBOX} SET fence = %s WHERE number {_unlocked(where)} RETURNING {RETURNING}"
-    rows = {row[0]: LeasedRow._make(row) for row in sql.query(update, [fence, *params])}
-    return [rows[number] for number in takewhile(rows.__contains__, numbers)]
+    leased = {row[0]: LeasedRow._make(row) for row in sql.query(update, [fence, *params])}
+    # A locked row was skipped, and those after it must not overtake it.
+    return [leased[number] for number in takewhile(lambda number: number in leased, numbers)]
 
 
 def release_followers(first: LeasedRow) -> None:
-    """Their lease lapsed with that of the first. They are never due meanwhile, so nothing else would end it."""
+    """End the lease of the followers of a row whose lease has lapsed. They are not due, so no worker takes it over."""
     followers = _unlocked("instance_id = %s AND ordered = %s AND number > %s AND fence IS NOT NULL")
     update = f"UPDATE {OUTBOX} SET fence = NULL, lapses = coalesce(lapses, 0) + 1 WHERE number {followers}"
     sql.execute(update, [first.instance_id, True, first.number])
@@ -173,7 +183,8 @@ def extend(numbers: Collection[int], fences: Collection[str], span: timedelta) -
     """Renew leases. A locked row cannot be changed, so a permit keeps other workers off it when it is free again."""
     if not numbers:
         return
-    (end, length), (where, keys) = sql.now_plus(span), _under_fence(numbers, fences)
+    end, length = sql.now_plus(span)
+    where, keys = _under_fence(numbers, fences)
     update = f"UPDATE {OUTBOX} SET due_at = CASE WHEN due_at IS NOT NULL THEN {end} END WHERE number {_unlocked(where)}"
     renewed = {number for (number,) in sql.query(f"{update} RETURNING number", [*length, *keys])}
     if missed := set(numbers) - renewed:
@@ -182,17 +193,17 @@ def extend(numbers: Collection[int], fences: Collection[str], span: timedelta) -
             permits.hold(LOCKED_LEASES, fence, 1, span)
 
 
-def count_attempt(number: int, fence: str, change: int = 1) -> bool:
+def count_attempt(number: int, fence: str, change: int) -> bool:
     return bool(_change(f"UPDATE {OUTBOX} SET attempts = attempts + %s", [number], [fence], change))
 
 
-def hand_back(numbers: Collection[int], fences: Collection[str], refund: bool = False, name: str | None = None) -> None:
-    """Give up the lease of rows that have not started. `refund` takes back an attempt that was counted."""
+def hand_back(numbers: Collection[int], fences: Collection[str], name: str | None = None) -> None:
+    """Give up the lease of rows that have not started. With `name`, they go to that kind of job."""
     update = (
         f"UPDATE {OUTBOX} SET fence = NULL, due_at = CASE WHEN due_at IS NOT NULL THEN created_at END, "
-        "attempts = attempts - %s, name = coalesce(%s, name)"
+        "name = coalesce(%s, name)"
     )
-    _change(update, numbers, fences, int(refund), name)
+    _change(update, numbers, fences, name)
 
 
 def delete(numbers: Collection[int], fences: Collection[str]) -> int:
@@ -234,7 +245,8 @@ def with_told(refs: Collection[str]) -> set[str]:
 
 def told_to(refs: Collection[str], limit: int, before: datetime | None = None) -> list[ToldRow]:
     """The first told events for these receivers. A sender's are numbered in the order of its steps."""
-    (where, params), (now, clock) = sql.among("receiver", refs), sql.now_plus()
+    where, params = sql.among("receiver", refs)
+    now, clock = sql.now_plus()
     if before:
         where, params = f"{where} AND {sql.mostly('created_at < %s')}", [*params, before]
     is_put_off = f"exhausted OR (due_at IS NOT NULL AND due_at > {now})"
@@ -287,9 +299,23 @@ def due_effect(head: Head) -> QuerySet[OutboxIntent]:
     return of_instance(head.number).filter(name=job_name(Kind.EFFECT, head.chart))
 
 
+def claims_without_job(versions: Mapping[str, int], *, lock: bool = False) -> list[tuple[int, str, int, int, datetime]]:
+    """The number, chart, version, position and `claim_due` of frozen instances, the longest overdue first."""
+    known, charts = sql.understood(versions, "chart", "version")
+    job = f"SELECT 1 FROM {OUTBOX} WHERE instance_id = head.number AND kind = '{Kind.RECOVERY}' LIMIT 1"
+    select = (
+        f'SELECT number, chart, version, "position", claim_due FROM {INSTANCE} head '
+        f"WHERE claim_due IS NOT NULL AND parked IS NULL AND {sql.mostly(f'{known} AND ({job}) IS NULL')} "
+        f"ORDER BY claim_due{sql.skip_locked() if lock else ''}"
+    )
+    return sql.query(select, charts)
+
+
 def postpone(number: int, fence: str, span: timedelta) -> None:
+    """End a lease with no attempt used. Its worker has survived the job, so earlier lapses are forgotten."""
     when, length = sql.now_plus(span)
-    _change(f"UPDATE {OUTBOX} SET fence = NULL, due_at = {when}", [number], [fence], *length)
+    changes = f"fence = NULL, lapses = NULL, troubled = %s, due_at = {when}"
+    _change(f"UPDATE {OUTBOX} SET {changes}", [number], [fence], False, *length)
 
 
 def first_ordered(instance: int) -> int | None:
@@ -300,7 +326,8 @@ def first_ordered(instance: int) -> int | None:
 
 def promote(instance: int) -> None:
     """Let the first ordered intent go. The caller holds the head, so that no step queues one unseen."""
-    if (first := first_ordered(instance)) is not None:
+    first = first_ordered(instance)
+    if first is not None:
         update = f"UPDATE {OUTBOX} SET due_at = created_at WHERE number = %s AND due_at IS NULL AND NOT exhausted"
         sql.execute(update, [first])
     else:
@@ -314,8 +341,9 @@ def oldest_activity(instance: int) -> int | None:
 
 
 def _under_fence(numbers: Collection[int], fences: Collection[str]) -> Statement:
-    (rows, first), (leases, second) = sql.among("number", numbers), sql.among("fence", fences)
-    return f"{rows} AND {leases}", [*first, *second]
+    has_number, number_params = sql.among("number", numbers)
+    has_fence, fence_params = sql.among("fence", fences)
+    return f"{has_number} AND {has_fence}", [*number_params, *fence_params]
 
 
 def _change(statement: str, numbers: Collection[int], fences: Collection[str], *params: object) -> int:
@@ -331,7 +359,8 @@ def _unlocked(where: str) -> str:
 
 
 def of_instance(instance: int, key: str | None = None) -> QuerySet[OutboxIntent]:
-    return sql.rows(OutboxIntent).filter(instance=instance, **({} if key is None else {"key": key}))
+    rows = sql.rows(OutboxIntent).filter(instance=instance)
+    return rows if key is None else rows.filter(key=key)
 
 
 def intents_by_instance(instances: Collection[int]) -> defaultdict[int, list[OutboxIntent]]:
@@ -364,17 +393,18 @@ def delete_idle(rows: QuerySet[OutboxIntent], now: datetime) -> list[OutboxInten
 
 
 def first_rows(instance: int, limit: int) -> list[OutboxIntent]:
-    """Those that failed, then the others."""
+    """An instance's rows for its page in the admin: those that failed, then the others."""
     failed = of_instance(instance).filter(troubled=True).order_by("-exhausted")[:limit]
     others = of_instance(instance).filter(troubled=False).order_by("ordered", "number")[:limit]
     return [*failed, *others][:limit]
 
 
 def anonymise_activities(instance: int, person: str) -> list[str]:
-    """They will run without the command that started them. Gives their keys."""
+    """Remove a person, and their command, from the activities that they started. Gives the keys of those."""
     keys = []
     for row in of_instance(instance).filter(state__isnull=False):
-        if (task := parse_call(row.payload)).get("actor") == person:
+        task = parse_call(row.payload)
+        if task.get("actor") == person:
             payload = json.dumps(task | {"actor": ERASED, "event": None, "payload": None})
             of_instance(instance, row.key).update(payload=payload)
             keys.append(row.key)

@@ -15,7 +15,7 @@ OVERDUE = "now() - interval '0.2 s'"
 # An intent or an activity is free to start if nobody has its lease or its lock, and it is next in its order.
 JOBS = f"""
     SELECT 'job', name, number, attempts FROM motive_django_outboxintent job
-    WHERE receiver IS NULL AND NOT exhausted AND coalesce(due_at, created_at) < {OVERDUE}
+    WHERE receiver IS NULL AND kind <> 'recovery' AND NOT exhausted AND coalesce(due_at, created_at) < {OVERDUE}
     AND NOT (ordered AND EXISTS (
         SELECT FROM motive_django_outboxintent WHERE instance_id = job.instance_id AND ordered AND number < job.number))
     AND (name <> 'Limited' OR NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory') AND {LIMIT} > (
@@ -36,7 +36,7 @@ MESSAGES = f"""
         ORDER BY instance_id, due_at, number
     ) first JOIN motive_django_instance head ON head.number = instance_id
     WHERE coalesce(retry_at, due_at) < {OVERDUE} AND claim_due IS NULL AND parked IS NULL AND quarantined IS NULL
-    AND NOT EXISTS (SELECT FROM motive_django_outboxintent WHERE instance_id = head.number AND name ^@ 'effect:')
+    AND NOT EXISTS (SELECT FROM motive_django_outboxintent WHERE instance_id = head.number AND kind = 'effect')
     ORDER BY first.number LIMIT 20 FOR UPDATE OF head SKIP LOCKED
 """
 

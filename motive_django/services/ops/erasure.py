@@ -11,7 +11,6 @@ from motive_django.services.ops import open_claims
 from motive_django.services.ops.situation import Situation, require
 from motive_django.services.step import deletion, family
 from motive_django.stores import (
-    assignments,
     children,
     claim_store,
     failures,
@@ -80,7 +79,7 @@ def _delete(situation: Situation, relatives: Collection[str]) -> None:
     """Each piece of unfinished work leaves a record that waits for an operator, with its name and key but no data."""
     head, claim = situation.instance.head, situation.claim
     dropped = []
-    work = outbox.of_instance(head.number).exclude(name=assignments.CHECK).order_by("number")
+    work = outbox.of_instance(head.number).filter(outbox.IS_UNFINISHED_WORK).order_by("number")
     for row in work.defer("payload"):
         if row.kind == outbox.Kind.ACTIVITY:
             dropped.append((row.key, f"An activity of {row.state} had not ended."))

@@ -39,7 +39,7 @@ def must_be_kept(instance: LoadedInstance) -> bool:
 
 
 def has_outbox_work(head: Head) -> bool:
-    return outbox.of_instance(head.number).exclude(name=assignments.CHECK).exists()
+    return outbox.of_instance(head.number).filter(outbox.IS_UNFINISHED_WORK).exists()
 
 
 def must_keep_history(instance: LoadedInstance, *, claims: bool = True) -> bool:

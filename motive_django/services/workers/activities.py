@@ -30,47 +30,56 @@ class ActivityJob(Job):
 
     activity: Activity | None = None
     outcome: requests.Request | None = None
-    moves_to: str | None = None  # if it goes back unstarted, the kind that it really is
+    hand_back_to: str | None = None  # if it goes back unstarted, the name of the kind of job that is to run it
 
     def prepare(self, row: LeasedRow) -> Callable[[], Any]:
+        task = json.loads(row.payload)
+        activity = self._find_activity(row, task)
+        if activity is None:
+            return _do_nothing_async if self.kind.options.is_async else lambda: None
+        call = self._call(row, task)
+        self.activity = activity  # only now, since a row that cannot be read is not the activity's own failure
+        fn, options = activity.fn, activity.options
+        # A worker's crash is not a failed result, so it is tried again even if one exception would end the activity.
+        self.start_clock(row, options.timeout, max(options.attempts, handlers.ATTEMPTS))
+        return reporting.tracer.wrap(partial(fn, call), "activity", name_of(fn), call, row.chart, row.trace_context)
+
+    def _find_activity(self, row: LeasedRow, task: dict[str, Any]) -> Activity | None:
+        """None means that there is nothing to run now: the row is stale, or it is to be handed back."""
         machine: Machine = self.kind.source
-        task, state = json.loads(row.payload), row.state
+        state = row.state
         if row.version != machine.version:
             if not _store_upgrade(machine, row.instance_id):
-                self.moves_to = self.kind.name
-                return self._nothing
-            state = outbox.held([row.number], [self.fence]).get(row.number)
+                self.hand_back_to = self.kind.name
+                return None
+            state = outbox.held([row.number], [self.fence]).get(row.number)  # the upgrade may have renamed it
         node = machine.nodes.get(state) if state is not None else None
         index = upgrades.find_slot(node, "activity", task, task["version"]) if node else None
         if node is None or index is None:
-            return self._nothing
+            return None
         activity = node.activities[index]
-        if (name := activity.outbox_name(machine.name)) != self.kind.name:
-            self.moves_to = name
-            return self._nothing
+        if activity.outbox_name(machine.name) != self.kind.name:
+            self.hand_back_to = activity.outbox_name(machine.name)
+            return None
+        return activity
+
+    def _call(self, row: LeasedRow, task: dict[str, Any]) -> Call:
+        """What the activity is given. This also keeps the snapshot from which it began."""
+        machine: Machine = self.kind.source
         config, context = restore(machine, task["version"], task["state"], "", task["context"])
+        ref, id, owner = identity(row)
+        self.entry = Snapshot(machine.name, machine.version, config.state, context, id=id, ref=ref, owner=owner)
         event = None
         with suppress(KeyError, Refused):  # a timer, the start, or an event that a deploy has changed since
             event = codec.restore(machine.events[task["event"]], task["payload"])
-        (ref, id, owner), actor = identity(row), Actor.from_key(task["actor"])
+        actor = Actor.from_key(task["actor"])
         submission = _submission(machine, ref, task["submitted"]) if "submitted" in task else None
-        self.activity = activity
-        self.entry = Snapshot(machine.name, machine.version, config.state, context, id=id, ref=ref, owner=owner)
-        # A worker's crash is not a failed result, so it is tried again even if one exception would end the activity.
-        self.start_clock(row, activity.options.timeout, max(activity.options.attempts, handlers.ATTEMPTS))
-        call = Call(row.key, ref, id, owner, actor, deep_copy(context), event, self.attempt(row), submission)
-        return reporting.tracer.wrap(
-            partial(activity.fn, call), "activity", name_of(activity.fn), call, machine.name, row.trace_context
-        )
-
-    @property
-    def _nothing(self) -> Callable[[], Any]:
-        """A call for a job that turns out to have nothing to run."""
-        return _do_nothing_async if self.kind.options.is_async else lambda: None
+        return Call(row.key, ref, id, owner, actor, deep_copy(context), event, self.attempt(row), submission)
 
     def accept(self, result: Any) -> None:
         super().accept(result)
-        if self.activity and (event := _done_event(self.activity, result)):
+        event = _done_event(self.activity, result) if self.activity else None
+        if event:
             outcome = requests.of_event(self.kind.source, event, SYSTEM)
             self._require_storable(outcome.event)
             self.outcome = outcome
@@ -81,7 +90,8 @@ class ActivityJob(Job):
         # The snapshot from which the activity began needs no query, so the present one is read only if that fails.
         if _storage_error(lambda: Run(machine, entry, host=DatabaseHost.of(machine, entry)), event):
             key = {"number": self.rows[0].instance_id}
-            if error := _storage_error(lambda: locking.read(machine, key, SYSTEM).run(SYSTEM), event):
+            error = _storage_error(lambda: locking.read(machine, key, SYSTEM).run(SYSTEM), event)
+            if error:
                 raise error
 
     def needs_only_deleting(self, result: Result) -> bool:
@@ -90,8 +100,9 @@ class ActivityJob(Job):
     def store(self, result: Result, instance: LoadedInstance | None, state: str | None) -> None:
         row, activity, error = self.rows[0], self.activity, result.error
         outcome = None if error else self.outcome
-        if self.moves_to:
-            outbox.hand_back([row.number], [self.fence], refund=self.counted, name=self.moves_to)
+        if self.hand_back_to:
+            self.uncount_attempt()
+            outbox.hand_back([row.number], [self.fence], self.hand_back_to)
             return
         if error:
             attempts = activity.options.attempts if activity else handlers.ATTEMPTS
@@ -108,9 +119,8 @@ class ActivityJob(Job):
         outbox.delete([row.number], [self.fence])
         if outcome and instance:
             outcome = outcome._replace(trace_context=row.trace_context)
-            mailbox.add_message(
-                LoadedInstance(self.kind.source, instance.head), outcome, instance.head.now, state, "outcome"
-            )
+            with_chart = LoadedInstance(self.kind.source, instance.head)
+            mailbox.add_message(with_chart, outcome, instance.head.now, state, "outcome")
 
     def store_too_late(self, result: Result) -> None:
         if self.outcome and not result.error:

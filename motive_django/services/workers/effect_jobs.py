@@ -1,89 +1,81 @@
-"""The jobs that run effects: one that is due with nobody waiting, and one that carries on an unfinished send."""
+"""The jobs that run effects: one that nobody waits for, and one whose send was left unfinished.
 
-import time
-from collections.abc import Callable, Mapping
-from contextvars import Context
+Their rows are only reminders. Each is deleted as an attempt begins, since the claim is that attempt's lease.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
+from secrets import token_hex
 from typing import Any
 
+from motive_django.chart import registry
 from motive_django.chart.definition.effects import EFFECT_TIMEOUT
-from motive_django.chart.definition.handlers import Options
 from motive_django.chart.errors import Refused
 from motive_django.services.effects import recovery, unattended
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.outages import OUTAGES
 from motive_django.services.step.reporting import log
-from motive_django.services.workers.runners import Job, JobKind, Result
-from motive_django.stores import outbox
-from motive_django.stores.outbox import LeasedRow
+from motive_django.services.workers.runners import Job, Result
+from motive_django.stores import IntentRow, instances, outbox, sql
+from motive_django.stores.outbox import Kind, LeasedRow
+
+USUAL_SEND = timedelta(seconds=0.5)  # most senders are done by then, so a claim that is not overdue is left alone
 
 
-class DueEffectJob(Job):
-    """Its row only says that the instance's first message has an effect."""
+class EffectJob(Job):
+    wait = recovery.SHORTEST_WAIT  # before the next try, if no attempt began
 
-    runs_effects = True
+    def store(self, result: Result, instance: LoadedInstance | None, state: str | None) -> None:
+        """The row is still there, so no effect has run, and this is no failed attempt."""
+        row = self.rows[0]
+        if result.error and not isinstance(result.error, (Refused, *OUTAGES)):
+            log.error("The effect of %s could not be claimed.", row.ref, exc_info=result.error)
+        outbox.postpone(row.number, self.fence, self.wait)
+
+
+class DueEffectJob(EffectJob):
+    """Runs the effect of an instance's first message."""
 
     def prepare(self, row: LeasedRow) -> Callable[[], Any]:
         self.allow(EFFECT_TIMEOUT)
         return partial(unattended.run_first, self.kind.source, row.instance_id, self.allow)
 
-    def store(self, result: Result, instance: LoadedInstance | None, state: str | None) -> None:
-        """The row is still there, so no effect has run. The message counts the attempts, and this is no failure."""
-        if not isinstance(result.error, (Refused, *OUTAGES)):
-            log.error("The effect of %s could not be claimed.", self.rows[0].ref, exc_info=result.error)
-        outbox.postpone(self.rows[0].number, self.fence, recovery.SHORTEST_WAIT)
 
+class RecoveryJob(EffectJob):
+    """Carries on an instance's open claim, or waits until that is possible."""
 
-class EffectJob(Job):
-    """Carries on a send that its sender left unfinished. Its claim is its lease, so it has no row in the outbox."""
+    is_frozen = True
 
-    runs_effects = True
-
-    def __init__(self, kind: "EffectKind", instance: int) -> None:
-        super().__init__(kind, [], "", False)
-        self.instance, self.next_looks = instance, kind.next_looks
-
-    def run(self, wrap: Callable[[Callable[[], Any]], Any] | None = None) -> Result:
+    def prepare(self, row: LeasedRow) -> Callable[[], Any]:
         self.allow(EFFECT_TIMEOUT)
-        wait = Context().run(recovery.recover, self.instance, self.allow)
-        self.next_looks[self.instance] = time.monotonic() + min(wait, recovery.LONGEST_WAIT).total_seconds()
-        return Result(1)
+        return partial(self._recover, row.instance_id)
 
-    def allow(self, span: timedelta) -> None:
-        super().allow(span)
-        self.next_looks[self.instance] = self.deadline  # the next attempt records that this one has lapsed
+    def _recover(self, number: int) -> None:
+        head = instances.read_without_context({"number": number})
+        self.is_frozen = bool(head and head.claim_due and not head.parked)
+        if self.is_frozen:
+            self.wait = min(recovery.recover(number, self._begin_attempt), recovery.LONGEST_WAIT)
+
+    def _begin_attempt(self, span: timedelta) -> None:
+        self.allow(span)
+        with suppress(*OUTAGES):  # the attempt is committed, so it must run even if its row stays
+            outbox.delete([self.rows[0].number], [self.fence])
 
     def needs_only_deleting(self, result: Result) -> bool:
-        return True
+        return not self.is_frozen
 
 
-class EffectKind(JobKind):
-    """The unfinished sends of one chart."""
-
-    def __init__(self, chart: str) -> None:
-        super().__init__(f"effects:{chart}", EffectJob, chart, Options())
-        self.next_looks: dict[int, float] = {}  # for each frozen instance, when its claim is next worth a look
-
-    @property
-    def batch(self) -> int:
-        return 0
-
-    def note_handed_back(self, job: Any) -> None:
-        super().note_handed_back(job)
-        self.next_looks[job.instance] = 0
-
-    def note_frozen(self, overdue: Mapping[int, bool]) -> None:
-        now = time.monotonic()
-        for instance in list(self.next_looks):
-            if instance not in overdue:
-                self.next_looks.pop(instance, None)
-        for instance, is_overdue in overdue.items():
-            self.next_looks.setdefault(instance, now if is_overdue else now + 0.5)  # most senders are done by then
-        self.has_due_rows = any(moment <= now for moment in self.next_looks.copy().values())
-
-    def lease(self, count: int, worker: str, holding: int = 0, *, alone: bool, durable: bool = True) -> list[Job]:
-        now, looks = time.monotonic(), self.next_looks.copy()
-        chosen = sorted((instance for instance in looks if looks[instance] <= now), key=looks.__getitem__)[:count]
-        self.next_looks.update(dict.fromkeys(chosen, now + EFFECT_TIMEOUT.total_seconds()))
-        return [EffectJob(self, instance) for instance in chosen]
+def queue_recoveries() -> None:
+    """Give each open claim a job. A send does not add the row itself, since nearly all sends finish by themselves."""
+    versions = registry.versions()
+    if not outbox.claims_without_job(versions):
+        return
+    with sql.unless_locked():
+        now = sql.now()
+        for number, chart, version, position, overdue_at in outbox.claims_without_job(versions, lock=True):
+            name, key = outbox.job_name(Kind.RECOVERY, chart), token_hex(12)
+            due_at = now if overdue_at <= now else now + USUAL_SEND
+            row = IntentRow(chart, version, position, key, name, "{}", None, False, now, due_at, kind=Kind.RECOVERY)
+            outbox.add(number, row)

@@ -28,8 +28,8 @@ def drain(queues: Queues) -> int:
     done = work_until_idle(queues)
     if None in queues:
         scanner.scan(whole=True)
-        for frozen in instances.frozen():
-            Context().run(recovery.recover, frozen.number)
+        for number in instances.frozen():
+            Context().run(recovery.recover, number)
     return done + work_until_idle(queues)
 
 
@@ -71,7 +71,7 @@ def run_jobs(queues: Queues) -> int:
 def next_due(after: datetime) -> datetime | None:
     """When the next job, message or unfinished effect falls due."""
     now = sql.now()
-    effects = (recovery.next_chance(frozen.number, now) for frozen in instances.frozen())
+    effects = (recovery.next_chance(number, now) for number in instances.frozen())
     moments = (outbox.next_due(after), messages.next_due(after), permits.next_free(after), *effects)
     return min(filter(None, moments), default=None)
 

@@ -7,7 +7,7 @@ from motive_django.chart.definition import handlers
 from motive_django.chart.definition.handlers import Options
 from motive_django.services.step import reporting
 from motive_django.services.workers.activities import ActivityJob
-from motive_django.services.workers.effect_jobs import DueEffectJob
+from motive_django.services.workers.effect_jobs import DueEffectJob, RecoveryJob
 from motive_django.services.workers.runners import IntentJob, JobKind
 from motive_django.stores.outbox import Kind, job_name
 
@@ -18,12 +18,14 @@ def _all_kinds() -> Iterator[JobKind]:
     for name, handler in list(handlers.registered.items()):
         yield JobKind(name, IntentJob, handler, handler.options)
     for machine in registry.machines():
-        yield from (JobKind(name, ActivityJob, machine, options) for name, options in machine.activity_options.items())
+        for name, options in machine.activity_options.items():
+            yield JobKind(name, ActivityJob, machine, options)
         yield JobKind(job_name(Kind.EFFECT, machine.name), DueEffectJob, machine, Options())
+        yield JobKind(job_name(Kind.RECOVERY, machine.name), RecoveryJob, machine, Options())
 
 
 def job_kinds(queues: Queues) -> list[JobKind]:
-    """The handlers and activities of these queues, and the effects that nobody waits for."""
+    """The handlers and activities of these queues. Effects belong to the default one."""
     return [kind for kind in _all_kinds() if kind.options.queue in queues]
 
 

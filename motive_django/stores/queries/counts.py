@@ -11,7 +11,7 @@ from django.db.models import Case, Count, Exists, Max, OuterRef, Q, QuerySet, Su
 from django.db.models.functions import Coalesce
 
 from motive_django.models import Failure, Instance, Message, OutboxIntent
-from motive_django.stores import assignments, permits, sql
+from motive_django.stores import outbox, permits, sql
 from motive_django.stores.ports import Head
 from motive_django.stores.sql import INSTANCE, lookups
 
@@ -180,7 +180,7 @@ def open_records() -> QuerySet[Failure]:
 
 def backlog() -> QuerySet[OutboxIntent]:
     """The intents and activities that workers have not finished yet, oldest first."""
-    return sql.rows(OutboxIntent).filter(exhausted=False).exclude(name=assignments.CHECK).order_by("number")
+    return sql.rows(OutboxIntent).filter(outbox.IS_UNFINISHED_WORK, exhausted=False).order_by("number")
 
 
 def oldest_transaction() -> datetime | None:

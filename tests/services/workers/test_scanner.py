@@ -13,8 +13,9 @@ from motive_django import SYSTEM, after, on, services
 from motive_django.chart import registry
 from motive_django.models import DiaryEntry, Instance, OutboxIntent, Scanner
 from motive_django.services.workers import health, inline, retention, scanner
-from motive_django.services.workers.effect_jobs import EffectKind
-from motive_django.stores import DjangoClaimStore, DjangoSnapshotStore, instances, scanners, sql
+from motive_django.services.workers.effect_jobs import queue_recoveries
+from motive_django.services.workers.queues import job_kinds
+from motive_django.stores import DjangoClaimStore, DjangoSnapshotStore, scanners, sql
 from motive_django.testing import Crash, crash_at, drain, seed, travel
 
 pytestmark = pytest.mark.django_db
@@ -187,12 +188,33 @@ def test_effects_are_recovered_oldest_first():
     with travel(timedelta(minutes=-1)):
         abandon_a_send("sooner")
     with travel(timedelta(minutes=5)):
-        kind = EffectKind(Scanned.name)
-        kind.note_frozen({row.number: row.is_overdue for row in instances.frozen()})
+        queue_recoveries()
+        (kind,) = [kind for kind in job_kinds({None}) if kind.name == "recovery:scanned"]
         for expected in ({"sooner"}, {"sooner", "later"}):
             (job,) = kind.lease(1, "worker", alone=False)
             job.run()
             assert set(Instance.objects.filter(done=True).values_list("id", flat=True)) == expected
+
+
+def test_an_open_claim_has_one_job_which_is_no_backlog_and_leaves_the_claim_alone_until_it_is_overdue():
+    abandon_a_send(1)
+    queue_recoveries(), queue_recoveries()
+    with travel(timedelta(seconds=1)):
+        assert (inline.run_jobs({None}), inline.run_jobs({None})) == (1, 0)
+        assert OutboxIntent.objects.get().attempts == 0 and health.report().backlog == 0
+        assert not Instance.objects.get().done
+    with travel(timedelta(minutes=5)):
+        inline.run_jobs({None})
+    assert Instance.objects.get().done and not OutboxIntent.objects.exists()
+
+
+def test_the_job_of_a_claim_that_someone_else_has_settled_goes():
+    abandon_a_send(1)
+    queue_recoveries()
+    with travel(timedelta(minutes=5)):
+        services.send(Scanned, 1, Pay(), actor=SYSTEM)
+        assert inline.run_jobs({None}) == 1
+    assert Instance.objects.get().position == 2 and not OutboxIntent.objects.exists()
 
 
 def test_a_chore_that_fails_stops_no_other(monkeypatch):

@@ -7,7 +7,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable
-from math import ceil, inf
+from math import inf
+from operator import attrgetter
 from secrets import token_hex
 
 from motive_django.chart import registry
@@ -21,14 +22,15 @@ from motive_django.services.workers.dispatch.polling import Poller
 from motive_django.services.workers.dispatch.pools import Pool, ThreadPool
 from motive_django.services.workers.dispatch.shifts import Shift, Shifts, Workload
 from motive_django.services.workers.dispatch.suspects import Suspects
-from motive_django.services.workers.effect_jobs import EffectKind
+from motive_django.services.workers.effect_jobs import EffectJob, queue_recoveries
 from motive_django.services.workers.messenger import Messenger
 from motive_django.services.workers.queues import Queues, job_kinds
 from motive_django.services.workers.runners import Job, JobKind, Result
-from motive_django.stores import instances, messages, outbox, sql
+from motive_django.stores import messages, outbox, sql
 
 POLL_SECONDS = 0.1  # between looks for due jobs and messages
-SLOW_POLL_SECONDS = 0.9  # between looks for unfinished effects, and tries for the scanner's lease
+SLOW_POLL_SECONDS = 0.9  # between looks for open claims, and tries for the scanner's lease
+OFF_DUTY_SECONDS = 1.0  # between rounds while there is no shift, so that leases are still renewed
 BUSY_TICK_SECONDS = 0.02  # how long a finished job may wait to be settled
 RETRY_SECONDS = 0.5  # after the database has failed twice in a row
 RENEWALS = 3  # in each lease, so that one can be missed
@@ -37,23 +39,26 @@ MAX_UNSETTLED = 2000  # results that wait to be stored, beyond which nothing mor
 
 class Dispatcher:
     def __init__(self, queues: Queues, *, single: bool = False, grows: bool = False, listen: bool = False) -> None:
-        """`single` says that the shifts never give more than one thread, and `grows` that asking for help can add some.
-
-        With `listen`, PostgreSQL's NOTIFY wakes it.
-        """
-        self.queues, self.single, self.grows, self.name = queues, single, grows, token_hex(12)
+        """With `listen`, PostgreSQL's NOTIFY wakes it."""
+        self.queues = queues
+        self.single = single  # its shifts never give it more than one thread
+        self.grows = grows  # asking for help can give it more threads
+        self.name = token_hex(12)
         self.wakeup = ListeningEvent(self._notified) if listen and sql.is_postgres() else threading.Event()
         self.starter = threads.ThreadStarter()
-        self.threads, self.loop = ThreadPool(self.wakeup, self.starter), AsyncPool(self.wakeup, self.starter)
+        self.threads = ThreadPool(self.wakeup, self.starter)
+        self.loop = AsyncPool(self.wakeup, self.starter)
         self.effects = ThreadPool(self.wakeup, self.starter)  # so that no handler can keep a charge waiting
         self.pools: tuple[Pool, ...] = (self.effects, self.threads, self.loop)
-        self.messenger, self.scanner = Messenger(self.wakeup), scanner.ScannerTurns(self.wakeup, self.starter)
+        self.messenger = Messenger(self.wakeup)
+        self.scanner = scanner.ScannerTurns(self.wakeup, self.starter)
         self.shifts, self.leases, self.suspects = Shifts(), Leases(), Suspects()
         self.kinds: dict[str, JobKind] = {}
         self.poller = Poller(self.kinds)
         self.woken_for: deque[str] = deque(maxlen=1000)  # names from wake-ups; a look finds any that are dropped
         self.next_look = self.next_slow_look = self.next_renewal = self.retry_at = 0.0
         self.looked_at = self.worked_at = 0.0
+        self.is_time_to_scan = False
         self.failures = 0  # of the database, in a row
         self.ended = False
         self._add_kinds()
@@ -94,7 +99,8 @@ class Dispatcher:
         while not self.ended:
             self.wakeup.wait(self._seconds_to_wait())
             self.wakeup.clear()
-            if self.shifts.admit_new() and not any(kind.has_due_rows for kind in self.kinds.values()):
+            has_new_shift = self.shifts.admit_new()
+            if has_new_shift and not any(kind.has_due_rows for kind in self.kinds.values()):
                 self.next_look = 0
             self._set_capacity()
             self._collect_results()
@@ -106,28 +112,34 @@ class Dispatcher:
 
     def _seconds_to_wait(self) -> float:
         now = time.monotonic()
-        wait = min(self.next_look - now, POLL_SECONDS) if self.shifts.present else 1.0
-        return max(min(wait, BUSY_TICK_SECONDS) if self.leases.held else wait, self.retry_at - now, 0)
+        wait = min(self.next_look - now, POLL_SECONDS) if self.shifts.present else OFF_DUTY_SECONDS
+        if self.leases.held:
+            wait = min(wait, BUSY_TICK_SECONDS)
+        return max(wait, self.retry_at - now, 0)
 
     def _lease_and_settle(self) -> None:
         try:
             self._renew()
             is_looking = bool(self.shifts.present) and time.monotonic() >= self.next_look
-            if self._note_wakeups() or not is_looking:
+            was_woken = bool(self.woken_for)
+            self._note_wakeups()
+            if was_woken or not is_looking:
                 self._start_jobs()  # before the look, which would delay this work by a query
             if is_looking:
                 self._look_for_jobs()
                 self._start_jobs()
             self._settle()
             if is_looking and None in self.queues:
-                self._look_for_messages_and_effects()
+                self._look_for_messages()
+                self._offer_scanner_a_turn()
             self.failures = 0
         except Exception:
-            # What it holds stays in memory. A connection that was only cut is opened again at once.
+            # Its jobs and results stay in memory. The first retry is at once, as the connection may only have been cut.
             threads.close_connections()
             self.failures += 1
             self.next_look = 0  # notifications are lost with the connection
-            self.retry_at = time.monotonic() + RETRY_SECONDS * (self.failures > 1)
+            if self.failures > 1:
+                self.retry_at = time.monotonic() + RETRY_SECONDS
             if self.failures == 2:
                 log.warning("Work waits, as the database failed.", exc_info=True)
 
@@ -138,12 +150,14 @@ class Dispatcher:
     def _set_capacity(self) -> None:
         now = time.monotonic()
         self.threads.capacity = self.effects.capacity = self.shifts.open_threads
-        self.loop.capacity = ASYNC_CAPACITY if self.threads.capacity and not self.loop.is_blocked else 0
-        slow = [] if self.shifts.open_threads else [job for pool in self.pools for job in pool.slow_jobs(now)]
-        is_overtime = self.shifts.is_in_overtime(min((job.leased_at for job in slow), default=inf))
+        self.loop.capacity = ASYNC_CAPACITY if self.threads.capacity else 0
+        is_overtime = not self.shifts.open_threads and any(
+            self.shifts.is_prolonged_by(job.leased_at) for pool in self.pools for job in pool.slow_jobs(now)
+        )
         for pool in self.pools:
             pool.is_lending = is_overtime or pool.is_full_of_slow_jobs(now)
-        self.loop.is_lending &= not self.loop.is_blocked
+        if self.loop.is_blocked:
+            self.loop.capacity, self.loop.is_lending = 0, False
         self.messenger.allow(bool(self.threads.capacity or self._is_running_jobs or self.scanner.turn))
 
     def _review_shifts(self) -> None:
@@ -158,11 +172,7 @@ class Dispatcher:
 
     def _workload(self) -> Workload:
         messenger, is_running = self.messenger, self._is_running_jobs
-        has_jobs = bool(self.suspects.waiting) or any(
-            kind.ready or (kind.has_due_rows and (self.grows or pool.max_running(kind) > 0))
-            for pool in self.pools
-            for kind in pool.kinds
-        )
+        has_jobs = bool(self.suspects.waiting) or any(map(self._has_jobs_to_start, self.pools))
         is_settled = len(self.leases.held) == len(messenger.blocked)
         return Workload(
             busy_threads=max(self.threads.running, self.effects.running),
@@ -172,6 +182,10 @@ class Dispatcher:
             looked_at=self.looked_at,
             worked_at=max(self.worked_at, messenger.worked_at, self.scanner.ended_at),
         )
+
+    def _has_jobs_to_start(self, pool: Pool) -> bool:
+        startable = pool.kinds if self.grows else pool.kinds_with_room()
+        return any(kind.ready for kind in pool.kinds) or any(kind.has_due_rows for kind in startable)
 
     def _collect_results(self) -> None:
         now, leases = time.monotonic(), self.leases
@@ -189,7 +203,7 @@ class Dispatcher:
         while self.messenger.settled:
             job = self.messenger.settled.popleft()
             leases.held.discard(job)
-            if job.rows[0].ordered:
+            if job.rows[0].ordered:  # the next in its order is now due
                 job.kind.has_due_rows = True
                 self.poller.reset()
 
@@ -202,103 +216,119 @@ class Dispatcher:
             self.leases.delivered.append(job)
         else:
             self.messenger.results.append((job, result))
-        job.kind.has_due_rows |= bool(job.kind.options.limit)
+        if job.kind.options.limit:  # its place may be what other rows were waiting for
+            job.kind.has_due_rows = True
 
     def _add_kinds(self) -> None:
-        effects = [EffectKind(name) for name in registry.versions()] if None in self.queues else []
-        for kind in (*job_kinds(self.queues), *effects):
+        for kind in job_kinds(self.queues):
             if kind.options.is_async and threads.are_greenlets():
                 # Django would take every green thread to be inside the event loop, and refuse their queries.
                 log.warning("%s is async, so it is left for a worker without gevent or eventlet.", kind.name)
-            elif self.kinds.setdefault(kind.name, kind) is kind:
-                on_threads = self.effects if kind.job.runs_effects else self.threads
-                (self.loop if kind.options.is_async else on_threads).kinds.append(kind)
-        self.outbox_names = [name for name, kind in self.kinds.items() if not isinstance(kind, EffectKind)]
+            elif kind.name not in self.kinds:
+                self.kinds[kind.name] = kind
+                self._pool_for(kind).kinds.append(kind)
         self.known_charts = len(registry.charts)
 
-    def _note_wakeups(self) -> bool:
-        names = [self.woken_for.popleft() for _ in range(len(self.woken_for))]
-        for name in names:
+    def _pool_for(self, kind: JobKind) -> Pool:
+        if issubclass(kind.job_class, EffectJob):
+            return self.effects
+        return self.loop if kind.options.is_async else self.threads
+
+    def _note_wakeups(self) -> None:
+        for _ in range(len(self.woken_for)):
+            name = self.woken_for.popleft()
             if name in self.kinds:
                 self.kinds[name].has_due_rows = True
             elif name in MESSAGES and None in self.queues:
                 self.messenger.offer_messages()
-        return bool(names)
 
     def _look_for_jobs(self) -> None:
         self.looked_at = time.monotonic()
         self.next_look = self.looked_at + POLL_SECONDS
-        may_end = any(shift.until_idle for shift in self.shifts.present)
-        for name in self.poller.due(self.outbox_names, whole=may_end) if self.threads.is_open else ():
-            self.kinds[name].has_due_rows = True
-
-    def _look_for_messages_and_effects(self) -> None:
-        """The scanner's turn and unfinished effects are looked for less often than messages."""
-        now, versions = time.monotonic(), registry.versions()
-        may_offer = not self.messenger.has_messages and now >= self.messenger.rest_until
-        if may_offer and (messages.charts_due(versions) or outbox.receivers("", versions, 1)):
-            self.messenger.offer_messages()
-        is_time = now >= self.next_slow_look
-        may_scan = self.threads.capacity or self._is_running_jobs
-        if (is_time and may_scan) or (self.scanner.is_unfinished and self.threads.capacity):
-            self.scanner.begin_if_due()
-        if is_time:
-            self.next_slow_look = now + SLOW_POLL_SECONDS
+        if None in self.queues and self.looked_at >= self.next_slow_look:
+            self.next_slow_look = self.looked_at + SLOW_POLL_SECONDS
+            self.is_time_to_scan = True
             if self.known_charts != len(registry.charts):
                 self._add_kinds()
-            frozen = instances.frozen()
-            for kind in self.kinds.values():
-                if isinstance(kind, EffectKind):
-                    kind.note_frozen({row.number: row.is_overdue for row in frozen if row.chart == kind.source})
-                    if kind.has_due_rows:
-                        self.wakeup.set()
+            queue_recoveries()
+        if self.threads.is_open:
+            may_end = any(shift.until_idle for shift in self.shifts.present)
+            for name in self.poller.due(list(self.kinds), whole=may_end):
+                self.kinds[name].has_due_rows = True
+
+    def _look_for_messages(self) -> None:
+        if self.messenger.has_messages or time.monotonic() < self.messenger.rest_until:
+            return
+        versions = registry.versions()
+        if messages.charts_due(versions) or outbox.receivers("", versions, 1):
+            self.messenger.offer_messages()
+
+    def _offer_scanner_a_turn(self) -> None:
+        may_begin = self.is_time_to_scan and (self.threads.capacity or self._is_running_jobs)
+        may_go_on = self.scanner.is_unfinished and self.threads.capacity
+        self.is_time_to_scan = False
+        if may_begin or may_go_on:
+            self.scanner.begin_if_due()
 
     def _start_jobs(self) -> None:
-        if self.threads.capacity and (job := self.suspects.next_to_run(self._is_idle)):
-            self.leases.unstarted.append(job)  # it goes back unless its attempt can be counted
-            if job.count_attempt():
-                job.kind.ready.append(self.leases.unstarted.pop())
-        may_lease = not self.suspects.holds_others_back(self._is_idle)
-        may_lease &= len(self.messenger.results) + len(self.messenger.blocked) < MAX_UNSETTLED
+        suspect = self.suspects.take_next(self._is_idle) if self.threads.capacity else None
+        if suspect:
+            self._start_suspect(suspect)
+        self.suspects.review_hold(self._is_idle)
+        unsettled = len(self.messenger.results) + len(self.messenger.blocked)
+        may_lease = unsettled < MAX_UNSETTLED and not self.suspects.holds_others_back
         for pool in self.pools:
             if may_lease and pool.is_open:
-                is_only_thread = self.single and pool is self.threads and not self.loop.kinds
-                self._fill(pool, alone=is_only_thread and self._is_idle)
+                self._fill(pool)
             pool.start_ready()
+
+    def _start_suspect(self, job: Job) -> None:
+        self.suspects.run_alone(job)
+        self.leases.unstarted.append(job)  # it goes back unless its attempt can be counted
+        job.count_attempt()
+        if job.counted:
+            job.leased_at = time.monotonic()  # it has waited for its turn, which must not make it late
+            job.kind.ready.append(self.leases.unstarted.pop())
 
     @property
     def _is_idle(self) -> bool:
-        """A job that has run, but is not settled, would also lapse in a crash."""
+        """Whether a crash now would lapse no ordinary job. One that has run, but is not settled, would lapse too."""
         return len(self.leases.held) == len(self.suspects.waiting) + len(self.messenger.blocked)
 
-    def _fill(self, pool: Pool, *, alone: bool) -> None:
+    def _fill(self, pool: Pool) -> None:
         """Share the pool among the kinds that have work, and lease for each what its share can start soon."""
-        due = (kind for kind in pool.kinds if kind.has_due_rows and pool.max_running(kind) > 0)
-        waiting = sorted(due, key=lambda kind: kind.next_turn)
-        unassigned = max(pool.capacity, len(waiting)) if pool.is_lending else pool.capacity
+        waiting = sorted((kind for kind in pool.kinds_with_room() if kind.has_due_rows), key=attrgetter("next_turn"))
         taken = pool.running + sum(1 for kind in pool.kinds if kind.ready and not kind.running)
-        for place, kind in enumerate(waiting):
-            share = min(ceil(unassigned / (len(waiting) - place)), pool.max_running(kind))
-            unassigned -= share
-            if not share or kind.running > share:
-                continue
+        for kind, share in pool.shares(waiting):
             starts = min(share - kind.running, pool.free_places(kind, taken))
-            ahead = min((kind.running + starts) * kind.batch, runners.MAX_BATCH) if pool is self.threads else 0
-            kind.refill_at = ahead // 2
-            if (count := starts + ahead - len(kind.ready)) > 0 and len(kind.ready) <= kind.refill_at + starts:
-                jobs = kind.lease(count, self.name, self._limit_used(kind), alone=alone, durable=False)
-                kind.has_due_rows = len(jobs) == count or runners.is_full_batch(jobs)
-                self.leases.held.update(jobs)
-                for job in jobs:
-                    (self.suspects.waiting if job.must_run_alone else kind.ready).append(job)
-                taken += min(len(jobs), starts)
-                pool.start_ready()
-                if not kind.has_due_rows and len(waiting) > 1:
-                    self.wakeup.set()  # the others can have what is left of its share
-                if jobs and jobs[0].counted and not jobs[0].must_run_alone:
-                    self.suspects.note_running(jobs[0])
-                    return
-                alone &= not jobs
+            wanted = self._count_to_lease(pool, kind, starts)
+            if not wanted:
+                continue
+            is_only_thread = self.single and pool is self.threads and not self.loop.kinds
+            jobs = self._lease(kind, wanted, alone=is_only_thread and self._is_idle)
+            taken += min(len(jobs), starts)
+            pool.start_ready()
+            if not kind.has_due_rows and len(waiting) > 1:
+                self.wakeup.set()  # the others can have what is left of its share
+            if jobs and jobs[0].counted and not jobs[0].must_run_alone:
+                self.suspects.run_alone(jobs[0])
+                return
+
+    def _count_to_lease(self, pool: Pool, kind: JobKind, starts: int) -> int:
+        """Quick handlers are leased ahead, in batches, since a lease takes longer than one of their jobs."""
+        ahead = min((kind.running + starts) * kind.batch, runners.MAX_BATCH) if pool is self.threads else 0
+        kind.refill_at = ahead // 2
+        is_running_low = len(kind.ready) <= starts + kind.refill_at
+        return starts + ahead - len(kind.ready) if is_running_low else 0
+
+    def _lease(self, kind: JobKind, count: int, *, alone: bool) -> list[Job]:
+        jobs = kind.lease(count, self.name, self._limit_used(kind), alone=alone)
+        kind.has_due_rows = len(jobs) == count or runners.is_full_batch(jobs)
+        self.leases.held.update(jobs)
+        for job in jobs:
+            line = self.suspects.waiting if job.must_run_alone else kind.ready
+            line.append(job)
+        return jobs
 
     def _limit_used(self, kind: JobKind) -> int:
         """How much of a kind's `limit` this worker uses."""
@@ -311,7 +341,7 @@ class Dispatcher:
         if self.leases.delivered:
             locked = self.leases.delete_delivered()
             self.messenger.results += [(job, Result(1)) for job in locked]  # it tries again until their rows are free
-            if locked or self.suspects.running:
+            if locked or self.suspects.is_running_one:
                 self.wakeup.set()
         if self.leases.unstarted:
             self.poller.reset()
@@ -319,16 +349,19 @@ class Dispatcher:
         for kind in self.kinds.values():
             if kind.is_throttled:
                 kind.confirm_starts()
-                if kind.reported != (holding := self._limit_used(kind)):
+                holding = self._limit_used(kind)
+                if holding != kind.reported:
                     kind.report(self.name, holding)
 
     def _renew(self) -> None:
-        if (now := time.monotonic()) >= self.next_renewal:
-            gap = get_settings().LEASE.total_seconds() / RENEWALS
-            self.leases.renew(taken_before=now - gap / 2)
-            for kind in self.kinds.values():
-                if kind.reported:
-                    kind.report(self.name, self._limit_used(kind))
-                kind.report_if_stalled()
-            self.scanner.renew()
-            self.next_renewal = now + gap
+        now = time.monotonic()
+        if now < self.next_renewal:
+            return
+        gap = get_settings().LEASE.total_seconds() / RENEWALS
+        self.leases.renew(taken_before=now - gap / 2)  # newer leases last until the next renewal
+        for kind in self.kinds.values():
+            if kind.reported:
+                kind.report(self.name, self._limit_used(kind))
+            kind.report_if_stalled()
+        self.scanner.renew()
+        self.next_renewal = now + gap

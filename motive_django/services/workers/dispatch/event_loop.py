@@ -27,26 +27,29 @@ class AsyncPool(Pool):
     """A job stays in its kind's `ready` until it really starts, so a blocked loop keeps none from other workers."""
 
     loop: asyncio.AbstractEventLoop | None = None
-    called_at = inf  # when the loop was asked to start jobs, until it answers
+    asked_at = inf  # when the loop was asked to start jobs, until it answers
 
     def __init__(self, wake_dispatcher: threading.Event, starter: threads.ThreadStarter) -> None:
         super().__init__(wake_dispatcher, starter)
         self.tasks: set[asyncio.Task[None]] = set()
 
     def start_ready(self) -> None:
-        if self.called_at == inf and any(kind.ready and self.free_places(kind, self.running) for kind in self.kinds):
-            self.called_at = time.monotonic()
+        if self.asked_at == inf and any(kind.ready and self.free_places(kind, self.running) for kind in self.kinds):
+            self.asked_at = time.monotonic()
             self._running_loop().call_soon_threadsafe(self._create_tasks)
 
     @property
     def is_blocked(self) -> bool:
-        return time.monotonic() - self.called_at > LATE_SECONDS
+        return time.monotonic() - self.asked_at > LATE_SECONDS
 
     def give_up_overdue(self, now: float) -> None:
         super().give_up_overdue(now)
-        is_stuck = now - self.called_at > STUCK_SECONDS and not self.in_progress
-        if is_stuck and (suspects := [kind.name for kind in self.kinds if kind.given_up]):
-            reporting.log.warning("The event loop is replaced. One of these blocks it: %s.", ", ".join(suspects))
+        is_stuck = now - self.asked_at > STUCK_SECONDS and not self.in_progress
+        if not is_stuck:
+            return
+        still_running = [kind.name for kind in self.kinds if kind.given_up]
+        if still_running:
+            reporting.log.warning("The event loop is replaced. One of these blocks it: %s.", ", ".join(still_running))
             self._stop_loop()
 
     def _running_loop(self) -> asyncio.AbstractEventLoop:
@@ -70,15 +73,17 @@ class AsyncPool(Pool):
             self.thread.join(threads.IDLE_SECONDS)  # no longer, since a handler may ignore its cancellation
 
     def _stop_loop(self) -> None:
-        loop, self.loop, self.called_at = self.loop, None, inf
+        loop, self.loop = self.loop, None
+        self.asked_at = inf
         if loop:
             loop.call_soon_threadsafe(loop.stop)
             self.helpers.shutdown(wait=False)
 
     def _create_tasks(self) -> None:
-        if (loop := asyncio.get_running_loop()) is not self.loop:
+        loop = asyncio.get_running_loop()
+        if loop is not self.loop:  # it was blocked, and has been replaced
             return
-        self.called_at = inf
+        self.asked_at = inf
         for kind in (kind for kind in self.kinds if kind.ready):
             if kind not in self.orm_threads:
                 self.orm_threads[kind] = OrmThread(self.starter)
@@ -109,12 +114,16 @@ class AsyncPool(Pool):
                 attempt = self._run_row(job, row, orm)
                 # A task of its own gives a later row a new context too.
                 error = await (asyncio.create_task(attempt, context=Context()) if job.done else attempt)
-                if error or not job.count_success():
+                if error:
+                    break
+                job.done += 1
+                if not job.may_go_on:
                     break
         except asyncio.CancelledError as cancelled:
             error = cancelled
         job.cancel = None
-        self._free_place(job.kind, time.monotonic() - began, job.done, in_time=self._end(job, Result(job.done, error)))
+        in_time = self._end(job, Result(job.done, error))
+        self._free_place(job.kind, time.monotonic() - began, job.done, in_time=in_time)
 
     async def _run_row(self, job: Job, row: LeasedRow, orm: OrmThread) -> BaseException | None:
         """Gives what the handler raised, even if that is SystemExit."""

@@ -53,10 +53,12 @@ class ListeningEvent(threading.Event):
 
     def _receive(self) -> None:
         try:
-            if (connection := sql.connection().connection) is not self.connection:
+            connection = sql.connection().connection
+            if connection is not self.connection:
                 self._listen_on(connection)
-            for notification in connection.notifies(timeout=0) if self.socket is not None else ():
-                self.on_names(notification.payload.split("\n"))
+            if self.socket is not None:
+                for notification in connection.notifies(timeout=0):
+                    self.on_names(notification.payload.split("\n"))
         except Exception:
             self._listen_on(None)
             threads.close_connections()

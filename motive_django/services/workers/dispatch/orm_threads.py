@@ -23,12 +23,14 @@ class OrmThread:
     """
 
     def __init__(self, starter: threads.ThreadStarter) -> None:
-        self.starter, self.lock, self.wrappers = starter, threading.Lock(), ExitStack()
+        self.starter = starter
+        self.lock = threading.Lock()
+        self.wrappers = ExitStack()
         self.query: tuple[Job | None, Any] = (None, None)  # whose query is running, and the driver's connection
         self.task = asyncio.create_task(self._serve(), context=Context())
 
     def attach(self, job: Job) -> None:
-        """Send the present task's calls to this thread. A task that was made later finds `_serve` under way."""
+        """Send the present task's calls to this thread. `_serve` has begun by now, since its task was made first."""
         for variable, value in self.context.items():
             variable.set(value)
         present_job.set(job)
@@ -42,9 +44,15 @@ class OrmThread:
                 try:
                     await asyncio.sleep(threads.IDLE_SECONDS)
                 finally:
-                    closing = asyncio.create_task(sync_to_async(threads.close_connections)())
-                    while not (await asyncio.wait([closing], timeout=threads.IDLE_SECONDS))[0]:
-                        await asyncio.to_thread(self._cancel_overdue_query)
+                    await self._close_connections()
+
+    async def _close_connections(self) -> None:
+        """This waits behind the query that is running, which is cancelled if its job has been given up."""
+        closing = asyncio.create_task(sync_to_async(threads.close_connections)())
+        await asyncio.wait([closing], timeout=threads.IDLE_SECONDS)
+        while not closing.done():
+            await asyncio.to_thread(self._cancel_overdue_query)
+            await asyncio.wait([closing], timeout=threads.IDLE_SECONDS)
 
     def _set_up(self) -> None:
         self.starter.set_up()

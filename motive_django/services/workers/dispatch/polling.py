@@ -23,22 +23,29 @@ class Poller:
         self.kinds = kinds
         self.since: datetime | None = None
         self.behind: list[str] = []  # the kinds that had older rows due at the last whole look
-        self.seconds = self.rest_until = 0.0
+        self.seconds = 0.0  # what the last whole look took
+        self.rest_until = 0.0
 
     def due(self, names: list[str], *, whole: bool) -> list[str]:
+        """The names that have due rows. With `whole`, the search begins at the oldest row, however slow that is."""
         began = time.monotonic()
         if self.since and not whole and began < self.rest_until:
             return [*self.behind, *outbox.due(names, registry.versions(), self.since)]
         self.reset()
         oldest = outbox.due(names, registry.versions())
-        earlier, self.seconds = self.seconds, time.monotonic() - began
-        if (seconds := min(earlier, self.seconds)) > SLOW_SECONDS:  # one slow look can have any cause
-            self.since = since = sql.now() - timedelta(seconds=self.seconds) - MARGIN
-            self.rest_until = time.monotonic() + min(REST_FACTOR * seconds, MAX_REST_SECONDS)
-            self.behind = [name for name in oldest if oldest[name] < since]
-            for name in names:
-                self.kinds[name].due_since = min(oldest.get(name, since), since)
+        previous, self.seconds = self.seconds, time.monotonic() - began
+        usual_seconds = min(previous, self.seconds)  # one slow look can have any cause
+        if usual_seconds > SLOW_SECONDS:
+            self.rest_until = time.monotonic() + min(REST_FACTOR * usual_seconds, MAX_REST_SECONDS)
+            self._search_only_recent_rows(oldest)
         return list(oldest)
+
+    def _search_only_recent_rows(self, oldest: Mapping[str, datetime]) -> None:
+        since = sql.now() - timedelta(seconds=self.seconds) - MARGIN
+        self.since = since
+        self.behind = [name for name, due_at in oldest.items() if due_at < since]
+        for name, kind in self.kinds.items():
+            kind.due_since = min(oldest.get(name, since), since)
 
     def reset(self) -> None:
         """Search from the start again. A row that is handed back, or is next in order, has its old due time."""

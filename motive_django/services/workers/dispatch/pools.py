@@ -3,6 +3,8 @@
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
+from math import ceil
 
 from motive_django.services.workers import threads
 from motive_django.services.workers.runners import LATE_SECONDS, SLOW_SECONDS, TIMED_OUT, Job, JobKind, Result
@@ -18,7 +20,7 @@ class Pool:
         self.wake_dispatcher, self.starter = wake_dispatcher, starter
         self.kinds: list[JobKind] = []
         self.capacity = 0
-        self.is_lending = False  # each kind that has no place may take one beyond the capacity
+        self.is_lending = False  # while slow jobs block the pool, each kind that runs none may run one all the same
         self.running = 0
         self.in_progress: set[Job] = set()
         self.finished: deque[tuple[Job, Result]] = deque()
@@ -36,13 +38,27 @@ class Pool:
 
     def free_places(self, kind: JobKind, running: int) -> int:
         """How many more of a kind may start. The last place is kept for a kind that has none."""
-        busy, free = kind.running + kind.given_up, self.capacity - running
-        places = 1 if self.is_lending and not kind.running else free - bool(busy or free > 1)
+        free = self.capacity - running
+        may_have_last = self.is_lending or (free == 1 and not kind.given_up)
+        places = 1 if may_have_last and not kind.running else free - 1
         return max(min(places, self.max_running(kind) - kind.running), 0)
 
     def max_running(self, kind: JobKind) -> int:
         """How many of a kind could run if it had the pool to itself."""
         return max(self.capacity - 1, 1) - kind.given_up
+
+    def kinds_with_room(self) -> list[JobKind]:
+        """All but those whose places are all held by jobs that were given up."""
+        return [kind for kind in self.kinds if self.max_running(kind) > 0]
+
+    def shares(self, kinds: list[JobKind]) -> Iterator[tuple[JobKind, int]]:
+        """Divide the places evenly, the first kinds first. A kind that already has more than its share is left out."""
+        places = max(self.capacity, len(kinds)) if self.is_lending else self.capacity
+        for index, kind in enumerate(kinds):
+            share = min(ceil(places / (len(kinds) - index)), self.max_running(kind))
+            places -= share
+            if share > 0 and kind.running <= share:
+                yield kind, share
 
     def start_ready(self) -> None:
         raise NotImplementedError
@@ -59,7 +75,8 @@ class Pool:
                     self.running -= 1
                     job.kind.running -= 1
                     job.kind.given_up += 1
-                if cancel := job.cancel:
+                cancel = job.cancel  # read once, since the job's own task may clear it
+                if cancel:
                     cancel()
 
     def _end(self, job: Job, result: Result) -> bool:
@@ -111,24 +128,31 @@ class ThreadPool(Pool):
             wakeup.release()
 
     def _serve(self) -> None:
-        wakeup, woken = threading.Lock(), True
+        wakeup = threading.Lock()
         wakeup.acquire()
         keeper = threads.ConnectionKeeper()
+        was_woken = True
         while True:
             with self.lock:
                 if self.ended:
                     return
-                self.waking -= woken
-                able = (kind for kind in self.kinds if kind.ready and self.free_places(kind, self.running))
-                kind = min(able, key=lambda kind: (not kind.is_throttled, kind.running, kind.next_turn), default=None)
+                if was_woken:
+                    self.waking -= 1
+                kind = self._choose_kind()
                 if kind:
                     self.running += 1
                     kind.note_start()
                 else:
                     self.sleepers.append(wakeup)
-            woken = kind is None
-            if not (self._take_turn(kind, keeper) if kind else self._sleep(wakeup, keeper)):
+            may_go_on = self._take_turn(kind, keeper) if kind else self._sleep(wakeup, keeper)
+            if not may_go_on:
                 return
+            was_woken = kind is None
+
+    def _choose_kind(self) -> JobKind | None:
+        """Jobs with a `limit` or a `rate` come first, since they hold permits. Then comes the kind that runs fewest."""
+        able = (kind for kind in self.kinds if kind.ready and self.free_places(kind, self.running))
+        return min(able, key=lambda kind: (not kind.is_throttled, kind.running, kind.next_turn), default=None)
 
     def _sleep(self, wakeup: threading.Lock, keeper: threads.ConnectionKeeper) -> bool:
         """False means that the thread is to end."""
@@ -141,16 +165,17 @@ class ThreadPool(Pool):
             if wakeup in self.sleepers:
                 self.sleepers.remove(wakeup)
                 return False
-        return wakeup.acquire()
+        return wakeup.acquire()  # it has just been chosen, and is about to be woken
 
     def _take_turn(self, kind: JobKind, keeper: threads.ConnectionKeeper) -> bool:
         """Run jobs of one kind for a moment. False means that this thread was given up, and has been replaced."""
         began = now = time.monotonic()
-        done, in_time, ready = 0, True, kind.ready
+        ready = kind.ready
+        done, in_time = 0, True
         while in_time and now - began < TURN_SECONDS and (self.running <= self.capacity or self.is_lending):
             try:
                 job = ready.popleft()
-            except IndexError:
+            except IndexError:  # another thread may take the last at any moment, so there is no test beforehand
                 break
             if now - job.leased_at > LATE_SECONDS:  # the process may have been suspended past its lease
                 self.finished.append((job, Result(0)))
@@ -160,10 +185,12 @@ class ThreadPool(Pool):
                 result = self.starter.in_schema(job.run)()
             except BaseException as error:  # such as SystemExit
                 result = Result(job.done, error)
-            in_time, done, now = self._end(job, result), done + (result.done or 1), time.monotonic()
+            in_time = self._end(job, result)
+            done += result.done or 1
+            now = time.monotonic()
             if result.error:
                 keeper.close()
-            if len(ready) == kind.refill_at and ready:
+            if ready and len(ready) == kind.refill_at:
                 self.wake_dispatcher.set()
         keeper.after_work(now - began)
         self._free_place(kind, now - began, done, in_time=in_time)

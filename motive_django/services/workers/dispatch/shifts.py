@@ -22,7 +22,7 @@ class Shift:
     overtime: bool = False  # whether other kinds may still start while a slow job keeps it from ending
     began: float = field(default_factory=time.monotonic)
     closed_at: float = inf
-    left_work: bool = False
+    left_work: bool = False  # whether work was still due when it closed
     over: threading.Event = field(default_factory=threading.Event)  # set when its jobs have ended, and are settled
 
     @property
@@ -44,6 +44,10 @@ class Workload(NamedTuple):
     looked_at: float  # when the dispatcher last looked for due work
     worked_at: float  # when the last piece of work ended
 
+    def is_covered_by(self, threads: int) -> bool:
+        """Whether what is under way needs no more threads than these."""
+        return self.busy_threads <= threads if threads else self.is_quiet
+
 
 class Shifts:
     """A process's shifts share their threads, so a closed shift is over once the others can cover what is running."""
@@ -59,39 +63,41 @@ class Shifts:
         self.open_threads += sum(shift.threads for shift in admitted)
         return bool(admitted)
 
-    def is_in_overtime(self, slow_since: float) -> bool:
-        """Whether all have closed, and a slow job keeps one from ending. A job of the overtime does not prolong it."""
-        return not self.open_threads and any(shift.overtime and slow_since < shift.closed_at for shift in self.present)
+    def is_prolonged_by(self, leased_at: float) -> bool:
+        """Whether a slow job that was leased then puts a shift in overtime. One leased during that does not."""
+        return any(shift.overtime and leased_at < shift.closed_at for shift in self.present)
+
+    def _open(self) -> list[Shift]:
+        return [shift for shift in self.present if shift.is_open]
 
     def ask_for_help(self, load: Workload) -> None:
-        for shift in self.present if load.has_backlog else ():
-            if shift.ask_for_help and shift.is_open and load.looked_at > shift.began - FRESH_SECONDS:
+        for shift in self._open():
+            has_backlog = load.has_backlog and load.looked_at > shift.began - FRESH_SECONDS
+            if has_backlog and shift.ask_for_help:
                 shift.ask_for_help()
                 shift.ask_for_help = None
 
     def close_unneeded(self, load: Workload) -> bool:
         """Close the shifts whose time is up, or that have nothing to do. True asks for another look for due work."""
         now, must_look = time.monotonic(), False
-        for shift in (shift for shift in self.present if shift.is_open):
+        for shift in self._open():
             is_unneeded = False
             if shift.until_idle and not load.has_backlog:
-                others = self.open_threads - shift.threads
-                is_spare = load.busy_threads <= others if others else load.is_quiet
-                # The last shift stays for one more look, since the last job may have left more to do.
-                has_looked = load.looked_at > (shift.began if others else max(shift.began, load.worked_at))
+                other_threads = self.open_threads - shift.threads
+                is_spare = load.is_covered_by(other_threads)
+                # The last shift stays for a look after the last job, which may have left more to do.
+                must_look_after = max(shift.began, load.worked_at) if is_spare and not other_threads else shift.began
+                has_looked = load.looked_at > must_look_after
                 is_unneeded = is_spare and has_looked
-                must_look |= load.looked_at <= shift.began or (is_spare and not has_looked)
+                must_look = must_look or not has_looked
             if is_unneeded or now >= shift.until:
                 shift.closed_at, shift.left_work = now, load.has_backlog
                 self.open_threads -= shift.threads
         return must_look
 
     def end_closed(self, load: Workload) -> None:
-        threads = sum(shift.threads for shift in self.present)
         for shift in [shift for shift in self.present if not shift.is_open]:
-            others = threads - shift.threads
-            is_over = (load.busy_threads <= others) if others else (load.is_quiet or load.is_stuck)
-            if is_over:
-                threads = others
+            other_threads = sum(other.threads for other in self.present if other is not shift)
+            if load.is_covered_by(other_threads) or load.is_stuck:
                 self.present.remove(shift)
                 shift.over.set()

@@ -1,4 +1,7 @@
-"""Jobs that may be what kills their worker. Each runs alone, so that a crash costs only its own attempt."""
+"""Suspects: jobs whose leases keep lapsing, so that they may be what kills their worker.
+
+Each runs alone, with its attempt counted in advance. A crash then costs an attempt of that job, and of no other.
+"""
 
 import time
 from collections import deque
@@ -9,52 +12,67 @@ from motive_django.services.workers.runners import SLOW_SECONDS, Job
 
 TURN_SECONDS = 0.5  # how long suspects keep the worker from other jobs, since a crash can leave a thousand of them
 FIRST_PAUSE_SECONDS = 1.0
+PAUSE_SHARE = 0.2  # of the worker's time, at most
 
 
 class Suspects:
     def __init__(self) -> None:
         self.waiting: deque[Job] = deque()
-        self.running: Job | None = None
-        self.pause = FIRST_PAUSE_SECONDS  # for this long no other job starts, so that the running ones can end
-        self.paused_at = 0.0
+        self.is_running_one = False
         self.turn_began = inf
-        self.rest_until = 0.0
+        self.rest_until = 0.0  # after a turn of the suspects, other jobs have the worker for just as long
+        self.hold_others_until = 0.0
+        self.pause_seconds = FIRST_PAUSE_SECONDS
+        self.next_pause_at = 0.0
 
-    def next_to_run(self, is_idle: bool) -> Job | None:
-        """After a turn of the suspects, other jobs have the worker for just as long."""
+    @property
+    def holds_others_back(self) -> bool:
+        return time.monotonic() < self.hold_others_until
+
+    def take_next(self, is_idle: bool) -> Job | None:
+        """The suspect that may start now, if there is one."""
         now = time.monotonic()
-        if is_idle and now - self.turn_began > TURN_SECONDS:
-            self.rest_until = now + min(now - self.turn_began, get_settings().LEASE.total_seconds())
+        turn_seconds = now - self.turn_began
+        if is_idle and turn_seconds > TURN_SECONDS:
+            self.rest_until = now + min(turn_seconds, get_settings().LEASE.total_seconds())
             self.turn_began = inf
         if not self.waiting:
             self.turn_began = inf
         elif is_idle and now >= self.rest_until:
             self.turn_began = min(self.turn_began, now)
-            return self.note_running(self.waiting.popleft())
+            return self.waiting.popleft()
         return None
 
-    def note_running(self, job: Job) -> Job:
-        """A job whose attempt is counted in advance has the worker to itself until it is settled."""
-        self.running, self.pause, self.paused_at = job, FIRST_PAUSE_SECONDS, time.monotonic()
-        return job
-
-    def holds_others_back(self, is_idle: bool) -> bool:
-        """Slow jobs can keep a worker from ever being idle. The pauses double until one is long enough."""
-        now = time.monotonic()
-        if self.running and not is_idle and now - self.paused_at < _seconds_alone(self.running):
-            return True
-        if self.running or not self.waiting or now < self.rest_until:
-            self.running, self.paused_at = None, now
-            return False
-        if now - self.paused_at > 5 * self.pause:
-            self.pause, self.paused_at = 2 * self.pause, now
-        return now - self.paused_at < self.pause
-
     def take_all(self) -> list[Job]:
-        jobs, self.waiting, self.turn_began = list(self.waiting), deque(), inf
+        jobs = list(self.waiting)
+        self.waiting.clear()
+        self.turn_began = inf
         return jobs
 
+    def run_alone(self, job: Job) -> None:
+        """Give a job the worker to itself. If that is only because there is a single thread, it lasts a short time."""
+        seconds = get_settings().LEASE.total_seconds() if job.must_run_alone else SLOW_SECONDS
+        self.is_running_one = True
+        self.hold_others_until = time.monotonic() + seconds
 
-def _seconds_alone(job: Job) -> float:
-    """One that is alone only because the worker has a single thread must not keep other work waiting for long."""
-    return get_settings().LEASE.total_seconds() if job.must_run_alone else SLOW_SECONDS
+    def review_hold(self, is_idle: bool) -> None:
+        """Hold other jobs back while a suspect runs, and in pauses while one waits for the worker to be idle."""
+        now = time.monotonic()
+        if self.is_running_one:
+            if is_idle or not self.holds_others_back:
+                self._end_hold()
+        elif not self.waiting or now < self.rest_until:
+            self._end_hold()
+        elif now >= self.next_pause_at:
+            self._begin_pause(now)
+
+    def _begin_pause(self, now: float) -> None:
+        """Slow jobs can outlast a pause, so each is twice as long as the last."""
+        self.hold_others_until = now + self.pause_seconds
+        self.next_pause_at = now + self.pause_seconds / PAUSE_SHARE
+        self.pause_seconds *= 2
+
+    def _end_hold(self) -> None:
+        self.is_running_one = False
+        self.hold_others_until = self.next_pause_at = 0.0
+        self.pause_seconds = FIRST_PAUSE_SECONDS
