@@ -35,16 +35,22 @@ def drain(task: Any, queue: str | None = None) -> None:
         _drain_inline()
         return
     began = time.time()
-    last_began, last_ended = _busy_slices.get(queue, (0, 0))
-    if task.request.get(wakeups.SENT_AT, began) < last_began and began - last_ended < SLICE_SECONDS:
-        return  # that slice answered this wake-up too, and the project's own tasks may be waiting behind it
-    threads, ask = get_settings().CONCURRENCY or 1, partial(wakeups.publish, {queue}, urgent=True)
+    if _is_answered(queue, task.request.get(wakeups.SENT_AT, began)):
+        return  # the project's own tasks may be waiting behind this one
+    threads = get_settings().CONCURRENCY or 1
+    ask = partial(wakeups.publish, {queue}, urgent=True)
     shift = Shift(threads, time.monotonic() + SLICE_SECONDS, until_idle=True, ask_for_help=ask, overtime=True)
     _dispatcher(queue, threads).begin(shift, task.request.get(wakeups.NAMES) or ())
     _wait_until_over(shift)
     if shift.left_work:
         _busy_slices[queue] = began, time.time()
         ask(force=True)
+
+
+def _is_answered(queue: str | None, sent_at: float) -> bool:
+    """Whether a slice began after this wake-up was sent, and has only just ended with a request for the next."""
+    began, ended = _busy_slices.get(queue, (0, 0))
+    return sent_at < began and time.time() - ended < SLICE_SECONDS
 
 
 def _wait_until_over(shift: Shift) -> None:
@@ -87,7 +93,8 @@ def _start_polling(sender: Any, **kwargs: Any) -> None:
         while not _stopping.is_set():
             try:
                 consumed = app.amqp.queues.consume_from
-                if queues := {queue for queue in all_queues() if wakeups.route(app, queue) in consumed}:
+                queues = {queue for queue in all_queues() if wakeups.route(app, queue) in consumed}
+                if queues:
                     wakeups.publish(queues, force=_received.is_set())
                 _received.clear()
             except Exception:  # nothing would start this thread again

@@ -38,6 +38,7 @@ def stalled(now: datetime) -> QuerySet[Permit, Any]:
 
 
 def hold(name: str, holder: str, count: int, span: timedelta) -> None:
+    """Set how many a holder has, and for how long from now."""
     until, clock = sql.now_plus(span)
     sql.execute(
         f'INSERT INTO {PERMIT} (name, holder, "count", "until") VALUES (%s, %s, %s, {until}) '
@@ -47,12 +48,13 @@ def hold(name: str, holder: str, count: int, span: timedelta) -> None:
 
 
 def count_starts(name: str, lease: str, starts: int, period: timedelta) -> None:
-    """Replace a lease's permit by the starts that it came to.
+    """Replace the permit that a lease took by one for those of its jobs that really started.
 
     Those of one slice of the period share a row, which lasts as long as the latest. So `used` adds up few rows.
     """
     moment = datetime.now(UTC) + sql.clock_offset
-    holder = f"slice {moment.timestamp() // (period / SLICES).total_seconds():.0f}"
+    slice_seconds = (period / SLICES).total_seconds()
+    holder = f"slice {int(moment.timestamp() // slice_seconds)}"
     until, clock = sql.now_plus(period)
     add = (
         f'INSERT INTO {PERMIT} (name, holder, "count", "until") VALUES (%s, %s, %s, {until}) '

@@ -26,6 +26,7 @@ THREADS = 4
 
 
 def expect(actual: object, expected: object) -> None:
+    # False and 0 are equal, but a store must give the one that its protocol names.
     if actual != expected or isinstance(actual, bool) != isinstance(expected, bool):
         raise AssertionError(f"The store gave {actual!r}; the contract asks for {expected!r}.")
 
@@ -112,6 +113,7 @@ class SnapshotStoreContract:
             for names in (["number"], ["ref"], ["chart", "scope", "id"]):
                 for lock in (None, "wait", "skip"):
                     head = self.store.read({name: written[name] for name in names}, lock)
+                    # The last field is the time of the read, and is not stored.
                     found = head and head._replace(context=self.store.unseal(head.context))[:-1]
                     expect(found, tuple(written[name] for name in Head._fields[:-1]))
 

@@ -26,31 +26,41 @@ class Command(BaseCommand):
         parser.add_argument("--once", action="store_true", help="Exit when nothing is due.")
 
     def handle(self, *args: Any, queue: list[str] | None, concurrency: int | None, once: bool, **options: Any) -> None:
-        known = {name: name or "default" for name in all_queues()}
-        for name in set(queue or ()) - set(known.values()):
-            raise CommandError(f'No handler has the queue "{name}".{suggest(name, known.values())}')
+        queues = _queues_named(queue)
         if concurrency is not None and concurrency < 1:
             raise CommandError("--concurrency must be at least 1.")
-        queues = {name for name, label in known.items() if not queue or label in queue}
         if once and sql.connection().in_atomic_block:  # as in a TestCase, whose rows no other thread could see
             inline.drain(queues)
             return
         threads = concurrency or get_settings().CONCURRENCY or (USUAL_CONCURRENCY if sql.is_postgres() else 1)
         dispatcher = Dispatcher(queues, single=threads == 1, listen=not once)
         shift = dispatcher.begin(Shift(threads, until_idle=once))
-
-        def stop(number: int, frame: object) -> None:
-            """Let the running jobs finish. The same signal again ends the process at once."""
-            shift.stop()
-            signal.signal(number, signal.SIG_DFL)
-
-        for number in () if once else (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, stop)
+        if not once:
+            _stop_at_signals(shift)
         sql.connection().close()  # the check for migrations opened it
         if not once and options["verbosity"]:
-            names = ", ".join(sorted(known[name] for name in queues))
+            names = ", ".join(sorted(name or "default" for name in queues))
             self.stdout.write(f"The worker is ready. Concurrency: {threads}. Queues: {names}.")
         while not shift.over.wait(0.1):
             if once and dispatcher.failures > 1:
                 raise CommandError("The database cannot be reached or read. Is it up, and has migrate run?")
         dispatcher.end()
+
+
+def _queues_named(labels: list[str] | None) -> set[str | None]:
+    known = {name: name or "default" for name in all_queues()}
+    for label in labels or ():
+        if label not in known.values():
+            raise CommandError(f'No handler has the queue "{label}".{suggest(label, known.values())}')
+    return {name for name, label in known.items() if not labels or label in labels}
+
+
+def _stop_at_signals(shift: Shift) -> None:
+    """Let the running jobs finish. The same signal again ends the process at once."""
+
+    def stop(number: int, frame: object) -> None:
+        shift.stop()
+        signal.signal(number, signal.SIG_DFL)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, stop)

@@ -32,6 +32,7 @@ class EffectJob(Job):
         row = self.rows[0]
         if result.error and not isinstance(result.error, (Refused, *OUTAGES)):
             log.error("The effect of %s could not be claimed.", row.ref, exc_info=result.error)
+        self.uncount_attempt()
         outbox.postpone(row.number, self.fence, self.wait)
 
 

@@ -50,7 +50,7 @@ class ThreadStarter:
             options["transaction_mode"] = options.get("transaction_mode") or "IMMEDIATE"
         connections[own.alias] = own
         self.make_app_current()
-        self.in_schema(lambda: None)()
+        self.in_schema(lambda: None)()  # a call switches the schema, which then stays
 
 
 class ConnectionKeeper:
@@ -61,7 +61,7 @@ class ConnectionKeeper:
         self.closed_at = time.monotonic()
 
     def after_work(self, seconds: float) -> None:
-        """During a long job they may have lain idle, and a proxy may have cut them."""
+        """A pool needs them back. After a long job, a proxy may have cut them for lying idle."""
         if self.is_pooled or seconds > IDLE_SECONDS or time.monotonic() - self.closed_at > MAX_AGE_SECONDS:
             self.close()
 
@@ -101,7 +101,8 @@ def on_own_thread(service: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]
 
     @wraps(service)
     async def run(*args: P.args, **kwargs: P.kwargs) -> T:
-        call, in_schema = partial(service, *args, **kwargs), await sync_to_async(schema_keeper)()
+        call = partial(service, *args, **kwargs)
+        in_schema = await sync_to_async(schema_keeper)()
         if in_schema is None:
             return await sync_to_async(call)()
         whole: Callable[[], T] = partial(call_and_close, in_schema(call))

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
@@ -27,9 +28,10 @@ TASK = "motive_django.drain"
 SENT_AT, NAMES = "motive_sent_at", "motive_names"  # headers of the task: when it was sent, and for what work
 CHANNEL = "motive_django"
 NOTIFY_GAP = 0.02  # seconds between one process's notifications; a worker looks again after that long
+MAX_NOTIFY_CHARACTERS = 1500  # PostgreSQL refuses 8,000 bytes; a poll finds the work whose names are cut off
 MIN_GAP, MAX_GAP = 0.01, 0.08  # seconds between messages: the gap doubles while commits keep crowding it
 UNSERVED_SECONDS = 3.0  # after which a message that still waits suggests that no worker serves its queue
-RETRY_SECONDS = 0.5
+RETRY_SECONDS = 0.5  # after the broker has failed
 LINGER_SECONDS = 5.0  # before an idle thread ends
 TICK = 0.05  # how soon the thread notices that the process wants to exit
 # Without every one of these, a publish to a hung Redis blocks for half a minute.
@@ -55,7 +57,7 @@ def _notify(names: Collection[str]) -> None:
         # After the commit: a NOTIFY inside a transaction makes all such commits queue on one lock.
         if time.monotonic() - _notified_at > NOTIFY_GAP and sql.is_postgres():
             _notified_at = time.monotonic()
-            sql.execute("SELECT pg_notify(%s, %s)", [CHANNEL, "\n".join(names)[:1500]])
+            sql.execute("SELECT pg_notify(%s, %s)", [CHANNEL, "\n".join(names)[:MAX_NOTIFY_CHARACTERS]])
     except Exception as error:
         log.warning("Could not notify the workers: %r", error)
 
@@ -75,7 +77,8 @@ def publish(
 
 def route(app: Any, queue: Queue) -> str:
     """The name of the Celery queue that a wake-up goes to."""
-    if name := queue or get_settings().QUEUE:
+    name = queue or get_settings().QUEUE
+    if name:
         return name
     options = _route_options(app, queue)
     if options.get("queue"):
@@ -112,16 +115,23 @@ def _advise(advice: str) -> None:
         log.warning(advice)
 
 
+@dataclass
+class _Unsent:
+    """What has been asked for since the last messages were published."""
+
+    queues: set[Queue] = field(default_factory=set)
+    forced: set[Queue] = field(default_factory=set)
+    names: set[str] = field(default_factory=set)
+    commits: int = 0
+
+
 class _Publisher:
     """The thread that publishes to Celery. It starts at the first wake-up, and ends when it has been idle."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.signal = threading.Event()
-        self.pending: set[Queue] = set()
-        self.forced: set[Queue] = set()
-        self.names: set[str] = set()
-        self.commits = 0
+        self.unsent = _Unsent()
         self.running = False
         self.app: Any = None
         self.producer: Any = None
@@ -142,12 +152,12 @@ class _Publisher:
                 _advise("No Celery broker is set. Run `manage.py motive_worker`, or set up a Celery app.")
                 return
             self.app = app
-            self.pending.update(queues)
-            self.forced.update(queues if force else ())
-            self.names.update(names)
-            self.commits += 1
+            self.unsent.queues.update(queues)
+            self.unsent.forced.update(queues if force else ())
+            self.unsent.names.update(names)
+            self.unsent.commits += 1
             if not self.running:
-                # No daemon: a script's last commit is published before its process exits.
+                # It is not a daemon, so that a script's last commit is published before its process exits.
                 threading.Thread(target=self.run, name="motive-wakeups", daemon=False).start()
                 self.running = True
         if urgent:
@@ -160,24 +170,24 @@ class _Publisher:
         while True:
             exiting = not threading.main_thread().is_alive()
             with self.lock:
-                queues, forced, names, commits = self.pending, self.forced, self.names, self.commits
-                self.pending, self.forced, self.names, self.commits = set(), set(), set(), 0
+                batch, self.unsent = self.unsent, _Unsent()
                 self.signal.clear()
                 self.urgent.clear()
-                if not queues and (exiting or time.monotonic() - busy_at > LINGER_SECONDS):
-                    producer, self.producer, self.running = self.producer, None, False
+                if not batch.queues and (exiting or time.monotonic() - busy_at > LINGER_SECONDS):
+                    producer, self.producer = self.producer, None
+                    self.running = False
                     self.was_empty.clear()
                     break
-            if not queues:
+            if not batch.queues:
                 gap = MIN_GAP
                 self.check_ahead()
                 self.signal.wait(TICK)
                 continue
-            unsent = {queue for queue in queues if not self.publish(queue, names, queue in forced)}
+            failed = {queue for queue in batch.queues if not self.publish(queue, batch.names, queue in batch.forced)}
             if not exiting:
                 with self.lock:
-                    self.pending |= unsent
-                gap = min(gap * 2, MAX_GAP) if commits > 1 else MIN_GAP
+                    self.unsent.queues |= failed
+                gap = min(gap * 2, MAX_GAP) if batch.commits > 1 else MIN_GAP
                 if self.failing:
                     time.sleep(RETRY_SECONDS)
                 else:
@@ -192,7 +202,8 @@ class _Publisher:
                 options = {**self.app.conf.broker_transport_options, **SHORT_TIMEOUTS}
                 connection = self.app.connection_for_write(transport_options=options, connect_timeout=1)
                 self.producer = self.app.amqp.Producer(connection, auto_declare=False)
-            if self.was_empty.pop(name, False) or force or not self.has_waiting(name):
+            is_known_empty = self.was_empty.pop(name, False)
+            if is_known_empty or force or not self.has_waiting(name):
                 self.send(queue, name, names)
                 self.was_empty[name] = None
                 self.sent_at[queue] = time.monotonic()

@@ -92,9 +92,10 @@ def _batches(rows: Iterable[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:
     batch: list[Sequence[Any]] = []
     size = 0
     for row in rows:
-        if batch:
+        if batch:  # a row is measured only when another follows, since most steps have just one
             size += sum([len(value) for value in batch[-1] if type(value) is str])
-        if size >= BATCH_BYTES or len(batch) == ROWS_PER_JSON or (len(batch) == ROWS_PER_INSERT and not is_postgres()):
+        is_full = len(batch) == ROWS_PER_JSON or (len(batch) == ROWS_PER_INSERT and not is_postgres())
+        if is_full or size >= BATCH_BYTES:
             yield batch
             batch, size = [], 0
         batch.append(row)
@@ -114,7 +115,7 @@ def first_bytes(columns: str, select: str, order: str, most: int = BATCH_BYTES) 
 
 
 def insert_one(table: str, columns: Iterable[str], row: Collection[Any], tail: str) -> Statement:
-    """Its nulls are in the text, since each parameter has its price."""
+    """Nulls are written into the text, since each parameter takes time to send."""
     places = ", ".join(["NULL" if value is None else "%s" for value in row])
     return _insert(table, tuple(columns), places, 1, tail), [value for value in row if value is not None]
 
@@ -152,7 +153,8 @@ def among(column: str, values: Collection[int] | Collection[str]) -> Statement:
     """A condition that a column has one of these numbers, refs or fences. On PostgreSQL its text is always the same."""
     if is_postgres():
         # The quotes of JSON keep a ref that is spelled "null" from being read as no value.
-        return f"{column} = ANY(%s)", [f"{{{to_json(list(values)).decode()[1:-1]}}}"]
+        items = to_json(list(values)).decode()[1:-1]
+        return f"{column} = ANY(%s)", ["{" + items + "}"]
     return f"{column} IN (SELECT value FROM json_each(%s))", [json.dumps(list(values))]
 
 

@@ -43,7 +43,8 @@ def rewrite(row: Model, changes: Mapping[str, Any], using: str) -> None:
 
 def pages(rows: QuerySet[Any], columns: Collection[str], size: int) -> Iterator[list[Row]]:
     # Page by primary key, since PgBouncer would lose a cursor that is held open.
-    ordered = rest = rows.order_by("pk").values("pk", *columns)
-    while page := list(rest[:size]):
+    ordered = rows.order_by("pk").values("pk", *columns)
+    page = list(ordered[:size])
+    while page:
         yield page
-        rest = ordered.filter(pk__gt=page[-1]["pk"])
+        page = list(ordered.filter(pk__gt=page[-1]["pk"])[:size])

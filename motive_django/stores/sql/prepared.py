@@ -55,7 +55,8 @@ class _Session:
         if self.uses[shape] <= USES_BEFORE_PREPARING:
             return None
         self.usable = False  # it stays False after an interruption, when it is unknown what was prepared
-        cursor.execute(IS_OUR_SESSION, [cursor.connection.info.backend_pid, len(self.prepared) + bool(self.prepared)])
+        expected = len(self.prepared) + 1 if self.prepared else 0  # motive_check is prepared with the first
+        cursor.execute(IS_OUR_SESSION, [cursor.connection.info.backend_pid, expected])
         if not cursor.fetchone()[0]:
             return None
         name = f"motive_{sha256(repr(shape).encode()).hexdigest()[:16]}"
@@ -114,7 +115,8 @@ def execute(cursor: CursorWrapper, batch: Sequence[tuple[str, Sequence[Any], boo
     except DatabaseError as error:
         code = getattr(error.__cause__, "sqlstate", None) or ""
         session.usable = not code.startswith(MAY_BE_OUTDATED)  # the plain texts work, whatever has changed
-        if code != UNKNOWN_STATEMENT or is_checked or (check and "motive_check" not in str(error)):
+        has_aborted_earlier_work = is_checked or (check and "motive_check" not in str(error))
+        if code != UNKNOWN_STATEMENT or has_aborted_earlier_work:
             raise
         if check or not connection.autocommit:
             cursor.execute("ROLLBACK TO motive; RELEASE motive" if check else "ROLLBACK")

@@ -74,12 +74,14 @@ def query(
     text: str, params: Sequence[Any] = (), db: BaseDatabaseWrapper | None = None, *, prepare: bool = False
 ) -> list[Any]:
     """Give the rows. `prepare` is for a frequent statement with parameters, whose best plan does not depend on them."""
-    _send(db or connection(), statement := Pending(text, params, prepare, True))
+    statement = Pending(text, params, prepare, fetch=True)
+    _send(db or connection(), statement)
     return statement.rows
 
 
 def execute(text: str, params: Sequence[Any] = (), *, prepare: bool = False) -> int:
-    _send(connection(), statement := Pending(text, params, prepare, False))
+    statement = Pending(text, params, prepare, fetch=False)
+    _send(connection(), statement)
     return statement.count
 
 
@@ -98,20 +100,21 @@ def later(
 @contextmanager
 def together() -> Iterator[None]:
     """Let `later` wait. The block runs none of a chart's code, and an exception from it must roll back."""
-    if _thread.queue is not None or (db := connection()).vendor != "postgresql":
+    db = connection() if _thread.queue is None else None  # inside another such block, that one sends them
+    if db is None or db.vendor != "postgresql":
         yield
         return
     _thread.queue = []
     try:
-        with db.execute_wrapper(_after_those_that_wait):
+        with db.execute_wrapper(_send_queued_first):
             yield
             _send(db)
     finally:
         _thread.queue = None
 
 
-def _after_those_that_wait(run: Callable[..., Any], text: str, params: Any, many: bool, context: dict[str, Any]) -> Any:
-    """Keeps the order when the ORM or a project's store makes a statement."""
+def _send_queued_first(run: Callable[..., Any], text: str, params: Any, many: bool, context: dict[str, Any]) -> Any:
+    """A statement of the ORM, or of a project's store, must not overtake those that are queued."""
     _send(context["connection"])
     return run(text, params, many, context)
 
@@ -146,11 +149,13 @@ def _send_to_sqlite(db: BaseDatabaseWrapper, statement: Pending) -> None:
 
 def _send_as_one_text(db: BaseDatabaseWrapper, batch: Sequence[Pending]) -> None:
     # Query logs and the project's execute wrappers get the plain text, and a count that earlier calls do not change.
-    is_watched = db.queries_logged or len(db.execute_wrappers) > (_thread.queue is not None)
+    own_wrappers = 0 if _thread.queue is None else 1
+    is_watched = db.queries_logged or len(db.execute_wrappers) > own_wrappers
     params = [param for statement in batch for param in statement.params]
     with db.cursor() as cursor:
         if is_watched or not prepared.execute(cursor, [(s.text, s.params, s.prepare) for s in batch], params):
             cursor.execute("; ".join([statement.text for statement in batch]), params)
+        # Counted from the end, since a check for the prepared statements may come first.
         for index, statement in enumerate(batch, -len(batch)):
             cursor.set_result(index)
             _keep_result(db, cursor, statement)
