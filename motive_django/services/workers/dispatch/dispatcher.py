@@ -315,7 +315,7 @@ class Dispatcher:
                 return
 
     def _count_to_lease(self, pool: Pool, kind: JobKind, starts: int) -> int:
-        """Quick handlers are leased ahead, in batches, since a lease takes longer than one of their jobs."""
+        """Quick handlers are leased ahead, in batches. A lease for each job would cost several times its own work."""
         ahead = min((kind.running + starts) * kind.batch, runners.MAX_BATCH) if pool is self.threads else 0
         kind.refill_at = ahead // 2
         is_running_low = len(kind.ready) <= starts + kind.refill_at
