@@ -51,7 +51,7 @@ class Instance(models.Model):
     token = models.TextField()
     done = models.BooleanField(default=False)
     committed = models.BooleanField(default=False)  # has been in a committed state
-    # Whether only an operator may delete it. Null in rows of release 0.1, for which the diary must be asked.
+    # Whether only an operator may delete it. Null until `old_rows.py` has worked that out.
     kept = models.BooleanField(null=True)
     had_hidden = models.BooleanField(null=True)  # its past may quote a hidden field, though the chart has dropped it
     subject_value = models.TextField(null=True)  # what the chart last wrote to its subject's state column, as JSON
@@ -71,7 +71,7 @@ class Instance(models.Model):
     claim_due = models.DateTimeField(null=True)  # set while a claim freezes it: when that attempt is overdue
     prune_due = models.DateTimeField(null=True)
     pruned_position = models.BigIntegerField(null=True)  # up to here, its diary has only rows kept for a request id
-    # Set by the first change of state that the tallies lack. The default is for rows that release 0.1 stored.
+    # Set by the first change of state that the tallies lack. A row that is loaded without it gets counted.
     uncounted_since = models.DateTimeField(null=True, default=timezone.now)
     counted_position = models.BigIntegerField(null=True)  # the tallies have its steps up to this one
     counted_states = models.TextField(null=True)  # the states that were active then, and since when, as JSON

@@ -76,7 +76,8 @@ class ReceiptForm(ReasonForm):
 
 class ReleaseForm(ReasonForm):
     def prepare(self, diagnosis: Diagnosis) -> None:
-        if (claim := diagnosis.situation.claim) and claim.receipt is not None:
+        claim = diagnosis.situation.claim
+        if claim and claim.receipt is not None:
             self.fields["undone"] = forms.BooleanField(
                 label=_("It was undone at the receiver, or never happened"),
                 help_text=_(
@@ -183,7 +184,8 @@ def _claim_field(effect: str, happened: bool) -> forms.Field:
     choices = [
         ("", _("Leave it open. It stays valid if this repair only renames the state or fields.")),
         ("keep", _("Keep it for this snapshot: once it has a receipt, its step is committed from here.")),
-        ("close", _("Close it with no step: this snapshot already has the result of the effect.")),
     ]
+    if happened:
+        choices.append(("close", _("Close it with no step: this snapshot already has the result of the effect.")))
     label = _("The open claim of %s") % effect
-    return forms.ChoiceField(label=label, choices=choices[: 2 + happened], required=False, widget=forms.RadioSelect)
+    return forms.ChoiceField(label=label, choices=choices, required=False, widget=forms.RadioSelect)

@@ -42,7 +42,8 @@ def menu_entry(action: str, choose: Choose) -> Callable[..., HttpResponse | None
             site.message_user(request, _("Select no more than %d at a time.") % MAX_ROWS, messages.ERROR)
             return None
         targets = list(choose(request, action, site.get_queryset(request).filter(pk__in=keys).order_by("pk")))
-        if left_out := len(keys) - sum(len(target.intents.split()) or 1 for target in targets):
+        included = sum(len(target.intents.split()) or 1 for target in targets)  # each row is an intent or an instance
+        if left_out := len(keys) - included:
             warning = _("Left out, because this action does not apply or needs a separate decision: %d.") % left_out
             site.message_user(request, warning, messages.WARNING)
         query = request.GET.copy()

@@ -87,7 +87,7 @@ def _erase_person(site: ReadOnlyAdmin, request: HttpRequest, term: str, stamps: 
         return HttpResponseBadRequest("Send the stamp from the confirmation page with the person.")
     # A key is never looked up as a username, or a user who chose it as a name would be erased by mistake.
     is_key = posted or ":" in term or "key" in request.GET
-    users = [] if is_key else people.named(term) or ([] if instances.refs_owned_by(term) else people.alike(term))
+    users = [] if is_key else _users_meant_by(term)
     if len(users) > 1:
         names = ", ".join(sorted(people.names(users).values()))
         messages.error(request, _("Several users match. Enter one of their usernames: %s") % names)
@@ -115,6 +115,12 @@ def _erase_person(site: ReadOnlyAdmin, request: HttpRequest, term: str, stamps: 
     )  # fmt: skip
 
 
+def _users_meant_by(term: str) -> list[str]:
+    if named := people.named(term):
+        return named
+    return [] if instances.refs_owned_by(term) else people.alike(term)
+
+
 def _errors_of(refusal: Refused, diagnosis: Diagnosis | None) -> list[str]:
     hidden = diagnosis.machine.hidden if diagnosis and diagnosis.machine and not diagnosis.visibility.shows_all else ()
     # The message of any validator or invariant can quote a hidden field.
@@ -124,11 +130,15 @@ def _errors_of(refusal: Refused, diagnosis: Diagnosis | None) -> list[str]:
         return [_("An invariant of this state does not hold: %s") % HIDDEN]
     lines = [_(refusal.detail)]
     for path, texts in refusal.errors.items():
-        field, named = path.partition(".")[0], texts if path == WHOLE else [f"{path}:", *texts]
+        field = path.partition(".")[0]
+        named = texts if path == WHOLE else [f"{path}:", *texts]
         lines.append(f"{field}: {HIDDEN}" if field in hidden else " ".join(named))
     return lines
 
 
 def _report(request: HttpRequest, action: str, left: str | None) -> None:
-    level, text = (messages.WARNING, left) if left else (messages.SUCCESS, f"{ACTIONS[action].outcome}.")
-    messages.add_message(request, level, f"{ACTIONS[action].label}: {text}")
+    chosen = ACTIONS[action]
+    if left:
+        messages.warning(request, f"{chosen.label}: {left}")
+    else:
+        messages.success(request, f"{chosen.label}: {chosen.outcome}.")

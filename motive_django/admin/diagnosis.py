@@ -117,7 +117,8 @@ class Diagnosis:
             )
         if head.version > self.machine.version:
             return Advice(_("A newer version of the chart wrote it: finish the deploy, or roll forward."))
-        if head.quarantined == Quarantined.MESSAGE and (stuck := self.situation.stuck):
+        stuck = self.situation.stuck
+        if head.quarantined == Quarantined.MESSAGE and stuck:
             return Advice(
                 _("The queued message %s cannot be read: deploy a chart that can read it, or skip it.") % stuck.name,
                 "skip",
@@ -155,7 +156,8 @@ class Diagnosis:
                 problem = _("The message %s keeps failing") % stuck.name
             return Advice(_("%s: fix the error below and retry it, or skip it.") % problem, "retry", "skip")
         # Workers recover a claim only while it freezes its instance. After that, an operator must settle it.
-        if claim and (parked or (not head.claim_due if head else self.situation.waiting)):
+        is_left_to_operator = (parked or not head.claim_due) if head else self.situation.waiting
+        if claim and is_left_to_operator:
             return self._for_claim(claim)
         return Advice(_("It is parked: read the reason below, then resume it."), "resume") if parked else None
 

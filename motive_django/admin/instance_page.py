@@ -24,6 +24,7 @@ from motive_django.services.step.quarantine import unsealed
 from motive_django.stores import Head, diary, failures, messages, outbox, sql
 from motive_django.stores.queries import trouble
 
+MAX_DIGITS = 17  # so that a number, with a page added to it, fits a bigint
 ROWS = 20  # the most rows that each section of the page shows
 
 
@@ -118,7 +119,7 @@ def _work(
 
 def _number(request: HttpRequest, name: str, default: int) -> int:
     wanted = request.GET.get(name, "")
-    return int(wanted) if wanted.isdecimal() and len(wanted) < 18 else default
+    return int(wanted) if wanted.isdecimal() and len(wanted) <= MAX_DIGITS else default
 
 
 def _diary(request: HttpRequest, visibility: Visibility, head: Head) -> dict[str, Any]:

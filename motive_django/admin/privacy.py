@@ -11,7 +11,7 @@ from motive_django.chart import registry
 from motive_django.chart.errors import ChartError
 from motive_django.chart.fold.hidden_errors import reveal
 from motive_django.models import Failure, Instance
-from motive_django.services.step.access import has_had_hidden
+from motive_django.services.step.head_columns import has_had_hidden
 from motive_django.services.step.quarantine import unsealed
 from motive_django.stores import Head
 

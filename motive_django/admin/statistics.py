@@ -91,6 +91,7 @@ def _duration(span: timedelta | None) -> str:
     if span is None:
         return ""
     for seconds, text in UNITS:
-        if (count := span.total_seconds() / seconds) >= 1:
+        count = span.total_seconds() / seconds
+        if count >= 1:
             return text % floatformat(count, 0 if count >= 10 else "-1")
     return gettext("< 1 s")

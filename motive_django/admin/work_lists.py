@@ -84,9 +84,13 @@ class IntentAdmin(bulk.BulkActionAdmin):
 
     @admin.display(description=_("status"))
     def status(self, row: OutboxIntent) -> Any:
-        if row.exhausted or row.fence:
-            return _("exhausted") if row.exhausted else _("leased")
-        return _("retrying") if row.troubled else _("due") if row.due_at or row.receiver else _("held back")
+        if row.exhausted:
+            return _("exhausted")
+        if row.fence:
+            return _("leased")
+        if row.troubled:
+            return _("retrying")
+        return _("due") if row.due_at or row.receiver else _("held back")
 
 
 class ClaimAdmin(ReadOnlyAdmin):

@@ -9,7 +9,7 @@ from motive_django.locales import Locale
 class Locales(NamedTuple):
     """The locale of a page's latest edit, and that of each input which was typed in another."""
 
-    latest: Locale = None  # None for input that release 0.1 stored, which is read in the reader's
+    latest: Locale = None  # None if it was not noted, as in a seeded draft. Such input is read in the reader's.
     others: Mapping[str, Locale] = {}
 
     def after(self, before: Mapping[str, Any], typed: Mapping[str, Any], locale: Locale) -> "Locales":

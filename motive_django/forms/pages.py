@@ -345,7 +345,7 @@ class Page(BasePage):
         note = {name: value for name, value in self.stored_note(step).items() if name == "files" or not is_emptied}
         locales = self.locales(step)
         if typed and locales.latest is None and run.actor == run.origin.owner:
-            locales = Locales(run.locale)  # the best guess for input that release 0.1 stored
+            locales = Locales(run.locale)  # the best guess for input that was stored with no note of its locale
         if typed and locales.latest:
             note["locales"] = list(locales)
         if self.edits_rows and run.checks.is_editable(self):

@@ -96,7 +96,8 @@ def open_attachment(chart: type[Chart[Any]], id: access.Id, key: str, *, actor: 
     instance = locking.read(machine, access.key_of(machine, id, actor), actor)
     hidden = None if actor is SYSTEM else machine.hidden
     entry = next((entry for entry in _visible_files(instance, hidden) if entry.key == key), None)
-    if entry is None or (file := files.open_held(instance.head.number, key)) is None:
+    file = files.open_held(instance.head.number, key) if entry else None
+    if entry is None or file is None:
         raise Refused("not-found")
     return File(file, entry.name)
 
@@ -153,7 +154,8 @@ def _editing(machine: Machine, key: access.Key, actor: Actor) -> Iterator[Loaded
 def _files_with(instance: LoadedInstance, field: str, entry: Attachment, replace: str | None) -> Files:
     """Return the field's files with `entry` among them. In a field for one file, it replaces the old one."""
     held: Files = getattr(instance.snapshot.context, field)
-    room, in_row = instance.machine.file_fields[field].max_count, [old for old in held if old.row == entry.row]
+    room = instance.machine.file_fields[field].max_count
+    in_row = [old for old in held if old.row == entry.row]
     if same := next((old for old in in_row if (old.name, old.sha256) == (entry.name, entry.sha256)), None):
         return tuple(old for old in held if old is same or (old.key, old.row) != (replace, entry.row))
     if replace is None and room == 1 and in_row:
@@ -176,6 +178,9 @@ def _edit(instance: LoadedInstance, actor: Actor, field: str, entries: Files, to
     instance.require_writable()
     instance.require_token(token)
     run = instance.run(actor)
-    (run.assign if actor is SYSTEM else run.edit)({field: entries})
+    if actor is SYSTEM:
+        run.assign({field: entries})
+    else:
+        run.edit({field: entries})
     run.conclude()
     return run

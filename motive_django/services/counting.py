@@ -78,7 +78,7 @@ class Count:
     def _follow(self, uncounted: Uncounted) -> dict[str, Visit]:
         """Count an instance's changes of state, and give the visits that are under way after them."""
         active = ACTIVE.validate_json(uncounted.counted_states or "{}")
-        # A repair or an upgrade changes the state with no step, and release 0.1 pruned steps without counting them.
+        # A repair or an upgrade changes the state with no step, and old steps may have been pruned uncounted.
         for change in uncounted.changes:
             self._move(active, change.from_state, change.at, by_step=False)
             self._move(active, change.to_state, change.at, by_step=True)

@@ -60,7 +60,8 @@ def autosave(
         return save()
     except Refused as refusal:
         may_create = not isinstance(id, Ref) and (actor is SYSTEM or not machine.shared) and not machine.tenanted
-        if refusal.code != "not-found" or (token, before, ref) != (None, None, None) or not may_create:
+        expects_draft = (token, before, ref) != (None, None, None)
+        if refusal.code != "not-found" or expects_draft or not may_create:
             raise
     try:
         return _create(machine, key, actor, fields, target)
@@ -125,9 +126,8 @@ def _reset_unreadable(
         raise Refused("parked")
     if token is not None and token != head.token:
         raise Refused("conflict", gettext_noop("This draft has changed since you loaded it. Load it again."))
-    instance.record(
-        FailureKind.RESET, "An unreadable draft was reset.", content=quarantine.stored_content(head), actor=actor.key
-    )
+    content = quarantine.stored_content(head)
+    instance.record(FailureKind.RESET, "An unreadable draft was reset.", content=content, actor=actor.key)
     origin = initial_snapshot(machine, **instance.identity)
     run = Run(machine, origin, actor, head.now, instance)
     run.edit(editing.changes(machine, run.context, fields))
@@ -143,7 +143,9 @@ def _is_initial(machine: Machine, target: int) -> bool:
 
 def _target_states(machine: Machine, state: str | Sequence[str] | None) -> int:
     """Return the named states as a bit mask."""
-    names = [] if state is None else list(state) if isinstance(state, list | tuple) else [state]
+    if state is None:
+        return 0
+    names = state if isinstance(state, list | tuple) else [state]
     if not all(isinstance(name, str) for name in names):
         raise Refused("malformed", errors={"state": "This must be a state's name, or a list of them."})
     return sum({machine.requested_state(str(name)).bit for name in names})

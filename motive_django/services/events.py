@@ -32,7 +32,8 @@ def start(
 ) -> Snapshot[C]:
     """Start an instance. SYSTEM may name an `owner`, to start it on a person's behalf."""
     machine, actor = registry.use(chart), access.as_actor(actor)
-    owner, tenant = (actor if owner is None else access.as_actor(owner)), access.require_tenant(machine, tenant)
+    owner = actor if owner is None else access.as_actor(owner)
+    tenant = access.require_tenant(machine, tenant)
     if actor is not SYSTEM:
         if owner != actor:
             raise Refused("forbidden", gettext_noop("You can start this only for yourself."))
@@ -120,10 +121,10 @@ def enqueue(
         if requests.is_retry(instance, request) or _claim_has_request_id(instance, request):
             return False
         edges = [edge for edge in machine.edges if edge.trigger is type(event)]
-        takers = [edge for edge in edges if not edge.effect or edge.effect.failed]
-        if edges and not takers:
+        queueable = [edge for edge in edges if not edge.effect or edge.effect.failed]
+        if edges and not queueable:
             raise Refused("effect-bound")
-        if not any(edge.rules for edge in takers):
+        if not any(edge.rules for edge in queueable):
             instance.require_editor(actor)
         add_message(instance, request, due or instance.head.now)
     return True

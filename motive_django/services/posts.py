@@ -31,7 +31,7 @@ class Button(NamedTuple):
     once_inputs: Mapping[BasePage, OnceInput] = {}
 
 
-class Post(Protocol):
+class PostReader(Protocol):
     """A view's reading of a post. It is asked under the lock, so nothing can come between reading and writing."""
 
     def merge(self, instance: LoadedInstance, run: Run) -> Mapping[str, Any]:
@@ -43,7 +43,7 @@ class Post(Protocol):
     def saved(self) -> None: ...
 
 
-def post(chart: type[Chart[Any]], id: access.Id, posted: Post, *, actor: Any) -> Snapshot[Any]:
+def post(chart: type[Chart[Any]], id: access.Id, posted: PostReader, *, actor: Any) -> Snapshot[Any]:
     """The input is saved even if the command is refused."""
     machine, actor = registry.use(chart), access.as_actor(actor)
     key = access.key_of(machine, id, actor)
@@ -53,7 +53,7 @@ def post(chart: type[Chart[Any]], id: access.Id, posted: Post, *, actor: Any) ->
 
 
 @locking.retried
-def _under_lock(machine: Machine, key: access.Key, actor: Actor, posted: Post) -> "_Attempt":
+def _under_lock(machine: Machine, key: access.Key, actor: Actor, posted: PostReader) -> "_Attempt":
     with lock_for_write(machine, key, actor) as instance:
         run = instance.run(actor)
         attempt = _Attempt(instance, run, posted.merge(instance, run))
@@ -69,10 +69,10 @@ class _Attempt:
         self.instance, self.run, self.fields = instance, run, fields
         self.request: Request | None = None
         self.snapshot: Snapshot[Any] | None = None
-        self.job: claims.Job | None = None
+        self.job: claims.EffectRun | None = None
         self.refusal: Refused | None = None
 
-    def take(self, posted: Post) -> None:
+    def take(self, posted: PostReader) -> None:
         instance, run = self.instance, self.run
         _apply(instance, run, self.fields)
         button = posted.button(instance, run)

@@ -21,6 +21,7 @@ from motive_django.chart.fold.rehearsal import Option
 from motive_django.models import Instance
 from motive_django.services.step import access, listed, locking, people, quarantine
 from motive_django.services.step import submissions as stored_submissions
+from motive_django.services.step.head_columns import has_had_hidden
 from motive_django.services.step.loaded import LoadedInstance, commands_of
 from motive_django.stores import DiaryRow, diary, snapshot_store, sql
 from motive_django.stores.children import page as children_page
@@ -67,7 +68,7 @@ class Entry:
 
 
 @dataclass(frozen=True, slots=True)
-class Child:
+class ListedChild:
     """What those who see a parent may know of its child."""
 
     number: int  # for paging
@@ -97,12 +98,11 @@ def load(chart: type[Chart[C]], id: access.Id, *, actor: Any) -> Snapshot[C]:
 
 def history(chart: type[Chart[Any]], id: access.Id, *, actor: Any, after: int = 0, limit: int | None = None) -> Diary:
     """The diary, or `limit` entries of it that follow the position `after`."""
-    if limit is not None and limit < 0:
-        raise ValueError("`limit` cannot be negative.")
+    _check_limit(limit)
     head = _read(chart, id, actor).head
     rows = diary.page(head.number, after, limit)
     oldest = rows if rows and not after else diary.page(head.number, 0, 1)
-    private = access.has_had_hidden(registry.use(chart), head)
+    private = has_had_hidden(registry.use(chart), head)
     entries = Diary(Entry.of(row, private) for row in rows)
     entries.retained_from = oldest[0].position if oldest else head.position + 1
     return entries
@@ -112,8 +112,7 @@ def submissions(
     chart: type[Chart[Any]], id: access.Id, *, actor: Any, after: int = 0, limit: int | None = None
 ) -> list[Submission]:
     """The submissions, oldest first, or `limit` that follow the number `after`. Only SYSTEM gets hidden pages."""
-    if limit is not None and limit < 0:
-        raise ValueError("`limit` cannot be negative.")
+    _check_limit(limit)
     machine, actor = registry.use(chart), access.as_actor(actor)
     instance = locking.read(machine, access.key_of(machine, id, actor), actor)
     hidden, reader = None if actor is SYSTEM else machine.hidden, instance.reader()
@@ -125,13 +124,12 @@ def submissions(
 
 def children(
     chart: type[Chart[Any]], id: access.Id, *, actor: Any, after: int = 0, limit: int | None = None
-) -> list[Child]:
+) -> list[ListedChild]:
     """The instance's children, oldest first, or `limit` of them that follow the `number` given as `after`."""
-    if limit is not None and limit < 0:
-        raise ValueError("`limit` cannot be negative.")
+    _check_limit(limit)
     rows = children_page(_read(chart, id, actor).head.number, after, limit)
     return [
-        Child(number, key, name, own_id, Ref(ref), tuple(state.split(",")), bool(done))
+        ListedChild(number, key, name, own_id, Ref(ref), tuple(state.split(",")), bool(done))
         for number, key, name, own_id, ref, state, done in rows
     ]
 
@@ -223,6 +221,11 @@ def snapshots(chart: type[Chart[C]], rows: Collection[Instance], *, actor: Any =
         except Refused as refusal:
             found.append(refusal)
     return found
+
+
+def _check_limit(limit: int | None) -> None:
+    if limit is not None and limit < 0:
+        raise ValueError("`limit` cannot be negative.")
 
 
 def _read(chart: type[Chart[Any]], id: access.Id, actor: Any) -> LoadedInstance:

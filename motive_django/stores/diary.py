@@ -77,14 +77,9 @@ def last_steps(instance: int, through: int, limit: int) -> list[DiaryEntry]:
     return list(sql.rows(DiaryEntry).filter(instance=instance, position__lte=through).order_by("-position")[:limit])
 
 
-def steps_of(person: str) -> Q:
-    # Release 0.1 did not erase a person's receipts, so the steps that still have one are included.
-    return Q(actor=person) | (Q(actor=ERASED, receipt__isnull=False) & ~Q(receipt=ERASED_RECEIPT))
-
-
-def anonymise_steps(instance: int, person: str) -> set[tuple[datetime, str | None]]:
-    """Erase a person from their steps. Return the time and the receipt of each step that had a receipt."""
-    steps = sql.rows(DiaryEntry).filter(steps_of(person), instance=instance)
+def anonymise_steps(instance: int, which: Q) -> set[tuple[datetime, str | None]]:
+    """Erase the actor from some steps. Return the time and the receipt of each step that had a receipt."""
+    steps = sql.rows(DiaryEntry).filter(which, instance=instance)
     with_receipt = steps.filter(receipt__isnull=False)
     found = set(with_receipt.values_list("at", "receipt"))
     with_receipt.update(actor=ERASED, payload="{}", receipt=ERASED_RECEIPT)

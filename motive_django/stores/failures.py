@@ -194,9 +194,8 @@ def scrub(*refs: str) -> None:
     """Reduce deleted instances' closed records to which operator did what, and when."""
     where, params = sql.among_texts("ref", refs)
     closed, table = f'{where} AND NOT "open"', Failure._meta.db_table
-    sql.execute(
-        f"DELETE FROM {table} WHERE {closed} AND kind NOT IN ({sql.marks(ACTIONS)})", [*params, *map(str, ACTIONS)]
-    )
+    delete = f"DELETE FROM {table} WHERE {closed} AND kind NOT IN ({sql.marks(ACTIONS)})"
+    sql.execute(delete, [*params, *map(str, ACTIONS)])
     sql.execute(f"UPDATE {table} SET detail = '' WHERE {closed}", params)
 
 
@@ -210,9 +209,8 @@ def blank_records(ref: str, person: str, targets: Collection[str], others_claims
     """Empty the records about these targets, and the closed ones about released claims, whose sender is unknown."""
     released = Q(kind__in=OF_EFFECTS, open=False) & ~Q(target__in=others_claims)
     found = of_ref(ref).filter(Q(target__in=targets) | released, actor__in=("", person))
-    found.exclude(kind__in=(*ACTIONS, FailureKind.ABANDONED)).exclude(kind=FailureKind.DROPPED, open=True).update(
-        **BLANK
-    )
+    spared = Q(kind__in=(*ACTIONS, FailureKind.ABANDONED)) | Q(kind=FailureKind.DROPPED, open=True)
+    found.exclude(spared).update(**BLANK)
 
 
 def anonymise_records(person: str) -> int:

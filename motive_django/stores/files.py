@@ -35,7 +35,7 @@ def locate(row: StoredFile) -> Storage | None:
 
 def _possible_storages(row: StoredFile) -> Iterator[Storage]:
     yield storage()
-    # A row of release 0.1 has no folder. Its file is probably where later uploads went.
+    # A row has no folder if the location was not relative then. Its file is probably where later uploads went.
     known = sql.rows(StoredFile).exclude(folder=None).values_list("folder", flat=True).distinct()
     backend: Any = storages.backends[get_settings().ATTACHMENT_STORAGE]
     for folder in [row.folder] if row.folder else known:

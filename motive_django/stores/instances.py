@@ -14,7 +14,6 @@ from pydantic_core import to_json
 
 from motive_django.models import Assignment, DiaryEntry, EffectClaim, Instance, Message, OutboxIntent, Submission
 from motive_django.stores import sql
-from motive_django.stores.diary import steps_of
 from motive_django.stores.ports import ERASED, DiaryRow, Head, IntentRow, Lock, snapshot_store
 from motive_django.stores.sql import ASSIGNMENT, CHILD, DIARY, INSTANCE, MESSAGE, OUTBOX
 
@@ -292,12 +291,12 @@ def tokens_owned_by(person: str) -> dict[str, str]:
     return dict(sql.rows(Instance).filter(owner=person).order_by("number").values_list("ref", "token"))
 
 
-def touched_by(person: str) -> tuple[set[int], set[int]]:
+def touched_by(person: str, their_steps: Q) -> tuple[set[int], set[int]]:
     """The instances that have a trace of a person, and those in which somebody who was erased still has a receipt.
 
     No index serves the diary's actor: steps would pay for it.
     """
-    steps = set(sql.rows(DiaryEntry).filter(steps_of(person)).values_list("instance", "actor").distinct())
+    steps = set(sql.rows(DiaryEntry).filter(their_steps).values_list("instance", "actor").distinct())
     sources: list[QuerySet[Any]] = [
         sql.rows(Message).filter(actor=person),
         sql.rows(Assignment).filter(assignee=person),

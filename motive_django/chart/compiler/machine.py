@@ -1,7 +1,7 @@
 """A compiled chart, and its configurations."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -92,6 +92,12 @@ class Machine(StateTree):
         if name == ROOT or name not in self.nodes:
             raise Refused("unknown-state", errors={"state": f"There is no such state.{suggest(name, self.nodes)}"})
         return self.nodes[name]
+
+    def any_committed_or_final(self, names: Iterable[str]) -> bool:
+        """Whether one of these states, or one around it, is committed or ends the chart. Unknown names are skipped."""
+        named = [self.nodes[name] for name in names if name in self.nodes]
+        nodes = (node for inner in named for node in (inner, *inner.ancestors))
+        return any(node.declared.committed or node.bit & self.final_states for node in nodes)
 
     def can_restore(self, history: str, names: tuple[str, ...]) -> bool:
         """Whether this version of the chart can restore what a history state remembered."""

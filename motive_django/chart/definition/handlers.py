@@ -73,7 +73,7 @@ class Activity:
 
 
 def unknown_activity(chart: str) -> str:
-    """The name of rows that do not say which activity they are: those of release 0.1, or of a renamed function."""
+    """The name of rows that do not say which activity they are, such as those of a renamed function."""
     return f"activity:{chart}"
 
 

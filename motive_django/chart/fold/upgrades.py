@@ -108,7 +108,7 @@ def slot(node: Node, kind: str, index: int) -> dict[str, Any]:
 
 def find_slot(node: Node, kind: str, stored: dict[str, Any], version: int) -> int | None:
     """The timer or activity that a row stands for after a deploy, or None if that is gone. It never guesses."""
-    own, is_known = int(stored["index"]), "targets" in stored  # release 0.1 stored no targets
+    own, is_known = int(stored["index"]), stored["targets"] is not None
     targets = _targets(node, kind)
     old = {i: Slot(label, stored["targets"][i] if is_known else "") for i, label in enumerate(stored["labels"])}
     new = {i: Slot(label, targets[i] if is_known else "") for i, label in _labels(node, kind, version).items()}

@@ -13,18 +13,17 @@ from asgiref.sync import async_to_sync
 
 from motive_django.chart import codec
 from motive_django.chart.definition import FOREVER, SYSTEM, Effect, name_of
-from motive_django.chart.definition.effects import EFFECT_TIMEOUT
 from motive_django.chart.definition.functions import is_async
 from motive_django.chart.errors import EffectDeclined, EffectFailed, Refused
 from motive_django.chart.fold.hidden_errors import HiddenError, conceal, conceal_cause, reveal
 from motive_django.fields import parse_call
-from motive_django.services.step import locking, reporting
+from motive_django.services.step import locking, old_rows, reporting
 from motive_django.services.step.outages import OUTAGES
 from motive_django.stores import Claim, claim_store, failures, snapshot_store, sql
 from motive_django.stores.failures import FailureKind
 from motive_django.stores.ports import ERASED, ERASED_RECEIPT, ClaimState
 
-Move = Literal["run", "ask", "commit"]
+Move = Literal["run", "ask", "commit"]  # run the effect, ask its `reconcile`, or commit its receipt
 Finding = Literal[
     "released",  # it did not happen
     "unknown",  # the effect raised, and may have happened
@@ -63,30 +62,25 @@ def first_attempt(effect: Effect, now: datetime, **values: Any) -> Attempt:
 
 def next_attempt(claim: Claim, effect: Effect, now: datetime) -> Attempt | None:
     """Take over a claim that someone else made. None means that only an operator can settle it."""
-    earlier = may_run_until(claim)
+    earlier = old_rows.running_until(claim)
     if claim.state in (ClaimState.COMPLETE, ClaimState.SPENT):
         return Attempt(claim, "commit", now, earlier)
     leased = claim.lease_until > now
     # The attempt must also end before the receiver forgets the key.
-    again = effect.idempotent_for and now - claim.created_at + effect.longest_run < effect.idempotent_for
-    if leased and not (again and claim.state is ClaimState.RAISED):
+    may_repeat = effect.idempotent_for and now - claim.created_at + effect.longest_run < effect.idempotent_for
+    if leased and not (may_repeat and claim.state is ClaimState.RAISED):
         raise Refused("effect-in-progress")
-    if not (again or effect.reconcile):
+    if not (may_repeat or effect.reconcile):
         return None
-    until = max(earlier, now + effect.longest_run) if again else earlier
+    until = max(earlier, now + effect.longest_run) if may_repeat else earlier
     lease_until = now + min(effect.lease, FOREVER)
     taken = change(claim, attempts=claim.attempts + 1, raised=False, lease_until=lease_until, running_until=until)
     if taken is None:
         raise Refused("effect-in-progress")
-    if again:
+    if may_repeat:
         return Attempt(taken, "run", now, earlier)
     runs_end_after = min(max(effect.idempotent_for or timedelta(0), effect.longest_run), FOREVER)
     return Attempt(taken, "ask", now, earlier, max(earlier, claim.created_at + runs_end_after))
-
-
-def may_run_until(claim: Claim) -> datetime:
-    """When every attempt that has not returned is past its timeout. Release 0.1 did not note this."""
-    return claim.running_until or claim.lease_until + EFFECT_TIMEOUT
 
 
 def change(claim: Claim, **values: Any) -> Claim | None:
@@ -154,14 +148,17 @@ def _update_claim(attempt: Attempt, error: Exception) -> Finding:
     if isinstance(error, EffectDeclined):
         return "released" if _release_whoever_holds(claim) else "taken-over"
     denied = isinstance(error, EffectFailed)
-    too_early = asked and denied and attempt.began < (attempt.settled_at or attempt.began)
+    settled_at = attempt.settled_at or attempt.began
+    too_early = asked and denied and attempt.began < settled_at
     # A later attempt says nothing of the earlier ones. Only `reconcile` speaks for all.
     if denied and (asked or claim.attempts == 1) and not too_early and claim_store().delete(claim):
         return "released"
-    lease_until = min(claim.lease_until, attempt.settled_at or claim.lease_until) if too_early else claim.lease_until
+    lease_until = min(claim.lease_until, settled_at) if too_early else claim.lease_until
     if not change(claim, raised=True, running_until=attempt.earlier_may_run_until, lease_until=lease_until):
         return "taken-over"
-    return "too-early" if too_early else "unanswered" if asked else "unknown"
+    if too_early:
+        return "too-early"
+    return "unanswered" if asked else "unknown"
 
 
 def _release_whoever_holds(claim: Claim) -> bool:

@@ -96,10 +96,12 @@ def read(instance: LoadedInstance, claim: Claim) -> ClaimedStep:
         event = Timeout(state=plan.edges[0].source.name)
     if plan.effect is None or name_of(plan.effect.fn) != claim.effect:
         raise LookupError(f"{call.event} no longer has the effect {claim.effect} in this state.")
-    without_id = None if call.failed else RESERVED_PREFIX + instance.head.id
-    id, digest = (claim.request_id, claim.digest) if claim.request_id else (without_id, None)
+    id, digest = claim.request_id, claim.digest if claim.request_id else None
+    if not id and not call.failed:  # a caller's send has an id in the diary, even if it came with none
+        id = RESERVED_PREFIX + instance.head.id
     sender = Actor.from_key(call.actor)
-    sender = sender if call.roles is None else sender.with_roles(call.roles)
+    if call.roles is not None:
+        sender = sender.with_roles(call.roles)
     request = Request(call.event, sender, event, call.payload, {}, id, digest, call.trace_context)
     checks, submission = (sealed and snapshot_store().unseal(sealed) for sealed in (call.checks, call.submission))
     return ClaimedStep(request, plan, plan.effect, context, checks, submission)

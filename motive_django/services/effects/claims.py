@@ -20,7 +20,9 @@ from motive_django.stores.failures import FailureKind
 from motive_django.stores.ports import ClaimState
 
 
-class Job(NamedTuple):
+class EffectRun(NamedTuple):
+    """All that it takes to carry out an attempt once the lock is given up."""
+
     attempt: attempts.Attempt
     effect: Effect
     call: Call
@@ -28,7 +30,9 @@ class Job(NamedTuple):
     first: bool = False  # this is the send that made the claim
 
 
-def create(instance: LoadedInstance, claimed: ClaimedStep, text: str | None, *, unattended: bool, edited: bool) -> Job:
+def create(
+    instance: LoadedInstance, claimed: ClaimedStep, text: str | None, *, unattended: bool, edited: bool
+) -> EffectRun:
     """Claim the effect of a step. `text` is its context, unless that is still the stored one."""
     snapshot, head, request = instance.snapshot, instance.head, claimed.request
     call = claimed_steps.to_store(instance, claimed, text, unattended=unattended, edited=edited)
@@ -46,10 +50,10 @@ def create(instance: LoadedInstance, claimed: ClaimedStep, text: str | None, *, 
         else:
             instance.unfreeze()
         raise Refused("effect-in-progress")
-    return _job(instance, attempt, claimed)._replace(first=True)
+    return _effect_run(instance, attempt, claimed)._replace(first=True)
 
 
-def take_over(instance: LoadedInstance, claim: Claim) -> Job | None:
+def take_over(instance: LoadedInstance, claim: Claim) -> EffectRun | None:
     """Take over an unspent claim, under the lock. None means that the instance had to be parked."""
     if not claimed_steps.content_is_unchanged(instance, claim):
         raise Refused("draft-changed")
@@ -72,14 +76,13 @@ def take_over(instance: LoadedInstance, claim: Claim) -> Job | None:
         return None
     if attempt.move != "commit":
         if claim.state is ClaimState.RUNNING:
-            instance.record(
-                FailureKind.EFFECT_LAPSED, f"An attempt at {claim.effect} outlived its lease.", target=claim.key
-            )
+            why = f"An attempt at {claim.effect} outlived its lease."
+            instance.record(FailureKind.EFFECT_LAPSED, why, target=claim.key)
         instance.freeze(attempt.claim.lease_until)
-    return _job(instance, attempt, claimed)
+    return _effect_run(instance, attempt, claimed)
 
 
-def carry_out(machine: Machine, job: Job) -> Snapshot[Any] | EffectFailed:
+def carry_out(machine: Machine, job: EffectRun) -> Snapshot[Any] | EffectFailed:
     """Run the effect or its `reconcile`, outside any transaction, and commit. An exception says why it never will."""
     claim = job.attempt.claim
     if job.attempt.move != "commit":
@@ -108,7 +111,9 @@ def _after_release(instance: LoadedInstance, claim: Claim, error: Exception) -> 
         event = requests.failed_event(machine.events.get(name) if machine else None, error)
         digest = claim.request_id and claim.digest
         payload = codec.encode(event)[0] if event else "{}"
-        request = Request(name, SYSTEM, event, payload, {}, claim.request_id, digest, trace_context=call.get("trace_context"))
+        request = Request(
+            name, SYSTEM, event, payload, {}, claim.request_id, digest, trace_context=call.get("trace_context")
+        )
         mailbox.add_failure(instance, call["state"], request)
     reporting.close_claim_records(instance.head.ref, claim.key)
     spending.wake_for_messages(instance)
@@ -130,7 +135,7 @@ def _fail(machine: Machine, attempt: attempts.Attempt, error: Exception) -> Effe
     return attempts.require_released(finding, error)
 
 
-def _job(instance: LoadedInstance, attempt: attempts.Attempt, claimed: ClaimedStep) -> Job:
+def _effect_run(instance: LoadedInstance, attempt: attempts.Attempt, claimed: ClaimedStep) -> EffectRun:
     snapshot, request, claim = instance.snapshot, claimed.request, attempt.claim
     submission = None
     if claimed.submission or instance.head.submitted:
@@ -141,4 +146,4 @@ def _job(instance: LoadedInstance, attempt: attempts.Attempt, claimed: ClaimedSt
         claim.key, snapshot.ref, snapshot.id, snapshot.owner, request.actor, deep_copy(claimed.context),
         deep_copy(request.event), claim.attempts, submission,
     )  # fmt: skip
-    return Job(attempt, claimed.effect, call, request.trace_context)
+    return EffectRun(attempt, claimed.effect, call, request.trace_context)

@@ -51,7 +51,8 @@ def next_chance(number: int, now: datetime) -> datetime | None:
 
 def _attempt(number: int, start_clock: Callable[[timedelta], None] | None) -> None:
     head = snapshot_store().read({"number": number})
-    if not (head and (machine := registry.find(head.chart))):
+    machine = registry.find(head.chart) if head else None
+    if machine is None:
         return
     with sql.worker_atomic():
         instance = locking.lock(machine, {"number": number}, mode="skip")

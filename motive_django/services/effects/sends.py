@@ -51,7 +51,7 @@ def send_request(machine: Machine, key: access.Key, request: Request, token: str
             return outcome
 
 
-def begin(instance: LoadedInstance, request: Request, token: str | None) -> claims.Job | None:
+def begin(instance: LoadedInstance, request: Request, token: str | None) -> claims.EffectRun | None:
     """Under the lock, claim the request's effect, or take over an earlier claim. None if there is nothing to run."""
     if requests.is_retry(instance, request):
         return None
@@ -69,7 +69,7 @@ def begin(instance: LoadedInstance, request: Request, token: str | None) -> clai
         raise
 
 
-def finish(instance: LoadedInstance, request: Request, job: claims.Job | None) -> Snapshot[Any] | None:
+def finish(instance: LoadedInstance, request: Request, job: claims.EffectRun | None) -> Snapshot[Any] | None:
     """Once that lock is given up, run the effect and commit. None means that the request must begin again."""
     if job is None:
         if instance.head.parked and not requests.is_retry(instance, request):
@@ -87,7 +87,7 @@ def finish(instance: LoadedInstance, request: Request, job: claims.Job | None) -
     return outcome
 
 
-def _claim(instance: LoadedInstance, request: Request, token: str | None) -> claims.Job:
+def _claim(instance: LoadedInstance, request: Request, token: str | None) -> claims.EffectRun:
     instance.require_writable()
     instance.require_token(token)
     return rehearse_and_claim(instance, request, None, unattended=False)
@@ -95,7 +95,7 @@ def _claim(instance: LoadedInstance, request: Request, token: str | None) -> cla
 
 def rehearse_and_claim(
     instance: LoadedInstance, request: Request, timer: Edge | None, *, unattended: bool
-) -> claims.Job:
+) -> claims.EffectRun:
     """Check everything that can refuse the step, then claim its effect."""
     require_subject(instance)
     run = Rehearsal(instance.machine, instance.snapshot, request.actor, instance.head.now, instance)
@@ -130,9 +130,11 @@ def rehearse_and_claim(
 
 def _require_no_conflict_with_rows(instance: LoadedInstance, request: Request, context: Any) -> None:
     """An `in_transaction` action may save any page, and runs only after the effect."""
+    if not any(action.kind == "in_transaction" for action in instance.machine.actions):
+        return
     run = instance.run(request.actor)
     run.event, run.context = request.event, context
-    for page in instance.machine.pages if any(a.kind == "in_transaction" for a in run.machine.actions) else ():
+    for page in instance.machine.pages:
         run.call(page.require_no_conflict, run.step(run.machine.root))
 
 
@@ -158,8 +160,8 @@ def _repeats(instance: LoadedInstance, request: Request) -> bool:
         return instance.run(request.actor).select(request.event).effect is None
     except Refused as refusal:
         # Once the chart has moved on and come back, a guard's refusal is about a new attempt.
-        latest = claimed_steps.is_step(instance, instance.head.position, max(spent, key=lambda claim: claim.created_at))
-        return latest or refusal.code == "no-transition"
+        latest = max(spent, key=lambda claim: claim.created_at)
+        return claimed_steps.is_step(instance, instance.head.position, latest) or refusal.code == "no-transition"
 
 
 def _reserve_request_id(sent: LoadedInstance, request: Request) -> None:

@@ -129,7 +129,9 @@ def _replay(instance: LoadedInstance, claim: Claim, claimed: ClaimedStep) -> Run
     """A run that is where the sender's was when it made the claim, and has the receipt."""
     run, call = claimed.resume(instance.run(claimed.request.actor)), StoredCall.of(claim)
     run.now = claim.created_at
-    run.receipt, run.edited, run.locale = json.loads(claim.receipt or ""), call.edited, call.locale or run.locale
+    run.receipt = json.loads(claim.receipt or "")
+    run.edited = call.edited
+    run.locale = call.locale or run.locale
     return run
 
 
@@ -151,7 +153,7 @@ def try_receipt(instance: LoadedInstance, claim: Claim, receipt: str) -> None:
     except Exception as error:
         # What fails before it reads the receipt would fail with any, and the payment should be on record.
         if run and run.receipt_was_read:
-            cause = error.__cause__ or error if isinstance(error, Refused) else error
+            cause = (error.__cause__ or error) if isinstance(error, Refused) else error
             why = reporting.without_values(cause) if instance.machine.hidden else repr(cause)
             detail = "The step fails with this receipt. Give it as the effect returns it, or fix the chart."
             raise Refused("invalid-input", detail, {"receipt": why}) from error

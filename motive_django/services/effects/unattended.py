@@ -18,7 +18,7 @@ def run_first(machine: Machine, number: int, start_clock: Callable[[timedelta], 
 
     The job's row goes in the same transaction as the message, so from then on only the claim says what is to be done.
     """
-    claimed: list[claims.Job] = []
+    claimed: list[claims.EffectRun] = []
 
     def claim(instance: LoadedInstance, request: Request, timer: Edge | None) -> None:
         claimed.append(sends.rehearse_and_claim(instance, request, timer, unattended=True))

@@ -72,12 +72,13 @@ def _guard_saves(field: Any) -> None:
 
     def pre_save(model_instance: Model, add: bool) -> Any:
         row, value = model_instance, value_of(model_instance, add)
-        keep = None if add else getattr(row._state, checked, None)
-        if keep and keep != [value]:  # a receiver of the pre_save signal has changed it since
+        when_checked = None if add else getattr(row._state, checked, None)
+        may_write = when_checked is None
+        if when_checked and when_checked != [value]:  # a receiver of the pre_save signal has changed it since
             with _in_transaction():
-                keep = not _lock_and_refresh(row, field)
+                may_write = _lock_and_refresh(row, field)
         subjects.remember(row, column)
-        return subjects.AsStored(field.column) if keep else value
+        return value if may_write else subjects.AsStored(field.column)
 
     field.pre_save = pre_save
 

@@ -27,7 +27,8 @@ def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
     old, new = access.as_actor(owner).key, access.as_actor(to).key
     moved, seen = dict[str, str](), set[str]()
     with locking.atomic():
-        while refs := [ref for ref in instances.refs_owned_by(old) if ref not in seen]:  # a parent may start more
+        # Until it is locked, a parent may start more children, so the list is read again.
+        while refs := [ref for ref in instances.refs_owned_by(old) if ref not in seen]:
             seen.update(refs)
             for instance in _lock_each(refs):
                 if instance.head.owner == old:
@@ -75,8 +76,9 @@ def watch_deletes() -> None:
 
 
 def protect_owners(users: Sequence[Model], using: str) -> None:
-    keys = [f"{USER}{user.pk}" for user in users]
-    if _in_its_own_database(users[0], using) and (owned := set[Model](instances.owned(*keys))):
+    if not _in_its_own_database(users[0], using):
+        return
+    if owned := set[Model](instances.owned(*(f"{USER}{user.pk}" for user in users))):
         raise ProtectedError("Erase this user's instances first, or the next user with this key would own them.", owned)
 
 

@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 
+from django.db.models import Q
 from django.utils.translation import gettext as _
 
 from motive_django.chart import codec
@@ -16,7 +17,7 @@ from motive_django.services.ops import open_claims
 from motive_django.services.ops.actions import ACTIONS
 from motive_django.services.ops.erasure import outcome_of
 from motive_django.services.ops.situation import Stale
-from motive_django.services.step import locking, reporting
+from motive_django.services.step import locking, old_rows, reporting
 from motive_django.services.step.commit import offer_deferred
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.stores import (
@@ -51,7 +52,7 @@ def erase(operator: Actor, person: Actor, reason: str, token: str | None) -> boo
             ACTIONS["erase"].perform(ref, operator, reason, None, owner=key)
     # A claim store need not keep its claims in our table, so it is asked about each instance with an open claim.
     sending = [number for number in instances.with_claims() if _unspent_claim_of(number, key)]
-    touched, half_erased = instances.touched_by(key)
+    touched, half_erased = instances.touched_by(key, _steps_to_erase(key))
     for number in sorted({*touched, *half_erased, *sending}):
         with locking.unless_deleted():
             _commit_step_with_receipt(number, key)
@@ -69,6 +70,10 @@ def _erase_other_rows(operator: Actor, person: Actor, reason: str) -> bool:
         users.unassign(person.key, "a person who was erased")
         reporting.record("", "", FailureKind.ERASE, reason, actor=operator.key)
     return bool(found)
+
+
+def _steps_to_erase(person: str) -> Q:
+    return Q(actor=person) | old_rows.HALF_ERASED_STEPS
 
 
 def _unspent_claim_of(number: int, *senders: str) -> Claim | None:
@@ -95,7 +100,7 @@ def _remove_from(number: int, person: str) -> None:
 def _remove_from_locked(instance: LoadedInstance, person: str) -> None:
     """Remove a person's data from another's instance. Claims and request ids stay, so no effect can run again."""
     number, store = instance.head.number, claim_store()
-    receipts = diary.anonymise_steps(number, person)
+    receipts = diary.anonymise_steps(number, _steps_to_erase(person))
     submissions.anonymise(number, person)
     keys = outbox.anonymise_activities(number, person)
     names = messages.delete_sent_by(number, person)

@@ -9,7 +9,7 @@ from motive_django.chart.errors import Refused
 from motive_django.services.effects import attempts, claims, spending
 from motive_django.services.ops import open_claims
 from motive_django.services.ops.situation import Situation, require
-from motive_django.services.step import reporting
+from motive_django.services.step import old_rows, reporting
 from motive_django.services.step.holds import FOR_CLAIM
 from motive_django.stores import Claim, claim_store, sql
 from motive_django.stores.failures import FailureKind
@@ -39,7 +39,7 @@ def record(situation: Situation, receipt: Any) -> None:
 
 
 def may_be_running_until(claim: Claim) -> datetime | None:
-    until = attempts.may_run_until(claim)
+    until = old_rows.running_until(claim)
     return until if claim.receipt is None and until > sql.now() else None
 
 

@@ -1,6 +1,5 @@
 """Who is calling, which instance they mean, and whether they may see it."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -17,7 +16,7 @@ from motive_django.chart.definition.actors import MAX_KEY
 from motive_django.chart.definition.step import Standing
 from motive_django.chart.errors import Refused, printable
 from motive_django.models import Instance
-from motive_django.stores import Head, instances, snapshot_store
+from motive_django.stores import instances
 from motive_django.stores.host import subjects
 from motive_django.stores.participants import ANSWERED, AUTHOR, EDITOR, EXCLUDED, VIEWER
 from motive_django.stores.queries import visibility
@@ -63,21 +62,6 @@ def key_of_ref(ref: str) -> Key:
 
 def can_see_all(machine: Machine, actor: Actor) -> bool:
     return actor is SYSTEM or bool(machine.chart.can_view and machine.chart.can_view(actor))
-
-
-def has_had_hidden(machine: Machine, row: Head | Instance) -> bool:
-    """Whether the instance's past may quote a hidden field, even one that the chart has dropped."""
-    if machine.hidden or row.had_hidden:
-        return True
-    if row.kept is not None or row.version >= machine.version:
-        return False
-    # Release 0.1 did not note this. Any field that its context has, and today's lacks, may have been hidden.
-    head = snapshot_store().read({"number": row.number})
-    try:
-        stored = set(json.loads(snapshot_store().unseal(head.context if head else "")))
-    except (ValueError, TypeError):
-        return True
-    return not stored <= machine.context.model_fields.keys()
 
 
 def require_tenant(machine: Machine, tenant: object) -> Role | None:

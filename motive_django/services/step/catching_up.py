@@ -64,7 +64,7 @@ def _may_go_on(run: Run, before: Snapshot[Any], *, is_paying: bool) -> bool:
             return False
         if is_edited and not is_paying:
             own_fields.add(page.into)
-    return not any(name not in own_fields for name in _changed_fields(before.context, run.context))
+    return own_fields.issuperset(_changed_fields(before.context, run.context))
 
 
 def _changed_fields(old: Any, new: Any) -> list[str]:
@@ -86,7 +86,8 @@ def _changes(run: Run, before: Snapshot[Any]) -> Iterator[tuple[str, str]]:
             old, new = (_value_in_words(reader, getattr(context, name)) for context in (before.context, run.context))
             yield name, f"{heading_of(name)}: {_in_words(old, new)}"
     for key, old_check in StoredChecks.parse(before.checks).pages.items():
-        if (check := run.checks.pages.get(key)) and not is_hidden(check, machine.hidden):
+        check = run.checks.pages.get(key)
+        if check and not is_hidden(check, machine.hidden):
             yield from _changed_answers(reader, old_check, check)
 
 
@@ -105,9 +106,8 @@ def _answer_in_words(reader: Reader, check: Check, path: str) -> str | None:
 
 def _value_in_words(reader: Reader, value: Any) -> str | None:
     items = value if isinstance(value, list | tuple) else [value]
-    return (
-        None if any(isinstance(item, dict) or hasattr(item, "model_dump") for item in items) else reader.text_of(value)
-    )
+    is_nested = any(isinstance(item, dict) or hasattr(item, "model_dump") for item in items)
+    return None if is_nested else reader.text_of(value)
 
 
 def _in_words(old: str | None, new: str | None) -> str:

@@ -38,17 +38,17 @@ from motive_django.stores import (
     sql,
 )
 
-FILE_KEY = re.compile("(?=([0-9a-f]{32}))")
+FILE_KEY = re.compile("(?=([0-9a-f]{32}))")  # the lookahead also finds one inside a longer run of digits
 
 
 def commit(
-    instance: LoadedInstance, run: Run, request: Request | None, *, receipt: str | None = None, **marks: Any
+    instance: LoadedInstance, run: Run, request: Request | None, *, receipt: str | None = None, **holds: Any
 ) -> Snapshot[Any]:
     """Save the result of a run, under the instance's lock.
 
     It can refuse after it has begun to write, so the caller's `atomic` must see the refusal.
     """
-    write = prepare(instance, run, request, receipt, marks)
+    write = prepare(instance, run, request, receipt, holds)
     head = instance.head
     if request and request.id and head.mailed:
         if messages.digest_of(head.number, request.id):
@@ -107,8 +107,8 @@ def _save_other_rows(writes: list[tuple[int, Write]]) -> set[int]:
         head, run = write.head, write.run
         if write.projection is not None:
             projecting.save(write.instance, number, write.projection)
-        has_moved = head.deferring and (run.left or write.values.keys() & {"state", "version"})
-        offered = has_moved and offer_deferred(head, run.config)
+        has_moved = run.left or "state" in write.values or "version" in write.values
+        offered = head.deferring and has_moved and offer_deferred(head, run.config)
         if offered or write.state_rows.messages or any(map(state_rows.has_messages, run.left)):
             with_new_times.add(number)
         if run.machine.file_fields:
@@ -157,16 +157,16 @@ def store_upgrade(instance: LoadedInstance) -> None:
     """Store what reading made of an older version. To a caller nothing changes, so the token stays."""
     if instance.head.version != instance.snapshot.version:
         run = instance.run(instance.snapshot.owner)
-        values, changed = head_columns.of_content(instance, run, None), instance.subject_changed()
-        if changed:
+        values = head_columns.of_content(instance, run, None)
+        subject_changed = instance.subject_changed()
+        if subject_changed:
             values.pop("subject_value", None)  # an operator decides which of the two is right
         state_rows.follow_upgrade(instance, run.config)
-        instances.update_all(
-            [(instance.head, values, None, outbox_rows.plan(instance, run, NOTHING, token_hex(12), None))]
-        )
+        intents = outbox_rows.plan(instance, run, NOTHING, token_hex(12), None)
+        instances.update_all([(instance.head, values, None, intents)])
         if instance.head.deferring and offer_deferred(instance.head, run.config):
             messages.reschedule(instance.head.number)
-        if not changed:
+        if not subject_changed:
             update_subject(instance, run.config)
         instance.head = instance.head._replace(**values)
         refresh(instance, ask=True)
@@ -190,7 +190,8 @@ def ask_again(instance: LoadedInstance) -> None:
 def refresh(instance: LoadedInstance, *, ask: bool) -> None:
     """With no step, update the title and the projection and, with `ask`, the editors, viewers and excluded."""
     run, values, number = instance.run(SYSTEM), dict[str, Any](), instance.head.number
-    if ask and (changes := people.plan(instance, run, values, ask=True)):
+    changes = people.plan(instance, run, values, ask=True) if ask else None
+    if changes:
         people.save([(number, changes)])
         if changes.are_exclusions:
             state_rows.queue_check(instance)

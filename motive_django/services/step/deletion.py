@@ -4,17 +4,16 @@ from collections.abc import Sequence
 
 from motive_django.chart import registry
 from motive_django.chart.compiler import Machine
-from motive_django.chart.definition import SYSTEM
 from motive_django.chart.errors import Refused
 from motive_django.models import StoredFile
 from motive_django.services import counting
+from motive_django.services.step import old_rows
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.reporting import log
 from motive_django.stores import (
     Head,
     assignments,
     claim_store,
-    diary,
     failures,
     files,
     instances,
@@ -31,7 +30,9 @@ from motive_django.stores.queries import deleted_rows
 def must_be_kept(instance: LoadedInstance) -> bool:
     """Whether only an operator may delete it, because its history must be kept or it has unfinished work."""
     head = instance.head
-    if must_keep_history(instance) or ((head.mail_due or head.deferring) and messages.has_events(head.number)):
+    if must_keep_history(instance):
+        return True
+    if (head.mail_due or head.deferring) and messages.has_events(head.number):
         return True
     if instance.machine.shared and failures.open_unassigned(head.ref).exists():
         return True
@@ -50,9 +51,9 @@ def must_keep_history(instance: LoadedInstance, *, claims: bool = True) -> bool:
     except Refused:
         state = tuple(head.state.split(","))
     # The present chart may call a state committed or final that was not when the head was stored.
-    if head.kept or head.committed or head.done or _any_committed_or_final(machine, state):
+    if head.kept or head.committed or head.done or machine.any_committed_or_final(state):
         return True
-    if (claims and _has_claim(head)) or (head.kept is None and _diary_shows_history(machine, head)):
+    if (claims and _has_claim(head)) or old_rows.kept(machine, head):
         return True
     # Earlier releases did not set `kept` for these two.
     return _has_waited_for_others(machine, head) or _has_failed_unattended(machine, head)
@@ -73,29 +74,6 @@ def _has_failed_unattended(machine: Machine, head: Head) -> bool:
 
 def _has_claim(head: Head) -> bool:
     return bool(claim_store().unspent(head.number) or next(claim_store().spent(head.number), None))
-
-
-def _any_committed_or_final(machine: Machine, names: tuple[str, ...]) -> bool:
-    leaves = [machine.nodes[name] for name in names if name in machine.nodes]
-    nodes = (node for leaf in leaves for node in (leaf, *leaf.ancestors))
-    return any(node.declared.committed or node.bit & machine.final_states for node in nodes)
-
-
-def _diary_shows_history(machine: Machine, head: Head) -> bool:
-    """Release 0.1 cleared `committed` at a reset, so its rows are judged by their diary. In doubt, they are kept."""
-    steps = diary.outline(head.number)
-    if machine.shared and any(actor not in (head.owner, SYSTEM.key) for actor, _, _ in steps):
-        return True
-    left = tuple(name for _, before, _ in steps if before for name in before.split(","))
-    can_commit = any(node.declared.committed for node in machine.ordered)
-    first = {after for _, before, after in steps if not before}
-    if not first:  # its oldest steps were pruned
-        return can_commit or machine.shared
-    initial = {*first, ",".join(machine.initial_plan.state)}
-    was_reset = any(before and before != after and after in initial for _, before, after in steps)
-    return _any_committed_or_final(machine, left) or (
-        can_commit and was_reset and not machine.nodes.keys() >= set(left)
-    )
 
 
 def delete_file(row: StoredFile) -> None:
@@ -132,5 +110,6 @@ def _delete_claims(head: Head) -> None:
     for claim in claims.spent(head.number):
         claims.delete(claim)
     # A receipt is stored without the head's lock, so the claim can change between these two calls.
-    while (unspent := claims.unspent(head.number)) and not claims.delete(unspent):
-        pass
+    while unspent := claims.unspent(head.number):
+        if claims.delete(unspent):
+            break

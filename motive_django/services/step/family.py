@@ -25,28 +25,27 @@ from motive_django.stores.children import Awaited
 from motive_django.stores.host import subjects
 from motive_django.stores.messages import MessageRow
 
+MAX_NAMED = 10  # of the deleted children, in the record that parks their parent
 TAKEN = gettext_noop("Something that this would start has been started elsewhere already.")
 NO_ROW = gettext_noop("Something that this would start does not exist.")
 
 
-class Place(NamedTuple):
-    """A child that is to be started, with its id."""
-
+class ChildToStart(NamedTuple):
     child: NewChild
     machine: Machine
     id: str
     row: Any  # its subject
 
 
-def places(parent: LoadedInstance, run: Run, planned: state_rows.StateRows) -> list[Place]:
-    """Find a place for each child that must be started. One that an earlier entry started is adopted as it is."""
-    found: list[Place] = []
+def children_to_start(parent: LoadedInstance, run: Run, planned: state_rows.StateRows) -> list[ChildToStart]:
+    """Give each child that must be started its id. One that an earlier entry started is adopted as it is."""
+    found: list[ChildToStart] = []
     for (node, chart), group in groupby(planned.children, lambda pair: (pair[0], pair[1].chart)):
         machine, siblings = _child_machine(run, node, chart), [child for _, child in group]
         if machine.chart.subject:
-            found += _places_on_subjects(parent, run, planned, machine, siblings)
+            found += _children_on_subjects(parent, run, planned, machine, siblings)
         else:
-            found += [Place(child, machine, str(uuid4()), None) for child in siblings]
+            found += [ChildToStart(child, machine, str(uuid4()), None) for child in siblings]
     if len({child.ref for _, child in planned.children}) < len(planned.children):
         raise Refused("conflict", TAKEN)
     return found
@@ -57,9 +56,9 @@ def _child_machine(run: Run, node: Node, chart: str) -> Machine:
     return machine
 
 
-def _places_on_subjects(
+def _children_on_subjects(
     parent: LoadedInstance, run: Run, planned: state_rows.StateRows, machine: Machine, group: list[NewChild]
-) -> Iterator[Place]:
+) -> Iterator[ChildToStart]:
     subject = machine.chart.subject
     assert subject
     try:
@@ -75,8 +74,8 @@ def _places_on_subjects(
         no_row = Refused("conflict", NO_ROW)
         no_row.add_note(f"A child of the chart {machine.name} needs the row {min(missing)} of {subject.model}.")
         raise no_row
-    existing = {row[0]: row[1:] for row in subjects.instances([machine.name], by_id).values_list("id", "ref", "done")}
-    adopted = {ref: done for id, (ref, done) in existing.items() if by_id[id].ref == ref}
+    existing = subjects.instances([machine.name], by_id).values_list("id", "ref", "done")
+    adopted = {ref: done for id, ref, done in existing if by_id[id].ref == ref}
     in_use = children.spawning_states(adopted) - {node.name for node in run.left} if adopted else ()
     if len(by_id) < len(group) or len(adopted) < len(existing) or in_use:
         raise Refused("conflict", TAKEN)
@@ -86,14 +85,14 @@ def _places_on_subjects(
             news(parent.head, ref, parent.head.now) for ref in finished if ref not in news_on_its_way
         )
     for id, child in by_id.items():
-        if id not in existing:
+        if child.ref not in adopted:
             columns.require_unstarted(machine, rows[id])
-            yield Place(child, machine, id, rows[id])
+            yield ChildToStart(child, machine, id, rows[id])
 
 
-def begin(parent: Head, place: Place) -> tuple[LoadedInstance, Run]:
+def begin(parent: Head, to_start: ChildToStart) -> tuple[LoadedInstance, Run]:
     """A child that has entered its initial state, and has no row yet."""
-    child, machine, id, row = place
+    child, machine, id, row = to_start
     owner, key = Actor.from_key(parent.owner), {"id": id, "scope": "" if machine.shared else parent.owner}
     tenant = parent.tenant or (access.NO_TENANT if registry.charts[parent.chart].tenanted else None)
     instance, run = blank_instance(machine, key, child.ref, owner, SYSTEM, parent.now, row, tenant, parent)
@@ -138,7 +137,8 @@ class News:
         """The event that the parent's `done` gives for this child, if any."""
         node = run.machine.nodes.get(child.state)
         spawn = node.spawn_of(child.chart) if node else None
-        if not (node and spawn and (done := spawn.done)):
+        done = spawn.done if spawn else None
+        if not (node and done):
             return None
         snapshot = LoadedInstance(_child_machine(run, node, child.chart), self.heads[child.ref]).snapshot
         event: Event | None = run.call(lambda key: as_event(done(key, snapshot)), child.key)
@@ -160,9 +160,11 @@ def count(
 def is_cancel(child: Head, event: type) -> bool:
     """Whether this is the `cancel` of an unfinished child whose parent has moved on, and so will not hear of it."""
     parent = snapshot_store().read({"ref": child.parent}) if child.parent and not child.done else None
-    if not (parent and (machine := registry.find(parent.chart))) or children.spawning_states([child.ref]):
+    machine = registry.find(parent.chart) if parent else None
+    if machine is None or children.spawning_states([child.ref]):
         return False
-    return any((spawn := node.spawn_of(child.chart)) and spawn.cancel is event for node in machine.ordered)
+    spawns = (node.spawn_of(child.chart) for node in machine.ordered)
+    return any(spawn and spawn.cancel is event for spawn in spawns)
 
 
 def lock_with_descendants(instance: LoadedInstance) -> Iterator[LoadedInstance]:
@@ -174,7 +176,7 @@ def lock_with_descendants(instance: LoadedInstance) -> Iterator[LoadedInstance]:
 
 
 def park_for(parent: LoadedInstance, gone: Collection[Awaited]) -> None:
-    names = ", ".join(f"{child.chart} {child.key}" for child in list(gone)[:10])
+    names = ", ".join(f"{child.chart} {child.key}" for child in list(gone)[:MAX_NAMED])
     parent.park(Parked.CHILD, f"It waits for children that were deleted: {names}. Resume it to go on without them.")
 
 
@@ -183,5 +185,6 @@ def park_parents_of_vanished(numbers: Collection[int]) -> None:
     for number in children.vanished(numbers):
         with suppress(Refused), sql.unless_locked():
             parent = locking.lock(None, {"number": number}, mode="skip")
-            if not parent.hold and (gone := children.vanished([number]).get(number)):
+            gone = children.vanished([number]).get(number)  # again, now that it is locked
+            if gone and not parent.hold:
                 park_for(parent, gone)

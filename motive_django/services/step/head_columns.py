@@ -5,23 +5,21 @@ from typing import Any
 
 from motive_django.chart.compiler import Configuration, Machine
 from motive_django.chart.fold.run import Run
-from motive_django.services.step import access
+from motive_django.models import Instance
+from motive_django.services.step import old_rows
 from motive_django.services.step.bookkeeping import sealed_notes
 from motive_django.services.step.loaded import LoadedInstance, column_text
-from motive_django.stores import (
-    Head,
-    snapshot_store,
-)
+from motive_django.stores import Head, snapshot_store
 
 
 def of_content(instance: LoadedInstance, run: Run, limit: int | None) -> dict[str, Any]:
     """The columns that changed. An untouched context is not rewritten, nor even encoded."""
     head, machine = instance.head, instance.machine
     values: dict[str, Any] = {}
-    stale = head.version != machine.version or instance.content is None
-    if stale or run.context is not instance.snapshot.context:
+    is_replaced = head.version != machine.version or instance.content is None
+    if is_replaced or run.context is not instance.snapshot.context:
         values["context"] = snapshot_store().seal(run.encode(limit))
-    if stale:
+    if is_replaced:
         values["version"] = machine.version
     state, memory = ",".join(run.config.state), memory_of(run.config)
     if state != head.state:
@@ -34,13 +32,19 @@ def of_content(instance: LoadedInstance, run: Run, limit: int | None) -> dict[st
         values["done"] = run.config.done
     if run.committed and not head.committed:
         values["committed"] = True
-    if not head.had_hidden and access.has_had_hidden(machine, head):
+    if not head.had_hidden and has_had_hidden(machine, head):
         values["had_hidden"] = True
-    if head.done and not head.kept:  # a repair may take it out of its final state
-        values["kept"] = True
+    kept = head.done or old_rows.kept(machine, head)  # a repair may take it out of its final state
+    if kept != head.kept:
+        values["kept"] = kept
     if written := subject_value(run.config):
         values["subject_value"] = written
     return values
+
+
+def has_had_hidden(machine: Machine, row: Head | Instance) -> bool:
+    """Whether the instance's past may quote a hidden field, even one that the chart has dropped."""
+    return bool(machine.hidden) or old_rows.had_hidden(machine, row)
 
 
 def of_notes(instance: LoadedInstance, run: Run, values: dict[str, Any]) -> dict[str, Any]:

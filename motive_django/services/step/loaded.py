@@ -100,6 +100,7 @@ class DatabaseHost(Host):
 
     def latest_submissions(self) -> list[StoredSubmission]:
         head = self._head()
+        # The last two, since the latest is compared with the one before.
         return submissions.read(head, max((head.submitted or 0) - 2, 0)) if head else []
 
     def open_file(self, key: str) -> Any:
@@ -140,9 +141,8 @@ class LoadedInstance(Holds, DatabaseHost):
             head, machine = self.head, self.machine
             config, context = restore(machine, head.version, head.state, head.memory, head.context)
             self.content = Snapshot(
-                head.chart, machine.version, config.state, context, config.memory, config.done,
-                head.position, head.id, Ref(head.ref), Actor.from_key(head.owner), head.token, False, self.hold,
-                Role(head.tenant) if head.tenant else None, head.title, False, unsealed_checks(head),
+                head.chart, machine.version, config.state, context, config.memory, config.done, head.position,
+                token=head.token, hold=self.hold, title=head.title, checks=unsealed_checks(head), **self.identity,
             )  # fmt: skip
         return self.content
 
@@ -239,7 +239,7 @@ class LoadedInstance(Holds, DatabaseHost):
         except Refused:
             return written is not None and self.head.version <= self.machine.version
         if written is None:
-            # Release 0.1 did not note what it wrote, and the chart may map its state to another value by now.
+            # No write is noted, as when a deploy has just given the subject its `state_field`.
             # So a value counts as changed only if it stands for a different state.
             return self.head.state != value and columns.names_another_state(config, value)
         return bool(value != config.column)

@@ -9,10 +9,7 @@ from motive_django.chart.errors import Refused
 from motive_django.chart.fold.run import Run
 from motive_django.services.step import state_rows
 from motive_django.services.step.loaded import LoadedInstance
-from motive_django.stores import (
-    IntentRow,
-    outbox,
-)
+from motive_django.stores import IntentRow, outbox
 from motive_django.stores.outbox import Kind
 
 

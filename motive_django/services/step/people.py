@@ -17,7 +17,7 @@ from motive_django.stores.host import memberships
 from motive_django.stores.participants import ANSWERED, AUTHOR, EDITOR, EXCLUDED, VIEWER, Row
 
 
-class Changes(NamedTuple):
+class ChangedRows(NamedTuple):
     added: list[Row]
     removed: list[Row]
 
@@ -33,7 +33,7 @@ class Asked(NamedTuple):
     excluded: frozenset[str]
 
 
-def plan(instance: LoadedInstance, run: Run, values: dict[str, Any], *, ask: bool) -> Changes | None:
+def plan(instance: LoadedInstance, run: Run, values: dict[str, Any], *, ask: bool) -> ChangedRows | None:
     """Work out which rows change, and note their new hash in `values`. Without `ask`, nobody gains access.
 
     The hash has two parts: the editors and viewers, then the excluded. A save stores only the first.
@@ -46,7 +46,7 @@ def plan(instance: LoadedInstance, run: Run, values: dict[str, Any], *, ask: boo
         added, removed = _at_save(instance, run, values)
         if authors or instance.head.version != instance.machine.version:
             added += _newly_excluded(instance, run)
-    return Changes(authors + added, removed) if authors or added or removed else None
+    return ChangedRows(authors + added, removed) if authors or added or removed else None
 
 
 def _is_new_author(instance: LoadedInstance, run: Run) -> bool:
@@ -56,31 +56,31 @@ def _is_new_author(instance: LoadedInstance, run: Run) -> bool:
     return not instance.standing(actor).is_author
 
 
-def _at_step(instance: LoadedInstance, run: Run, values: dict[str, Any]) -> Changes:
+def _at_step(instance: LoadedInstance, run: Run, values: dict[str, Any]) -> ChangedRows:
     granted, excluded = _granted(run, EDITOR) + _granted(run, VIEWER), _excluded(run)
     excluding = [node.name for node in run.config.with_rows if node.assignees and node.excluded]
     digest = codec.fingerprint(sorted(granted)) + codec.fingerprint(sorted(excluded), excluding)
     if digest == instance.head.people:
-        return Changes([], [])
+        return ChangedRows([], [])
     values["people"] = digest
     return _difference(instance, run, granted + excluded)
 
 
-def _at_save(instance: LoadedInstance, run: Run, values: dict[str, Any]) -> Changes:
+def _at_save(instance: LoadedInstance, run: Run, values: dict[str, Any]) -> ChangedRows:
     """Input may be half typed, and could name the wrong person. So it only takes access away."""
     answers = _answers(run)
     named = {row for rows in answers.values() for row in rows}
     digest = codec.fingerprint(sorted(named))
-    is_complete = len(answers) == 2
+    is_complete = EDITOR in answers and VIEWER in answers
     if is_complete and (instance.head.people or "").startswith(digest):
-        return Changes([], [])
+        return ChangedRows([], [])
     values["people"] = digest if is_complete else "unknown"
     stored = {row for row in participants.of_instance(instance.head.number) if row.kind in answers}
     before = set(stored)
     if instance.head.version != instance.machine.version:  # this stores the upgrade, which does grant access
         before.update(*_answers(instance.run(SYSTEM)).values())
     before |= {row._replace(kind=VIEWER) for row in before}  # an editor can become a viewer
-    return Changes(sorted((named & before) - stored), sorted(stored - named))
+    return ChangedRows(sorted((named & before) - stored), sorted(stored - named))
 
 
 def _answers(run: Run) -> dict[str, list[Row]]:
@@ -122,7 +122,7 @@ def _stored(instance: LoadedInstance) -> set[Row]:
     return {row._replace(state=renamed.get(row.state) or row.state) for row in rows}
 
 
-def _difference(instance: LoadedInstance, run: Run, wanted: list[Row]) -> Changes:
+def _difference(instance: LoadedInstance, run: Run, wanted: list[Row]) -> ChangedRows:
     """The rows of states that were left stay, so that whoever they excluded is no past assignee either."""
     stored = _stored(instance)
 
@@ -135,7 +135,7 @@ def _difference(instance: LoadedInstance, run: Run, wanted: list[Row]) -> Change
     rows = {row._replace(kind=ANSWERED) if row.kind == EXCLUDED and has_answered(row) else row for row in wanted}
     active = {node.name for node in run.config.with_rows}
     live = {row for row in stored if row.kind in (EDITOR, VIEWER) or (row.kind != AUTHOR and row.state in active)}
-    return Changes(sorted(rows - stored), sorted(live - rows))
+    return ChangedRows(sorted(rows - stored), sorted(live - rows))
 
 
 def asked_by_state(instance: LoadedInstance) -> dict[str, Asked]:
@@ -158,7 +158,7 @@ def who_can_answer(instance: LoadedInstance, asked: Asked) -> Iterator[Actor]:
             yield person
 
 
-def save(changes: list[tuple[int, Changes]]) -> None:
+def save(changes: list[tuple[int, ChangedRows]]) -> None:
     """Each comes with the number of its instance."""
     for number, (_, removed) in changes:
         participants.remove(number, removed)

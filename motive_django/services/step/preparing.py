@@ -18,12 +18,7 @@ from motive_django.services.step import family, head_columns, outbox_rows, peopl
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.requests import Request
 from motive_django.services.step.state_rows import NOTHING
-from motive_django.stores import (
-    DiaryRow,
-    Head,
-    IntentRow,
-    snapshot_store,
-)
+from motive_django.stores import DiaryRow, Head, IntentRow, snapshot_store
 
 MAX_BYTES_PER_CHARACTER = 4  # in UTF-8
 
@@ -40,16 +35,17 @@ class Write(NamedTuple):
     intents: list[IntentRow]
     state_rows: state_rows.StateRows
     snapshot: Snapshot[Any]
-    people: people.Changes | None
+    people: people.ChangedRows | None
     projection: dict[str, Any] | None
     submission: StoredSubmission | None = None
     descendants: Sequence["Write"] = ()  # the starts of its children, and of theirs
 
 
 def prepare(
-    instance: LoadedInstance, run: Run, request: Request | None, receipt: str | None, marks: dict[str, Any]
+    instance: LoadedInstance, run: Run, request: Request | None, receipt: str | None, holds: dict[str, Any]
 ) -> Write:
-    write = _prepare_one(instance, run, request, receipt, marks)
+    """`holds` are the columns of any holds that end with this write."""
+    write = _prepare_one(instance, run, request, receipt, holds)
     if write.state_rows.children:
         return write._replace(descendants=prepare_descendants(instance, run, write.state_rows))
     return write
@@ -62,8 +58,8 @@ def prepare_descendants(instance: LoadedInstance, run: Run, planned: state_rows.
     count = len(planned.children)
     while parents and count <= MAX_CHILDREN:
         parent, parents_run, parents_rows = parents.popleft()
-        for place in family.places(parent, parents_run, parents_rows):
-            child, start = family.begin(parent.head, place)
+        for to_start in family.children_to_start(parent, parents_run, parents_rows):
+            child, start = family.begin(parent.head, to_start)
             write = _prepare_one(child, start, Request("start", SYSTEM), None, {})
             writes.append(write)
             if write.state_rows.children:
@@ -79,15 +75,14 @@ def prepare_descendants(instance: LoadedInstance, run: Run, planned: state_rows.
 
 
 def _prepare_one(
-    instance: LoadedInstance, run: Run, request: Request | None, receipt: str | None, marks: dict[str, Any]
+    instance: LoadedInstance, run: Run, request: Request | None, receipt: str | None, holds: dict[str, Any]
 ) -> Write:
     machine, head = instance.machine, instance.head
     now, token = run.now or head.now, token_hex(12)
     # Once an effect has run, nothing that the receipt added may be turned away for its size.
     limit = None if receipt else size_limit(instance, run, request)
-    values: dict[str, Any] = (
-        head_columns.of_content(instance, run, limit) | {"token": token, "updated_at": head.now} | marks
-    )
+    values = head_columns.of_content(instance, run, limit)
+    values |= {"token": token, "updated_at": head.now, **holds}
     snapshot = run.snapshot()
     if machine.pages:
         values |= head_columns.of_notes(instance, run, values)
@@ -98,10 +93,10 @@ def _prepare_one(
         submission = StoredSubmission((head.submitted or 0) + 1, head.position + 1, now, run.actor.key, run.submitted)
         values |= {"submitted": submission.number, "kept": True}
     planned = state_rows.plan(run, now) if run.entered else NOTHING
-    entry = None
     intents = outbox_rows.plan(instance, run, planned, token, limit, request and request.id)
     if not head.kept and (planned.children or _waits_for_others(head, run, planned)):
         values["kept"] = True
+    entry = None
     if request:
         values |= head_columns.of_step(machine, head, run)
         entry = _diary_row(instance, run, request, receipt, now)
@@ -112,7 +107,7 @@ def _prepare_one(
     if machine.shared and _may_wait_for_nobody(run, changes):
         intents.append(state_rows.check_of_assignees(head, machine.version))
     projection = projecting.plan(instance, run, values) if machine.has_listing or head.title else None
-    position, title = head.position + bool(request), values.get("title", head.title)
+    position, title = values.get("position", head.position), values.get("title", head.title)
     snapshot = snapshot._replace(token=token, position=position, title=title)
     return Write(
         instance, head, run, request, values, entry, intents, planned, snapshot, changes, projection, submission
@@ -124,9 +119,11 @@ def _waits_for_others(head: Head, run: Run, planned: state_rows.StateRows) -> bo
     return bool(others and others.difference(run.people(run.machine.chart.editors)))
 
 
-def _may_wait_for_nobody(run: Run, changes: people.Changes | None) -> bool:
+def _may_wait_for_nobody(run: Run, changes: people.ChangedRows | None) -> bool:
     waiting = [node for node in run.config.with_rows if node.assignees]
-    return any(node in run.entered for node in waiting) or bool(waiting and changes and changes.are_exclusions)
+    if changes and changes.are_exclusions:
+        return bool(waiting)
+    return any(node in run.entered for node in waiting)
 
 
 def _diary_row(instance: LoadedInstance, run: Run, request: Request, receipt: str | None, now: datetime) -> DiaryRow:
@@ -146,7 +143,8 @@ def size_limit(instance: LoadedInstance, run: Run, request: Request | None) -> i
     if request and request.event is not None:
         if run.actor is SYSTEM and not request.fields:
             return None
-        if run.actor.key != instance.head.owner and (run.actor is SYSTEM or not run.may_edit()):
+        is_outsider = run.actor.key != instance.head.owner and (run.actor is SYSTEM or not run.may_edit())
+        if is_outsider:
             limit *= 2  # so that a reviewer can add to a draft that its owner has filled
     if len(instance.head.context) * MAX_BYTES_PER_CHARACTER <= limit:
         return limit  # the stored context is sure to fit, so it need not be unsealed and measured

@@ -10,7 +10,7 @@ from motive_django.chart.definition import Event
 from motive_django.chart.definition.values import Timeout
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold import upgrades
-from motive_django.services.step import access, locking
+from motive_django.services.step import access, locking, old_rows
 from motive_django.services.step.holds import Quarantined
 from motive_django.services.step.loaded import LoadedInstance, restore
 from motive_django.stores import Head, messages, snapshot_store, sql
@@ -22,7 +22,7 @@ def read_message(machine: Machine, message: messages.MessageRow) -> tuple[Event 
     if message.kind == "news":
         return None, None  # the parent's `done` gives the event
     if message.kind == "timer":
-        slot, node = json.loads(message.payload), machine.nodes.get(message.state or "")
+        slot, node = old_rows.slot(json.loads(message.payload)), machine.nodes.get(message.state or "")
         index = upgrades.find_slot(node, "timer", slot, message.version) if node else None
         # A timer that the chart no longer has selects nothing, and is dropped like any refused message.
         return Timeout(state=message.state or ""), node.timers[index] if node and index is not None else None

@@ -43,6 +43,7 @@ Work = Mapping[str, str | None]  # names in the outbox, each with its queue
 MESSAGES: Work = {"": None}  # the messages are on the default queue, under a name that no intent can have
 wakers: list[Callable[[Work], None]] = []  # filled in when Django starts
 
+MAX_ERRORS = 5  # of a context that does not validate
 MAX_TEXT = 20_000  # of a detail or a traceback: an exception can quote a whole response
 
 
@@ -164,15 +165,18 @@ def without_values(error: BaseException) -> str:
     if isinstance(error, Refused):
         return without_values(error.__cause__) if error.__cause__ else error.detail
     if isinstance(error, ValidationError):
-        # Only pydantic's own messages have a URL, and only those with no `ctx` are fixed texts.
-        return " ".join(
-            f"{(*each['loc'], error.title)[0]}: {each['msg' if 'url' in each and 'ctx' not in each else 'type']}."
-            for each in error.errors(include_input=False)[:5]
-        )
+        return " ".join(_without_input(each, error.title) for each in error.errors(include_input=False)[:MAX_ERRORS])
     if isinstance(error, ChartError):
         return str(error)
     calls = extract_tb(error.__traceback__)
     return type(error).__name__ + (f" in {calls[-1].name}, line {calls[-1].lineno}." if calls else ".")
+
+
+def _without_input(error: Mapping[str, Any], model: str) -> str:
+    field = error["loc"][0] if error["loc"] else model
+    # Only pydantic's own messages have a URL, and only those with no `ctx` are fixed texts.
+    is_fixed_text = "url" in error and "ctx" not in error
+    return f"{field}: {error['msg'] if is_fixed_text else error['type']}."
 
 
 def close_claim_records(ref: str, target: str) -> None:

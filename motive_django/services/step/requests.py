@@ -66,7 +66,8 @@ def checked_id(request_id: object) -> str:
 
 def of_event(machine: Machine, event: Event, actor: Actor, context: Fields = None) -> Request:
     kind = type(event)
-    if (Event if actor is SYSTEM else Command) not in kind.__mro__:
+    allowed = Event if actor is SYSTEM else Command
+    if allowed not in kind.__mro__:
         raise wrong_event(event)
     if machine.events.get(kind.stored_name) is not kind:
         raise Refused("unknown-event", f'{machine.root.path} has no transition on "{kind.stored_name}".')
@@ -125,9 +126,10 @@ def is_retry(instance: LoadedInstance, request: Request) -> bool:
     head = instance.head
     # An applied message moves to the diary. Reading the messages first means that it cannot be missed without a lock.
     digest = (head.mailed and messages.digest_of(head.number, request.id)) or diary.digest_of(head.number, request.id)
+    if digest and digest != request.digest:
+        raise Refused("request-id-reused")
     claim = claim_store().unspent(head.number) if head.claim_due and not digest else None
-    taken = claim.digest if claim and claim.request_id == request.id else digest
-    if taken and taken != request.digest:
+    if claim and claim.request_id == request.id and claim.digest != request.digest:
         raise Refused("request-id-reused")
     return bool(digest)
 

@@ -1,4 +1,4 @@
-"""Has a caller's submit stop, if it would send something that they were not shown."""
+"""Stopping a submit that would send something other than what its caller was shown."""
 
 from collections.abc import Callable
 from typing import Any

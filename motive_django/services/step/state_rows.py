@@ -38,6 +38,7 @@ class CheckAssignees(Intent, name=assignments.CHECK):
 NOTHING = StateRows([], [], [], [])
 TIMER = "after:"  # with its state, the name of a timer
 WITHOUT_SUCCESSOR = "cancels the timers, activities and assignments of %s, and lets any children go on alone."
+STEPS_TO_A_MINUTE = 5  # of a handler's back-off, which doubles each time
 EARLIEST, LATEST = datetime(1, 1, 3, tzinfo=UTC), datetime(9999, 12, 29, tzinfo=UTC)
 
 
@@ -55,7 +56,7 @@ def plan(run: Run, now: datetime) -> StateRows:
 
 def check_of_assignees(head: Head, version: int, repeats: int = 0) -> IntentRow:
     """The outbox row of a `CheckAssignees`. One that repeats waits: a minute at first, and at most half a day."""
-    due = head.now + retries.backoff(repeats + 5) if repeats else head.now
+    due = head.now + retries.backoff(repeats + STEPS_TO_A_MINUTE) if repeats else head.now
     key, payload = token_hex(12), codec.encode(CheckAssignees(repeats=repeats))[0]
     return IntentRow(head.chart, version, head.position, key, assignments.CHECK, payload, None, False, head.now, due)
 
@@ -80,7 +81,8 @@ def plan_children(run: Run, now: datetime) -> StateRows:
 def _timer(run: Run, node: Node, index: int, now: datetime) -> MessageRow:
     delay = node.timers[index].delay
     delay = run.call(delay, run.step(node)) if callable(delay) else delay
-    due, slot = run.call(lambda delay: _due_time(delay, now), delay), json.dumps(upgrades.slot(node, "timer", index))
+    due = run.call(lambda delay: _due_time(delay, now), delay)
+    slot = json.dumps(upgrades.slot(node, "timer", index))
     return MessageRow(
         "timer", run.machine.version, TIMER + node.name, slot, node.name, SYSTEM.key, None, None, now, due
     )
@@ -88,7 +90,8 @@ def _timer(run: Run, node: Node, index: int, now: datetime) -> MessageRow:
 
 def all_done(machine: Machine, node: Node, chart: str, now: datetime) -> list[MessageRow]:
     """The message, if the state asks for one, that all its children of this chart have finished."""
-    if not ((spawn := node.spawn_of(chart)) and spawn.all_done):
+    spawn = node.spawn_of(chart)
+    if not (spawn and spawn.all_done):
         return []
     name, payload = spawn.all_done.stored_name, codec.encode(spawn.all_done())[0]
     return [MessageRow("outcome", machine.version, name, payload, node.name, SYSTEM.key, None, None, now, now)]
@@ -141,7 +144,8 @@ def follow_upgrade(instance: LoadedInstance, config: Configuration) -> None:
 
 def add_new_timers(head: Head, run: Run, nodes: Collection[Node]) -> None:
     """Set the timers that these states have gained since the version that stored the head."""
-    if added := [(node, i) for node in nodes for i, timer in enumerate(node.timers) if timer.since > head.version]:
+    added = [(node, i) for node in nodes for i, timer in enumerate(node.timers) if timer.since > head.version]
+    if added:
         messages.add((head.number, _timer(run, node, index, head.now)) for node, index in added)
         messages.reschedule(head.number)
 
@@ -171,6 +175,8 @@ def _activity_payload(run: Run, node: Node, index: int) -> str:
         "actor": run.actor.key,
         "event": run.event and run.event.stored_name,
         "payload": run.event and codec.encode(run.event)[0],
-        **({"submitted": made[-1].number} if run.machine.pages and (made := run.latest_submissions()) else {}),
     }
+    made = run.latest_submissions() if run.machine.pages else ()
+    if made:
+        task["submitted"] = made[-1].number
     return json.dumps(task)

@@ -15,7 +15,7 @@ from motive_django.chart.errors import BadField, Refused
 from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.run import Run
 from motive_django.services import reading
-from motive_django.services.step import locking, mailbox, reporting, requests
+from motive_django.services.step import locking, mailbox, old_rows, reporting, requests
 from motive_django.services.step.commit import store_upgrade
 from motive_django.services.step.loaded import DatabaseHost, LoadedInstance, restore
 from motive_django.services.step.outages import OUTAGES
@@ -54,7 +54,7 @@ class ActivityJob(Job):
                 return None
             state = outbox.held([row.number], [self.fence]).get(row.number)  # the upgrade may have renamed it
         node = machine.nodes.get(state) if state is not None else None
-        index = upgrades.find_slot(node, "activity", task, task["version"]) if node else None
+        index = upgrades.find_slot(node, "activity", old_rows.slot(task), task["version"]) if node else None
         if node is None or index is None:
             return None
         activity = node.activities[index]

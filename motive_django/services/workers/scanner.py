@@ -13,13 +13,11 @@ from motive_django.chart.definition import handlers
 from motive_django.chart.errors import Refused
 from motive_django.conf import get_settings
 from motive_django.models import Scanner
-from motive_django.services.step import family, locking, quarantine
+from motive_django.services.step import family, old_rows, quarantine
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.reporting import log
 from motive_django.services.workers import retention, threads
 from motive_django.stores import Head, claim_store, instances, outbox, scanners, snapshot_store, sql
-from motive_django.stores.failures import FailureKind
-from motive_django.stores.queries import trouble
 
 PAGE = 200  # instances that are surveyed between two saves of the progress
 HEADS_AT_ONCE = 20  # each may hold a megabyte
@@ -147,7 +145,7 @@ def _reread(scanner: Scanner, seconds: float, now: datetime) -> bool:
         if scanner.read_since and scanner.read_since >= scanner.seen_at - age:
             return False
         scanner.read_since, scanner.read_cursor = scanner.seen_at, 0
-        _report_forgotten_claims()
+        old_rows.report_forgotten_claims()
     deadline = time.monotonic() + seconds
     page = instances.after(scanner.read_cursor, REREAD_PER_TURN)
     scanner.read_cursor = page[-1][0] if len(page) == REREAD_PER_TURN else None
@@ -158,17 +156,6 @@ def _reread(scanner: Scanner, seconds: float, now: datetime) -> bool:
             break
     scanners.save(scanner, read_since=scanner.read_since, read_cursor=scanner.read_cursor)
     return False
-
-
-def _report_forgotten_claims() -> None:
-    """Release 0.1 could leave a paid claim that neither a worker nor an operator would look at."""
-    for number in trouble.forgotten_claims().values_list("instance", flat=True):
-        with suppress(Refused), sql.unless_locked():
-            instance = locking.lock(None, {"number": number}, mode="skip")
-            if claim := trouble.forgotten_claims().filter(instance=number).first():
-                instance.record(
-                    FailureKind.CLAIM_OPEN, f"The step of {claim.effect} is not committed.", target=claim.key, open=True
-                )
 
 
 def _heads(numbers: list[int]) -> Iterator[Head]:

@@ -34,11 +34,11 @@ class Pending:
         self.text, self.params, self.prepare, self.fetch, self.required = text, params, prepare, fetch, required
 
 
-class _Thread(threading.local):
+class _ThreadQueue(threading.local):
     queue: list[Pending] | None = None  # a list inside `together`
 
 
-_thread = _Thread()
+_thread = _ThreadQueue()
 
 
 def alias() -> str:

@@ -7,7 +7,7 @@ from django.apps import apps
 
 import motive_django as motive
 from motive_django import SYSTEM, on, services
-from motive_django.models import EffectClaim, Failure, OutboxIntent
+from motive_django.models import DiaryEntry, EffectClaim, Failure, OutboxIntent
 from motive_django.services import ops
 from motive_django.testing import Crash, crash_at, drain, travel
 from tests.app.charts.operating import Order, Packed
@@ -72,6 +72,13 @@ def test_each_piece_of_dropped_work_waits_for_an_operator_with_nothing_personal(
     assert not [word for word in ("card-4242", "lamp", "ch_1", f"user:{alice.pk}") if word in stored()]
     ops.acknowledge(ref, **BY_SYSTEM)
     assert len(waiting()) == 1
+
+
+def test_any_erasure_removes_the_receipts_that_release_0_1_left_in_erased_steps(alice, bob):
+    orders.paid(alice, 1)
+    DiaryEntry.objects.filter(receipt__isnull=False).update(actor="erased:", payload="{}")
+    ops.erase(bob, **BY_SYSTEM)
+    assert DiaryEntry.objects.get(receipt__isnull=False).receipt == EffectClaim.objects.get().receipt == '"erased:"'
 
 
 def test_purge_reports_an_event_that_was_still_queued(alice):

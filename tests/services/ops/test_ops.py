@@ -68,6 +68,15 @@ def test_the_stamp_changes_with_whatever_an_operator_acts_on(alice):
     ops.resume(ref, token=token, **BY_SYSTEM)
 
 
+def test_the_scanner_reports_a_claim_that_release_0_1_left_out_of_sight(alice):
+    ref = orders.unknown_charge(alice, 1)
+    Instance.objects.update(parked=None, claim_due=None)
+    Failure.objects.all().delete()
+    with travel(timedelta(days=2)):
+        drain()
+    assert list(failures.waiting(ref).values_list("kind", "target")) == [("claim-open", EffectClaim.objects.get().key)]
+
+
 def test_a_finished_instance_cannot_be_paused(alice):
     ref = orders.paid(alice, 1)
     orders.finish(ref)

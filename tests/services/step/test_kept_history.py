@@ -137,6 +137,14 @@ def test_a_draft_that_only_its_owner_has_moved_still_expires(chart, alice, store
     assert expires()
 
 
+@pytest.mark.parametrize(("steps", "kept"), [([Submit, Back], True), ([Ask, Back], False)])
+def test_the_first_write_to_a_row_of_0_1_stores_what_its_diary_tells(chart, alice, steps, kept):
+    walk(chart, [(event, "alice") for event in steps], alice=alice)
+    as_release_0_1_left_it()
+    services.advance(chart, 1, Ask(), actor=alice)
+    assert Instance.objects.get().kept is kept
+
+
 def test_the_longest_spans_mean_for_ever(chart, alice, settings, caplog):
     settings.MOTIVE = {"FAILURE_RETENTION": timedelta.max, "REDELIVERY_LEASE": timedelta.max}
     chart.ttl = timedelta.max
