@@ -47,6 +47,7 @@ class Instance(models.Model):
     notes = models.TextField(null=True)  # for its pages: the languages of their input, and their starting values
     checks = models.TextField(null=True)  # what its pages' forms last made of their input
     submitted = models.IntegerField(null=True)  # the number of its latest submission
+    link_renewals = models.IntegerField(null=True)  # how often its link to continue later was replaced
     position = models.BigIntegerField()
     token = models.TextField()
     done = models.BooleanField(default=False)

@@ -1,10 +1,12 @@
 """`ask_if`: the fields of a form that are asked only after certain answers."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from django import forms
+from django.core.exceptions import ValidationError
 
 from motive_django.chart.errors import ChartError
 from motive_django.forms import columns, inputs
@@ -103,7 +105,10 @@ def _blank(part: Any, name: str) -> Any:
     bound = part.form[name]
     if name in part.uploads:
         return False if name in part.cleared else None  # Django takes False to clear a file
-    blank = inputs.read(bound, [] if isinstance(bound.field, forms.MultiValueField) else None)
+    blank = None
+    if not isinstance(bound.field, forms.MultiValueField):
+        with suppress(ValidationError):
+            blank = inputs.read(bound, None)
     if blank is None and name in part.cleared:
         column = next((one for one in part.form.instance._meta.concrete_fields if one.name == name), None)
         return column.get_default() if column and not column.null and not column.is_relation else None

@@ -39,6 +39,7 @@ class Migration(migrations.Migration):
         migrations.RunPython(lock_tables, migrations.RunPython.noop),
         migrations.AddField("instance", "checks", models.TextField(null=True)),
         migrations.AddField("instance", "submitted", models.IntegerField(null=True)),
+        migrations.AddField("instance", "link_renewals", models.IntegerField(null=True)),
         migrations.AddField("instance", "pruned_position", models.BigIntegerField(null=True)),
         migrations.AddField("outboxintent", "kind", models.TextField(choices=OUTBOX_KINDS, null=True)),
         migrations.AddField("storedfile", "submitted", models.BooleanField(null=True)),

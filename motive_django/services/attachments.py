@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from functools import partial
 from hashlib import sha256
 from secrets import token_hex
@@ -26,7 +25,6 @@ from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.mailbox import lock_for_write
 from motive_django.stores import files
 
-UPLOAD_TIME = timedelta(hours=1)  # a file that is still not attached after this long is deleted
 MAX_NAME = 200
 # Control characters, line breaks, lone surrogates, and the changes of direction that can disguise an extension.
 CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
@@ -57,8 +55,7 @@ def attach(
         for page in machine.pages if actor is not SYSTEM else ():
             check = partial(page.check_file, field=field, row=row, file=file, name=entry.name)
             run.call(check, run.step(machine.root))
-        # The path says nothing of the name, the type or the key, in case the storage is served to the public.
-        stored = files.add(entry.key, f"motive/{token_hex(16)}", instance.head.now + UPLOAD_TIME)
+        stored = files.add(entry.key, instance.head.now)
     attached = False
     try:
         file.seek(0)

@@ -1,5 +1,6 @@
 """Starting an instance, and giving it an event: at once with `advance`, or through a worker with `enqueue`."""
 
+from contextlib import nullcontext
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ from motive_django.chart import codec, registry
 from motive_django.chart.compiler import Machine, columns
 from motive_django.chart.definition import SYSTEM, Actor, C, Chart, Event, Ref, Role, Snapshot
 from motive_django.chart.errors import Refused, gettext_noop
-from motive_django.services.step import access, locking, requests, state_rows
+from motive_django.services.step import access, copying, locking, requests, state_rows
 from motive_django.services.step.commit import commit
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.mailbox import add_message, lock_for_write
@@ -29,6 +30,7 @@ def start(
     request_id: RequestId = None,
     owner: Any = None,
     tenant: Role | None = None,
+    copy_of: access.Id | None = None,
 ) -> Snapshot[C]:
     """Start an instance. SYSTEM may name an `owner`, to start it on a person's behalf."""
     machine, actor = registry.use(chart), access.as_actor(actor)
@@ -40,23 +42,37 @@ def start(
         if machine.shared and not chart.subject:
             id = None  # otherwise one person could take the ids of others, or find out which exist
     request = Request("start", actor, fields=requests.fields_of(context)).with_id(request_id)
-    if tenant and request.id:
-        request = request._replace(digest=codec.fingerprint(request.digest, tenant.key))
+    source = None if copy_of is None else copying.source_of(machine, copy_of, actor, tenant)
+    for part in (tenant and tenant.key, source and source.head.ref):
+        if part and request.id:
+            request = request._replace(digest=codec.fingerprint(request.digest, part))
     if isinstance(id, Ref):
         raise Refused("malformed", errors={"id": "A ref names an existing instance. Pass an id instead."})
     key = access.key_of(machine, _new_id(request, owner, tenant) if id is None else id, owner)
     try:
-        with locking.atomic():
-            instance, run = new_instance(machine, key, owner, actor, tenant)
-            columns.require_unstarted(machine, instance.subject())
-            requests.apply_fields(run, request)
-            run.take(machine.initial_plan)
-            return commit(instance, run, request)
+        with copying.copy_of(source) if source else nullcontext() as copy:
+            return _create(machine, key, request, owner, tenant, copy)
     except Refused as refusal:
         head = snapshot_store().read(key) if request.id else None
         if head is None or not LoadedInstance(machine, head).is_seen_by(actor):
             raise
         return requests.replay(machine, key, request, refusal)
+
+
+def _create(
+    machine: Machine, key: access.Key, request: Request, owner: Actor, tenant: Role | None, copy: copying.Copy | None
+) -> Snapshot[Any]:
+    with locking.atomic():
+        instance, run = new_instance(machine, key, owner, request.actor, tenant)
+        columns.require_unstarted(machine, instance.subject())
+        if copy:
+            copy.apply(run)
+        requests.apply_fields(run, request)
+        run.take(machine.initial_plan)
+        started = commit(instance, run, request)
+        if copy:
+            copy.hold_files(started.ref)
+        return started
 
 
 def _new_id(request: Request, owner: Actor, tenant: Role | None) -> UUID:

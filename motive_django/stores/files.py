@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Collection, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
+from secrets import token_hex
 from typing import Any
 
 from django.core.files.storage import FileSystemStorage, Storage, storages
@@ -10,6 +11,8 @@ from django.core.files.storage import FileSystemStorage, Storage, storages
 from motive_django.conf import get_settings
 from motive_django.models import StoredFile
 from motive_django.stores import sql
+
+UPLOAD_TIME = timedelta(hours=1)  # a file that is still not attached after this long is deleted
 
 
 def storage() -> Storage:
@@ -45,8 +48,11 @@ def _possible_storages(row: StoredFile) -> Iterator[Storage]:
             yield FileSystemStorage(folder)
 
 
-def add(key: str, path: str, due_at: datetime) -> StoredFile:
-    return sql.rows(StoredFile).create(key=key, path=path, folder=working_folder(), due_at=due_at)
+def add(key: str, now: datetime) -> StoredFile:
+    """The row of a file that is about to be stored."""
+    # The path says nothing of the name, the type or the key, in case the storage is served to the public.
+    path = f"motive/{token_hex(16)}"
+    return sql.rows(StoredFile).create(key=key, path=path, folder=working_folder(), due_at=now + UPLOAD_TIME)
 
 
 def change(row: StoredFile, **values: object) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from django.db import transaction
 from django.db.models import Max, Q, QuerySet
+from django.db.models.functions import Coalesce
 from pydantic_core import to_json
 
 from motive_django.models import Assignment, DiaryEntry, EffectClaim, Instance, Message, OutboxIntent, Submission
@@ -272,6 +273,33 @@ def _numbers(select: str, after: int, limit: int) -> list[int]:
 
 def refs_owned_by(owner: str) -> list[str]:
     return list(sql.rows(Instance).filter(owner=owner).order_by("number").values_list("ref", flat=True))
+
+
+class Resumable(NamedTuple):
+    """What a link to continue later depends on."""
+
+    ref: str
+    chart: str
+    id: str
+    owner: str
+    link_renewals: int | None
+    submitted: int | None
+    committed: bool
+    done: bool
+    claim_due: datetime | None
+
+    @property
+    def is_submitted(self) -> bool:
+        return bool(self.submitted or self.committed or self.done)
+
+
+def resumable(ref: str) -> Resumable | None:
+    rows = sql.rows(Instance).filter(ref=ref).values_list(*Resumable._fields)
+    return next(map(Resumable._make, rows), None)
+
+
+def renew_link(ref: str) -> None:
+    sql.rows(Instance).filter(ref=ref).update(link_renewals=Coalesce("link_renewals", 0) + 1)
 
 
 def change_owner(head: Head, owner: str, id: str) -> None:

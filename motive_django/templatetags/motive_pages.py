@@ -26,7 +26,7 @@ def motive_button(label: Any, kind: str = "secondary", *, about: str = "", **att
     """`about` tells a screen reader which of several like buttons this is. An attribute that is False is left out."""
     attrs = {name.replace("_", "-"): value for name, value in attrs.items()}
     if about:
-        attrs["aria-label"] = f"{label} {about}"
+        label = format_html('{}<span class="motive-unseen"> {}</span>', label, about)
     button = {"label": label, "kind": kind, "name": attrs.get("name", ""), "value": attrs.get("value", "")}
     return mark_safe(render_to_string("motive_django/button.html", button | {"attrs": flatatt(attrs)}).strip())
 

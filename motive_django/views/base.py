@@ -14,9 +14,10 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_protect
 from django.views.generic import TemplateView
 
-from motive_django.chart.definition import Chart
+from motive_django.chart.definition import SYSTEM, Chart
 from motive_django.chart.definition.submissions import heading_of
 from motive_django.chart.errors import Refused
+from motive_django.services.step.starting import may_start
 from motive_django.web import callers
 from motive_django.web.base import ChartMixin, outside_transactions
 from motive_django.web.problems import problem_of, report_if_bug
@@ -65,6 +66,12 @@ class BaseView(ChartMixin, AccessMixin, TemplateView):
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         return super().get_context_data(base_template=self.base_template, nonce=uuid4().hex, **kwargs)
+
+    def may_start(self) -> bool:
+        machine = self.machine
+        if machine.chart.subject or bool(self.tenant) != machine.tenanted:  # a button can name no row and no tenant
+            return False
+        return self.actor is SYSTEM or may_start(machine, self.actor, self.tenant)
 
     def label(self, name: str) -> str:
         return str(self.labels.get(name) or OWN_LABELS.get(name) or heading_of(name))

@@ -16,7 +16,7 @@ from motive_django import locales, services, visitors
 from motive_django.chart.definition import Actor
 from motive_django.chart.errors import Refused
 from motive_django.services.step import access, locking
-from motive_django.views import commands, rescue, script
+from motive_django.views import commands, rescue, resume_links, script
 from motive_django.views.base import BaseView
 from motive_django.views.outline import Outline
 from motive_django.views.saving import Post
@@ -55,6 +55,8 @@ class ChartView(BaseView):
         return check_csrf
 
     def get(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:  # type: ignore[override]
+        if "resume" in request.GET:
+            return resume_links.show(self, request.GET["resume"])
         if "file" in request.GET:
             return download(services.open_attachment(self.chart, kwargs["id"], request.GET["file"], actor=self.actor))
         screen = Screen(self, self.load())
@@ -76,7 +78,17 @@ class ChartView(BaseView):
         return response  # type: ignore[no-any-return]
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        post = Post(self, request.POST)
+        if "resume" in request.POST:
+            return resume_links.use(self, request.POST["resume"])
+        if "renew_link" in request.POST:
+            resume_links.renew(self)
+        if "copy" in request.POST:
+            started = self.start_instance(copy_of=kwargs["id"], request_id=request.POST.get("nonce"))
+            return HttpResponseRedirect(f"../{started.id}/")
+        return self._save(Post(self, request.POST))
+
+    def _save(self, post: Post) -> HttpResponse:
+        request = self.request
         try:
             if "only_files" in request.POST:
                 post.save_only_files()
@@ -113,7 +125,7 @@ class ChartView(BaseView):
         if not is_lost or (context := rescue.keep(self.request)) is None:
             is_visit = self.request.method == "GET" and not callers.is_from_script(self.request)
             # A user whose session has ended comes back as a new visitor, who finds nothing.
-            if is_visit and refusal.code == "not-found" and visitors.is_visitor(self.request, self.actor):
+            if is_visit and refusal.code == "not-found" and visitors.is_visitor(self.actor):
                 return HttpResponseRedirect(self.login_link())
             return super().handle_refusal(refusal)
         if refusal.code == "unauthenticated" and not context["must_log_in"]:  # a guard asks a visitor to log in

@@ -12,10 +12,8 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from motive_django import services
-from motive_django.chart.definition import SYSTEM
 from motive_django.chart.errors import Refused
 from motive_django.models import Instance
-from motive_django.services.step.starting import may_start
 from motive_django.views.base import BaseView
 from motive_django.web.lists import PER_PAGE, Lister, ListOptions
 from motive_django.web.parameters import cursor_of
@@ -64,7 +62,7 @@ class ChartListView(ListOptions, RowsView):
             is_narrowed=any(params.get(name) for name in labels),
             is_filtered=any(params.get(name) for name in filters.fields),
             errors=[(labels.get(name), text) for name, texts in errors.items() for text in texts],
-            may_start=self._may_start(),
+            may_start=self.may_start(),
             **kwargs,
         )
 
@@ -75,12 +73,6 @@ class ChartListView(ListOptions, RowsView):
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         started = self.start_instance(request_id=request.POST.get("nonce"))
         return HttpResponseRedirect(f"{started.id}/")
-
-    def _may_start(self) -> bool:
-        machine = self.machine
-        if machine.chart.subject or bool(self.tenant) != machine.tenanted:  # the button can name no row and no tenant
-            return False
-        return self.actor is SYSTEM or may_start(machine, self.actor, self.tenant)
 
     def _search_form(self, lister: Lister) -> forms.Form:
         states = [node.name for node in self.machine.ordered if node.ancestors and node.kind != "history"]

@@ -93,6 +93,8 @@ class Screen:
             "is_out_of_date": any(command["name"] == ToSummary.stored_name for command in commands),
             "shown": shown,
             "kept_for": self._kept_for(),
+            "resume_link": self._resume_link(),
+            "may_copy": self._may_copy(),
             **(self._history() if view.history else {}),
             # The script would replace unsaved input with what is stored.
             "client": self._script_options(page_forms, commands) if view.api and not self.unsaved else None,
@@ -193,10 +195,24 @@ class Screen:
                 saved = on_row if theirs is MISSING else input_in_words(field, theirs)
                 yield self.places.get(".".join(path), path[-1]), input_in_words(field, mine), saved
 
+    def _resume_link(self) -> str | None:
+        view = self.view
+        is_visitors = visitors.is_visitor(view.actor) and self.outline.instance.is_owned_by(view.actor)
+        token = visitors.resume_token(self.snapshot.ref) if is_visitors else None
+        return token and view.request.build_absolute_uri(f"?{urlencode({'resume': token})}")
+
+    def _may_copy(self) -> bool:
+        """A device that came by a link would start a draft that it could not open."""
+        outline, head = self.outline, self.outline.instance.head
+        has_answers = head.submitted and any(not page.edits_rows for page in outline.homes)
+        is_closed = not any(map(outline.may_edit, outline.homes))
+        is_own = outline.is_editor and not head.parent and not self.view.resumed_owner
+        return bool(has_answers and is_closed and is_own and self.view.may_start())
+
     def _kept_for(self) -> str | None:
         """How long a visitor can come back to this."""
         request, ttl = self.view.request, self.view.chart.ttl
-        if not visitors.is_visitor(request, self.view.actor):
+        if not visitors.is_visitor(self.view.actor):
             return None
         if request.session.get_expire_at_browser_close():
             return _("This browser can open this page until you close it. Log in to keep it.")

@@ -15,7 +15,7 @@ from motive_django.chart.definition.actors import BadRoleKey
 from motive_django.chart.errors import Refused
 from motive_django.services.step import access, locking
 from motive_django.services.step.loaded import LoadedInstance
-from motive_django.web import callers
+from motive_django.web import callers, resuming
 
 
 def outside_transactions(view: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,6 +30,7 @@ class ChartMixin:
 
     chart: type[Chart[Any]]
     request: Any
+    kwargs: Any
 
     @cached_property
     def machine(self) -> Machine:
@@ -37,7 +38,18 @@ class ChartMixin:
 
     @cached_property
     def actor(self) -> Actor:
-        return callers.principal(self.request)
+        return callers.principal(self.request, self.resumed_owner)
+
+    @cached_property
+    def resumed_owner(self) -> Actor | None:
+        id = self.kwargs.get("id")
+        return None if id is None else resuming.owner_for(self.request, self.machine.name, str(id))
+
+    def dispatch(self, request: Any, *args: Any, **kwargs: Any) -> Any:
+        response = super().dispatch(request, *args, **kwargs)  # type: ignore[misc]
+        if request.method == "POST" and vars(self).get("resumed_owner"):
+            resuming.note_if_submitted(request, self.machine.name, str(kwargs["id"]))
+        return response
 
     def get_tenant(self) -> Role | None:
         """Override this if the URL names a tenant. Every route is then confined to it."""

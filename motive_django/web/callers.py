@@ -10,15 +10,17 @@ from motive_django.chart.definition import Actor
 from motive_django.chart.errors import Refused
 from motive_django.conf import get_settings, resolve
 from motive_django.services.step.access import as_actor
+from motive_django.web.resuming import VISITOR
 
 PAGE_SALT = "motive_django.api.page"
 
 
-def principal(request: Any) -> Actor:
-    """Return the actor of an HTTP request."""
+def principal(request: Any, resumed_owner: Actor | None = None) -> Actor:
+    """Return the actor of an HTTP request. A visitor who has used a link to a draft acts as its owner."""
     decide = get_settings().PRINCIPAL
-    caller = resolve(decide)(request) if decide else getattr(request, "user", None)
-    actor = as_actor(caller).for_one_call(request=True)
+    caller = as_actor(resolve(decide)(request) if decide else getattr(request, "user", None))
+    is_resuming = resumed_owner and caller.key.startswith(VISITOR)
+    actor = as_actor(resumed_owner if is_resuming else caller).for_one_call(request=True)
     # The browser names the actor whose edits it sends, because someone else may have signed in since the tab opened.
     if unquote(request.META.get("HTTP_MOTIVE_ACTOR", "")) not in ("", actor.key):
         raise Refused("unauthenticated")

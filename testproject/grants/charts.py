@@ -12,11 +12,8 @@ class PayFee(motive.Command): ...
 
 
 class Application(motive.Context):
-    applicant: dict = {}  # These hold the input as it was typed, which may be unfinished.
-    organisation: dict = {}
-    partners: dict = {}
-    project: dict = {}
-    agreement: motive.Files = motive.files(max_count=1)  # one for each partner
+    """The chart adds a field for the input of each page."""
+
     budget: motive.Files = motive.files(max_count=1, max_bytes=5 * 2**20, extensions=["pdf", "csv"])
     letters: motive.Files = motive.files(max_count=3)
     contact: dict = {}  # These hold the values that the forms have cleaned.

@@ -13,6 +13,7 @@ class ApplicantForm(forms.Form):
     name = forms.CharField(label="Your name", max_length=100)
     email = forms.EmailField()
     kind = forms.ChoiceField(label="Applying for", choices=KINDS, widget=forms.RadioSelect)
+    occupation = forms.CharField(max_length=100, required=False)
 
 
 class OrganisationForm(forms.Form):
@@ -51,6 +52,14 @@ class ProjectForm(forms.Form):
         return self.cleaned_data["starts"]
 
 
+class MilestoneForm(forms.Form):
+    goal = forms.CharField(max_length=100)
+    month = forms.IntegerField(label="Months after the start", min_value=1, max_value=36)
+
+
+MilestoneFormSet = forms.formset_factory(MilestoneForm, extra=0, max_num=10, validate_max=True)
+
+
 class DocumentsForm(forms.Form):
     budget = forms.FileField(help_text="A PDF or CSV file of up to 5 MB.")
     letters = forms.FileField(label="Letters of support", help_text="Up to three.", required=False)
@@ -61,9 +70,9 @@ def for_organisation(step):
 
 
 PAGES = {
-    "Applicant": Page(ApplicantForm, "applicant", into="contact"),
-    "Organisation": Page(OrganisationForm, "organisation", into="grantee", when=for_organisation),
-    "Partners": Page(PartnerFormSet, "partners", into="consortium", when=for_organisation),
-    "Project": Page(ProjectForm, "project", into="proposal"),
-    "Documents": Page(DocumentsForm, "documents"),
+    "Applicant": Page(ApplicantForm, into="contact", ask_if={"occupation": {"kind": ["individual"]}}),
+    "Organisation": Page(OrganisationForm, into="grantee", when=for_organisation),
+    "Partners": Page(PartnerFormSet, into="consortium", when=for_organisation),
+    "Project": [Page(ProjectForm, into="proposal"), Page(MilestoneFormSet, "milestones")],
+    "Documents": Page(DocumentsForm),
 }

@@ -5,10 +5,13 @@ from random import Random
 import pytest
 from django import forms
 from django.contrib.auth.models import Group
+from django.http import QueryDict
 from playwright.sync_api import expect
 
 from motive_django import Actor, services
+from motive_django.forms import Page
 from motive_django.services.step import locking
+from tests.forms.conftest import chart_of
 from tests.support.pages import Html, speaking
 from tests.views.random_forms import (
     KINDS,
@@ -139,3 +142,50 @@ def test_with_javascript(window, log_in_as, serve, alice):
             again = Html(window.request.get(f"{page.url}?page=Page").text())
             again = shown(again, case.renamed(again))
             assert again == shown(str(plain))[: len(again)], seed
+
+
+GATES = [
+    (lambda: forms.BooleanField(required=False), [True], {"on"}),
+    (lambda: forms.BooleanField(required=False), [False], set()),
+    (lambda: forms.NullBooleanField(), [False], {"false"}),
+    (lambda: forms.TypedChoiceField(choices={1: "A", 2: "B"}, coerce=int, widget=forms.RadioSelect), [2], {"2"}),
+    (lambda: forms.MultipleChoiceField(choices={"a": "A", "b": "B", "c": "C"}), ["a", "b"], {"a", "b"}),
+]
+
+
+def gated_form(random, prefix):
+    """A form of random fields, some of which wait for its gate, with what a person posts and plain Django's result."""
+    kinds = random.sample([kind for kind in KINDS if not isinstance(kind[0](), forms.FileField)], 3)
+    make_gate, options, opening = random.choice(GATES)
+    fields = {f"f{index}": make() for index, (make, _, _) in enumerate(kinds)}
+    form = type("Gated", (forms.Form,), {"gate": make_gate(), **fields})
+    gated = random.sample(sorted(fields), 2)
+    texts = {f"f{index}": texts for index, (_, texts, _) in enumerate(kinds)}
+    blank = Html(str(form(prefix=prefix)))
+    posted = blank.values | Case(random, form, texts, {}, False).random_input(blank.controls)[0]
+    chosen = set(posted.get(f"{prefix}-gate", ()))
+    data = QueryDict(mutable=True)
+    for name, values in posted.items():
+        data.setlist(name, [value.replace("\r\n", "\n") for value in values])
+    plain = form(data, prefix=prefix)
+    for name in () if chosen & opening or chosen == opening else gated:
+        del plain.fields[name]
+    return Page(form, prefix, ask_if={name: {"gate": options} for name in gated}), posted, plain
+
+
+def test_a_screen_of_forms_with_ask_if_is_those_forms_without_the_unasked_fields(begin_with, alice):
+    submitted = left_out = 0
+    for seed in range(50):
+        pages, posts, plains = zip(*(gated_form(Random(f"{seed}{name}"), name) for name in ("one", "two")), strict=True)
+        tab = begin_with(chart := chart_of({"Screen": list(pages)}))
+        response = tab.client.post(tab.url, tab.values | posts[0] | posts[1] | {"command": "Next"})
+        problem = getattr(response, "context_data", {}).get("problem") or {"errors": {}}
+        expected = {f"{form.prefix}.{name}": list(texts) for form in plains for name, texts in form.errors.items()}
+        assert problem["errors"] == expected, seed
+        if not expected:
+            assert tab.open().press("Submit").heading == "Done", seed
+            for page, plain in zip(pages, plains, strict=True):
+                assert cleaned_from_check(chart, page, alice) == [with_types(plain.cleaned_data)], seed
+                left_out += len(plain.fields) < 4
+            submitted += 1
+    assert 3 <= submitted <= 47 and left_out >= 3

@@ -46,6 +46,11 @@ class BasePage(Checker, ABC):
 
     @property
     @abstractmethod
+    def edits_rows(self) -> bool:
+        """Whether its input is a change to stored rows of a model."""
+
+    @property
+    @abstractmethod
     def file_counts(self) -> Mapping[str, int]:
         """How many files each of its file fields takes, unless the context says."""
 

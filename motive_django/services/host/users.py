@@ -17,7 +17,7 @@ from motive_django.services.host import model_hooks, unassigned  # noqa: F401  (
 from motive_django.services.step import access, locking, reporting
 from motive_django.services.step.commit import ask_again
 from motive_django.services.step.loaded import LoadedInstance
-from motive_django.stores import assignments, instances, participants
+from motive_django.stores import assignments, children, instances, participants
 from motive_django.stores.failures import FailureKind
 
 
@@ -38,6 +38,19 @@ def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
             participants.add([(instance.head.number, participants.Row(new, participants.AUTHOR))])
             _ask_for_people(instance)
     return moved
+
+
+@locking.retried
+def hand_over_one(ref: str, owner: str, *, to: Any) -> str | None:
+    """Give one instance, with its descendants, to `to`, if it is still this owner's. Gives its id."""
+    new, id = access.as_actor(to).key, None
+    with locking.atomic():
+        for instance in _lock_each([ref]):
+            if instance.head.owner == owner:
+                id = _give(instance, new)
+                for descendant in _lock_each(children.descendants(instance.head.number)):
+                    _give(descendant, new)
+    return id
 
 
 def _lock_each(refs: Iterable[str]) -> Iterator[LoadedInstance]:

@@ -673,7 +673,8 @@ export class Draft extends EventTarget {
       // If the token was outdated, it did not fire, so the state is checked again.
       const isOutdated = error.code === "conflict" && ![undefined, null, "stale", this.snapshot.token].includes(item.token);
       const hasNewChecks = (item.checks ?? 0) !== (this.snapshot.checks ?? 0);
-      if (isOutdated && hasNewChecks) this.#noteChanges([[]]); // A second click must not agree to them unseen.
+      // A second click must not agree to them unseen, unless this refusal has said what they are.
+      if (isOutdated && hasNewChecks && !Object.keys(error.errors).length) this.#noteChanges([[]]);
       if (isOutdated && !hasNewChecks) item.token = null;
       else this.#refuse(item, error);
     }
