@@ -74,8 +74,8 @@ def _merged(page: Any, step: Step, cleaning: Cleaning) -> Binding:
         row_rules.apply(binding)
         changed = _changed_paths(binding)
     _require_no_clash(cleaning.binding, changed)
-    if errors := binding.errors():
-        raise Invalid(errors)
+    if invalid := binding.errors():
+        raise Invalid(invalid)
     return binding
 
 

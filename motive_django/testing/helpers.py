@@ -24,9 +24,13 @@ class Crash(BaseException):
     """Stands for the death of the process, so no `except Exception` tidies up after it."""
 
 
-def drain() -> int:
+def drain(*, raise_errors: bool = False) -> int:
     """Run all due work and one scanner pass, inline. Gives the number of jobs and messages dealt with."""
-    return inline.drain(all_queues())
+    raised: list[Exception] = []
+    done = inline.drain(all_queues(), raised)
+    if raised and raise_errors:
+        raise raised[0]
+    return done
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from django.db import connections, transaction
+from django.http import HttpResponseBase
 from django.utils.translation import gettext as _
 
 from motive_django import services
@@ -45,8 +46,8 @@ class ChartMixin:
         id = self.kwargs.get("id")
         return None if id is None else resuming.owner_for(self.request, self.machine.name, str(id))
 
-    def dispatch(self, request: Any, *args: Any, **kwargs: Any) -> Any:
-        response = super().dispatch(request, *args, **kwargs)  # type: ignore[misc]
+    def dispatch(self, request: Any, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        response: HttpResponseBase = super().dispatch(request, *args, **kwargs)  # type: ignore[misc]
         if request.method == "POST" and vars(self).get("resumed_owner"):
             resuming.note_if_submitted(request, self.machine.name, str(kwargs["id"]))
         return response

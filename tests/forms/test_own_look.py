@@ -50,9 +50,9 @@ def test_a_template_gets_the_real_form_with_its_errors(begin, override):
 
 def test_attached_files_are_shown_once_whether_or_not_the_template_has_help_texts(begin, visit, override):
     chart = chart_of({"Who": Page(NameForm)})
-    assert begin(chart).fill(plan=SimpleUploadedFile("plan.txt", b"x")).press("Save").text.count("plan.txt") == 1
+    assert begin(chart).fill(plan=SimpleUploadedFile("plan.txt", b"x")).press("Save").text.count("Remove plan.txt") == 1
     override(form="{{ form.name }}{{ form.plan }}")
-    assert visit(chart).text.count("plan.txt") == 1
+    assert visit(chart).text.count("Remove plan.txt") == 1
     assert "plan.txt" not in visit(chart).press("Remove plan.txt").text
 
 

@@ -11,6 +11,7 @@ from pydantic import model_validator
 import motive_django as motive
 from motive_django import on, services
 from motive_django.forms import Back, Next, Page, Wizard
+from motive_django.models import Instance
 from testproject.vendors.models import Vendor
 from tests.submissions.kit import (
     GuestForm,
@@ -262,3 +263,17 @@ def test_the_script_does_not_pay_a_new_price_by_trying_again(
     tab.get_by_role("button", name="Pay").click()
     expect(tab.get_by_role("heading", level=1)).to_have_text("Done")
     assert charged == [200]
+
+
+def test_a_draft_with_no_checks_is_not_charged_a_total_from_before_its_edit(alice):
+    charged = []
+    chart = by_hand(on(Pay, "Done").effect(charging(charged)))
+    token = at_summary(chart, alice).token
+    Instance.objects.update(checks=None)
+    services.autosave(chart, 1, actor=alice, context={"seats": {"count": "8"}}, token=token)
+    with pytest.raises(motive.Refused, match="Go back to its page"):
+        services.send(chart, 1, Pay(), actor=alice)
+    services.advance(chart, 1, Back(), actor=alice)
+    services.advance(chart, 1, Next(), actor=alice)
+    services.send(chart, 1, Pay(), actor=alice)
+    assert charged == [160]

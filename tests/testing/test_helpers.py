@@ -141,3 +141,17 @@ class HelpersInATestCase(TestCase):
             seed(Bell, 1, actor=SYSTEM, **broken)
             with refused(code):
                 self.state()
+
+
+def test_drain_can_raise_what_a_handler_raised(alice):
+    @motive.handler(Rung)
+    def ring(intent, delivery):
+        raise LookupError("No such bell")
+
+    for id in (1, 2):
+        services.start(Bell, id, actor=alice)
+    services.advance(Bell, 1, Ring(), actor=alice)
+    assert drain()
+    services.advance(Bell, 2, Ring(), actor=alice)
+    with TestCase().assertRaisesMessage(LookupError, "No such bell"):
+        drain(raise_errors=True)

@@ -63,6 +63,8 @@ class Submitting:
         is_changed = is_edited = False
         for key, new in self.checks.new.items():
             old = self.checks.stored.pages.get(key)
+            if old is None and self.plan.effect:
+                self._require_same_into(key)
             if old is None or old.is_skipped or new.check.is_skipped:
                 continue  # a summary works out anew which pages apply
             differences = old.differences(new.check)
@@ -79,6 +81,17 @@ class Submitting:
             is_changed |= any(self._changed_totals())
         if is_changed:
             raise OutOfDate(self.run.origin.token, self.run.cleaned)
+
+    def _require_same_into(self, key: str) -> None:
+        """A draft from before checks were stored has only its `into` to show what a total was worked out from."""
+        page, place = next((page, place) for page, place in self.places.items() if place.key == key)
+        if page.into and place.checked_in and not self._is_at_home(key):
+            contexts = (codec.defaults(self.run.machine.context), self.run.origin.context, self.run.context)
+            blank, old, new = (codec.plain_field(one, page.into, getattr(one, page.into)) for one in contexts)
+            if isinstance(old, dict) and isinstance(new, dict):
+                new = {name: new.get(name, value) for name, value in old.items()}  # a deploy may have added fields
+            if old not in (blank, new):
+                raise Refused("conflict", NOT_CONFIRMED, {page.field: NOT_CONFIRMED})
 
     def _is_at_home(self, key: str) -> bool:
         """Whether the step began in a state that checks this page."""

@@ -23,20 +23,23 @@ BATCH = 100
 NAME = "inline"  # under which it reports its part of a `limit`
 
 
-def drain(queues: Queues) -> int:
-    """Do all the work that is due, with one whole pass of the scanner. Gives the number of jobs and messages."""
-    done = work_until_idle(queues)
+def drain(queues: Queues, raised: list[Exception] | None = None) -> int:
+    """Do all the work that is due, with one whole pass of the scanner. Gives the number of jobs and messages.
+
+    What handlers and activities raise is recorded as a worker records it, and is also added to `raised`.
+    """
+    done = work_until_idle(queues, raised)
     if None in queues:
         scanner.scan(whole=True)
         for number in instances.frozen():
             Context().run(recovery.recover, number)
-    return done + work_until_idle(queues)
+    return done + work_until_idle(queues, raised)
 
 
-def work_until_idle(queues: Queues) -> int:
+def work_until_idle(queues: Queues, raised: list[Exception] | None = None) -> int:
     done, sweeps = 0, Sweeps()
     while True:
-        jobs = run_jobs(queues)
+        jobs = run_jobs(queues, raised)
         done += jobs
         if None in queues:
             sweeps.must_repeat |= bool(jobs)
@@ -45,7 +48,7 @@ def work_until_idle(queues: Queues) -> int:
             return done
 
 
-def run_jobs(queues: Queues) -> int:
+def run_jobs(queues: Queues, raised: list[Exception] | None = None) -> int:
     """Run one batch of each kind of job that is due."""
     kinds, done = {kind.name: kind for kind in job_kinds(queues)}, 0
     for name in outbox.due(list(kinds), registry.versions()):
@@ -55,7 +58,7 @@ def run_jobs(queues: Queues) -> int:
             if job.must_run_alone:
                 job.count_attempt()
             job.leased_at = time.monotonic()
-            result = sql.schema_keeper()(job.run)(partial(_call, job))
+            result = sql.schema_keeper()(job.run)(partial(_call, job, raised))
             job.is_waiting = False
             if job.needs_only_deleting(result):
                 outbox.delete([job.rows[0].number], [job.fence])
@@ -76,14 +79,16 @@ def next_due(after: datetime) -> datetime | None:
     return min(filter(None, moments), default=None)
 
 
-def _call(job: Job, call: Callable[[], Any]) -> Any:
+def _call(job: Job, raised: list[Exception] | None, call: Callable[[], Any]) -> Any:
     """Call the project's code so that its trouble with a database ends with its attempt."""
     db = sql.connection()
     # Only under a TestCase. With atomic() in its place, the code could neither send nor use run_once.
     savepoint = db.savepoint() if db.in_atomic_block else None
     try:
         return async_to_sync(_await_in_time)(job, call) if job.kind.options.is_async else call()
-    except Exception:
+    except Exception as error:
+        if raised is not None:
+            raised.append(error)
         for other in connections.all(initialized_only=True):
             if not other.in_atomic_block:
                 other.close_if_unusable_or_obsolete()
