@@ -168,7 +168,7 @@ class DiaryEntry(models.Model):
         ]
 
 
-class Submission(models.Model):
+class SubmissionEntry(models.Model):
     """The answers that a step submitted."""
 
     pk = models.CompositePrimaryKey("instance_id", "number")
@@ -493,5 +493,15 @@ class Scanner(models.Model):
         default_permissions = ()
 
 
-for model in (Instance, DiaryEntry, Submission, OutboxIntent, Message, EffectClaim, Failure, Assignment, Participant):
+for model in (
+    Instance,
+    DiaryEntry,
+    SubmissionEntry,
+    OutboxIntent,
+    Message,
+    EffectClaim,
+    Failure,
+    Assignment,
+    Participant,
+):
     pre_save.connect(resolve_loaded, sender=model)

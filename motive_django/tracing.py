@@ -14,7 +14,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from motive_django.chart.definition.functions import is_async
 from motive_django.chart.errors import Refused
 from motive_django.services.step import reporting
-from motive_django.services.step.commit import Write
+from motive_django.services.step.preparing import Write
 
 T = TypeVar("T")
 

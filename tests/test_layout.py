@@ -1,6 +1,7 @@
 """The package stays easy to find one's way in."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -23,3 +24,10 @@ def test_a_head_is_written_only_where_the_rules_for_a_change_say():
     )
     found = {file.name for file in (PACKAGE / "services").rglob("*.py") if writing.search(file.read_text())}
     assert found == {"commit.py", "bookkeeping.py", "imports.py", "seed.py"}
+
+
+@pytest.mark.once
+def test_no_two_public_classes_have_the_same_name():
+    source = "".join(file.read_text() for file in PACKAGE.rglob("*.py"))
+    names = Counter(re.findall(r"^class ([A-Z]\w*)", source, re.MULTILINE))
+    assert {name for name, count in names.items() if count > 1} == {"Command", "Migration"}  # Django requires these

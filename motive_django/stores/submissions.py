@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from django.db.models import QuerySet
 
 from motive_django.chart.definition.submissions import StoredSubmission
-from motive_django.models import Submission
+from motive_django.models import SubmissionEntry
 from motive_django.stores import sql
 from motive_django.stores.ports import ERASED, snapshot_store
 from motive_django.stores.sql import SUBMISSION
@@ -30,8 +30,8 @@ def page(instance: int, after: int = 0, limit: int | None = None) -> list[Stored
     return [row._replace(content=unseal(row.content), reconstructed=bool(row.reconstructed)) for row in found]
 
 
-def made_by(person: str) -> QuerySet[Submission]:
-    return sql.rows(Submission).filter(actor=person)
+def made_by(person: str) -> QuerySet[SubmissionEntry]:
+    return sql.rows(SubmissionEntry).filter(actor=person)
 
 
 def anonymise(instance: int, person: str) -> None:

@@ -34,7 +34,7 @@ Counts = dict[str, Visits]  # by state
 COUNTS = TypeAdapter(Counts)
 
 
-class Change(NamedTuple):
+class StateChange(NamedTuple):
     from_state: str
     to_state: str
     at: datetime
@@ -45,7 +45,7 @@ class Uncounted(NamedTuple):
 
     number: int
     counted_states: str | None
-    changes: list[Change]
+    changes: list[StateChange]
     through: int  # the position at which they end
     is_all: bool  # no step comes after that
     state: str
@@ -75,7 +75,7 @@ def uncounted(numbers: Collection[int]) -> Iterator[Uncounted]:
     for head, rows in groupby(sql.query(select, params), lambda row: row[:6]):
         number, counted_states, state, updated_at, last, start = head
         through = last if start is None else min(last, start + STEPS - 1)
-        changes = [Change._make(row[6:]) for row in rows if row[-1]]  # a head with no change has one row of nulls
+        changes = [StateChange._make(row[6:]) for row in rows if row[-1]]  # a head with no change has one row of nulls
         yield Uncounted(number, counted_states, changes, through, through == last, state, updated_at)
 
 

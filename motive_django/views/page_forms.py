@@ -22,7 +22,7 @@ from motive_django.views import row_window
 Errors = Mapping[str, list[str]]
 
 
-class Row(NamedTuple):
+class FormsetRow(NamedTuple):
     """What `row.html` is given: a page's only form, or one row of its formset."""
 
     form: Any
@@ -81,7 +81,7 @@ class PageForm:
         return len(self.rows) >= self.max_rows
 
     @property
-    def empty_row(self) -> Row:
+    def empty_row(self) -> FormsetRow:
         """What the script copies to add a row."""
         form = self.binding.formset.empty_form
         ours = [bound.name for bound in form.hidden_fields() if isinstance(bound.field, forms.ModelChoiceField)]
@@ -124,7 +124,7 @@ class PageForm:
                     bound = as_typed[part.row].form[name]
                     yield labels[part.place(name)], value_in_words(bound.field, theirs[name], bound.data)
 
-    def _row(self, part: Part, number: int) -> Row:
+    def _row(self, part: Part, number: int) -> FormsetRow:
         form = part.form
         inputs = {name: list(names) for name, names in part.inputs.items()}
         _show_input(part)
@@ -133,7 +133,7 @@ class PageForm:
         for name in (*part.ours, *([DELETION_FIELD_NAME] if has_own_button else ())):
             form.fields.pop(name, None)
         put_errors(form, self.errors.get(part.place(), {}))
-        return Row(
+        return FormsetRow(
             form=form,
             key=part.row,
             number=number,

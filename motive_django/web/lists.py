@@ -41,7 +41,7 @@ class Sort(NamedTuple):
     descends: bool
 
 
-class Page:
+class ListPage:
     """The rows of one page of a list."""
 
     def __init__(self, chart: type[Chart[Any]], rows: list[Instance], actor: Actor) -> None:
@@ -79,7 +79,7 @@ class Lister:
             for field in (field for field in model._meta.concrete_fields if not field.primary_key):
                 self.columns.setdefault(field.name, Column(f"{self.relation}__{field.name}", field))
 
-    def page(self, params: QueryDict, actor: Actor, tenant: Role | None, request: Any = None) -> Page:
+    def page(self, params: QueryDict, actor: Actor, tenant: Role | None, request: Any = None) -> ListPage:
         """Access is decided first, so no filter can tell anything of an instance that the actor may not see."""
         chart = self.machine.chart
         states = [name for name in params.getlist("state") if name] or None
@@ -173,7 +173,7 @@ class Lister:
         order = {name.removeprefix("-"): name.startswith("-") for name in names}
         return [Sort(self._column(name), descends) for name, descends in order.items()]
 
-    def _page(self, found: QuerySet[Instance], order: list[Sort], params: QueryDict, actor: Actor) -> Page:
+    def _page(self, found: QuerySet[Instance], order: list[Sort], params: QueryDict, actor: Actor) -> ListPage:
         """A page begins after the last row of the one before, so rows that come or go meanwhile do not shift it."""
         if any(sort.column.field.model is not Instance for sort in order):
             found = found.filter((f"{self.relation}__isnull", False))  # an inner join lets the column's index lead
@@ -181,7 +181,7 @@ class Lister:
         tie_breaker = "-number" if _is_newest_first(order) else "number"
         found = _from_cursor(found, order, params).annotate(**sorted_by).order_by(*map(_term, order), tie_breaker)
         rows = list(found[: PER_PAGE + 1])
-        page = Page(self.machine.chart, rows[:PER_PAGE], actor)
+        page = ListPage(self.machine.chart, rows[:PER_PAGE], actor)
         if len(rows) > PER_PAGE:
             last = rows[PER_PAGE - 1]
             page.next = {"cursor": str(last.number)}

@@ -5,7 +5,7 @@ from django import forms
 
 from motive_django import ChartError, Refused, on, services
 from motive_django.forms import Back, Next, Page
-from motive_django.models import DiaryEntry, Instance, Submission
+from motive_django.models import DiaryEntry, Instance, SubmissionEntry
 from tests.forms.conftest import chart_of
 from tests.support.pages import Submit
 
@@ -49,7 +49,7 @@ def kind(request):
 
 
 def stored():
-    return str([*Instance.objects.values(), *DiaryEntry.objects.values(), *Submission.objects.values()])
+    return str([*Instance.objects.values(), *DiaryEntry.objects.values(), *SubmissionEntry.objects.values()])
 
 
 def test_it_is_validated_once_and_never_stored_or_shown(begin, kind):

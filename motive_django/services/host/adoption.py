@@ -17,8 +17,8 @@ from motive_django.chart.definition import SYSTEM, Chart, Ref, Role, Subject
 from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold.run import Run
 from motive_django.services.step import access, locking, requests
-from motive_django.services.step.commit import Write, save
-from motive_django.services.step.preparing import prepare
+from motive_django.services.step.commit import save
+from motive_django.services.step.preparing import Write, prepare
 from motive_django.services.step.requests import Fields, Request
 from motive_django.services.step.starting import blank_instance
 from motive_django.stores import sql

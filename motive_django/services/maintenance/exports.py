@@ -27,7 +27,7 @@ from motive_django.models import (
     OutboxIntent,
     Participant,
     StoredFile,
-    Submission,
+    SubmissionEntry,
 )
 from motive_django.services.step.quarantine import unsealed
 from motive_django.stores import Head, claim_store, claims, failures, instances, snapshot_store, sql, tallies
@@ -128,7 +128,7 @@ PARTS = {
     "files": Table(StoredFile),
     "children": Table(Child),
     "participants": Table(Participant),
-    "submissions": Table(Submission, sealed=("content",), own_numbers=True),
+    "submissions": Table(SubmissionEntry, sealed=("content",), own_numbers=True),
 }
 LISTS = PARTS | {"claims": CLAIMS, "failures": FAILURES}
 SINGLES = {"instance": HEAD, "claim": CLAIMS, "failure": FAILURES}

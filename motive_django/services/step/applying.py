@@ -30,6 +30,7 @@ from motive_django.services.step import (
 )
 from motive_django.services.step.holds import Quarantined
 from motive_django.services.step.loaded import LoadedInstance
+from motive_django.services.step.preparing import Write
 from motive_django.services.step.requests import Request
 from motive_django.services.step.state_rows import TIMER
 from motive_django.stores import Head, IntentRow, failures, messages, outbox, sql
@@ -63,7 +64,7 @@ class Taken:
     request: Request | None = None  # news may stand for none
     timer: Edge | None = None
     plan: Plan | None = None
-    write: commit.Write | None = None
+    write: Write | None = None
 
 
 def has_a_message_due(instance: LoadedInstance) -> bool:

@@ -11,8 +11,8 @@ from motive_django.chart.errors import ChartError, Refused
 from motive_django.chart.fold.hidden_errors import conceal
 from motive_django.services.step import applying, family, reporting
 from motive_django.services.step.applying import Taken
-from motive_django.services.step.commit import Write
 from motive_django.services.step.loaded import LoadedInstance
+from motive_django.services.step.preparing import Write
 from motive_django.stores import Head, messages, outbox, sql
 from motive_django.stores.messages import MessageRow
 

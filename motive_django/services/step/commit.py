@@ -22,8 +22,7 @@ from motive_django.services.step import (
     submissions,
 )
 from motive_django.services.step.loaded import LoadedInstance
-from motive_django.services.step.preparing import Write as Write
-from motive_django.services.step.preparing import prepare
+from motive_django.services.step.preparing import Write, prepare
 from motive_django.services.step.requests import Request, RequestIdTaken
 from motive_django.services.step.state_rows import NOTHING
 from motive_django.stores import (

@@ -30,6 +30,14 @@ def of_content(instance: LoadedInstance, run: Run, limit: int | None) -> dict[st
         values["memory"] = memory
     if run.config.done != head.done:
         values["done"] = run.config.done
+    if written := subject_value(run.config):
+        values["subject_value"] = written
+    return values | _of_past(machine, head, run)
+
+
+def _of_past(machine: Machine, head: Head, run: Run) -> dict[str, Any]:
+    """What must be known of the instance even when its content no longer shows it."""
+    values = {}
     if run.committed and not head.committed:
         values["committed"] = True
     if not head.had_hidden and has_had_hidden(machine, head):
@@ -37,8 +45,6 @@ def of_content(instance: LoadedInstance, run: Run, limit: int | None) -> dict[st
     kept = head.done or old_rows.kept(machine, head)  # a repair may take it out of its final state
     if kept != head.kept:
         values["kept"] = kept
-    if written := subject_value(run.config):
-        values["subject_value"] = written
     return values
 
 

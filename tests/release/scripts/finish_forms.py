@@ -14,7 +14,7 @@ from form_charts import Accept, ByHand, Pay, Renaming, SendBack, Submit, Tickets
 from motive_django import Refused, services
 from motive_django.chart import registry
 from motive_django.forms import Back, Next
-from motive_django.models import DiaryEntry, Instance, StoredFile, Submission
+from motive_django.models import DiaryEntry, Instance, StoredFile, SubmissionEntry
 from motive_django.testing import drain, travel
 from tests.app.models import Permit
 from tests.support.pages import speaking
@@ -29,11 +29,13 @@ def output_of(command, *arguments):
 
 
 def with_submissions():
-    return sorted(Submission.objects.values_list("instance__chart", "instance__id", "number", "reconstructed"))
+    return sorted(SubmissionEntry.objects.values_list("instance__chart", "instance__id", "number", "reconstructed"))
 
 
 def stored():
-    return [list(model.objects.order_by("pk").values()) for model in (Instance, Submission, DiaryEntry, StoredFile)]
+    return [
+        list(model.objects.order_by("pk").values()) for model in (Instance, SubmissionEntry, DiaryEntry, StoredFile)
+    ]
 
 
 def answers_of(chart, id, part="value"):
@@ -72,7 +74,7 @@ def upgrade_the_rest():
 def read_what_was_submitted():
     validated.clear()
     for chart in (Tickets, ByHand, Renaming):
-        for id in Submission.objects.filter(instance__chart=chart.name).values_list("instance__id", flat=True):
+        for id in SubmissionEntry.objects.filter(instance__chart=chart.name).values_list("instance__id", flat=True):
             page = tab(chart, id)
             assert page.status == 200 and page.answers, page.html
             assert page.client.get(f"/api/{id}/").status_code == 200

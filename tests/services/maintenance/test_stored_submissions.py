@@ -16,7 +16,7 @@ from django.core.validators import MaxLengthValidator
 import motive_django as motive
 from motive_django import SYSTEM, Ref, on, services
 from motive_django.forms import Next, Page, Wizard
-from motive_django.models import DiaryEntry, EffectClaim, Instance, StoredFile, Submission
+from motive_django.models import DiaryEntry, EffectClaim, Instance, StoredFile, SubmissionEntry
 from motive_django.services import ops
 from motive_django.stores import sql
 from motive_django.stores.queries import past_steps
@@ -170,7 +170,7 @@ def test_submissions_and_their_files_go_with_their_instance(transactional_db, al
     assert stored_files(settings) == [b"first", b"second"]
     (ops.purge if how == "purge" else ops.erase)(alice if how == "erase the owner" else ref, **BY_SYSTEM)
     assert stored_files(settings) == []
-    assert not (Submission.objects.exists() or StoredFile.objects.exists() or SECRET in str(rows()))
+    assert not (SubmissionEntry.objects.exists() or StoredFile.objects.exists() or SECRET in str(rows()))
 
 
 def test_a_childs_submissions_go_with_its_parent(transactional_db, alice, settings):
@@ -188,7 +188,7 @@ def test_a_childs_submissions_go_with_its_parent(transactional_db, alice, settin
     take(chart, child, SYSTEM, Next, Submit)
     assert letters(chart, child, SYSTEM) == [b"first"]
     ops.erase(parent.ref, **BY_SYSTEM)
-    assert stored_files(settings) == [] and not Submission.objects.exists()
+    assert stored_files(settings) == [] and not SubmissionEntry.objects.exists()
 
 
 def test_a_replaced_file_is_for_those_who_see_the_instance_unless_its_page_is_hidden(transactional_db, alice, bob):
@@ -276,7 +276,7 @@ def test_submissions_and_checks_travel_in_clear_and_are_sealed_again(transaction
 def test_a_damaged_submission_is_refused_as_unreadable(transactional_db, alice, damage):
     chart = make_chart()
     ref = submitted_twice(chart, alice)
-    Submission.objects.filter(number=1).update(content=damage)
+    SubmissionEntry.objects.filter(number=1).update(content=damage)
     with refused("draft-unreadable"):
         services.submissions(chart, ref, actor=alice)
 
@@ -293,10 +293,10 @@ def test_damaged_checks_are_named_by_the_commands(transactional_db, alice, comma
 
 def upgrade_as_if_from_0_2():
     """That release stored the same rows, without these."""
-    Submission.objects.all().delete()
+    SubmissionEntry.objects.all().delete()
     Instance.objects.update(checks=None, submitted=None)
     call_command("motive_upgrade", stdout=StringIO())
-    return dict(Submission.objects.values_list("instance__ref", "position"))
+    return dict(SubmissionEntry.objects.values_list("instance__ref", "position"))
 
 
 @pytest.mark.parametrize("kept", [0, 1])
