@@ -2,11 +2,13 @@
 
 Pydantic has no option to skip one check, but two jobs need that. A stored event must still be readable after its
 FutureDatetime has passed, and `validation.py` must not convert a value twice. The compiler also asks here which
-fields contain a certain type.
+fields contain a certain type. A model's own schema and validator are never changed.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
+from itertools import product
 from typing import Any
 
 from pydantic import BaseModel
@@ -14,7 +16,9 @@ from pydantic_core import SchemaValidator, core_schema
 
 Schema = dict[str, Any]
 CLASSES = ("model", "dataclass")
-_SCALAR_PARTS = ("model-field", "default", "nullable", "bool", "int", "float", "str", "decimal", "date", "datetime")
+COLLECTIONS = (list, tuple, set, frozenset, deque)
+_SIMPLE_TYPES = ("bool", "int", "float", "str", "decimal", "date", "datetime")
+_SCALAR_PARTS = ("model-field", "default", "nullable", *_SIMPLE_TYPES)
 VALIDATED = "<input>"  # what `validation.py` adds to the location of an error, and the codec takes out
 
 
@@ -25,6 +29,7 @@ class Layout:
         self.validate = model.__pydantic_validator__.validate_python
         whole: Schema = dict(model.__pydantic_core_schema__)
         self.definitions: dict[str, Schema] = {part["ref"]: part for part in whole.get("definitions", ())}
+        self._validators: dict[int, list[object]] = {}
         # From the outside in: the model's validators, the model, its "before" validators and its fields.
         self.layers = [self.resolve(whole["schema"] if whole["type"] == "definitions" else whole)]
         while "fields" not in self.layers[-1] and "schema" in self.layers[-1]:
@@ -32,6 +37,10 @@ class Layout:
         self.fields: dict[str, Schema] = self.layers[-1].get("fields", {})
         self.config = next((layer["config"] for layer in self.layers if "config" in layer), None)
         self.reads_input = any(layer["type"] in ("function-before", "function-wrap") for layer in self.layers)
+        self.with_validators = self.fields_with(validator_of)
+        sees_others = self.fields if self.reads_input else self.fields_with(_sees_other_fields)
+        # The fields whose validators give the same result whatever the other fields hold.
+        self.independent = frozenset(self.with_validators).difference(sees_others)
         # The fields whose value may differ from their input, so that validating it again could change it.
         self.converted = frozenset(self.fields if self.reads_input else self.fields_with(_may_convert))
         # The fields in which a key can be valid, or have its meaning, only together with the keys beside it.
@@ -51,26 +60,17 @@ class Layout:
         """The fields that have a part, at any depth, which passes the test."""
         return [name for name, field in self.fields.items() if any(map(test, self._parts(field, set())))]
 
-    def validated_parts(self, schema: Schema, value: Any) -> Iterator[tuple[object, Any]]:
-        """A value and everything in it, each paired with a validator that it has passed, or with None."""
+    def validators_in(self, schema: Schema) -> list[object]:
+        """A schema's own validator, and all those inside it."""
+        if id(schema) not in self._validators:  # the model keeps its schemas, and so their ids, alive
+            self._validators[id(schema)] = list(filter(None, map(validator_of, self._parts(schema, set()))))
+        return self._validators[id(schema)]
+
+    def validated_parts(self, schema: Schema, value: Any) -> Iterator[tuple[Schema, Any]]:
+        """A value and everything in it, each paired with a schema that it has passed."""
         schema = self.resolve(schema)
-        yield validator_id(schema), value
-        pairs: Any
-        if "fields" in schema and schema["type"] != "dataclass":
-            fields = schema["fields"]
-            named = fields.items() if isinstance(fields, dict) else [(field["name"], field) for field in fields]
-            pairs = [(field, _member(value, name)) for name, field in named] if value is not None else ()
-        elif schema["type"] == "dict":
-            sides = {"keys_schema": value, "values_schema": value.values()} if isinstance(value, dict) else {}
-            pairs = [(schema[side], item) for side, items in sides.items() if side in schema for item in items]
-        elif "items_schema" in schema:
-            items = value if isinstance(value, list | tuple | set | frozenset) else ()
-            by_place = schema["type"] == "tuple" and "variadic_item_index" not in schema
-            inner = _children(schema)
-            pairs = zip(inner, items, strict=False) if by_place else [(one, item) for one in inner for item in items]
-        else:
-            pairs = [(child, value) for child in _children(schema)]
-        for child, member in pairs:
+        yield schema, value
+        for child, member in _members_with_schemas(schema, value):
             yield from self.validated_parts(child, member)
 
     def validator(self, fields: Mapping[str, Schema], rewrite: Callable[[Schema], Schema]) -> SchemaValidator:
@@ -93,14 +93,14 @@ class Layout:
 layout: Callable[[type[BaseModel]], Layout] = cache(Layout)
 
 
-def validator_id(schema: Schema) -> object:
-    """Identifies a schema's own validator, in whichever model it is used. None if it has none."""
+def validator_of(schema: Schema) -> object:
+    """A schema's own validator, which is the same in whichever model it is used. None if it has none."""
     if schema["type"] == "json":
         return "json"
     if not schema["type"].startswith("function-"):
         return None
     function = schema["function"]["function"]
-    return id(getattr(function, "__func__", function))
+    return getattr(function, "__func__", function)
 
 
 def reads_clock(schema: Schema) -> bool:
@@ -128,9 +128,12 @@ def map_children(schema: Schema, change: Callable[[Schema], Any]) -> Schema:
     """A copy of a schema, with `change` applied to each schema directly inside it."""
 
     def apply(part: Any) -> Any:
-        if isinstance(part, dict):
-            return change(part) if isinstance(part.get("type"), str) else {key: apply(part[key]) for key in part}
-        return type(part)(map(apply, part)) if isinstance(part, list | tuple) else part
+        if isinstance(part, list | tuple):
+            return type(part)(map(apply, part))
+        if not isinstance(part, dict):
+            return part
+        is_schema = isinstance(part.get("type"), str)
+        return change(part) if is_schema else {key: apply(part[key]) for key in part}
 
     nested = (key for key in schema if key.endswith("schema") or key in ("fields", "choices", "steps"))
     return schema | {key: apply(schema[key]) for key in nested if key != "json_schema_input_schema"}
@@ -142,12 +145,36 @@ def _children(schema: Schema) -> list[Schema]:
     return found
 
 
+def _members_with_schemas(schema: Schema, value: Any) -> Iterable[tuple[Schema, Any]]:
+    """Each schema directly inside this one, with a part of the value that it applies to."""
+    if schema["type"] in _SIMPLE_TYPES:
+        return ()
+    # Older releases of pydantic describe a named tuple by its arguments.
+    fields = schema["arguments_schema"] if schema["type"] == "arguments" else schema.get("fields")
+    if fields is not None and schema["type"] != "dataclass":
+        named = fields if isinstance(fields, dict) else {field["name"]: field for field in fields}
+        return [] if value is None else [(field["schema"], _member(value, name)) for name, field in named.items()]
+    if "keys_schema" in schema or "values_schema" in schema:
+        sides = {"keys_schema": value, "values_schema": value.values()} if isinstance(value, dict) else {}
+        return [(schema[side], item) for side, items in sides.items() if side in schema for item in items]
+    if "items_schema" not in schema:
+        return [(child, value) for child in _children(schema)]
+    items = value if isinstance(value, COLLECTIONS) else ()
+    if schema["type"] == "tuple" and "variadic_item_index" not in schema:
+        return zip(_children(schema), items, strict=False)
+    return product(_children(schema), items)
+
+
 def _member(value: Any, name: str) -> Any:
     return value.get(name) if isinstance(value, dict) else getattr(value, name, None)
 
 
+def _sees_other_fields(schema: Schema) -> bool:
+    return bool(validator_of(schema)) and schema.get("function", {}).get("type") == "with-info"
+
+
 def _may_convert(schema: Schema) -> bool:
-    return bool(validator_id(schema)) or "serialization" in schema or schema["type"] == "bytes"
+    return bool(validator_of(schema)) or "serialization" in schema or schema["type"] == "bytes"
 
 
 class _Fields:

@@ -2,21 +2,20 @@
 
 A validator may convert its input: one that turns euros into cents would multiply a stored price by 100 at every save.
 So the fields that do not change skip their validators. So does a value that an action copies from the event or the
-context, if it has already passed the same validator there. Such a copy is recognised by its identity.
+context, if it has already passed the same validator there. `copies.py` recognises such a value.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
-from pydantic_core import SchemaValidator, core_schema
+from pydantic_core import SchemaValidator, core_schema, from_json
 
+from motive_django.chart.copies import Assigned, Copies, copy_containers, with_plain_types
 from motive_django.chart.definition import deep_copy
-from motive_django.chart.definition.values import SCALARS, DistinctInt
-from motive_django.chart.schemas import CLASSES, VALIDATED, Schema, layout, map_children, validator_id, without
+from motive_django.chart.schemas import CLASSES, VALIDATED, Layout, Schema, layout, map_children, validator_of, without
 
 
 class Validated:
@@ -36,69 +35,57 @@ def fields_of(value: BaseModel) -> dict[str, Any]:
     return {name: Validated(value, name) if name in converted else value.__dict__[name] for name in names}
 
 
-def with_own_integers(value: Any) -> Any:
-    """A copy whose integers are new objects, so that one that an action computes is not taken for a copy."""
-    if type(value) is int:
-        return DistinctInt(value)
-    if type(value) in (list, tuple):
-        return type(value)(map(with_own_integers, value))
-    if type(value) is dict:
-        return {key: with_own_integers(item) for key, item in value.items()}
-    if isinstance(value, BaseModel):
-        value = value.model_copy()
-        vars(value).update(with_own_integers(vars(value)))
-    return value
-
-
-def validate_changes(value: BaseModel, fields: Mapping[str, Any], sources: Iterable[BaseModel | None]) -> Any:
+def validate_changes(value: BaseModel, fields: Mapping[str, Any]) -> Any:
     """A copy with these fields. The model's own validators run once, on all of it."""
     found = layout(type(value))
     given = {name: Validated(value, name) for name in found.converted} | dict(fields)
-    kept = {name: field for name, field in given.items() if isinstance(field, Validated)}
-    # A model's "before" validator expects input, so it gets the kept fields as they would be stored.
-    inputs = {name: _as_input(field) if found.reads_input else field.value for name, field in kept.items()}
-    data = {name: value.__dict__[name] for name in found.fields} | (value.model_extra or {}) | given | inputs
-    previous = _change.set(_Change(kept, inputs, sources))
-    try:
-        # Validators may change their input, and a caller may try the same input again.
-        return _validator(type(value)).validate_python(deep_copy(data) if found.reads_input else data, by_name=True)
-    finally:
-        _change.reset(previous)
+    data = {name: value.__dict__[name] for name in found.fields} | (value.model_extra or {}) | given
+    kept, assigned = {}, {}
+    for name, field in given.items():
+        if isinstance(field, Validated):
+            # A model's "before" validator expects input, so it gets the kept fields as they would be stored.
+            data[name] = _as_input(field) if found.reads_input else field.value
+            kept[name] = _Kept(data[name], field.value)
+        elif isinstance(field, Assigned):
+            data[name], assigned[name] = field.value, field.copies
+    if found.reads_input:
+        # It may change its input, and a caller may try the same input again.
+        data = {name: copy_containers(one) if name in assigned else deep_copy(one) for name, one in data.items()}
+    changed = _validate(_validator(type(value)).validate_python, data, _Skipped(kept, set(assigned.values())))
+    vars(changed).update({name: with_plain_types(getattr(changed, name)) for name in assigned})
+    return changed
 
 
-@dataclass
-class _Change:
+def read_changes(text: str, old: BaseModel, old_text: str, unchanged: Collection[str]) -> Any:
+    """Read a context that replaces `old`. An unchanged field skips its validators if its JSON is also as it was."""
+    old_json = from_json(old_text)
+    kept = {name: _Kept(old_json[name], old.__dict__[name]) for name in unchanged if name in old_json}
+    return _validate(_validator(type(old)).validate_json, text, _Skipped(kept, ()))
+
+
+class _Kept(NamedTuple):
+    """A field that takes this value, with no validation, if it is given this input."""
+
+    input: Any
+    value: Any
+
+
+class _Skipped(NamedTuple):
     """What the validation in progress may skip."""
 
-    kept: Mapping[str, Validated]
-    inputs: Mapping[str, Any]  # what the validator is given for each kept field
-    sources: Iterable[BaseModel | None]
-
-    @cached_property
-    def parts(self) -> list[dict[object, list[tuple[object, Any]]]]:
-        return [_parts_by_identity(source) for source in self.sources if source is not None]
-
-    def has_passed(self, validator: object, value: Any) -> bool:
-        """Whether the first source that holds this value got it from this validator."""
-        for index in self.parts:
-            if passed := [one for one, part in index.get(_identity(value), ()) if part is value or part == value]:
-                return validator in passed
-        return False
+    kept: Mapping[str, _Kept]
+    copies: Collection[Copies]
 
 
-_change: ContextVar[_Change] = ContextVar("change")
+_skipped: ContextVar[_Skipped] = ContextVar("skipped")
 
 
-def _parts_by_identity(source: BaseModel) -> dict[object, list[tuple[object, Any]]]:
-    found, index = layout(type(source)), dict[object, list[tuple[object, Any]]]()
-    for validator, part in found.validated_parts(found.layers[-1], source):
-        index.setdefault(_identity(part), []).append((validator, part))
-    return index
-
-
-def _identity(value: Any) -> object:
-    # An action is given copies, which share only their immutable values with the originals.
-    return id(value) if type(value) in SCALARS else type(value)
+def _validate(validate: Callable[..., Any], data: object, skipped: _Skipped) -> Any:
+    previous = _skipped.set(skipped)
+    try:
+        return validate(data, by_name=True)
+    finally:
+        _skipped.reset(previous)
 
 
 def _as_input(field: Validated) -> Any:
@@ -108,8 +95,9 @@ def _as_input(field: Validated) -> Any:
 @cache
 def _validator(model: type[BaseModel]) -> SchemaValidator:
     found = layout(model)
-    kept = {name: _skipping_kept(name, _skipping_copies(found.fields[name])) for name in found.converted}
-    return found.validator(found.fields | kept, _skipping_copies)
+    skipping_copies = partial(_skipping_copies, found)
+    converted = {name: _skipping_kept(name, skipping_copies(found.fields[name])) for name in found.converted}
+    return found.validator(found.fields | converted, skipping_copies)
 
 
 def _skipping_kept(name: str, schema: Schema) -> Schema:
@@ -117,20 +105,25 @@ def _skipping_kept(name: str, schema: Schema) -> Schema:
     if schema["type"] in ("model-field", "default"):
         return schema | {"schema": _skipping_kept(name, schema["schema"])}
 
-    def must_be_kept(value: Any) -> bool:
-        inputs = _change.get().inputs
-        return name in inputs and (value is inputs[name] or value == inputs[name])
+    def is_kept(value: Any) -> bool:
+        kept = _skipped.get().kept.get(name)
+        return kept is not None and (value is kept.input or value == kept.input)
 
-    return _skipping(schema, must_be_kept, lambda value: _change.get().kept[name].value)
+    return _skipping(schema, is_kept, lambda value: _skipped.get().kept[name].value)
 
 
-def _skipping_copies(schema: Schema) -> Schema:
+def _skipping_copies(found: Layout, schema: Schema) -> Schema:
     if schema["type"] in CLASSES:  # pydantic takes an instance as it is
         return schema
-    changed, validator = map_children(schema, _skipping_copies), validator_id(schema)
-    if not validator:
+    changed = map_children(schema, partial(_skipping_copies, found))
+    if not validator_of(schema):
         return changed
-    return _skipping(changed, lambda value: _change.get().has_passed(validator, value), lambda value: value)
+    validators = found.validators_in(schema)  # skipping this one skips those inside it too
+
+    def is_copy(value: Any) -> bool:
+        return any(copies.has_passed(validators, value) for copies in _skipped.get().copies)
+
+    return _skipping(changed, is_copy, with_plain_types)
 
 
 def _skipping(schema: Schema, skips: Callable[[Any], bool], give: Callable[[Any], Any]) -> Schema:

@@ -1,14 +1,19 @@
+import copy
 import dataclasses
 import time
+from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from pathlib import PurePosixPath
 from types import SimpleNamespace
-from typing import Annotated
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 import pydantic
 import pytest
+from django.db import connection
 from django.test import override_settings
+from django.test.utils import CaptureQueriesContext
 from pydantic import (
     AfterValidator,
     Base64Bytes,
@@ -29,7 +34,7 @@ from typing_extensions import TypedDict
 import motive_django as motive
 from motive_django import on, services
 from motive_django.api import ChartViewSet
-from motive_django.chart import codec
+from motive_django.chart import codec, registry
 from motive_django.testing import drain
 from tests.support.callers import InPython, OverHttp
 from tests.support.refusals import refused
@@ -345,3 +350,162 @@ def test_the_cause_of_a_refusal_does_not_quote_the_input():
         with pytest.raises(motive.Refused) as caught:
             refuse()
         assert "sesame" not in str(caught.value.__cause__)
+
+
+class Touch(motive.Command):
+    count: int = 0
+
+
+def folded(context, start, move, event=None):
+    chart = chart_of(context, move)
+    return motive.fold(chart, motive.begin(chart, start).snapshot, event or Touch()).snapshot.context
+
+
+@pytest.fixture(autouse=True)
+def _forget_the_plain_chart():
+    yield
+    registry.charts.pop("plain", None)
+
+
+def holding(kind):
+    return pydantic.create_model("Held", __base__=motive.Context, value=(kind | None, None), count=(int, 0))
+
+
+ASSIGNS_COUNT = on(Touch).assign(lambda step: {"count": step.event.count})
+
+
+@pytest.mark.parametrize(("move", "count"), [(on(Touch), 0), (ASSIGNS_COUNT, 0), (ASSIGNS_COUNT, 1)])
+def test_a_step_writes_only_a_changed_context_and_validates_an_unchanged_field_only_to_read_it(move, count, alice):
+    checked = []
+
+    class Large(motive.Context):
+        numbers: list[int] = list(range(10_000))
+        label: Annotated[str, AfterValidator(lambda text: checked.append(text) or text)] = "same"
+        peer: motive.Ref | None = None
+        count: int = 0
+
+    chart = chart_of(Large, move)
+    services.start(chart, "large", actor=alice)
+    checked.clear()
+    with CaptureQueriesContext(connection) as statements:
+        services.advance(chart, "large", Touch(count=count), actor=alice)
+    assert any("9998,9999" in statement["sql"] for statement in statements) == (count == 1)
+    assert checked == ["same"]
+    assert services.load(chart, "large", actor=alice).context.count == count
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    "validator",
+    [lambda euros: euros * 100, lambda value, info: value + info.data["count"]],
+    ids=["it has no serializer", "it reads the field that changed"],
+)
+def test_an_unchanged_field_that_would_come_back_changed_is_refused(validator):
+    class Held(motive.Context):
+        count: int = 0
+        value: Annotated[int, AfterValidator(validator)] = 0
+
+    text = '{"count":0,"value":5}'
+    old = codec.restore(Held, text)
+    with refused("invalid-context") as refusal:
+        codec.encode(codec.replace(old, {"count": 1}), None, (old, text))
+    assert list(refusal.value.errors) == ["value"]
+
+
+def test_an_assign_that_changes_only_how_a_value_is_written_is_stored(db):
+    chart = chart_of(holding(Decimal), on(Touch).assign(lambda step: {"value": Decimal("1.00")}))
+    services.start(chart, "zeros", actor=motive.SYSTEM, context={"value": "1.0"})
+    services.advance(chart, "zeros", Touch(), actor=motive.SYSTEM)
+    assert str(services.load(chart, "zeros", actor=motive.SYSTEM).context.value) == "1.00"
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("method", ["assign", "validate"])
+@pytest.mark.parametrize(
+    ("a", "b", "c"),
+    [
+        ("a", "b", "c"),
+        (5, 500, 50_000),
+        (0.5, 1.5, 2.5),
+        (b"one", b"two", b"three"),
+        (Decimal(1), Decimal(2), Decimal(3)),
+        (date(2030, 1, 1), date(2030, 1, 2), date(2030, 1, 3)),
+        (PurePosixPath("a"), PurePosixPath("b"), PurePosixPath("c")),
+        ((1,), (2,), (3,)),
+        ((date(2030, 1, 1),), (date(2030, 1, 2),), (date(2030, 1, 3),)),
+    ],
+)
+def test_a_computed_value_is_validated_and_a_copy_is_not_whatever_the_context_held(method, a, b, c):
+    context = holding(Annotated[type(a), AfterValidator(lambda value: {a: b, b: c}.get(value, value))])
+    computes = getattr(on(Touch), method)(lambda step: {"value": b, "count": step.context.count + 1})
+    copies = getattr(on(Touch), method)(lambda step: {"value": step.context.value, "count": 1})
+    assert [folded(context, {"value": start}, computes).value for start in (a, c)] == [c, c]
+    assert folded(context, {"value": a}, copies).value == b
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("change", "held"),
+    [(list, [500]), (copy.deepcopy, [500]), (lambda cents: [500], [50_000]), (lambda it: it.pop() and it, [])],
+)
+def test_a_list_with_a_validator_of_its_own_is_a_copy_only_if_its_items_are(change, held):
+    context = holding(Annotated[list[int], AfterValidator(lambda euros: [one * 100 for one in euros])])
+    move = on(Touch).assign(lambda step: {"value": change(step.context.value)})
+    assert folded(context, {"value": [5]}, move).value == held
+
+
+@pytest.mark.once
+def test_a_fold_gives_plain_integers_and_texts():
+    class Mixed(motive.Context):
+        price: Cents = 500
+        code: Annotated[str, AfterValidator(str.lower)] = "a"
+        choice: Literal["a", "b"] = "b"
+        anything: Any = None
+
+    def spread(step):
+        price, code = step.context.price, step.context.code
+        return {"price": price, "code": code, "choice": code, "anything": {code: [(price,)]}}
+
+    for move in (on(Touch), on(Touch).assign(spread)):
+        context = folded(Mixed, {}, move)
+        assert [type(value) for value in (context, context.price, context.code)] == [Mixed, int, str]
+    [(key, [(price,)])] = context.anything.items()
+    assert (type(key), type(price), type(context.choice), context.choice) == (str, int, str, "a")
+    only_untyped = on(Touch).assign(lambda step: {"anything": [step.context.price, step.context.code]})
+    assert list(map(type, folded(Mixed, {}, only_untyped).anything)) == [int, str]
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("kind", "around", "held"),
+    [
+        (tuple[str, Cents], lambda price: ["tea", price], ("tea", 950)),
+        (tuple[Cents, ...], lambda price: (price, 950), (950, 95_000)),
+        (set[Cents], lambda price: [price], {950}),
+        (dict[str, list[Cents]], lambda price: {"tea": (1, price)}, {"tea": [100, 950]}),
+        (dict[Cents, Cents], lambda price: {price: "2"}, {950: 200}),
+        (int, lambda price: price, 950),
+    ],
+)
+def test_a_copy_is_not_converted_again_whatever_it_is_put_into(kind, around, held):
+    move = on(Copy).assign(lambda step: {"value": around(step.event.price)})
+    assert folded(holding(kind), {}, move, Copy(price="9.50", blob=ENCODED)).value == held
+
+
+UNCHANGED = AfterValidator(lambda value: value)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("sent_kind", "kind", "sent", "held"),
+    [
+        (Annotated[int, UNCHANGED], Annotated[Cents, UNCHANGED], 5, 500),
+        (Annotated[Cents, UNCHANGED], Cents, 5, 500),
+        (Annotated[list[int], UNCHANGED], Annotated[list[Cents], UNCHANGED], [5], [500]),
+        (Sequence[int], Sequence[Cents], [5], [500]),
+    ],
+)
+def test_a_validator_that_a_copy_has_passed_does_not_excuse_it_from_another(sent_kind, kind, sent, held):
+    command = pydantic.create_model("Give", __base__=motive.Command, value=(sent_kind, ...))
+    move = on(command).assign(lambda step: {"value": step.event.value})
+    assert folded(holding(kind), {}, move, command(value=sent)).value == held

@@ -36,13 +36,13 @@ def defaults(model: type[M]) -> M:
     return replace(value, {name: value.__dict__[name] for name in names}) if names else value
 
 
-def replace(value: M, fields: Mapping[str, Any], sources: Collection[BaseModel | None] = ()) -> M:
-    """A copy of a value with some of its fields changed. What was copied from `sources` is not validated again."""
+def replace(value: M, fields: Mapping[str, Any]) -> M:
+    """A copy of a value with some of its fields changed. Only those are input, unless they are `Validated`."""
     found, current = layout(type(value)), value.__dict__
     try:
         has_cached_property = len(current) != len(found.fields)
-        if found.converted or has_cached_property or (not sources and Validated in map(type, fields.values())):
-            return validate_changes(value, fields, sources)  # type: ignore[no-any-return]
+        if found.converted or has_cached_property or Validated in map(type, fields.values()):
+            return validate_changes(value, fields)  # type: ignore[no-any-return]
         # No field has a validator of its own, so checking them all changes nothing, and is quickest.
         return found.validate({**current, **fields}, by_name=True)  # type: ignore[no-any-return]
     except ValidationError as error:

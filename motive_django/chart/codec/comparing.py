@@ -48,7 +48,8 @@ def first_difference(before: object, after: object, path: Path) -> Path | None:
     """The path at which two values first differ, or None. A tuple counts as equal to a list of its items."""
     if before == after or (isinstance(before, datetime) and _with_offset(before) == _with_offset(after)):
         return None
-    if type(before) is not type(after) and not (isinstance(before, tuple) and isinstance(after, list | tuple)):
+    is_tuple_read_back = isinstance(before, tuple) and isinstance(after, list | tuple)
+    if type(before) is not type(after) and not is_tuple_read_back:
         return path
     mine, theirs = _comparable(before), _comparable(after)
     if mine is None or theirs is None or mine.keys() != theirs.keys() or len(path) > MAX_DEPTH:
@@ -70,18 +71,22 @@ def _comparable(value: object) -> Mapping[Any, Any] | None:
 
 def _with_offset(value: object) -> object:
     """A time with a fixed offset. When clocks change, Python never finds times of different zones equal."""
-    if isinstance(value, datetime) and (offset := value.utcoffset()) is not None:
-        return value.replace(tzinfo=timezone(offset))
-    return value
+    if not isinstance(value, datetime):
+        return value
+    offset = value.utcoffset()
+    return value if offset is None else value.replace(tzinfo=timezone(offset))
 
 
 def fingerprint(*values: object) -> str:
     """A hash that equal content shares, whatever its key order or its way of writing numbers."""
-    parts = [
-        _canonical_fields(value, _fields_without_defaults(value)) if Value in type(value).__mro__ else _canonical(value)
-        for value in values
-    ]
+    parts = [_canonical_argument(value) for value in values]
     return sha256(_sorted_json(parts).encode()).hexdigest()[:32]
+
+
+def _canonical_argument(value: object) -> Any:
+    if Value in type(value).__mro__:
+        return _canonical_fields(value, _fields_without_defaults(value))
+    return _canonical(value)
 
 
 def _fields_without_defaults(value: Any) -> dict[str, Any]:

@@ -14,23 +14,43 @@ from motive_django.chart.codec.comparing import first_difference
 from motive_django.chart.codec.limits import check_storable, is_too_deep, too_deep
 from motive_django.chart.codec.refusals import dotted, invalid_code, refusal_of
 from motive_django.chart.errors import Refused
-from motive_django.chart.schemas import without_clock
-from motive_django.chart.validation import Validated
+from motive_django.chart.schemas import layout, without_clock
+from motive_django.chart.validation import Validated, read_changes
 
 M = TypeVar("M", bound=BaseModel)
 
 
-def encode(value: M, limit: int | None = None) -> tuple[str, M]:
-    """The text to store, and the value as it will be read back. A value that would come back changed is refused."""
+def encode(value: M, limit: int | None = None, stored: tuple[M, str] | None = None) -> tuple[str, M]:
+    """The text to store, and the value as it will be read back. A value that would come back changed is refused.
+
+    `stored` is the context that this one replaces, with the text that it was read from.
+    """
     model = type(value)
     if not value.__dict__:
         return "{}", value
     text = _write(model.__pydantic_serializer__.to_json, value, limit, round_trip=True, warnings=False)
-    restored = restore(model, text)
-    if restored.__dict__ != value.__dict__ and (path := first_difference(value, restored, ())) is not None:
+    old, old_text = stored or (value, "")
+    if text == old_text:
+        restored = old
+    elif old_text and layout(model).independent:
+        restored = _restore_changes(text, value, old, old_text)
+    else:
+        restored = restore(model, text)
+    path = None if restored.__dict__ == value.__dict__ else first_difference(value, restored, ())
+    if path is not None:
         reason = "This would not come back from storage as it is. Give it a type that JSON can restore."
         raise Refused(invalid_code(model), errors={dotted(path): reason})
     return text, restored
+
+
+def _restore_changes(text: str, value: M, old: M, old_text: str) -> M:
+    """Like `restore`, but what was validated when the old context was read is not validated a second time."""
+    model = type(value)
+    unchanged = [name for name in layout(model).independent if value.__dict__[name] is old.__dict__[name]]
+    try:
+        return read_changes(text, old, old_text, unchanged)  # type: ignore[no-any-return]
+    except ValidationError as error:
+        raise refusal_of(model, error) from error
 
 
 def restore(model: type[M], text: str) -> M:

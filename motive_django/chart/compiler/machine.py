@@ -36,7 +36,6 @@ class Machine(StateTree):
         self.editable = frozenset(name for node in self.ordered for name in node.declared.editable)
         self.context = contexts.context_of(chart, self.pages, self.editable)
         self.context_layout = layout(self.context)
-        self.converts = bool(self.context_layout.converted)  # a validator may change the value of some field
         self.renaming_pages = [page for page in self.pages if page.renamed]
         self.once_pages = [page for page in self.pages if page.once]
         self.shared = chart.shared or chart.tenanted or chart.subject is not None

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel
 from pydantic_core import core_schema
 
-from motive_django.chart.schemas import layout, validator_id
+from motive_django.chart.schemas import layout, validator_of
 
 USER, GROUP, ESCAPED = "user:", "group:", "key:"
 _RESERVED = (USER, GROUP, ESCAPED, "system:")
@@ -173,4 +173,4 @@ class Ref(str):
 
 def fields_with_refs(model: type[BaseModel]) -> list[str]:
     """The fields that can hold a Ref, at any depth."""
-    return layout(model).fields_with(lambda part: validator_id(part) == id(Ref))
+    return layout(model).fields_with(lambda part: validator_of(part) is Ref)

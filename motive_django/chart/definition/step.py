@@ -36,6 +36,10 @@ class Host:
     def subject(self) -> Any:
         return None
 
+    def stored_context(self) -> tuple[Any, str] | None:
+        """The context that was read from storage, with its JSON. None if an upgrade came between the two."""
+        return None
+
     def standing(self, actor: Actor) -> Standing | None:
         """None means that nothing is stored, so the chart's own functions must be asked."""
         return None

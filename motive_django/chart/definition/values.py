@@ -9,10 +9,6 @@ from uuid import UUID
 from pydantic import BaseModel, ConfigDict
 
 
-class DistinctInt(int):
-    """An integer with an identity of its own. Python shares one object among equal small integers."""
-
-
 class LongNumber(float):
     """A JSON number with more digits than a float holds. Its `str`, from which a Decimal is made, has them all."""
 
@@ -22,9 +18,7 @@ class LongNumber(float):
         return self.text
 
 
-SCALARS = frozenset(
-    {type(None), bool, int, DistinctInt, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta}
-)
+SCALARS = frozenset({type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta})
 
 
 class Value(BaseModel):

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from motive_django.chart import codec
 from motive_django.chart.compiler import Configuration, Machine, Node
+from motive_django.chart.copies import Copies
 from motive_django.chart.definition import SYSTEM, Actor, Intent, Ref, Snapshot, Step, deep_copy
 from motive_django.chart.definition.actors import keys_of
 from motive_django.chart.definition.step import Host
@@ -82,15 +83,23 @@ class Evaluation:
     def step(self, node: Node) -> Step:
         return Step(self, self.config.active, node)
 
-    def assign(self, fields: Mapping[str, Any] | None, *, from_chart: bool = False) -> None:
+    def assign(self, fields: Mapping[str, Any] | None) -> None:
         if not fields:
             return
         try:
-            self.context = codec.replace(self.context, fields, (self.event, self.context) if from_chart else ())
+            self.context = codec.replace(self.context, fields)
         except Refused as refusal:
             self._refuse(refusal)
         except Exception as error:
             self._fail(error)
+
+    def fields_from(self, call: Callable[[Any, Step], Any], fn: Callable[[Step], Any], active: int, node: Node) -> Any:
+        """What an `assign` or `.validate` function gives, in a form that tells which values it has only copied."""
+        validated_fields = self.machine.context_layout.with_validators
+        if not validated_fields:
+            return call(fn, Step(self, active, node))
+        step = _RecordingStep(self, active, node)
+        return step.copies.mark(call(fn, step), validated_fields)
 
     def call(self, fn: Callable[[Any], Any], argument: object) -> Any:
         """Run the chart's own code. Its exceptions become refusals that do not repeat their text."""
@@ -110,9 +119,13 @@ class Evaluation:
     act = call  # for the actions alone, which a rehearsal may leave out
 
     def encode(self, limit: int | None) -> str:
-        """The context as it is to be stored. The run goes on with the value that will be read back."""
+        """The context as it is to be stored. The run goes on with the value that will be read back.
+
+        That is the snapshot's own context if the text is the one that is stored already.
+        """
+        stored = self.host.stored_context()
         try:
-            text, self.context = codec.encode(self.context, limit)
+            text, self.context = codec.encode(self.context, limit, stored)
         except Refused as refusal:
             self._refuse(refusal)
         return text
@@ -149,11 +162,13 @@ class Evaluation:
         earlier = self.earlier_submissions
         if self.submitted is None:
             return earlier
-        number, now = earlier[-1].number + 1 if earlier else 1, self.step(self.machine.root).now
+        number = earlier[-1].number + 1 if earlier else 1
+        now = self.step(self.machine.root).now
         return [*earlier[-1:], StoredSubmission(number, self.origin.position + 1, now, self.actor.key, self.submitted)]
 
     def read_submission(self) -> Submission | None:
-        if not (made := self.latest_submissions()):
+        made = self.latest_submissions()
+        if not made:
             return None
         hidden = None if self.sees_hidden else self.machine.hidden
         return self.host.reader().submission(made[-1], made[-2] if len(made) > 1 else None, hidden)
@@ -186,7 +201,8 @@ class Evaluation:
         is_owner = actor.key == origin.owner.key
         if actor is SYSTEM or (is_owner and origin.tenant is None and not self.machine.tenanted):
             return True
-        if (stored := self.host.is_editable_by(actor)) is not None:
+        stored = self.host.is_editable_by(actor)
+        if stored is not None:
             return stored
         return self._holds_tenant() and (is_owner or actor.is_among(self.people(self.machine.chart.editors)))
 
@@ -198,7 +214,9 @@ class Evaluation:
         return list(map(Actor.from_key, dict.fromkeys([self.origin.owner.key, *self.host.authors(), *editing])))
 
     def assignees_of(self, node: Node) -> list[str]:
-        keys: list[str] = self.call(keys_of, self.call(node.assignees, self.step(node))) if node.assignees else []
+        if not node.assignees:
+            return []
+        keys: list[str] = self.call(keys_of, self.call(node.assignees, self.step(node)))
         return keys
 
     def excluded_from(self, node: Node) -> list[str]:
@@ -206,10 +224,28 @@ class Evaluation:
 
     def people(self, fn: Callable[[Step], Any] | None, *, allow_text: bool = False) -> list[str]:
         """The keys that `editors`, `viewers` or `excluded` gives. Any step may ask them, so they see no event."""
+        if not fn:
+            return []
         step = self.step(self.machine.root)
         step._event = None
-        keys: list[str] = self.call(partial(keys_of, allow_text=allow_text), self.call(fn, step)) if fn else []
+        keys: list[str] = self.call(partial(keys_of, allow_text=allow_text), self.call(fn, step))
         return keys
+
+
+class _RecordingStep(Step):
+    """Records the copies that it hands out, so that they are recognised among the fields that a function gives."""
+
+    def __init__(self, run: Evaluation, active: int, source: Node) -> None:
+        super().__init__(run, active, source)
+        self.copies = Copies()
+
+    @cached_property
+    def context(self) -> Any:
+        return self.copies.make(self._context)
+
+    @cached_property
+    def event(self) -> Any:
+        return self.copies.make(self._event)
 
 
 def chart_mistake(error: BaseException) -> Refused:

@@ -16,7 +16,6 @@ from motive_django.chart.definition.values import as_event, describe
 from motive_django.chart.errors import CODES, Refused, gettext_noop
 from motive_django.chart.fold.evaluation import Evaluation, chart_mistake
 from motive_django.chart.fold.submitting import Submitting
-from motive_django.chart.validation import with_own_integers
 
 MICROSTEPS = range(1000)  # far more than any real chart needs, and a millisecond or two when one loops
 
@@ -38,8 +37,6 @@ class Run(Evaluation):
     def select(self, event: Event, trigger: object = None) -> Plan:
         """Choose the transitions for an outside event, and assign the fields that their `.validate` returned."""
         self.event = event
-        if self.machine.converts:
-            self._copy_integers()
         person = self.actor is not SYSTEM
         if (Command if person else Event) not in type(event).__mro__:
             raise wrong_event(event)
@@ -60,7 +57,8 @@ class Run(Evaluation):
     def fire_unasked(self, command: Command) -> None:
         """Fold a command on the actor's behalf, whether or not its rules would admit them."""
         self.event = command
-        if (plan := self._select(type(command), False)) is None:
+        plan = self._select(type(command), False)
+        if plan is None:
             raise self.refusal or Refused("no-transition")
         self.take(plan)
 
@@ -88,7 +86,8 @@ class Run(Evaluation):
         self.later_edits = {name: value for name, value in fields.items() if name not in editable}
         self.edited, self.edited_read_only = bool(fields), self.config.read_only
         self.edited_fields = list(fields)
-        if not self.config.read_only and (never_editable := self.later_edits.keys() - self.machine.editable):
+        never_editable = self.later_edits.keys() - self.machine.editable
+        if never_editable and not self.config.read_only:
             raise reserved_fields(never_editable)
         self.assign({name: value for name, value in fields.items() if name in editable})
 
@@ -99,7 +98,7 @@ class Run(Evaluation):
 
     def keep(self, cleaned: Mapping[str, Any]) -> None:
         """Assign the fields that `.validate` gave, and store its checks."""
-        self.assign(cleaned, from_chart=True)
+        self.assign(cleaned)
         if self.machine.pages:
             self.cleaned = Cleaned() if self.cleaned is None else self.cleaned
             self.cleaned.add(cleaned)
@@ -113,7 +112,8 @@ class Run(Evaluation):
         if self.later_edits:
             if self.edited_read_only and not self.reset:
                 raise Refused("draft-committed")
-            if not_editable := self.later_edits.keys() - self.editable_fields():
+            not_editable = self.later_edits.keys() - self.editable_fields()
+            if not_editable:
                 raise reserved_fields(not_editable)
             self.assigned = ()  # from here on, a bad value is the person's
             self.assign(self.later_edits)
@@ -136,9 +136,6 @@ class Run(Evaluation):
             old.chart, old.version, new.state, self.context, new.memory, new.done, old.position + 1,
             old.id, old.ref, old.owner, old.token, False, None, old.tenant, old.title, False, checks, old.submissions,
         ))  # fmt: skip
-
-    def _copy_integers(self) -> None:
-        self.context, self.event = with_own_integers(self.context), with_own_integers(self.event)
 
     def _submit_if_due(self, plan: Plan, cleaned: Cleaned) -> None:
         has_checked = not self.machine.places.keys().isdisjoint(cleaned.checks)
@@ -180,10 +177,14 @@ class Run(Evaluation):
         if person and len(self.answers) > 1:
             plan = self.machine.plan(config, self._for_one_assignment(plan.edges))
         if self.cleaned_by:
-            for edge in (edge for edge in plan.edges if edge in self.cleaned_by):
-                self.keep(self.cleaned_by[edge])
-            self.cleaned_by = {}
+            self._keep_cleaned(plan)
         return plan
+
+    def _keep_cleaned(self, plan: Plan) -> None:
+        for edge in plan.edges:
+            if edge in self.cleaned_by:
+                self.keep(self.cleaned_by[edge])
+        self.cleaned_by = {}
 
     def _for_one_assignment(self, edges: tuple[Edge, ...]) -> tuple[Edge, ...]:
         """A command answers in one region only. Otherwise no rule could keep a person from approving in two."""
@@ -208,7 +209,7 @@ class Run(Evaluation):
                 if kind == "validate":
                     # A later guard sees the cleaned fields; they stay only if the transition is taken.
                     fields = self.validate(fn, edge.source)
-                    self.assign(fields, from_chart=True)
+                    self.assign(fields)
                     cleaned = Cleaned() if cleaned is None else cleaned
                     cleaned.add(fields)
                 elif not self.call(fn, Step(self, self.config.active, edge.source)):
@@ -222,37 +223,42 @@ class Run(Evaluation):
         return True
 
     def validate(self, fn: Callable[[Step], Any], node: Node) -> Any:
-        return self.call(fn, self.step(node))
+        return self.fields_from(self.call, fn, self.config.active, node)
 
     def _microstep(self, plan: Plan) -> None:
         for kind, what, active, node in plan.ops:
             if kind == "assign":
-                if self.machine.converts:
-                    self._copy_integers()
-                if fields := self.act(what, Step(self, active, node)):
+                fields = self.fields_from(self.act, what, active, node)
+                if fields:
                     self.assigned += (fields,)
-                    self.assign(fields, from_chart=True)
+                    self.assign(fields)
             elif kind == "emit":
                 self.intents += self.call(_as_intents, self.act(what, Step(self, active, node)))
-            elif kind == "raise_event":
-                if event := self.call(as_event, self.act(what, Step(self, active, node))):
-                    self.queue += ((type(event), event),)
-            elif kind == "done":
-                self.queue += ((what, None),)
-            elif kind == "in_transaction":
-                self.writes += ((what, Step(self, active, node)),)
-            elif kind == "add_rows":
-                self.entered = {**self.entered, what: self.event}
-            elif kind == "tell":
-                self.family.tell(what.to, what.fn, Step(self, active, node))
             else:
-                self.leave(what)
+                self._perform(kind, what, active, node)
         reached = self.machine.config(plan.state, plan.memory)
         if reached.initial and not self.config.initial:
             self.reset = True
         if reached.committed:
             self.committed = True
         self.config = reached
+
+    def _perform(self, kind: str, what: Any, active: int, node: Node) -> None:
+        """The rarer operations of a plan."""
+        if kind == "raise_event":
+            event = self.call(as_event, self.act(what, Step(self, active, node)))
+            if event:
+                self.queue += ((type(event), event),)
+        elif kind == "done":
+            self.queue += ((what, None),)
+        elif kind == "in_transaction":
+            self.writes += ((what, Step(self, active, node)),)
+        elif kind == "add_rows":
+            self.entered = {**self.entered, what: self.event}
+        elif kind == "tell":
+            self.family.tell(what.to, what.fn, Step(self, active, node))
+        else:
+            self.leave(what)
 
 
 def wrong_event(event: object) -> Exception:
@@ -276,7 +282,8 @@ def reserved_fields(names: Iterable[str]) -> Refused:
 
 
 def _as_intents(result: Any) -> list[Intent]:
-    intents = [result] if BaseModel in type(result).__mro__ or isinstance(result, type) else list(result or ())
+    is_one = BaseModel in type(result).__mro__ or isinstance(result, type)
+    intents = [result] if is_one else list(result or ())
     if not all(Intent in type(intent).__mro__ for intent in intents):
         raise TypeError(f"emit must give an Intent(...), or a list of them, not {describe(result)}.")
     return intents

@@ -26,7 +26,7 @@ class Submitting:
         self._check_earlier_pages()
         self._require_shown()
         copied = self._carried_over() | {key: new.check for key, new in self.checks.new.items()}
-        self.run.assign(self._left_out(), from_chart=True)
+        self.run.assign(self._left_out())
         copied |= self._leave_out_unasked(copied)
         for key in copied.keys() & self.checks.pages.keys():
             self.checks.pages[key] = self.checks.pages[key]._replace(is_submitted=True)
@@ -147,7 +147,7 @@ class Submitting:
         for page, place in self.places.items():
             check = copied.get(place.key)
             if check and check.unasked and place.key not in changed:
-                self.run.assign(_without_unasked(self.run.context, check), from_chart=True)
+                self.run.assign(_without_unasked(self.run.context, check))
                 changed[place.key] = check._replace(unasked=(), input=page.input_hash(self._step))
         self.checks.pages |= {key: check for key, check in changed.items() if key in self.checks.pages}
         return changed

@@ -18,7 +18,9 @@ def of_content(instance: LoadedInstance, run: Run, limit: int | None) -> dict[st
     values: dict[str, Any] = {}
     is_replaced = head.version != machine.version or instance.content is None
     if is_replaced or run.context is not instance.snapshot.context:
-        values["context"] = snapshot_store().seal(run.encode(limit))
+        text = run.encode(limit)  # which goes back to the snapshot's context, if the two are stored alike
+        if is_replaced or run.context is not instance.snapshot.context:
+            values["context"] = snapshot_store().seal(text)
     if is_replaced:
         values["version"] = machine.version
     state, memory = ",".join(run.config.state), memory_of(run.config)

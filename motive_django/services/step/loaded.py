@@ -132,6 +132,7 @@ class LoadedInstance(Holds, DatabaseHost):
         self.head = head
         self.is_new = is_new  # it has no row yet, so committing it inserts one
         self.content: Snapshot[Any] | None = None
+        self._stored_context: tuple[Any, str] | None = None
         self.loaded_at = time.time_ns()  # where the span of its step begins
 
     @property
@@ -139,12 +140,17 @@ class LoadedInstance(Holds, DatabaseHost):
         """The head as the present chart reads it: upgraded, and validated."""
         if self.content is None:
             head, machine = self.head, self.machine
-            config, context = restore(machine, head.version, head.state, head.memory, head.context)
+            text = _unsealed(machine, head.version, head.context)
+            config, context = _restore_text(machine, head.version, head.state, head.memory, text)
+            self._stored_context = (context, text) if head.version == machine.version else None
             self.content = Snapshot(
                 head.chart, machine.version, config.state, context, config.memory, config.done, head.position,
                 token=head.token, hold=self.hold, title=head.title, checks=unsealed_checks(head), **self.identity,
             )  # fmt: skip
         return self.content
+
+    def stored_context(self) -> tuple[Any, str] | None:
+        return self._stored_context
 
     @property
     def config(self) -> Configuration:
@@ -247,12 +253,19 @@ class LoadedInstance(Holds, DatabaseHost):
 
 def restore(machine: Machine, version: int, state: str, memory: str, sealed: str) -> tuple[Any, Any]:
     """The configuration and the context that the present chart makes of stored content."""
+    return _restore_text(machine, version, state, memory, _unsealed(machine, version, sealed))
+
+
+def _unsealed(machine: Machine, version: int, sealed: str) -> str:
     if version > machine.version:
         raise Refused("version-mismatch")
     try:
-        text = snapshot_store().unseal(sealed)
+        return snapshot_store().unseal(sealed)
     except ValueError as error:
         raise Refused("draft-unreadable") from error
+
+
+def _restore_text(machine: Machine, version: int, state: str, memory: str, text: str) -> tuple[Any, Any]:
     try:
         if version == machine.version and not memory:
             return machine.config(tuple(state.split(",")), ()), machine.read_context(text)
