@@ -114,9 +114,10 @@ def _listed(before: str, names: list[str], after: str) -> list[str]:
 def _wrapped(parts: list[str]) -> list[str]:
     lines = parts[:1]
     for part in parts[1:]:
-        lines[-1:] = (
-            [f"{lines[-1]} {part}"] if len(lines[-1]) + len(part) < LINE_LETTERS else [lines[-1], INDENT + part]
-        )
+        if len(lines[-1]) + len(part) < LINE_LETTERS:
+            lines[-1] += f" {part}"
+        else:
+            lines.append(INDENT + part)
     return lines
 
 
@@ -140,8 +141,10 @@ def _delay(delay: object) -> str:
     if not isinstance(delay, timedelta):
         return name_of(delay).replace("<lambda>", "a delay")
     seconds = delay.total_seconds()
-    size, unit = next((u for u in ((86400, "d"), (3600, "h"), (60, "min")) if not seconds % u[0]), (1, "s"))
-    return f"{seconds / size:g} {unit}"
+    for unit, size in {"d": 86400, "h": 3600, "min": 60}.items():
+        if seconds % size == 0:
+            return f"{seconds / size:g} {unit}"
+    return f"{seconds:g} s"
 
 
 def _title(node: Node) -> str:
@@ -206,9 +209,8 @@ def _dot_inside(node: Node, arrows: Arrows, options: _Options, pad: str) -> Iter
     for first in node.initial if node.kind == "compound" else ():
         yield f"{pad}{_id(node)} -> {_id(first)} [{_clip('lhead', first, node)}]"
     for (source, target), lines in arrows.items():
-        if node is next(
-            around for around in (source, *source.ancestors) if around.children and around.contains(target)
-        ):
+        around_both = (state for state in (source, *source.ancestors) if state.children and state.contains(target))
+        if node is next(around_both):  # an arrow is drawn in the innermost state that holds both its ends
             yield from (pad + line for line in _arrow(source, target, lines))
 
 
@@ -227,7 +229,12 @@ def _arrow(source: Node, target: Node, label: list[str]) -> Iterator[str]:
     States are laid out from top to bottom in the order in which they were written.
     """
     upper, lower = sorted((source, target), key=lambda node: node.bit)
-    top = "anywhere" if not upper.ancestors else _id(upper) if upper.contains(lower) else _bottom(upper)
+    if not upper.ancestors:
+        top = "anywhere"
+    elif upper.contains(lower):
+        top = _id(upper)
+    else:
+        top = _bottom(upper)
     middle, is_back = f"{_id(source)}_{_id(target)}", upper is target
     yield f"{middle} [penwidth=0, fillcolor=whitesmoke, height=0, width=0, margin=0.02, label={_text(None, label)}]"
     yield f"{top} -> {middle} [{_clip('ltail', upper, lower)}dir={'back' if is_back else 'none'}]"

@@ -55,7 +55,8 @@ def child_of(node: Node, spawn: Spawn) -> Machine:
     chart = spawn.chart
     if isinstance(chart, str) and chart not in charts:
         raise ChartError(f'{node.path}: spawn(...) names "{chart}", which is no chart.{suggest(chart, charts)}')
-    check_child(node, spawn, machine := use(charts[chart] if isinstance(chart, str) else chart))
+    machine = use(charts[chart] if isinstance(chart, str) else chart)
+    check_child(node, spawn, machine)
     return machine
 
 

@@ -35,9 +35,16 @@ def check_storable(value: object, path: Path) -> None:
     elif isinstance(value, float | Decimal):
         if not (value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)):
             raise Refused("malformed", errors={dotted(path): gettext_noop("A number must be finite.")})
-    elif (members := members_of(value)) is not None:
-        if len(path) >= MAX_DEPTH:
-            raise too_deep()
-        for key, member in members.items():
-            check_storable(key, (*path, key))
-            check_storable(member, (*path, key))
+    else:
+        _check_members(value, path)
+
+
+def _check_members(value: object, path: Path) -> None:
+    members = members_of(value)
+    if members is None:
+        return
+    if len(path) >= MAX_DEPTH:
+        raise too_deep()
+    for key, member in members.items():
+        check_storable(key, (*path, key))
+        check_storable(member, (*path, key))

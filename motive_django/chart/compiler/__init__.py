@@ -15,7 +15,8 @@ def machine_of(chart: type[Chart[Any]]) -> Machine:
     if machine is None:
         if not (isinstance(chart, type) and issubclass(chart, Chart)):
             raise TypeError(f"Expected a subclass of motive.Chart, not {chart!r}.")
-        check_chart(machine := Machine(chart))
+        machine = Machine(chart)
+        check_chart(machine)
         for node in machine.ordered:
             for spawn in (spawn for spawn in node.spawns if not isinstance(spawn.chart, str)):
                 check_child(node, spawn, machine_of(spawn.chart))

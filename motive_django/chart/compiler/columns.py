@@ -31,7 +31,8 @@ def meanings(machine: Machine) -> dict[str, Configuration]:
         config = entering(machine, states)
         mapped.setdefault(str(value), {})[config.state] = config
     named = {name: entering(machine, name) for name in names(machine) if name not in mapped}
-    return named | {value: config for value, found in mapped.items() if len(found) == 1 for config in found.values()}
+    unambiguous = {value: config for value, found in mapped.items() if len(found) == 1 for config in found.values()}
+    return named | unambiguous
 
 
 def names_another_state(config: Configuration, value: Any) -> bool:
@@ -46,7 +47,10 @@ def require_unstarted(machine: Machine, row: Any) -> None:
     subject = machine.chart.subject
     if subject and subject.state_field:
         value = getattr(row, subject.state_field)
-        known = value in machine.column_values.values() or value in names(machine)
-        config = meanings(machine).get(str(value)) if known else None
-        if known and not (config and config.initial) and value != machine.config(machine.initial_plan.state, ()).column:
+        if value not in machine.column_values.values() and value not in names(machine):
+            return
+        config = meanings(machine).get(str(value))
+        means_initial_state = config is not None and config.initial
+        initial_value = machine.config(machine.initial_plan.state, ()).column
+        if not means_initial_state and value != initial_value:
             raise Refused("conflict", "This row is already past its initial state. If it has no instance, adopt it.")

@@ -10,7 +10,9 @@ from motive_django.chart.compiler.planner import entered_by
 def _may_enter(machine: Machine, edge: Edge) -> int:
     """Every state that a transition might enter."""
     named = sum({target.bit for target in edge.targets})  # with history states, which a plan never enters
-    return named and named | entered_by(machine, edge.targets, edge)
+    if not named:
+        return 0
+    return named | entered_by(machine, edge.targets, edge)
 
 
 def _reachable(machine: Machine, start: int, follows: Callable[[Edge], bool], *, through_history: bool) -> int:
@@ -23,7 +25,8 @@ def _reachable(machine: Machine, start: int, follows: Callable[[Edge], bool], *,
             if through_history and node.kind == "history":
                 found |= node.parent.inside
             for edge in _edges_enabled_by(machine, node):
-                found |= _may_enter(machine, edge) if follows(edge) else 0
+                if follows(edge):
+                    found |= _may_enter(machine, edge)
         new = found & ~reached
     return reached
 

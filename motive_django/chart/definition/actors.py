@@ -103,7 +103,8 @@ class Actor:
 
     def holds(self, role: Any) -> bool:
         """Whether it has this Role now, or is in this Django group."""
-        if not (key := _group_key(role)):
+        key = _group_key(role)
+        if not key:
             raise TypeError(f"holds() takes a motive.Role or a Group, not {type(role).__name__}.")
         return key in self.held(ROLE if isinstance(role, Role) else GROUP)
 
@@ -120,9 +121,13 @@ class Actor:
         return [self.key, *sorted(self.held(GROUP)), *sorted(self.held(ROLE))]
 
     def is_among(self, keys: Iterable[str]) -> bool:
-        return any(
-            key == self.key or any(key in self.held(k) for k in (GROUP, ROLE) if key.startswith(k)) for key in keys
-        )
+        for key in keys:
+            if key == self.key:
+                return True
+            for kind in (GROUP, ROLE):
+                if key.startswith(kind) and key in self.held(kind):
+                    return True
+        return False
 
     def __eq__(self, other: object) -> bool:
         return self.key == other.key if isinstance(other, Actor) else NotImplemented
@@ -154,7 +159,8 @@ def _group_key(given: Any) -> str | None:
     if isinstance(given, Role):
         return ROLE + given.key
     for kind in given.__class__.__mro__:
-        if (meta := vars(kind).get("_meta")) and meta.label == "auth.Group":
+        meta = vars(kind).get("_meta")
+        if meta and meta.label == "auth.Group":
             # A subclass of Group may have a primary key of its own, so read the key of its parent row.
             return f"{GROUP}{getattr(given, meta.pk.attname)}"
     return None

@@ -29,7 +29,8 @@ def check_names(machine: Machine, *given: Mapping[str, Any]) -> None:
     if hidden := names & machine.hidden:
         raise reserved_fields(hidden)
     known = machine.context.model_fields.keys() - machine.hidden
-    if unknown := sorted(map(str, names - known))[: codec.MAX_ERRORS]:
+    unknown = sorted(map(str, names - known))[: codec.MAX_ERRORS]
+    if unknown:
         errors = {name[:100]: f"There is no such field.{suggest(name, known)}" for name in unknown}
         raise Refused("invalid-context", errors=errors)
 
@@ -43,7 +44,8 @@ def changes(machine: Machine, context: Any, fields: Mapping[str, Any]) -> dict[s
     }
     typed = _typed(context, given)
     changed = {name: value for name, value in given.items() if not codec.same(typed[name], context.__dict__[name])}
-    if file_names := changed.keys() & file_fields(machine.context).keys():
+    file_names = changed.keys() & file_fields(machine.context).keys()
+    if file_names:
         raise reserved_fields(file_names)  # only `attach` and `detach` write these
     return changed
 
@@ -236,7 +238,8 @@ def move(begin: Callable[[], Run], fields: Mapping[str, Any], target: int) -> tu
     first.edit(fields)  # a refusal of the fields comes before a refusal of the move
     machine, config = first.machine, first.config
     wanted = machine.among(target & ~config.active)
-    if not config.read_only and any(n.declared.committed or n.bit & machine.effect_targets for n in wanted):
+    is_reserved = any(node.declared.committed or node.bit & machine.effect_targets for node in wanted)
+    if is_reserved and not config.read_only:
         raise Refused("state-reserved")
     arrived, refusals = [], []
     for kind in (kind for kind in config.commands if kind is not ToSummary):

@@ -35,9 +35,9 @@ class Family:
     def new_children(self, node: Node, active: int) -> list[NewChild]:
         """The children of a state that this step has entered. `each` is asked once, when they are first needed."""
         if node not in self.started:
-            run, self.started[node] = self.run, []  # so that `each` itself sees only the children of other states
-            event, run.event = run.event, run.entered[node]
-            step, run.event = Step(run, active, node), event
+            self.started[node] = []  # so that `each` itself sees only the children of other states
+            step = Step(self.run, active, node)
+            step._event = self.run.entered[node]  # the event that entered the state, which may not be the latest
             self.started[node] = [child for spawn in node.spawns for child in self._children_of(spawn, step)]
         return self.started[node]
 
@@ -51,7 +51,8 @@ class Family:
     def refs(self, active: int) -> dict[str, Ref]:
         run, found = self.run, dict[str, Ref]()
         for node in (node for node in run.machine.among(active) if node.spawns):
-            for child in self.new_children(node, active) if node in run.entered else run.host.children(node.name):
+            children = self.new_children(node, active) if node in run.entered else run.host.children(node.name)
+            for child in children:
                 if found.setdefault(child.key, child.ref) != child.ref:
                     raise ChartError(f'Two children have the key "{child.key}". step.children needs them to differ.')
         return found
@@ -59,7 +60,10 @@ class Family:
     def tell(self, to: Callable[[Step], Any], event_of: Callable[[Step], Any], step: Step) -> None:
         call, act = self.run.call, self.run.act
         refs = call(lambda given: _as_refs(given, step.ref), act(to, step))
-        if refs and (event := call(as_event, act(event_of, step))):
+        if not refs:
+            return
+        event = call(as_event, act(event_of, step))
+        if event:
             self.told += [Told(ref, event) for ref in refs]
 
     def leave(self, node: Node) -> None:
@@ -67,7 +71,9 @@ class Family:
         if node in self.run.entered:
             never_started = {child.ref for child in self.started.pop(node, ())} - self.adopted
             self.told = [told for told in self.told if told.to not in never_started]
-        elif cancels := {spawn.chart_name: spawn.cancel() for spawn in node.spawns if spawn.cancel}:
+            return
+        cancels = {spawn.chart_name: spawn.cancel() for spawn in node.spawns if spawn.cancel}
+        if cancels:
             unfinished = (child for child in self.run.host.children(node.name) if not child.done)
             self.told += [Told(child.ref, cancels[child.chart]) for child in unfinished if child.chart in cancels]
 
@@ -96,8 +102,11 @@ def _as_contexts(given: Any) -> dict[str, Mapping[str, Any]]:
 
 def _as_refs(given: Any, own: Ref) -> list[Ref]:
     """The instance's own ref is always allowed. It is empty in a fold that has no database."""
-    several = given.values() if isinstance(given, Mapping) else [given] if isinstance(given, str) else given or ()
-    refs: list[Any] = [ref for ref in several if ref is not None]
+    if isinstance(given, Mapping):
+        given = given.values()
+    elif isinstance(given, str):
+        given = [given]
+    refs: list[Any] = [ref for ref in given or () if ref is not None]
     if not all(isinstance(ref, Ref) and (ref == own or REF.fullmatch(ref)) for ref in refs):
         raise TypeError("tell(...) goes to a motive.Ref, several, or None. Store a ref in a field of that type.")
     return list(dict.fromkeys(refs))

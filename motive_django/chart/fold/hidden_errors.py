@@ -20,7 +20,8 @@ def conceal(error: BaseException, has_hidden: object) -> BaseException:
 
 def conceal_cause(error: BaseException, has_hidden: object) -> None:
     """For an exception whose own text is meant for a person."""
-    if has_hidden and (cause := _cause_of(error)):
+    cause = _cause_of(error)
+    if has_hidden and cause:
         error.__cause__ = conceal(cause, True)
 
 

@@ -86,7 +86,8 @@ class Slot(NamedTuple):
     target: str  # a timer's target states, or an activity's `done` event
 
 
-# From the surest to the least sure. None is no evidence. A reminder is not taken for a deadline that replaces it.
+# Ways to match an old slot with a new one, from the surest to the least sure. A way that gives None matches nothing.
+# The last keeps a reminder, which has no target, from being taken for a deadline that replaces it.
 WAYS_TO_RECOGNISE: tuple[Callable[[Slot], object], ...] = (
     lambda slot: slot,
     lambda slot: slot.target or None,
