@@ -10,6 +10,7 @@ from tests.chaos import checker, faults, flags, journal, soak
 from tests.chaos.disk import SmallDiskPostgres
 from tests.chaos.rules import exceptions, handlers
 from tests.chaos.run import Plan, Run
+from tests.chaos.scenes import SCENES
 from tests.chaos.site import Site, migrated_postgres
 from tests.conftest import need
 from tests.support.processes import Processes
@@ -58,6 +59,19 @@ def test_the_checker_catches_starved_work_and_ignored_options_and_keeps_the_evid
     assert f'"op":"{op}"' in (tmp_path / "database.sql").read_text()
     assert "ready to accept connections" in (tmp_path / "postgres.log").read_text()
     assert journal.read(tmp_path / "keyed-gateway", "payments")
+
+
+def test_the_checker_catches_the_fault_that_each_scene_is_about(server, tmp_path):
+    plants = "no_thread_is_lent workers_wait_for_locks erasure_trusts_its_list timers_pass_newer_events"
+    expected = {
+        "handlers stopped by hung handlers",
+        "timers stopped by a subject's table",
+        "draft both handed over and erased",
+        "timer overtook a newer event",
+    }
+    scenes = {kind: scene for kind, scene in SCENES.items() if kind != "lock a projection's table"}
+    with Site(server, tmp_path, plants, ["motive_worker", "threads"]) as site:
+        run_until_found(site, expected, scenes, rate=10)
 
 
 def test_a_wait_on_an_overloaded_machine_counts_only_for_the_share_of_a_core_that_there_was():

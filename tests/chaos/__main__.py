@@ -19,6 +19,7 @@ django.setup()
 
 from tests.chaos.faults import BEHIND_PGBOUNCER, MENU  # noqa: E402
 from tests.chaos.run import Plan, Run  # noqa: E402
+from tests.chaos.scenes import SCENES, scenes_for  # noqa: E402
 
 EXAMPLES = 5
 
@@ -27,7 +28,7 @@ def read_plan():
     parser = argparse.ArgumentParser("python -m tests.chaos", description="Kill a busy site, and check what is left.")
     parser.add_argument("--seed", type=int, default=1, help="fixes the order of faults and the clients' choices")
     parser.add_argument("--seconds", type=float, default=45, help="go on for at least this long")
-    parser.add_argument("--faults", type=int, default=len(MENU), help="and until this many faults")
+    parser.add_argument("--faults", type=int, default=len(MENU | SCENES), help="and until this many faults")
     parser.add_argument("--operations", type=int, default=500, help="and this many operations")
     parser.add_argument("--deadline", type=float, default=Plan.deadline, help="fail if that takes more seconds")
     parser.add_argument("--soak", action="store_true", help="no faults: watch memory, threads, connections and queues")
@@ -42,7 +43,9 @@ def read_plan():
         parser.error("--seconds is past --deadline.")
     if plan.soak and plan.seconds < 100:
         parser.error("A soak needs at least 100 --seconds, since a third of them are for warming up.")
-    return replace(plan, faults=0) if plan.soak else plan, site
+    if plan.soak:
+        return replace(plan, faults=0), site
+    return replace(plan, must_meet=tuple(scenes_for(site["workers"]))), site
 
 
 def main():
@@ -51,7 +54,8 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(f"The logs are in {folder}, and stay there if the run fails.", flush=True)
     with migrated_postgres(folder) as postgres, Site(postgres, folder, **options) as site:
-        run, violations = Run(site, plan, BEHIND_PGBOUNCER if site.pgbouncer else MENU), {"the run broke off": []}
+        menu = (BEHIND_PGBOUNCER if site.pgbouncer else MENU) | scenes_for(site.workers)
+        run, violations = Run(site, plan, menu), {"the run broke off": []}
         try:
             violations = run.perform()
         finally:

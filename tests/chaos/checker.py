@@ -7,7 +7,19 @@ import psycopg
 from psycopg.rows import namedtuple_row
 
 from tests.chaos import journal
-from tests.chaos.rules import exceptions, families, handlers, operators, payments, statistics, steps, teams
+from tests.chaos.rules import (
+    blockages,
+    erasure,
+    exceptions,
+    families,
+    handlers,
+    operators,
+    payments,
+    statistics,
+    steps,
+    teams,
+    versions,
+)
 
 UNFINISHED = """
     SELECT chart, id, 'an intent' FROM motive_django_instance WHERE number IN (
@@ -33,11 +45,16 @@ TABLES = {
     "contacts": "chaos_contact",
     "listings": "chaos_listing",
     "visits": "chaos_visit",
+    "towers": "chaos_tower",
+    "dials": "chaos_dial",
 }
+LOGS = ("operations", "stalls", "outages", "exceptions", "blockages", "probes", "races")
+ENTRY_INTENTS = {"Paid": ["Plain"], "Expired": ["Plain"], "Leaving": ["Farewell"]}  # of a step that names none
+TOPICS = steps, handlers, payments, families, teams, statistics, operators, exceptions, blockages, erasure, versions
 
 
 class Evidence:
-    """It has the rows of each of TABLES under that name."""
+    """It has the rows of each of TABLES, and the lines of each of LOGS, under that name."""
 
     def __init__(self, database_url, folder, charges):
         self.charges = charges
@@ -46,10 +63,8 @@ class Evidence:
             vars(self).update({name: db.execute(f"SELECT * FROM {rows}").fetchall() for name, rows in TABLES.items()})
             self.unfinished = db.execute(UNFINISHED).fetchall()
         # After the tables, so that an intent which has left the outbox is in the log.
-        self.attempts, self.operations, self.looks, self.stalls, self.outages, self.exceptions = (
-            journal.read(folder, log)
-            for log in ("deliveries", "operations", "waits", "stalls", "outages", "exceptions")
-        )
+        self.attempts, self.looks = journal.read(folder, "deliveries"), journal.read(folder, "waits")
+        vars(self).update({log: journal.read(folder, log) for log in LOGS})
         self.heads = {head.id: head for head in self.instances}
         self.contexts = {head.id: json.loads(head.context) for head in self.instances}
         self.reasons = Counter((failure.kind, failure.detail) for failure in self.failures)
@@ -69,7 +84,7 @@ class Evidence:
             id, data = ids[row.instance_id], json.loads(row.payload)
             self.diaries[id].append(row)
             self.steps[id if row.event == "start" else data.get("op", row.request_id)].append(row)
-            for n, name in enumerate(data.get("intents", ["Plain"] * (row.to_state in ("Paid", "Expired")))):
+            for n, name in enumerate(data.get("intents", ENTRY_INTENTS.get(row.to_state, ()))):
                 self.intents[id, row.position, name, f"{data.get('op', '')}/{n}"] = row.at.timestamp()
         ops = {json.loads(failure.content)["op"] for failure in self.failures if failure.kind == "skipped"}
         self.skipped = {intent for intent in self.intents if intent[3] in ops}
@@ -92,7 +107,7 @@ class Evidence:
 def violations(seen):
     """The examples of each kind of violation."""
     found = defaultdict(list)
-    for module in (steps, handlers, payments, families, teams, statistics, operators, exceptions):
+    for module in TOPICS:
         for kind, example in (violation for rule in module.RULES for violation in rule(seen)):
             found[kind].append(example)
     return dict(found)

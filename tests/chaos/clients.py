@@ -1,15 +1,15 @@
 """Impatient clients. Each logs every answer that it got to an operation, and draws no conclusion."""
 
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from itertools import count, cycle
 from random import Random
 
-from django.db import connection
+from django.db import Error, connection
 
 from motive_django import Actor, services
+from motive_django.models import Instance
 from tests.chaos import flags, journal
 from tests.chaos.charts.work import Tally
 from tests.chaos.routes import before_a_stale_save, in_host_transaction, in_python, over_http
@@ -18,8 +18,9 @@ from tests.chaos.rules.handlers import LIMIT, RATE
 CLIENTS = 16
 # Four clients race on each two tallies. If they all shared them, one stalled process would stop the whole load.
 TEAMS, TALLIES = 4, 2
+SPARE_TALLY = f"t{TEAMS * TALLIES}"  # which no team uses
 ROUTES = [over_http] + [in_python] * 7
-RETRIED = {"lost", "internal-error", "delivery-failed", "effect-in-progress"}
+RETRIED = {"lost", "internal-error", "delivery-failed", "effect-in-progress", "version-mismatch"}
 HELD_SECONDS = (2, 4)  # of a long transaction: past every lease, and the clients' timeout
 # What a step of a tally emits, and how often in a thousand.
 EMITTED = {
@@ -83,6 +84,29 @@ class Caller:
         via = over_http if over_http in self.routes else None  # where it can be killed
         return self.call(op, action, chart, id, {"reason": op, **options}, via=via, once=True)
 
+    def start(self, chart, context, **how):
+        """Gives the new instance's id, if the start was acknowledged."""
+        op = next(self.ops)
+        return self.call(op, "start", chart, op, {"context": context, "request_id": op}, **how) and op
+
+    def pledge(self, answer):
+        """Its backer answers before the deadline, unless a fault delays that. Over HTTP, the backer's chart is old."""
+        id = self.start("pledge", {})
+        if not (id and (backer := backer_of(id))):
+            return
+        if self.random.random() < 0.2:  # then any worker may be the one to apply what the new one has queued
+            self.operate("pause", "pledge", id)
+        self.fire("advance", "backer", backer, answer)
+
+
+def backer_of(pledge):
+    parents = Instance.objects.filter(chart="pledge", id=pledge).values("ref")
+    try:
+        return Instance.objects.get(parent__in=parents).id
+    except Error:
+        connection.close()
+        return None
+
 
 class Client(Caller):
     def __init__(self, number, *arguments, **options):
@@ -91,7 +115,7 @@ class Client(Caller):
 
     def run(self):
         weights = {self.add: 70, self.check_out: 5, self.answer_offer: 2, self.travel: 0.7, self.onboard: 0.7}
-        weights[self.write_memo] = 1
+        weights |= {self.write_memo: 1, self.back_a_pledge: 1}
         # These come first, so that even a short run has every chart, and every kind of card.
         (self.travel, self.onboard, self.write_memo)[self.number % 3]()
         self.check_out()
@@ -136,17 +160,15 @@ class Client(Caller):
             # Whatever went wrong, a person tries another card.
             self.fire("send", chart, id, "Pay", {"card": "ok"})
 
-    def start(self, chart, context, **how):
-        """Gives the new instance's id, if the start was acknowledged."""
-        op = next(self.ops)
-        return self.call(op, "start", chart, op, {"context": context, "request_id": op}, **how) and op
-
     def answer_offer(self):
         if id := self.start("offer", {"seconds": self.random.choice([0.02, 0.1, 1.5])}):
             if self.sometimes(0.6):
                 self.fire("advance", "offer", id, "Accept")
             if self.sometimes(0.1):
                 self.operate("pause", "offer", id)
+
+    def back_a_pledge(self):
+        self.pledge(self.random.choice(["Cancel", "Next"]))
 
     def travel(self):
         random, cancels = self.random, self.sometimes(0.4)
@@ -207,19 +229,5 @@ class Client(Caller):
 
 
 def start_tallies():
-    for number in range(TEAMS * TALLIES):
+    for number in range(TEAMS * TALLIES + 1):
         services.start(Tally, f"t{number}", actor=Actor("everyone"))
-
-
-def main(seed, rate):
-    signal.signal(signal.SIGTERM, lambda *args: stopping.append(True))
-    start_tallies()
-    connection.close()
-    with ThreadPoolExecutor(CLIENTS) as pool:
-        running = [pool.submit(Client(number, seed, CLIENTS / rate).run) for number in range(CLIENTS)]
-        print("The clients are running.")
-        while not stopping and not any(client.done() for client in running):
-            time.sleep(0.1)
-        stopping.append(True)
-    for client in running:
-        client.result()

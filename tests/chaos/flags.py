@@ -8,6 +8,8 @@ from tests.chaos import journal
 
 IN_HANDLER = "in_handler"  # a point for traps, in a handler that is about to fail
 SLOW, HUNG, HELD_OPEN = "slow", "hung", "held_open"
+STUCK, LOCKED = "stuck", "locked"
+BACKLOG, PROBING, PLEDGING, ERASURE = "backlog", "probing", "pledging", "erasure"  # each is a cue for an accomplice
 
 
 def take(name):

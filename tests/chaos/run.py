@@ -11,7 +11,7 @@ from statistics import median
 from threading import Event
 
 from tests.chaos import checker, journal, soak, waits
-from tests.chaos.faults import MENU, schedule
+from tests.chaos.faults import schedule
 from tests.chaos.rules import handlers
 
 FAULT_GAP = 0.5  # seconds, on average
@@ -30,10 +30,11 @@ class Plan:
     soak: bool = False
     rate: float = RATE
     patience: float = 180  # seconds for the queues to empty, once the load has ended
+    must_meet: tuple = ()  # kinds of fault that are tried until they have found a victim
 
 
 class Run:
-    def __init__(self, site, plan, menu=MENU, until=lambda run: True):
+    def __init__(self, site, plan, menu, until=lambda run: True):
         """The load goes on until the plan's targets are met, and `until(run)` is true."""
         self.until = until
         self.site, self.plan, self.menu = site, plan, {} if plan.soak else menu
@@ -62,9 +63,8 @@ class Run:
 
     def _load_and_settle(self):
         site, plan = self.site, self.plan
-        clients = self._script("clients", plan.seed, SOAK_RATE if plan.soak else plan.rate).wait_for(
-            "The clients are running."
-        )
+        rate = SOAK_RATE if plan.soak else plan.rate
+        clients = self._script("load", plan.seed, rate).wait_for("The clients are running.")
         self.began = time.monotonic()
         self._torment(clients)
         clients.signal(signal.SIGTERM)
@@ -96,18 +96,28 @@ class Run:
                 if plan.soak and len(self.samples) <= SAMPLES * elapsed / plan.seconds:
                     self.samples.append(soak.sample(self.site))
                 time.sleep(random.uniform(0, 2 * FAULT_GAP))
+            self.site.calming.set()
         for fault in pending:
             fault.result()
 
     def _inflict(self, kind, random):
+        self._try(kind, random)
+        while kind in self._unmet() and not self.site.calming.wait(FAULT_GAP):
+            self._try(kind, random)
+
+    def _try(self, kind, random):
         began = time.time()
         if victim := self.menu[kind][1](self.site, random):
             journal.write("faults", self.site.folder, kind=kind, victim=victim, began=began, until=time.time())
             self.healed.append((kind, time.time()))
 
+    def _unmet(self):
+        return set(self.plan.must_meet) - {kind for kind, _ in self.healed}
+
     def _shortfall(self):
         targets = ("faults", len(self.healed), self.plan.faults), ("operations", self.operations, self.plan.operations)
-        return [f"{done} of {least} {what}" for what, done, least in targets if done < least]
+        missed = [f"{done} of {least} {what}" for what, done, least in targets if done < least]
+        return missed + [f"never met: {kind}" for kind in sorted(self._unmet())]
 
     def evidence(self):
         charges = [charge for gateway in self.site.gateways.values() for charge in gateway.charges()]
@@ -147,6 +157,8 @@ class Run:
                 "children": sum(bool(head.parent) for head in seen.heads.values()),
                 "told events": sum(row.event == "Report" for row in seen.diary),
                 "wizards submitted": sum(row.event == "Submit" for row in seen.diary),
+                "drafts handed over during an erasure": sum(len(race["moved"]) for race in seen.races),
+                "pledges": sum(head.chart == "pledge" for head in seen.instances),
                 "time-outs": sum("TimeoutError" in one.detail and one.kind == "intent-failed" for one in seen.failures),
                 "instances parked": sum(one.kind == "parked" for one in seen.failures),
             },
@@ -154,6 +166,7 @@ class Run:
                 "PostgreSQL back, to the next write": spread(accepted[bisect(accepted, at)] - at for at in restarts),
                 "commit, to first delivery": spread(delays),
                 "longest wait with a worker and a core": f"{max(handlers.waits(seen.looks).values(), default=0):.1f}",
+                "longest wait of a probe, likewise": max((one["waited"] for one in seen.blockages), default="none"),
                 "end of load, to empty queues": f"{self.settling:.1f} (last: {self.last_work})",
             },
         }

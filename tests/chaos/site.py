@@ -8,12 +8,13 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from threading import Lock
+from threading import Event, Lock
 from typing import NamedTuple
 
 import psycopg
 
 from tests.chaos.disk import SmallDiskPostgres, children
+from tests.chaos.rules.versions import NEW, OLD
 from tests.support.gateway import Gateway
 from tests.support.processes import Processes
 from tests.support.servers import HOST, PgBouncer, Redis, free_port
@@ -77,6 +78,7 @@ class Site(ExitStack):
         """`plant` names faults in the engine, and `ignoring` options that the handlers are to lose."""
         super().__init__()
         self.postgres, self.folder, self.workers = postgres, folder, workers
+        self.new_worker = workers[-1]  # the other workers, and the web processes, have an older version of one chart
         self.pgbouncer = PgBouncer(postgres, POOL) if pgbouncer else None
         self.redis, self.gateways = Redis(), {"keyed": Gateway(), "blind": Gateway(honours_keys=False)}
         self.address = f"{HOST}:{free_port()}"
@@ -89,6 +91,7 @@ class Site(ExitStack):
         self.running, self.deaths = {}, []
         self.back_at = defaultdict(float)  # when the last outage of each server ended
         self.locks = defaultdict(Lock)  # held by the fault that has a server down, or a trap set
+        self.calming = Event()  # the run has met its targets, so a fault that is waiting for something gives up
 
     def __enter__(self):
         with ExitStack() as stack:
@@ -98,13 +101,16 @@ class Site(ExitStack):
                 db.execute(f"CREATE DATABASE {self.database} TEMPLATE {TEMPLATE}")
             url = (self.pgbouncer or self.postgres).database_url(self.database)
             self.launchers = {
-                name: launcher(self.folder / name, url, CHAOS_WORKER=name, **self.env)
+                name: launcher(self.folder / name, url, CHAOS_WORKER=name, **self._version_of(name), **self.env)
                 for name in ("web", "other", *WORKERS)
             }
             for processes in self.launchers.values():
                 stack.callback(processes.close)
             self.push(stack.pop_all())
         return self
+
+    def _version_of(self, name):
+        return {"CHAOS_VERSION": str(NEW if name in ("other", self.new_worker) else OLD)}
 
     def start(self, *names):
         with ThreadPoolExecutor() as pool:

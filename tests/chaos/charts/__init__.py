@@ -1,9 +1,10 @@
 from motive_django import forms
-from tests.chaos.charts import vendors, work
+from tests.chaos.charts import pledges, probes, vendors, work
 from tests.chaos.charts.memos import Memo
 from tests.chaos.charts.trips import Trip
 
 CHARTS = {chart.name: chart for chart in (work.Tally, work.Offer, work.Keyed, work.Blind, Trip, vendors.Vendor, Memo)}
+CHARTS |= {chart.name: chart for chart in (probes.Probe, probes.Clock, pledges.Pledge, pledges.Backer)}
 COMMANDS = {name: getattr(work, name) for name in ("Add", "Next", "Pay", "Accept", "Cancel")}
 
 

@@ -13,8 +13,10 @@ import motive_django as motive
 from motive_django import after, on
 from testproject import gateway
 from tests.chaos import flags, journal
-from tests.chaos.rules.handlers import LIMIT, OVERDUE_SECONDS, RATE
+from tests.chaos.rules.handlers import LIMIT, OVERDUE_SECONDS, RATE, STUCK
+from tests.chaos.rules.versions import NEW
 
+VERSION = int(os.environ.get("CHAOS_VERSION", NEW))  # of this process
 SLOW_SECONDS, SLOW_TIMEOUT = 1.3, timedelta(seconds=2)  # a slow run outlasts its lease, and a hung one its timeout
 EFFECT_LEASE = timedelta(seconds=1.5)
 EFFECT_TIMEOUT = timedelta(seconds=5)  # above the longest stall, and the gateway client's timeout
@@ -86,6 +88,22 @@ class Hanging(Traced): ...
 class HangingAwaited(Traced): ...
 
 
+class StuckMail(Traced): ...
+
+
+class StuckText(Traced): ...
+
+
+class StuckUpload(Traced): ...
+
+
+class StuckPrint(Traced): ...
+
+
+class Farewell(Traced):
+    written_by: int  # the version of the chart
+
+
 INTENTS = {intent.__name__: intent for intent in Traced.__subclasses__()}
 
 
@@ -116,6 +134,23 @@ def take_a_while(intent, delivery):
     while flags.is_raised(flags.HUNG):
         time.sleep(0.1)
     receive(intent, delivery)
+
+
+def hang_with_the_others(intent, delivery):
+    if flags.is_raised(flags.STUCK):
+        journal.write("hangs", name=type(intent).__name__, pid=os.getpid(), at=time.time())
+    while flags.is_raised(flags.STUCK):
+        time.sleep(0.1)
+    receive(intent, delivery)
+
+
+for stuck in STUCK:
+    handler(INTENTS[stuck])(hang_with_the_others)
+
+
+@handler(Farewell)
+def note_the_version(intent, delivery):
+    receive(intent, delivery, written_by=intent.written_by, read_by=VERSION)
 
 
 @handler(Flaky, ordered=True)

@@ -3,9 +3,13 @@
 import time
 from unittest.mock import patch
 
-from motive_django import EffectFailed
+from motive_django import EffectFailed, Refused
 from motive_django.services.effects import attempts
+from motive_django.services.ops import erasure
+from motive_django.services.step import telling
+from motive_django.services.workers.dispatch.pools import Pool
 from motive_django.stores import DjangoSnapshotStore, messages, outbox, sql
+from motive_django.stores.sql import lock_waits
 from tests.chaos import journal
 
 
@@ -48,6 +52,31 @@ def one_chart_comes_last():
 def told_events_come_last():
     receivers = outbox.receivers
     return patch.object(outbox, "receivers", lambda *args: [] if clients_are_busy() else receivers(*args))
+
+
+def no_thread_is_lent():
+    return patch.object(Pool, "is_full_of_slow_jobs", lambda pool, now: False)
+
+
+def workers_wait_for_locks():
+    return patch.object(lock_waits, "limit_lock_waits", lambda *args: None)
+
+
+def erasure_trusts_its_list():
+    erase = erasure._erase_instance
+    return patch.object(erasure, "_erase_instance", lambda *args, owner=None: erase(*args))
+
+
+def timers_pass_newer_events():
+    move = telling.move_ahead_of
+
+    def passing(*args):
+        try:
+            return move(*args)
+        except Refused:
+            return False
+
+    return patch.object(telling, "move_ahead_of", passing)
 
 
 def claim_released_on_timeout():

@@ -52,7 +52,7 @@ def judge(load, plants, charges_log):
     tables = [model._meta.db_table for model in apps.get_models()]
     for name, (plant, *expected) in {"no fault": (nullcontext,), **plants}.items():
         execute(f"TRUNCATE {', '.join(tables)} CASCADE")
-        for log in ("operations", "deliveries", "exceptions"):
+        for log in ("deliveries", *checker.LOGS):
             (journal.folder() / f"{log}.jsonl").unlink(missing_ok=True)
         earlier = gateway.read_log(Path(charges_log))
         with plant():

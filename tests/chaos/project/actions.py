@@ -7,7 +7,7 @@ from django.db import transaction
 from motive_django import SYSTEM, Role, services
 from motive_django.models import Instance
 from tests.chaos.charts import CHARTS, command
-from tests.chaos.project.models import Company
+from tests.chaos.project.models import Company, Tower
 from tests.chaos.rules.teams import TAMPERED
 
 
@@ -17,6 +17,12 @@ def enrol(actor, chart, id):
     return services.start(CHARTS[chart], id, actor=SYSTEM, owner=actor, tenant=Role("a"), request_id=id)
 
 
+@transaction.atomic
+def wind_up(actor, chart, id):
+    Tower.objects.create(id=id)
+    return services.start(CHARTS[chart], id, actor=SYSTEM, owner=actor)
+
+
 def tamper(actor, chart, id):
     Company.objects.filter(id=id).update(status=TAMPERED)
 
@@ -24,7 +30,7 @@ def tamper(actor, chart, id):
 def perform(actor, service, chart, id, body):
     """The answer of one of the above, of an operator's action, or of a service."""
     options = dict(body)
-    if service in ("enrol", "tamper"):
+    if service in ("enrol", "wind_up", "tamper"):
         result = globals()[service](actor, chart, id)
     elif "reason" in options:
         options |= {"tenant": Role(options["tenant"])} if "tenant" in options else {}

@@ -22,6 +22,15 @@ class Listing(ProjectionModel):
     contacts = models.IntegerField(null=True)
 
 
+class Tower(models.Model):
+    id = models.CharField(primary_key=True, max_length=40)
+    status = models.CharField(max_length=20, default="Ticking")
+
+
+class Dial(ProjectionModel):
+    ticks = models.IntegerField(null=True)
+
+
 class Visit(models.Model):
     """A state that a memo has entered. It is written in that step's transaction, and outlives the memo."""
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 LIMIT = 2  # of the handler of Limited
 RATE = 4  # starts a second, of the handler of Rated
+STUCK = ("StuckMail", "StuckText", "StuckUpload", "StuckPrint")  # the handlers that hang together
 START_SECONDS = 0.5  # that a busy machine may take from the start of a run to the handler's first line
 OVERDUE_SECONDS = 6  # a run with a timeout of 0.2 seconds that still goes on by then was not timed out
 # Seconds of a core. A Celery worker polls once a second, and a job that must run alone holds others back for another.

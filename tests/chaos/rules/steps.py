@@ -10,6 +10,7 @@ OPEN = {"lost", "internal-error", "delivery-failed", "effect-in-progress", "park
 EARNED = {
     "tally advance": {"guard-failed"},
     "offer advance": {"no-transition"},
+    "backer advance": {"version-mismatch"},  # from the web processes, which are old
     "trip advance": {"no-transition"},
     **{f"{chart} autosave": {"conflict"} for chart in ("keyed", "blind")},
     **{f"{chart} send": {"effect-failed", "no-transition"} for chart in ("keyed", "blind")},
