@@ -6,11 +6,10 @@ from types import SimpleNamespace
 import psycopg
 import pytest
 
-from tests.chaos import checker, faults, flags, journal, soak
+from tests.chaos import checker, faults, flags, journal, scenes, soak
 from tests.chaos.disk import SmallDiskPostgres
 from tests.chaos.rules import exceptions, handlers
 from tests.chaos.run import Plan, Run
-from tests.chaos.scenes import SCENES
 from tests.chaos.site import Site, migrated_postgres
 from tests.conftest import need
 from tests.support.processes import Processes
@@ -61,7 +60,9 @@ def test_the_checker_catches_starved_work_and_ignored_options_and_keeps_the_evid
     assert journal.read(tmp_path / "keyed-gateway", "payments")
 
 
-def test_the_checker_catches_the_fault_that_each_scene_is_about(server, tmp_path):
+def test_the_checker_catches_the_fault_that_each_scene_is_about(server, tmp_path, monkeypatch):
+    # These faults stop work for good. On a busy machine, waiting for seconds of a whole core would take minutes.
+    monkeypatch.setattr(scenes, "share_of_a_core", lambda: 1)
     plants = "no_thread_is_lent workers_wait_for_locks erasure_trusts_its_list timers_pass_newer_events"
     expected = {
         "handlers stopped by hung handlers",
@@ -69,9 +70,9 @@ def test_the_checker_catches_the_fault_that_each_scene_is_about(server, tmp_path
         "draft both handed over and erased",
         "timer overtook a newer event",
     }
-    scenes = {kind: scene for kind, scene in SCENES.items() if kind != "lock a projection's table"}
+    menu = {kind: scene for kind, scene in scenes.SCENES.items() if kind != "lock a projection's table"}
     with Site(server, tmp_path, plants, ["motive_worker", "threads"]) as site:
-        run_until_found(site, expected, scenes, rate=10)
+        run_until_found(site, expected, menu, rate=10)
 
 
 def test_a_wait_on_an_overloaded_machine_counts_only_for_the_share_of_a_core_that_there_was():

@@ -68,6 +68,7 @@ class Leg(motive.Chart[Ticket]):
 
 class Route(motive.Context):
     legs: list[Ticket] = []
+    deaf_seconds: float = 0.3
 
 
 class Trip(motive.Chart[Route]):
@@ -91,7 +92,7 @@ class Trip(motive.Chart[Route]):
 
         class Deaf(motive.State):
             defer = [Report, LegEnded]
-            transitions = [after(timedelta(seconds=0.3), "Listening")]
+            transitions = [after(lambda step: timedelta(seconds=step.context.deaf_seconds), "Listening")]
 
         class Listening(motive.State):
             transitions = [on(Report), on(LegEnded)]

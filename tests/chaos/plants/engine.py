@@ -55,7 +55,8 @@ def told_events_come_last():
 
 
 def no_thread_is_lent():
-    return patch.object(Pool, "is_full_of_slow_jobs", lambda pool, now: False)
+    never = property(lambda pool: False, lambda pool, value: None)
+    return patch.object(Pool, "is_lending", never, create=True)
 
 
 def workers_wait_for_locks():

@@ -11,11 +11,12 @@ from tests.chaos.plants.engine import claim_released_on_timeout
 from tests.chaos.plants.inline import copying, keeping, losing, trigger
 
 MESSAGE = "motive_django_message"
+DEAF_SECONDS = 30  # so that events are deferred however slow the machine is
 
 
 def load():
     for id, legs in (("joined", [{}, {"card": "declined"}, {"card": "error"}]), ("cancelled", [{"stays": True}] * 2)):
-        services.start(Trip, id, actor=SYSTEM, context={"legs": legs})
+        services.start(Trip, id, actor=SYSTEM, context={"legs": legs, "deaf_seconds": DEAF_SECONDS})
         services.advance(Trip, id, Next(op=id), actor=SYSTEM)
     with fast_forward(timedelta(minutes=1)):
         services.advance(Trip, "cancelled", Cancel(op=""), actor=SYSTEM)
