@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 from motive_django import EffectFailed, Refused
 from motive_django.services.effects import attempts
-from motive_django.services.ops import erasure
+from motive_django.services.ops.actions import OperatorAction
 from motive_django.services.step import telling
 from motive_django.services.workers.dispatch.pools import Pool
 from motive_django.stores import DjangoSnapshotStore, messages, outbox, sql
@@ -64,8 +64,8 @@ def workers_wait_for_locks():
 
 
 def erasure_trusts_its_list():
-    erase = erasure._erase_instance
-    return patch.object(erasure, "_erase_instance", lambda *args, owner=None: erase(*args))
+    perform = OperatorAction.perform
+    return patch.object(OperatorAction, "perform", lambda *args, owner=None, **options: perform(*args, **options))
 
 
 def timers_pass_newer_events():
