@@ -37,16 +37,18 @@ def writes(seen):
             yield "request applied twice", operation
         if service != "autosave" and set(operation["positions"]) - {step.position for step in steps}:
             yield "acknowledged at another position", operation
-        if refusals - _earned(operation):
+        if refusals - _earned(operation, seen):
             yield "refused for no reason", operation
         if "at" in body and any(step.at < datetime.fromisoformat(body["at"]) for step in steps):
             yield "message applied early", operation
 
 
-def _earned(operation):
+def _earned(operation, seen):
     if not operation["entitled"]:
         return {"not-found", "forbidden"}
     if operation["service"] in OUTDATED:
+        return {"conflict"}
+    if operation["service"] == "pause" and seen.heads[operation["id"]].done:
         return {"conflict"}
     return {"rolled-back", *EARNED.get(f"{operation['chart']} {operation['service']}", ())}
 
