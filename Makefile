@@ -4,7 +4,7 @@ VENV ?= .venv
 FLOORS ?= .venv-floors
 BIN = $(VENV)/bin
 
-.PHONY: demo serve test floors lint tutorial upgrade blocked-writes chaos bench
+.PHONY: demo serve test floors lint tutorial upgrade blocked-writes translations chaos bench
 
 demo: $(VENV)/.base
 	$(BIN)/python -m testproject.demo
@@ -42,6 +42,10 @@ upgrade: $(VENV)/.test
 # Measures the longest write while 1,000,000 instances of release 0.1 are migrated.
 blocked-writes: $(VENV)/.test
 	$(BIN)/python -m tests.release.blocked_writes $(ARGS)
+
+# Adds new strings to the catalogues of people's pages, and compiles them.
+translations: $(VENV)/.test
+	$(BIN)/python -m tests.support.catalogues
 
 chaos: $(VENV)/.test
 	$(BIN)/python -m tests.chaos $(ARGS)

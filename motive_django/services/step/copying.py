@@ -9,7 +9,7 @@ from django.core.files import File
 
 from motive_django.chart.compiler import Machine
 from motive_django.chart.definition import Actor, Attachment, Role
-from motive_django.chart.errors import Refused
+from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.chart.fold.run import Run
 from motive_django.models import StoredFile
 from motive_django.services.step import access, deletion, locking
@@ -30,7 +30,7 @@ class Copy(NamedTuple):
     def hold_files(self, ref: str) -> None:
         for stored in self.files:
             if not files.change(stored, instance=instances.numbers_by_ref([ref])[ref], path=stored.path):
-                raise Refused("conflict", "Copying the files took too long. Try again.")
+                raise Refused("conflict", gettext_noop("Copying the files took too long. Try again."))
 
 
 def source_of(machine: Machine, id: access.Id, actor: Actor, tenant: Role | None) -> LoadedInstance:

@@ -14,7 +14,7 @@ from motive_django.chart.definition import SYSTEM, Actor, Chart, Ref, Role, Snap
 from motive_django.chart.definition.family import KnownChild
 from motive_django.chart.definition.step import Host, Standing
 from motive_django.chart.definition.submissions import Reader, StoredSubmission
-from motive_django.chart.errors import Refused
+from motive_django.chart.errors import Refused, gettext_noop
 from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.hidden_errors import conceal
 from motive_django.chart.fold.rehearsal import Option, OptionsRun
@@ -46,7 +46,7 @@ class DatabaseHost(Host):
     @property
     def machine(self) -> Machine:
         if self._machine is None:
-            raise Refused("draft-unreadable", "The chart of this instance is not registered.")
+            raise Refused("draft-unreadable", gettext_noop("The chart of this instance is not registered."))
         return self._machine
 
     def now(self) -> datetime:
