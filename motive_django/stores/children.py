@@ -9,6 +9,7 @@ from motive_django.stores import sql
 from motive_django.stores.sql import CHILD, INSTANCE
 
 OF_PARENT = f"child.instance_id = (SELECT number FROM {INSTANCE} WHERE ref = %s)"
+NO_LIMIT = 2**62  # the two databases spell that differently
 
 
 class Awaited(NamedTuple):
@@ -54,7 +55,7 @@ def page(parent: int, after: int, limit: int | None) -> list[tuple[int, str, str
         f"FROM {CHILD} child WHERE instance_id = %s AND number > %s AND {_of_head('1')} IS NOT NULL "
         "ORDER BY number LIMIT %s"
     )
-    return sql.query(select, [parent, after, 2**62 if limit is None else limit])
+    return sql.query(select, [parent, after, NO_LIMIT if limit is None else limit])
 
 
 def descendants(parent: int) -> Iterator[str]:
@@ -67,7 +68,9 @@ def walk(parent: int, *, awaited: bool = False) -> Iterator[tuple[int, str]]:
     pending = [parent]
     while pending:
         where, params = sql.among("instance_id", pending)
-        select = f"SELECT {_of_head('number')}, ref FROM {CHILD} child WHERE {where}{' AND waiting' if awaited else ''}"
+        if awaited:
+            where += " AND waiting"
+        select = f"SELECT {_of_head('number')}, ref FROM {CHILD} child WHERE {where}"
         found = sorted(row for row in sql.query(select, params) if row[0] is not None)
         yield from found
         pending = [number for number, _ in found]
@@ -103,6 +106,7 @@ def stop_waiting(refs: Collection[str]) -> None:
 
 
 def is_waiting(parent: int, state: str, chart: str) -> bool:
+    """Whether a state of the parent still waits for a child of this chart."""
     # The order keeps PostgreSQL on the index, which it would pass over in the hope of an early match in the table.
     where = "instance_id >= %s AND instance_id <= %s AND state = %s AND chart = %s AND waiting"
     select = f"SELECT 1 FROM {CHILD} WHERE {where} ORDER BY instance_id, state, chart LIMIT 1"

@@ -49,6 +49,7 @@ class MessageRow(NamedTuple):
 
 
 def _first(column: str, instance: str, limit: int = 1) -> str:
+    """A query for the first messages in an instance's line. `instance` is SQL for its number."""
     return (
         f"SELECT {column} FROM {MESSAGE} WHERE instance_id = {instance} AND due_at IS NOT NULL "
         f"ORDER BY due_at, number LIMIT {limit}"
@@ -57,8 +58,9 @@ def _first(column: str, instance: str, limit: int = 1) -> str:
 
 def add(queued: Iterable[tuple[int, MessageRow]]) -> None:
     """Each comes with the number of its instance."""
-    given = MessageRow._fields.index("number")
-    sql.insert(MESSAGE, ("instance_id", *MessageRow._fields[:given]), ((n, *row[:given]) for n, row in queued))
+    given = MessageRow._fields.index("number")  # the fields from this one on start with their defaults
+    rows = ((instance, *message[:given]) for instance, message in queued)
+    sql.insert(MESSAGE, ("instance_id", *MessageRow._fields[:given]), rows)
 
 
 def first_of_each(instances: Collection[int], limit: int) -> dict[int, list[MessageRow]]:
@@ -112,10 +114,11 @@ def remove(*numbers: int) -> None:
 
 def reschedule(*instances: int) -> None:
     """Write to each head when its first message, and the first that no call may overtake, are due."""
-    own, (where, params) = f"{INSTANCE}.number", sql.among("number", instances)
-    binding = "state IS NOT NULL AND kind IN ('timer', 'failed')"
-    # As an expression, the minimum is not looked for by walking through a long queue in order.
-    timer = f"SELECT min(coalesce(due_at, due_at)) FROM {MESSAGE} WHERE instance_id = {own} AND {binding}"
+    where, params = sql.among("number", instances)
+    own = f"{INSTANCE}.number"
+    before_calls = "state IS NOT NULL AND kind IN ('timer', 'failed')"
+    # The coalesce changes no value. It stops the planner from walking through a long queue in the order of due_at.
+    timer = f"SELECT min(coalesce(due_at, due_at)) FROM {MESSAGE} WHERE instance_id = {own} AND {before_calls}"
     ready = _first("coalesce(retry_at, due_at)", own)
     update = f"UPDATE {INSTANCE} SET mail_due = ({ready}), timer_due = ({timer}) WHERE {where}"
     sql.later(update, params, prepare=len(instances) == 1)

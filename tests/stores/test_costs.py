@@ -88,7 +88,7 @@ def test_large_intents_are_leased_a_few_megabytes_at_a_time(ordered):
     assert 10 < len(leased) < 25
 
 
-def test_a_told_event_that_cannot_be_moved_leaves_a_record_and_holds_back_only_its_own_line(monkeypatch):
+def test_a_told_event_that_cannot_be_moved_leaves_a_record_and_holds_back_only_its_own_line(monkeypatch, caplog):
     def add(queued):
         queued = list(queued)
         if any("poison" in message.payload for _, message in queued):
@@ -104,6 +104,7 @@ def test_a_told_event_that_cannot_be_moved_leaves_a_record_and_holds_back_only_i
         with fast_forward(timedelta(hours=1)):
             assert (lines(ref), lines(other)) == (["first"], ["other"])
     assert records(ref=sender) == ["intent-failed"] * (telling.ATTEMPTS - 1) + ["intent-exhausted"]
+    assert "A batch of told events failed" in caplog.text
     ops.retry(sender, **OPERATOR)
     assert lines(ref) == ["first", "poison", "last"]
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from motive_django.chart import registry
 from motive_django.chart.definition import SYSTEM
 from motive_django.chart.errors import Refused
+from motive_django.chart.fold.hidden_errors import conceal
 from motive_django.services.step import family, quarantine, reporting, retries
 from motive_django.services.step.outages import RowIsLocked
 from motive_django.stores import Head, instances, messages, outbox, snapshot_store, sql
@@ -27,7 +28,9 @@ def move(refs: Collection[str]) -> int:
     except Exception as error:
         if sql.is_contention(error):
             raise
-    return sum(_move_one(ref) for ref in refs)  # one at a time, the event that is at fault is found
+        text = "A batch of told events failed, so they are tried one at a time."
+        reporting.log.warning(text, exc_info=conceal(error, any(map(reporting.may_hide, registry.charts))))
+    return sum(_move_one(ref) for ref in refs)
 
 
 def _move_one(ref: str) -> int:
@@ -55,10 +58,11 @@ def _move(refs: Collection[str], limit: int) -> int:
     with sql.worker_atomic():
         heads = {head.ref: head for head in snapshot_store().read_many(instances.lock_free(refs, "ref"))}
         reporting.crash_point("after_lock")
-        locked = instances.numbers_by_ref(refs).keys() - heads.keys() if len(heads) < len(refs) else set()
+        # A receiver that this could not lock is either held by another transaction, or gone.
+        held = instances.numbers_by_ref(refs).keys() - heads.keys() if len(heads) < len(refs) else set()
         versions = registry.versions()
         newer = {ref for ref, head in heads.items() if head.version > versions.get(head.chart, head.version)}
-        rows = _movable(outbox.told_to({*refs} - locked - newer, ROWS))[:limit]
+        rows = _movable(outbox.told_to({*refs} - held - newer, ROWS))[:limit]
         if not rows:
             return 0
         _queue(rows, heads)
@@ -75,7 +79,8 @@ def move_ahead_of(timer: MessageRow, receiver: Head) -> bool:
     earlier = outbox.told_to([receiver.ref], ROWS, before=timer.due_at)
     if not earlier:
         return False
-    if not (rows := _movable(earlier)):
+    rows = _movable(earlier)
+    if not rows:
         raise Refused("version-mismatch") if _is_too_new(earlier[0], registry.versions()) else RowIsLocked()
     _queue(rows, {receiver.ref: receiver})
     return True
@@ -83,11 +88,10 @@ def move_ahead_of(timer: MessageRow, receiver: Head) -> bool:
 
 def _queue(rows: list[ToldRow], heads: Mapping[str, Head]) -> None:
     payloads = outbox.payloads([row.number for row in rows])
-    queued = [
-        (heads[row.receiver].number, message._replace(trace_context=row.trace_context))
-        for row in rows
-        if (message := _message(row, payloads[row.number], heads.get(row.receiver)))
-    ]
+    queued = []
+    for row in rows:
+        if message := _message(row, payloads[row.number], heads.get(row.receiver)):
+            queued.append((heads[row.receiver].number, message._replace(trace_context=row.trace_context)))
     reporting.crash_point("before_write")
     messages.add(queued)
     outbox.remove([row.number for row in rows])

@@ -29,7 +29,10 @@ AT_ONCE = timedelta(seconds=1)  # less than any back-off, so that a message is p
 
 
 def should_drop(refusal: Refused, actor: Actor, *, choosing: bool) -> bool:
-    """After `choosing` a transition, a refusal may come from another instance, which an action has called."""
+    """Whether trying again would be of no use.
+
+    `choosing` means that no transition was chosen yet. A later refusal may be that of an instance that an action calls.
+    """
     custom_code = refusal.code not in CODES
     if choosing and (custom_code or refusal.code in TURNED_DOWN):
         return True
@@ -64,12 +67,13 @@ def _needs_an_operator(instance: LoadedInstance, message: MessageRow, event: typ
 
 
 def back_off_effect(instance: LoadedInstance, message: MessageRow) -> bool:
-    """Put off, and in the end park, an effect that failures keep setting off with no delay: a loop of new charges."""
-    now, created_at = instance.head.now, message.created_at
-    if message.kind not in ("timer", "failed", "outcome") or (message.due_at or now) - created_at >= AT_ONCE:
+    """Slow down, and in the end park, a chart that answers each failed effect with a new one. False means go ahead."""
+    now = instance.head.now
+    delay = (message.due_at or now) - message.created_at
+    if message.kind not in ("timer", "failed", "outcome") or delay >= AT_ONCE:
         return False
     failed_at = _recent_failures(instance.head.ref, now)
-    if len(failed_at) < QUICK_TRIES or created_at - failed_at[0] > timedelta(minutes=1):
+    if len(failed_at) < QUICK_TRIES or message.created_at - failed_at[0] > timedelta(minutes=1):
         return False
     if len(failed_at) < MAX_TRIES:
         messages.change(message.number, due_at=now + retries.backoff(len(failed_at) - QUICK_TRIES + 1))
@@ -88,12 +92,13 @@ def _recent_failures(ref: str, now: datetime) -> list[datetime]:
 
 
 def wait_longer_if_starved(message: MessageRow, now: datetime) -> None:
-    """A row that is nearly always locked is got only by waiting in line for it."""
+    """A worker waits only briefly for a lock, so it would never get a row that is nearly always locked."""
     if message.blocked_since and now - message.blocked_since > timedelta(minutes=1):
         sql.limit_lock_waits(timedelta(seconds=1))
 
 
 def is_blocked(error: Exception) -> bool:
+    """Whether the cause is an outage, a lock or a hold, and not the message."""
     if isinstance(error, Refused):
         return error.code in HOLDS or isinstance(error, RowIsLocked)
     # SQLite also calls a mistake in a query an OperationalError.
@@ -106,15 +111,18 @@ def retry_later(instance: LoadedInstance, message: MessageRow, error: Exception,
     if blocked:
         since = message.blocked_since or now
         waited = now - since
-        attempts, give_up, is_worth_a_record = message.attempts, waited >= MAX_BLOCKED, not message.blocked_since
+        attempts = message.attempts
+        give_up = waited >= MAX_BLOCKED
         pause = min(max(waited / 8, timedelta(seconds=1)), timedelta(seconds=30))
     else:
-        attempts, since, is_worth_a_record = message.attempts + 1, None, True
-        give_up, pause = attempts >= ATTEMPTS, retries.backoff(attempts)
+        since = None
+        attempts = message.attempts + 1
+        give_up = attempts >= ATTEMPTS
+        pause = retries.backoff(attempts)
     messages.change(message.number, attempts=attempts, blocked_since=since, retry_at=now if give_up else now + pause)
     if give_up:
         instance.park(Parked.MESSAGE, error, target=message.name)
-    elif is_worth_a_record:
+    elif not (blocked and message.blocked_since):  # one record stands for a whole outage
         instance.record(FailureKind.MESSAGE_FAILED, error, target=message.name)
 
 
@@ -122,7 +130,8 @@ def retry_first(instance: LoadedInstance, error: Exception, *, blocked: bool) ->
     """Put off the message whose whole transaction has failed, unless the instance has moved on since."""
     number = instance.head.number
     with suppress(Refused), sql.unless_locked():
-        again, message = locking.lock(None, {"number": number}, mode="skip"), messages.first(number)
+        again = locking.lock(None, {"number": number}, mode="skip")
+        message = messages.first(number)
         if message and again.head.token == instance.head.token:
             retry_later(again, message, error, blocked=blocked)
             messages.reschedule(number)

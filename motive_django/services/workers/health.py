@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -43,7 +43,7 @@ class Report:
     unready: str | None
 
     def total(self, status: str) -> int:
-        return sum(counts[status] for counts in self.statuses.values())
+        return sum(of_chart[status] for of_chart in self.statuses.values())
 
     @property
     def needs_attention(self) -> bool:
@@ -53,6 +53,7 @@ class Report:
 def report(limit: int = LIMIT) -> Report:
     now, states, seen_at = sql.now(), counts.groups(), scanners.last_seen()
     oldest = counts.backlog().values_list("created_at", flat=True).first()
+    first_due = min(messages.charts_due(registry.charts).values(), default=None)
     return Report(
         states=states,
         statuses=_statuses(states, now, limit),
@@ -60,7 +61,7 @@ def report(limit: int = LIMIT) -> Report:
         backlog=counts.count(counts.backlog(), limit),
         backlog_seconds=_since(oldest, now),
         stalled=counts.stalled(now),
-        message_lag_seconds=_since(min(messages.charts_due(list(registry.charts)).values(), default=None), now),
+        message_lag_seconds=_since(first_due, now),
         oldest_transaction_seconds=_since(counts.oldest_transaction(), now),
         limit=limit,
         worker_seen_at=seen_at,
@@ -71,19 +72,21 @@ def report(limit: int = LIMIT) -> Report:
 
 
 def _statuses(states: list[counts.Group], now: datetime, limit: int) -> dict[str, dict[str, int]]:
-    totals = Counter[tuple[str, bool]]({(chart, False): 0 for chart in registry.charts})
+    """Only trouble is counted. The rest of a chart's instances are running, or have finished."""
+    calm = Counter[tuple[str, bool]]({(chart, False): 0 for chart in registry.charts})  # by chart and `done`
     for group in states:
-        totals[group.chart, group.finished] += group.instances
-    troubled = {
-        status: Counter(found.values_list("chart", "done")[:limit])
-        for status, found in counts.by_status(sql.rows(Instance), now).items()
-        if status != Status.RUNNING
-    }
+        calm[group.chart, group.finished] += group.instances
+    troubled = {}
+    for status, found in counts.by_status(sql.rows(Instance), now).items():
+        if status != Status.RUNNING:
+            rows = list(found.values_list("chart", "done")[:limit])
+            troubled[status] = Counter(chart for chart, _ in rows)
+            calm.subtract(rows)
     statuses = {}
-    for chart in sorted({chart for chart, _done in set(totals).union(*troubled.values())}):
-        statuses[chart] = {status: found[chart, False] + found[chart, True] for status, found in troubled.items()}
-        for name, key in ((Status.RUNNING.value, (chart, False)), (counts.FINISHED, (chart, True))):
-            statuses[chart][name] = max(totals[key] - sum(found[key] for found in troubled.values()), 0)
+    for chart in sorted({chart for chart, _ in calm}):
+        statuses[chart] = {status: by_chart[chart] for status, by_chart in troubled.items()}
+        statuses[chart][Status.RUNNING.value] = max(calm[chart, False], 0)  # an estimate may have been too low
+        statuses[chart][counts.FINISHED] = max(calm[chart, True], 0)
     return statuses
 
 
@@ -97,7 +100,7 @@ def trouble(limit: int) -> dict[str, int]:
 def work_waits_for_a_worker() -> bool:
     if _is_alive(scanners.last_seen(), sql.now()):
         return False
-    return counts.backlog().exists() or bool(messages.charts_due(list(registry.charts)))
+    return counts.backlog().exists() or bool(messages.charts_due(registry.charts))
 
 
 def _is_alive(seen_at: datetime | None, now: datetime) -> bool:
@@ -118,13 +121,18 @@ def why_unready() -> str | None:
             sql.connection().close()
         return f"The database cannot be read. Is it up, and has migrate run? {error}"
     for check in map(resolve, get_settings().BEFORE_READY):
-        try:
-            if (verdict := check()) is None or verdict:
-                continue
-        except Exception:
-            log.warning("The BEFORE_READY check %s raised.", name_of(check), exc_info=True)
-        return f"The BEFORE_READY check {name_of(check)} did not pass."
+        if not _passes(check):
+            return f"The BEFORE_READY check {name_of(check)} did not pass."
     return None
+
+
+def _passes(check: Callable[[], object]) -> bool:
+    try:
+        verdict = check()
+        return verdict is None or bool(verdict)
+    except Exception:
+        log.warning("The BEFORE_READY check %s raised.", name_of(check), exc_info=True)
+        return False
 
 
 def await_ready(timeout: float | timedelta = 60) -> None:
@@ -141,6 +149,7 @@ async def aawait_ready(timeout: float | timedelta = 60) -> None:
 
 
 def _pauses(timeout: float | timedelta) -> Iterator[float]:
+    """Yield a time to sleep for as long as the site is not ready."""
     deadline = time.monotonic() + (timeout.total_seconds() if isinstance(timeout, timedelta) else timeout)
     while reason := why_unready():
         if time.monotonic() >= deadline:

@@ -50,7 +50,8 @@ def work_until_idle(queues: Queues, raised: list[Exception] | None = None) -> in
 
 def run_jobs(queues: Queues, raised: list[Exception] | None = None) -> int:
     """Run one batch of each kind of job that is due."""
-    kinds, done = {kind.name: kind for kind in job_kinds(queues)}, 0
+    kinds = {kind.name: kind for kind in job_kinds(queues)}
+    done = 0
     for name in outbox.due(list(kinds), registry.versions()):
         kind = kinds[name]
         jobs = kind.lease(1 if kind.options.limit else BATCH, NAME, alone=True)
@@ -82,7 +83,7 @@ def next_due(after: datetime) -> datetime | None:
 def _call(job: Job, raised: list[Exception] | None, call: Callable[[], Any]) -> Any:
     """Call the project's code so that its trouble with a database ends with its attempt."""
     db = sql.connection()
-    # Only under a TestCase. With atomic() in its place, the code could neither send nor use run_once.
+    # There is a transaction only under a TestCase. Inside atomic(), the code could neither send nor use run_once.
     savepoint = db.savepoint() if db.in_atomic_block else None
     try:
         return async_to_sync(_await_in_time)(job, call) if job.kind.options.is_async else call()

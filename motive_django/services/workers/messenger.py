@@ -24,6 +24,7 @@ from motive_django.stores.host.subject_rows import SubjectRow
 PAGE = 100  # instances of one chart in one turn
 TURN_SECONDS = 0.1  # then the next chart, or the results of jobs, come first
 RETRY_SECONDS = 0.05  # for a result whose rows are locked
+OUTAGE_SECONDS = 0.5  # before the database is tried again
 RETRY_UNREAD_SECONDS = 1.0  # for an instance that this process cannot read, and for a chart whose table is locked
 
 
@@ -36,7 +37,8 @@ class Sweeps:
         self.last_receiver = ""  # likewise, for the sweep that moves told events
         # When to try an instance, or a whole chart, again. The rows stay due, so the lag of messages shows the fault.
         self.unread: dict[int | str, float] = {}
-        self.must_repeat = False  # work may be due behind a sweep, so only a whole one that finds none is the last
+        # Work may have come due behind a sweep, so sweeps are repeated until a whole one finds nothing.
+        self.must_repeat = False
 
     def take_turns(self) -> int:
         """Give each chart a turn. Gives how many messages were dealt with."""
@@ -141,8 +143,8 @@ class Messenger:
         self.is_behind = False  # its last turn found messages, so more are likely to be due
         self.is_busy = False
         self.worked_at = 0.0
-        self.rest_until = 0.0
-        self.retry_at = 0.0
+        self.rest_until = 0.0  # the dispatcher offers no messages before this
+        self.retry_at = 0.0  # for the blocked results
         self.ended = False
         self.sweeps = Sweeps()
 
@@ -162,33 +164,40 @@ class Messenger:
 
     def run(self) -> None:
         while not self.ended:
-            if not self.wakeup.wait(RETRY_SECONDS if self.blocked else threads.MAX_AGE_SECONDS) and not self.blocked:
+            was_woken = self.wakeup.wait(RETRY_SECONDS if self.blocked else threads.MAX_AGE_SECONDS)
+            if not (was_woken or self.blocked):
                 threads.close_connections()
             self.wakeup.clear()
             self.is_busy = True
             try:
-                while self._settle_some() | self._apply_some():
+                while self._settle_some() | self._apply_some():  # unlike `or`, this gives both their turn
                     self.worked_at = time.monotonic()
                     self.wake_dispatcher.set()
             except Exception:
                 log.exception("The worker could not apply messages. It will try again.")
                 threads.close_connections()  # after a failover, it may still answer as a read-only server
                 self.has_messages = self.is_behind = False
-                self.rest_until = time.monotonic() + 0.5
+                self.rest_until = time.monotonic() + OUTAGE_SECONDS
             self.is_busy = False
             self.wake_dispatcher.set()
 
     def _settle_some(self) -> bool:
-        began, progress = time.monotonic(), False
+        """Store new results and, if it is time, the blocked ones. Gives whether to come back at once."""
+        began = time.monotonic()
         retries = len(self.blocked) if began >= self.retry_at else 0
-        for source, count in ((self.results, len(self.results)), (self.blocked, retries)):
-            deadline = time.monotonic() + TURN_SECONDS
-            while count and time.monotonic() < deadline:
-                progress |= self._settle(*source.popleft())
-                count -= 1
-        if retries:
+        progress = self._settle_first(self.results, len(self.results))
+        progress |= self._settle_first(self.blocked, retries)
+        if retries:  # waiting for locks gets at most a fifth of this thread's time
             self.retry_at = time.monotonic() + max(RETRY_SECONDS, 4 * (time.monotonic() - began))
         return progress or bool(self.results)
+
+    def _settle_first(self, results: deque[tuple[Job, Result]], count: int) -> bool:
+        deadline = time.monotonic() + TURN_SECONDS
+        progress = False
+        while count and time.monotonic() < deadline:
+            progress |= self._settle(*results.popleft())
+            count -= 1
+        return progress
 
     def _settle(self, job: Job, result: Result) -> bool:
         try:
@@ -196,7 +205,8 @@ class Messenger:
         except OUTAGES as error:
             log.warning("The result of a job could not be stored, and will be tried again: %s", type(error).__name__)
             threads.close_connections()
-            settled, self.retry_at = False, time.monotonic() + 0.5
+            settled = False
+            self.retry_at = time.monotonic() + OUTAGE_SECONDS
         except Exception:
             log.exception("The result of a job could not be stored. It will run again when its lease has lapsed.")
             threads.close_connections()
@@ -210,7 +220,8 @@ class Messenger:
     def _apply_some(self) -> bool:
         if not (self.has_messages and self.may_apply):
             return False
-        began, self.has_messages = time.monotonic(), False
+        began = time.monotonic()
+        self.has_messages = False
         self.sweeps.take_turns()
         self.is_behind = self.sweeps.has_more
         if self.is_behind:

@@ -29,17 +29,22 @@ def expire(now: datetime) -> bool:
     """Delete drafts that have been idle for their chart's `ttl`."""
     progress = False
     for name, chart in list(registry.charts.items()):
-        if chart.ttl is None:
-            continue
-        ttl = min(chart.ttl, functions.FOREVER)
-        if idle := instances.idle(name, now - ttl, INSTANCES):
-            with sql.unless_locked():
-                locked = list(_lock_free(registry.use(chart), idle))
-                idle_since = instances.idle_since(idle)
-                if heads := [one.head for one in locked if _has_expired(one, idle_since[one.head.number], ttl)]:
-                    deletion.delete_instances(heads, gave_up=True)
-                progress |= bool(locked)
+        if chart.ttl is not None:
+            ttl = min(chart.ttl, functions.FOREVER)
+            if idle := instances.idle(name, now - ttl, INSTANCES):
+                progress |= _expire(registry.use(chart), idle, ttl)
     return progress
+
+
+def _expire(machine: Machine, numbers: list[int], ttl: timedelta) -> bool:
+    with sql.unless_locked():
+        locked = list(_lock_free(machine, numbers))
+        idle_since = instances.idle_since(numbers)
+        expired = [draft.head for draft in locked if _has_expired(draft, idle_since[draft.head.number], ttl)]
+        if expired:
+            deletion.delete_instances(expired, gave_up=True)
+        return bool(locked)
+    return False
 
 
 def _lock_free(machine: Machine, numbers: list[int]) -> Iterator[LoadedInstance]:
@@ -75,7 +80,8 @@ def prune(now: datetime) -> bool:
     progress = False
     for number, name in instances.to_prune(registry.versions(), now, INSTANCES):
         with suppress(Refused), sql.unless_locked():
-            chart, instance = registry.charts[name], locking.lock(None, {"number": number}, mode="skip")
+            chart = registry.charts[name]
+            instance = locking.lock(None, {"number": number}, mode="skip")
             if instance.head.uncounted_since:
                 counting.count_all_steps(registry.use(chart), [number])
             instance.prune_again_at(_prune(instance, chart.step_retention))
@@ -87,12 +93,13 @@ def _prune(instance: LoadedInstance, keep: int | None) -> datetime | None:
     """Gives the time to come back at."""
     if keep is None:
         return None
-    head, remembered = instance.head, get_settings().REDELIVERY_LEASE
+    head = instance.head
+    remembered = get_settings().REDELIVERY_LEASE  # how long a step's request id must still be known
     through = head.position - keep
     oldest_activity = outbox.oldest_activity(head.number)
-    held = oldest_activity is not None and oldest_activity <= through
-    if oldest_activity is not None:
-        through = min(through, oldest_activity - 1)
+    held = False
+    if oldest_activity is not None and oldest_activity <= through:  # it needs the step that started it
+        held, through = True, oldest_activity - 1
     if diary.prune(head.number, through, head.now - remembered, ROWS):
         return head.now
     if held:

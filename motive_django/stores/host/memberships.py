@@ -28,7 +28,8 @@ class RolesFailed(MotiveError):
 
 
 def roles_of(actor: Actor) -> Iterable[str]:
-    if not (ask := get_settings().ROLES):
+    ask = get_settings().ROLES
+    if not ask:
         return ()
     try:
         given = resolve(ask)(actor)
@@ -37,16 +38,19 @@ def roles_of(actor: Actor) -> Iterable[str]:
         raise
     except Exception as error:
         raise RolesFailed(f'MOTIVE["ROLES"] raised {type(error).__name__}.') from error
-    if wrong := [role for role in roles if not isinstance(role, Role)]:
-        raise TypeError(f'MOTIVE["ROLES"] must give motive.Role(...) objects, not {type(wrong[0]).__name__}.')
+    for role in roles:
+        if not isinstance(role, Role):
+            raise TypeError(f'MOTIVE["ROLES"] must give motive.Role(...) objects, not {type(role).__name__}.')
     return [ROLE + role.key for role in roles]
 
 
 def people(keys: Collection[str]) -> Iterator[Actor]:
     """The actors that some keys stand for: active users first, by primary key, then the others. One may repeat."""
-    members = [_members_of(Role(key.removeprefix(ROLE))) for key in keys if key.startswith(ROLE)]
-    keys = {*(key for key in keys if not key.startswith(ROLE)), *(key for found in members for key in found)}
-    users, groups = ([key.removeprefix(kind) for key in keys if key.startswith(kind)] for kind in (USER, GROUP))
+    roles = {key for key in keys if key.startswith(ROLE)}
+    members = [member for key in roles for member in _members_of(Role(key.removeprefix(ROLE)))]
+    keys = (set(keys) - roles).union(members)
+    users = [key.removeprefix(USER) for key in keys if key.startswith(USER)]
+    groups = [key.removeprefix(GROUP) for key in keys if key.startswith(GROUP)]
     if users or groups:
         yield from (Actor.of(user) for user in _users(users, groups) if user.is_active)
     yield from (Actor.from_key(key) for key in sorted(keys) if key and not key.startswith((USER, GROUP)))
@@ -68,7 +72,8 @@ def _lazily(users: QuerySet[Any]) -> Iterator[Any]:
 
 
 def _members_of(role: Role) -> list[str]:
-    if not (ask := get_settings().MEMBERS):
+    ask = get_settings().MEMBERS
+    if not ask:
         raise MotiveError(f'To list the people who hold "{role}", set MOTIVE["MEMBERS"] to a function that gives them.')
     return [Actor.of(person).key for person in resolve(ask)(role) or ()]
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from datetime import UTC, date, datetime, timedelta
+from datetime import MAXYEAR, MINYEAR, UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import cache
 from math import isfinite
@@ -34,44 +34,56 @@ def columns(model: type[models.Model]) -> dict[str, Any]:
 
 def fit(field: Any, value: Any) -> Any:
     """The value as its column would hold it, or None if the column cannot."""
+    if isinstance(value, models.Model):
+        value = value.pk
+    if value is None:
+        return None
     try:
-        return None if value is None else _fit(field, value.pk if isinstance(value, models.Model) else value)
+        return _fit_json(field, value) if isinstance(field, models.JSONField) else _fit(field, value)
     except (ValidationError, ValueError, TypeError, ArithmeticError):
         return None
 
 
+def _fit_json(field: Any, given: Any) -> Any:
+    text = json.dumps(given, cls=field.encoder, allow_nan=False, ensure_ascii=False)
+    return json.loads(text) if "\\u0000" not in text and printable(text) == text else None
+
+
 def _fit(field: Any, given: Any) -> Any:
-    if isinstance(field, models.JSONField):
-        text = json.dumps(given, cls=field.encoder, allow_nan=False, ensure_ascii=False)
-        return json.loads(text) if "\\u0000" not in text and printable(text) == text else None
     plain = field.target_field if field.is_relation else field
     if isinstance(given, list | tuple | set | Mapping) and isinstance(plain, models.CharField | models.TextField):
         return None
     if isinstance(plain, models.DateTimeField) and type(given) is date:
         given = given.isoformat()  # Django reads a date as text without a warning
     value = plain.to_python(given)
-    if isinstance(value, str) and (printable(value) != value or len(value.encode()) > _most_bytes(field)):
+    has_lost_a_fraction = isinstance(given, float | Decimal) and isinstance(value, int) and value != given
+    if has_lost_a_fraction or not _can_be_stored(field, value):
         return None
-    if isinstance(given, float | Decimal) and isinstance(value, int) and value != given:
-        return None
-    if isinstance(value, float) and not isfinite(value):
-        return None
-    if isinstance(value, timedelta) and abs(value) > MAX_DURATION:
-        return None
-    if isinstance(value, Decimal) and value.is_finite() and (short := round(value, plain.decimal_places)) == value:
-        value = short  # 1.500 fits two decimal places
+    if isinstance(value, Decimal) and value.is_finite():
+        rounded = round(value, plain.decimal_places)
+        value = rounded if rounded == value else value  # 1.500 fits two decimal places
     if isinstance(value, datetime):
         aware = value if value.tzinfo else timezone.make_aware(value, timezone.get_default_timezone())
-        value = aware.astimezone(UTC) if 1 < aware.year < 9999 else None
+        value = aware.astimezone(UTC) if MINYEAR < aware.year < MAXYEAR else None
     plain.run_validators(value)
     plain.get_db_prep_save(value, sql.connection())
     return value
 
 
+def _can_be_stored(field: Any, value: Any) -> bool:
+    """These are limits of the databases that Django's validators do not know."""
+    if isinstance(value, str):
+        is_too_long = _is_indexed(field) and len(value.encode()) > MAX_INDEXED_BYTES
+        return printable(value) == value and not is_too_long
+    if isinstance(value, timedelta):
+        return abs(value) <= MAX_DURATION
+    return not isinstance(value, float) or isfinite(value)
+
+
 @cache
-def _most_bytes(field: Any) -> float:
-    indexed = field.db_index or any(f.lstrip("-") == field.name for i in field.model._meta.indexes for f in i.fields)
-    return MAX_INDEXED_BYTES if indexed else float("inf")
+def _is_indexed(field: Any) -> bool:
+    indexed = {name.lstrip("-") for index in field.model._meta.indexes for name in index.fields}
+    return field.db_index or field.name in indexed
 
 
 def write(model: type[models.Model], number: int, values: Mapping[str, Any]) -> None:
@@ -83,15 +95,16 @@ def write(model: type[models.Model], number: int, values: Mapping[str, Any]) -> 
         row.append(None if value is None else fields[name].get_db_prep_save(value, db))
     names = ["instance_id", *(fields[name].column for name in values)]
     changes = ", ".join(f'"{name}" = excluded."{name}"' for name in names[1:])
+    action = f"UPDATE SET {changes}" if changes else "NOTHING"
     sql.later(
         f"INSERT INTO {db.ops.quote_name(model._meta.db_table)} ({sql.names(names)}) VALUES ({sql.marks(names)}) "
-        f"ON CONFLICT (instance_id) DO {f'UPDATE SET {changes}' if changes else 'NOTHING'}",
+        f"ON CONFLICT (instance_id) DO {action}",
         [number, *row],
     )
 
 
 def _exists(field: Any, value: Any) -> bool:
-    """The lock is the one that the foreign key would take later, when it is too late to store null."""
+    """Whether a foreign key has its row. This locks that row, so that it cannot go before the key is written."""
     db, target = sql.connection(), field.target_field
     table, column = map(db.ops.quote_name, (target.model._meta.db_table, target.column))
     select = f"SELECT 1 FROM {table} WHERE {column} = %s" + (" FOR KEY SHARE" if sql.is_postgres() else "")
@@ -101,5 +114,5 @@ def _exists(field: Any, value: Any) -> bool:
 def delete(number: int) -> None:
     """From every projection, since the instance's chart may no longer be registered, or may have had another."""
     for relation in Instance._meta.related_objects:
-        if issubclass(model := relation.related_model, ProjectionModel):
-            sql.rows(model).filter(pk=number).delete()
+        if issubclass(relation.related_model, ProjectionModel):
+            sql.rows(relation.related_model).filter(pk=number).delete()

@@ -20,17 +20,18 @@ class SubjectRow:
 
     def __init__(self, subject: Subject, id: str, found: Any = UNREAD) -> None:
         self.subject, self.id, self._object = subject, id, found
-        self._locking: Pending | None = None
+        self._locking: Pending | None = None  # the key and the state, if the row was locked without the ORM
         self._written: Any = UNREAD
 
     def lock(self, mode: Lock) -> None:
-        plain = _plain(subjects.model_of(self.subject), self.subject.state_field)
-        self._key = plain and plain.pk.get_db_prep_value(plain.pk.to_python(self.id), sql.connection())
-        if not plain or (isinstance(self._key, int) and abs(self._key) > BigIntegerField.MAX_BIGINT):
+        direct = _direct_sql(subjects.model_of(self.subject), self.subject.state_field)
+        self._key = direct and direct.pk.get_db_prep_value(direct.pk.to_python(self.id), sql.connection())
+        is_out_of_range = isinstance(self._key, int) and abs(self._key) > BigIntegerField.MAX_BIGINT
+        if not direct or is_out_of_range:
             self._object = subjects.read(self.subject, self.id, lock=mode)
             return
-        self._locking = sql.later(plain.select + (LOCKS[mode] if sql.is_postgres() else ""), [self._key], fetch=True)
-        self._plain = plain
+        self._locking = sql.later(direct.select + (LOCKS[mode] if sql.is_postgres() else ""), [self._key], fetch=True)
+        self._direct = direct
 
     def get(self) -> Any:
         if self._object is UNREAD:
@@ -46,23 +47,26 @@ class SubjectRow:
     def state(self) -> Any:
         if self._locking is None or self._object is not UNREAD:
             return getattr(self.get(), str(self.subject.state_field))
+        if self._written is not UNREAD:
+            return self._written
         text = self._locking.rows[0][1]
-        return self._written if self._written is not UNREAD else text and self._plain.kind(text)
+        return text and self._direct.kind(text)
 
     def write_state(self, value: Any) -> None:
-        if not (column := self.subject.state_field) or not self.exists() or self.state() == value:
+        column = self.subject.state_field
+        if not column or not self.exists() or self.state() == value:
             return
         if self._locking is None:
             sql.rows(type(self._object)).filter(pk=self._object.pk).update(**{column: value})
         else:
-            sql.later(self._plain.update, [self._plain.field.get_db_prep_save(value, sql.connection()), self._key])
+            sql.later(self._direct.update, [self._direct.field.get_db_prep_save(value, sql.connection()), self._key])
         self._written = value
         if self._object is not UNREAD:
             subjects.set_column(self._object, column, value)
 
 
-class _Plain(NamedTuple):
-    """A model for whose rows SQL does what the ORM would, in a fraction of the time."""
+class _DirectSql(NamedTuple):
+    """Statements that do for a simple model what the ORM would, in a fraction of the time."""
 
     pk: Any
     field: Any
@@ -72,13 +76,14 @@ class _Plain(NamedTuple):
 
 
 @cache
-def _plain(model: type[Model], column: str | None) -> _Plain | None:
+def _direct_sql(model: type[Model], column: str | None) -> _DirectSql | None:
     pk: Any = model._meta.pk
     field: Any = model._meta.get_field(column) if column else pk
     is_simple = isinstance(field, CharField | TextField | IntegerField) and not hasattr(field, "from_db_value")
-    if model._meta.parents or type(model._base_manager) is not Manager or not pk.column or (column and not is_simple):
+    needs_the_orm = model._meta.parents or type(model._base_manager) is not Manager
+    if needs_the_orm or not pk.column or (column and not is_simple):
         return None
     table, key, state = map(sql.connection().ops.quote_name, (model._meta.db_table, pk.column, field.column))
     select = f"SELECT {sql.as_text(key)}, {sql.as_text(state)} FROM {table} WHERE {key} = %s"
     update = f"UPDATE {table} SET {state} = %s WHERE {key} = %s"
-    return _Plain(pk, field, int if isinstance(field, IntegerField) else str, select, update)
+    return _DirectSql(pk, field, int if isinstance(field, IntegerField) else str, select, update)

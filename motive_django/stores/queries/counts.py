@@ -5,7 +5,7 @@ from enum import StrEnum
 from functools import reduce
 from operator import or_
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from django.db.models import Case, Count, Exists, Max, OuterRef, Q, QuerySet, Subquery, Value, When
 from django.db.models.functions import Coalesce
@@ -43,15 +43,17 @@ class Status(StrEnum):
 FINISHED = "finished"  # what lists and counts call an instance that has finished and has no other status
 CALM = (Status.RUNNING.value, FINISHED)
 
+Cause: TypeAlias = "Q | QuerySet[Any]"  # a condition on an instance's own row, or rows that belong to it
+
 
 def label(status: str, done: bool) -> str:
     return FINISHED if done and status == Status.RUNNING else str(status)
 
 
-def _causes(now: datetime, *leases: Q) -> dict[Status, list[Q | QuerySet[Any]]]:
+def _causes(now: datetime, *leases: Q) -> dict[Status, list[Cause]]:
     """The definition of status. An instance has the first one for which it has a cause, and otherwise is running.
 
-    A cause is a condition on the instance's own row, or rows that belong to it. `leases` narrows the expired leases.
+    `leases` narrows the search for leases that have lapsed.
     """
     intents = sql.rows(OutboxIntent)
     return {
@@ -76,12 +78,16 @@ def stalled(now: datetime) -> list[str]:
     return sorted(names.values_list("holder", flat=True))
 
 
-def _has_any(*causes: Q | QuerySet[Any]) -> Q:
-    return reduce(or_, (c if isinstance(c, Q) else Q(Exists(c.filter(instance=OuterRef("pk")))) for c in causes))
+def _has_any(*causes: Cause) -> Q:
+    return reduce(or_, map(_has, causes))
 
 
-def _has_none(causes: list[Q | QuerySet[Any]]) -> Q:
-    return Q(*(~_has_any(cause) for cause in causes))
+def _has(cause: Cause) -> Q:
+    return cause if isinstance(cause, Q) else Q(Exists(cause.filter(instance=OuterRef("pk"))))
+
+
+def _has_none(causes: list[Cause]) -> Q:
+    return Q(*(~_has(cause) for cause in causes))
 
 
 def with_status(instances: QuerySet[Instance], now: datetime) -> QuerySet[Any]:
@@ -100,19 +106,22 @@ def by_status(instances: QuerySet[Instance], now: datetime) -> dict[str, QuerySe
     """The instances that have each status, in queries that the partial indexes can answer."""
     # Leases have no index, since every delivery would pay for it. Workers lease the oldest rows, so look only there.
     numbers = sql.rows(OutboxIntent).order_by("number").values("number")
-    oldest = (Subquery(numbers[:1]), Coalesce(Subquery(numbers[LIMIT : LIMIT + 1]), Subquery(numbers.reverse()[:1])))
-    indexed, found = _causes(now, Q(number__range=oldest)), {}
+    end = Coalesce(Subquery(numbers[LIMIT : LIMIT + 1]), Subquery(numbers.reverse()[:1]))
+    indexed = _causes(now, Q(number__range=(Subquery(numbers[:1]), end)))
+    found = {}
     for status, causes in _causes(now).items():
-        # No index serves an OR across tables, but one serves each part of a UNION.
-        first, *others = map(_instance_numbers, indexed[status])
-        is_own = all(isinstance(cause, Q) for cause in causes)
-        matches = _has_any(*causes) if is_own else lookups.one_of("number", first.union(*others, all=True))
-        found[status.value] = instances.filter(matches)
-        instances = instances.filter(~matches if is_own else lookups.mostly(_has_none(causes)))
+        if all(isinstance(cause, Q) for cause in causes):
+            has_it, lacks_it = _has_any(*causes), ~_has_any(*causes)
+        else:  # no index serves an OR across tables, but one serves each part of a UNION
+            first, *others = map(_instance_numbers, indexed[status])
+            has_it = lookups.one_of("number", first.union(*others, all=True))
+            lacks_it = lookups.mostly(_has_none(causes))
+        found[status.value] = instances.filter(has_it)
+        instances = instances.filter(lacks_it)
     return found | {Status.RUNNING.value: instances}
 
 
-def _instance_numbers(cause: Q | QuerySet[Any]) -> QuerySet[Any]:
+def _instance_numbers(cause: Cause) -> QuerySet[Any]:
     return sql.rows(Instance).filter(cause).values("number") if isinstance(cause, Q) else cause.values("instance")
 
 
@@ -153,12 +162,12 @@ def groups() -> list[Group]:
         f"{_GROUPS} SELECT chart, state, done, (SELECT count(*) FROM ({members} LIMIT {LIMIT}) few) FROM found"
     )
     scale, sampled = _sample()
-    return [
-        Group(chart, state, count, False, bool(done))
-        if count < LIMIT
-        else Group(chart, state, max(count, round(sampled.get((chart, state), 0) * scale)), scale > 1, bool(done))
-        for chart, state, done, count in counted
-    ]
+    found = []
+    for chart, state, done, count in counted:
+        is_large = count >= LIMIT
+        estimate = round(sampled.get((chart, state), 0) * scale) if is_large else 0
+        found.append(Group(chart, state, max(count, estimate), is_large and scale > 1, bool(done)))
+    return found
 
 
 def _sample() -> tuple[float, dict[tuple[str, str], int]]:

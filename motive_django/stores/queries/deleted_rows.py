@@ -11,11 +11,14 @@ from motive_django.stores.sql import CHILD, PARTICIPANT, SUBMISSION
 def delete(heads: Sequence[Head]) -> None:
     own, numbers = sql.among("instance_id", [head.number for head in heads])
     named, refs = sql.among("ref", [head.ref for head in heads])
+    tables = [PARTICIPANT, CHILD]
+    if any(head.submitted for head in heads):
+        tables.append(SUBMISSION)
     with sql.together():
         # A worker deletes the files, once this has committed.
         release = f"UPDATE {StoredFile._meta.db_table} SET instance_id = NULL, due_at = %s WHERE {own}"
         sql.later(release, [heads[0].now, *numbers], prepare=False)
-        for table in (PARTICIPANT, CHILD, *([SUBMISSION] if any(head.submitted for head in heads) else ())):
+        for table in tables:
             sql.later(f"DELETE FROM {table} WHERE {own}", numbers, prepare=False)
         # A parent keeps its row for a child while the state that started it is active.
         sql.later(f"DELETE FROM {CHILD} WHERE {named} AND state IS NULL", refs, prepare=False)

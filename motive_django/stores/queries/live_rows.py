@@ -51,7 +51,8 @@ def labels(instance: int) -> dict[str, Labels]:
             with suppress(ValueError, LookupError, TypeError):  # a worker reports it when it processes the row
                 own[kind] = json.loads(payload)["labels"]
     for own in found.values():
-        if own.keys() & {"activity", "children"}:  # which say more than an outcome, of an activity or as `all_done`
+        # An outcome may be of an activity or of children, so it is left out if their own rows are there.
+        if own.keys() & {"activity", "children"}:
             own.pop("outcome", None)
     return found
 
@@ -62,6 +63,7 @@ def raise_version(instance: int, version: int) -> None:
 
 
 def rename(instance: int, old: str, new: str) -> None:
+    """Hand a state's rows to another. An assignment that would then be there twice loses its earlier row."""
     sql.execute(
         f"DELETE FROM {ASSIGNMENT} WHERE instance_id = %s AND state = %s AND assignee IN "
         f'(SELECT assignee FROM {ASSIGNMENT} WHERE instance_id = %s AND state = %s AND "open")',

@@ -43,11 +43,8 @@ def causes(rows: Iterable[Any]) -> dict[int, Failure]:
     numbers = defaultdict(list)
     for row in rows:
         if row.status != Status.RUNNING or row.has_record:
-            numbers[
-                Instance.Parked.PAUSED
-                if (row.status, row.parked) == (Status.PARKED, Instance.Parked.PAUSED)
-                else row.status
-            ].append(row.pk)
+            is_paused = row.status == Status.PARKED and row.parked == Instance.Parked.PAUSED
+            numbers[Instance.Parked.PAUSED if is_paused else row.status].append(row.pk)
     if not numbers:
         return {}
     cases = (When(pk__in=own, then=Subquery(sources[kind].values("pk")[:1])) for kind, own in numbers.items())
