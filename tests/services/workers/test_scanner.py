@@ -226,11 +226,16 @@ def test_a_chore_that_fails_stops_no_other(monkeypatch):
     assert DiaryEntry.objects.count() == 5
 
 
-def idle_writes(seconds):
+def at_second(second, began):
+    """The clock runs on during a test, and on a slow machine that would add a heartbeat."""
+    return travel(began + timedelta(seconds=second) - sql.now())
+
+
+def idle_writes(seconds, began):
     """The statements other than reads of a worker that finds no work for so many seconds."""
     with CaptureQueriesContext(connection) as captured:
         for second in seconds:
-            with travel(timedelta(seconds=second)):
+            with at_second(second, began):
                 assert not inline.run_jobs({None}) and not scanner.scan()
     return [query["sql"] for query in captured if not query["sql"].startswith("SELECT")]
 
@@ -242,9 +247,10 @@ def test_an_idle_worker_writes_nothing_to_sqlite_but_a_heartbeat(monkeypatch, wa
     for id in range(waiting):
         services.start(Scanned, id, actor=SYSTEM)
     drain()
-    assert idle_writes(range(2, 25)) == []
-    assert len(idle_writes(range(25, 115))) == 3
-    with travel(timedelta(seconds=115)):
+    began = Scanner.objects.get().seen_at
+    assert idle_writes(range(2, 25), began) == []
+    assert len(idle_writes(range(25, 115), began)) == 3
+    with at_second(115, began):
         report = health.report()
         assert report.worker_alive and sql.now() - report.scanner_passed_at < timedelta(seconds=35)
 
