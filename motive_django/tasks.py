@@ -40,7 +40,7 @@ def drain(task: Any, queue: str | None = None) -> None:
     threads = get_settings().CONCURRENCY or 1
     ask = partial(wakeups.publish, {queue}, urgent=True)
     shift = Shift(threads, time.monotonic() + SLICE_SECONDS, until_idle=True, ask_for_help=ask, overtime=True)
-    _dispatcher(queue, threads).begin(shift, task.request.get(wakeups.NAMES) or ())
+    _dispatcher(queue).begin(shift, task.request.get(wakeups.NAMES) or ())
     _wait_until_over(shift)
     if shift.left_work:
         _busy_slices[queue] = began, time.time()
@@ -62,14 +62,14 @@ def _wait_until_over(shift: Shift) -> None:
             shift.stop()
 
 
-def _dispatcher(queue: str | None, threads: int) -> Dispatcher:
+def _dispatcher(queue: str | None) -> Dispatcher:
     """The tasks of a process share one for each queue, so that they lease and settle their jobs together."""
     with _lock:
         key = os.getpid(), queue
         if key not in _dispatchers:
             # Only the prefork and solo pools run their tasks on the main thread, and so one at a time.
             grows = threading.current_thread() is not threading.main_thread()
-            _dispatchers[key] = Dispatcher({queue}, single=threads == 1 and not grows, grows=grows)
+            _dispatchers[key] = Dispatcher({queue}, grows=grows)
         return _dispatchers[key]
 
 

@@ -118,7 +118,7 @@ def lease(
 ) -> tuple[str, list[LeasedRow]]:
     """Lease due rows under a new fence, up to a batch's bytes.
 
-    With `alone`, the worker has nothing else to run. If it gets a single row, that row's attempt is counted in advance.
+    With `alone`, the caller runs nothing else. If it gets a single row, that row's attempt is counted in advance.
     """
     fence = token_hex(12)
     is_due, clock = _is_due(since)

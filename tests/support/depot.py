@@ -173,7 +173,7 @@ def motive_threads(name=""):
 def worker_in_this_process(threads, **options):
     """The threads of `motive_worker`, without the time that it takes to start a process."""
     assert not connection.in_atomic_block
-    dispatcher = Dispatcher({None}, single=threads == 1, **options)
+    dispatcher = Dispatcher({None}, **options)
     shift = dispatcher.begin(Shift(threads))
     try:
         yield dispatcher

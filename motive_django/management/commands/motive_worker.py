@@ -33,7 +33,7 @@ class Command(BaseCommand):
             inline.drain(queues)
             return
         threads = concurrency or get_settings().CONCURRENCY or (USUAL_CONCURRENCY if sql.is_postgres() else 1)
-        dispatcher = Dispatcher(queues, single=threads == 1, listen=not once)
+        dispatcher = Dispatcher(queues, listen=not once)
         shift = dispatcher.begin(Shift(threads, until_idle=once))
         if not once:
             _stop_at_signals(shift)

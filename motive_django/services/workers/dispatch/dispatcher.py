@@ -38,10 +38,9 @@ MAX_UNSETTLED = 2000  # results that wait to be stored, beyond which nothing mor
 
 
 class Dispatcher:
-    def __init__(self, queues: Queues, *, single: bool = False, grows: bool = False, listen: bool = False) -> None:
+    def __init__(self, queues: Queues, *, grows: bool = False, listen: bool = False) -> None:
         """With `listen`, PostgreSQL's NOTIFY wakes it."""
         self.queues = queues
-        self.single = single  # its shifts never give it more than one thread
         self.grows = grows  # asking for help can give it more threads
         self.name = token_hex(12)
         self.wakeup = ListeningEvent(self._notified) if listen and sql.is_postgres() else threading.Event()
@@ -283,7 +282,6 @@ class Dispatcher:
             pool.start_ready()
 
     def _start_suspect(self, job: Job) -> None:
-        self.suspects.run_alone(job)
         self.leases.unstarted.append(job)  # it goes back unless its attempt can be counted
         job.count_attempt()
         if job.counted:
@@ -304,15 +302,11 @@ class Dispatcher:
             wanted = self._count_to_lease(pool, kind, starts)
             if not wanted:
                 continue
-            is_only_thread = self.single and pool is self.threads and not self.loop.kinds
-            jobs = self._lease(kind, wanted, alone=is_only_thread and self._is_idle)
+            jobs = self._lease(kind, wanted)
             taken += min(len(jobs), starts)
             pool.start_ready()
             if not kind.has_due_rows and len(waiting) > 1:
                 self.wakeup.set()  # the others can have what is left of its share
-            if jobs and jobs[0].counted and not jobs[0].must_run_alone:
-                self.suspects.run_alone(jobs[0])
-                return
 
     def _count_to_lease(self, pool: Pool, kind: JobKind, starts: int) -> int:
         """Quick handlers are leased ahead, in batches. A lease for each job would cost several times its own work."""
@@ -321,8 +315,8 @@ class Dispatcher:
         is_running_low = len(kind.ready) <= starts + kind.refill_at
         return starts + ahead - len(kind.ready) if is_running_low else 0
 
-    def _lease(self, kind: JobKind, count: int, *, alone: bool) -> list[Job]:
-        jobs = kind.lease(count, self.name, self._limit_used(kind), alone=alone)
+    def _lease(self, kind: JobKind, count: int) -> list[Job]:
+        jobs = kind.lease(count, self.name, self._limit_used(kind), alone=False)
         kind.has_due_rows = len(jobs) == count or runners.is_full_batch(jobs)
         self.leases.held.update(jobs)
         for job in jobs:

@@ -8,7 +8,7 @@ from collections import deque
 from math import inf
 
 from motive_django.conf import get_settings
-from motive_django.services.workers.runners import SLOW_SECONDS, Job
+from motive_django.services.workers.runners import Job
 
 TURN_SECONDS = 0.5  # how long suspects keep the worker from other jobs, since a crash can leave a thousand of them
 FIRST_PAUSE_SECONDS = 1.0
@@ -30,16 +30,19 @@ class Suspects:
         return time.monotonic() < self.hold_others_until
 
     def take_next(self, is_idle: bool) -> Job | None:
-        """The suspect that may start now, if there is one."""
+        """The suspect that may start now, if there is one. It has the worker to itself, for up to a lease."""
         now = time.monotonic()
+        lease_seconds = get_settings().LEASE.total_seconds()
         turn_seconds = now - self.turn_began
         if is_idle and turn_seconds > TURN_SECONDS:
-            self.rest_until = now + min(turn_seconds, get_settings().LEASE.total_seconds())
+            self.rest_until = now + min(turn_seconds, lease_seconds)
             self.turn_began = inf
         if not self.waiting:
             self.turn_began = inf
         elif is_idle and now >= self.rest_until:
             self.turn_began = min(self.turn_began, now)
+            self.is_running_one = True
+            self.hold_others_until = now + lease_seconds
             return self.waiting.popleft()
         return None
 
@@ -48,12 +51,6 @@ class Suspects:
         self.waiting.clear()
         self.turn_began = inf
         return jobs
-
-    def run_alone(self, job: Job) -> None:
-        """Give a job the worker to itself. If that is only because there is a single thread, it lasts a short time."""
-        seconds = get_settings().LEASE.total_seconds() if job.must_run_alone else SLOW_SECONDS
-        self.is_running_one = True
-        self.hold_others_until = time.monotonic() + seconds
 
     def review_hold(self, is_idle: bool) -> None:
         """Hold other jobs back while a suspect runs, and in pauses while one waits for the worker to be idle."""
