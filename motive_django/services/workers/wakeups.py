@@ -43,12 +43,8 @@ _notified_at = 0.0
 
 def wake(work: Work) -> None:
     """Never raises: the step is committed, and the workers' own polls will find it."""
-    if _publisher.running:  # the project uses Celery, and its thread can publish while this one notifies
-        publish(set(work.values()), work)
-        _notify(work)
-    else:
-        _notify(work)
-        publish(set(work.values()), work)
+    _notify(work)
+    publish(set(work.values()), work)
 
 
 def _notify(names: Collection[str]) -> None:
@@ -137,7 +133,6 @@ class _Publisher:
         self.producer: Any = None
         self.urgent = threading.Event()
         self.sent_at: dict[Queue, float] = {}
-        self.was_empty: dict[str, bool | None] = {}  # each Celery queue after the last wake-up; None if not yet known
         self.failing = False
 
     def wake(self, queues: Collection[Queue], names: Collection[str], urgent: bool, force: bool) -> None:
@@ -176,11 +171,9 @@ class _Publisher:
                 if not batch.queues and (exiting or time.monotonic() - busy_at > LINGER_SECONDS):
                     producer, self.producer = self.producer, None
                     self.running = False
-                    self.was_empty.clear()
                     break
             if not batch.queues:
                 gap = MIN_GAP
-                self.check_ahead()
                 self.signal.wait(TICK)
                 continue
             failed = {queue for queue in batch.queues if not self.publish(queue, batch.names, queue in batch.forced)}
@@ -202,10 +195,8 @@ class _Publisher:
                 options = {**self.app.conf.broker_transport_options, **SHORT_TIMEOUTS}
                 connection = self.app.connection_for_write(transport_options=options, connect_timeout=1)
                 self.producer = self.app.amqp.Producer(connection, auto_declare=False)
-            is_known_empty = self.was_empty.pop(name, False)
-            if is_known_empty or force or not self.has_waiting(name):
+            if force or not self.has_waiting(name):
                 self.send(queue, name, names)
-                self.was_empty[name] = None
                 self.sent_at[queue] = time.monotonic()
             elif time.monotonic() - self.sent_at.setdefault(queue, time.monotonic()) > UNSERVED_SECONDS:
                 _advise(f"A wake-up waits in the queue {name}. Is `celery worker -Q {name}` running?")
@@ -233,13 +224,6 @@ class _Publisher:
             ignore_result=True,
             add_to_parent=False,
         )
-
-    def check_ahead(self) -> None:
-        """See whether the last wake-ups were taken while there is time, so that the next can be sent at once."""
-        for name in [name for name, was_empty in self.was_empty.items() if was_empty is None]:
-            del self.was_empty[name]
-            with suppress(Exception):  # the next wake-up meets the same error, and reports it
-                self.was_empty[name] = not self.has_waiting(name)
 
     def has_waiting(self, name: str) -> bool:
         """Whether a wake-up that this or another process published may still be in the queue."""
