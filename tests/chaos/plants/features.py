@@ -83,8 +83,8 @@ PLANTS = {
         trigger("BEFORE INSERT", "motive_django_diaryentry", "NEW.digest := NULL"),
         "request applied twice",
     ),
-    "a write is rejected": (
-        trigger("BEFORE INSERT", "chaos_contact", "RAISE unique_violation"),
+    "a write hits a bug": (
+        trigger("BEFORE INSERT", "chaos_contact", "RAISE undefined_column"),
         "unexplained exception",
     ),
     "a write deadlocks": (trigger("BEFORE INSERT", "chaos_contact", "RAISE deadlock_detected"), "deadlock"),
