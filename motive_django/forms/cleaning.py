@@ -117,7 +117,13 @@ class FormCleaning(Cleaning):
         before |= dict.fromkeys(model_rows.paths_of_new_rows(binding))
         unasked = binding.unasked_inputs() if self.page.ask_if or self.page.once else []
         shown = {"answers": answers.in_words(questions, fields_in), "files": files, "before": before}
-        return shown | {"unasked": unasked or ()}
+        return shown | {"unasked": unasked or (), "row": self._key_of_row()}
+
+    def _key_of_row(self) -> str | None:
+        if not self.page.instance or self.page.is_formset:
+            return None
+        stored = next(model_rows.stored_parts(self.binding), None)
+        return model_rows.key_of(stored.form.instance) if stored else ""
 
     def fields_in(self, language: str) -> answers.Fields:
         binding = self.binding if self.binding.language == language else self.page.bind(self.step)

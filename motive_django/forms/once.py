@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from django import forms
+from django.http import HttpRequest
 
 from motive_django.chart.definition import Step
 from motive_django.chart.definition.pages import OnceInput, run_of
@@ -36,6 +37,12 @@ def failed_cleaning(page: Any, step: Step) -> Cleaning | None:
         return None
     given = run.once_inputs.get(page) or OnceInput({})
     if typed not in given.results:
-        given.results[typed] = FormCleaning(page, step, given.values)
+        given.results[typed] = _clean(page, step, given.values)
     cleaning: Cleaning = given.results[typed]
     return cleaning if cleaning.errors else None
+
+
+def _clean(page: Any, step: Step, values: Any) -> Cleaning:
+    # django-recaptcha takes the nearest local variable of this name for Django's request, and would find the engine's.
+    request = HttpRequest()  # noqa: F841
+    return FormCleaning(page, step, values)

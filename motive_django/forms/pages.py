@@ -24,6 +24,7 @@ from motive_django.chart.definition.submissions import heading_of
 from motive_django.chart.errors import ChartError, Invalid, Refused
 from motive_django.forms import cleaning, columns, conditions, inputs, model_rows, reconstruction, row_saving
 from motive_django.forms import once as once_fields
+from motive_django.forms.as_checked import AsChecked
 from motive_django.forms.binding import Binding, Part
 from motive_django.forms.cleaning import Cleaning, FormCleaning, SerializerCleaning
 from motive_django.forms.locales import Locales
@@ -103,7 +104,12 @@ class Page(BasePage):
             raise ChartError(f'Page "{self.field}": `save` needs a ModelForm or a model formset.')
         if not self.applies(step):
             return [] if self.is_formset else None
-        return row_saving.save(self if instance is None else replace(self, instance=lambda step: instance), step)
+        checked = AsChecked.of(self, step)
+        if instance is None:
+            return row_saving.save(self, step, checked)
+        if checked:
+            checked.check = checked.check._replace(row=None)  # the caller has chosen the row
+        return row_saving.save(replace(self, instance=lambda step: instance), step, checked)
 
     # The rest is for the engine, `all_of` and the views. First, what kind of page it is.
 
@@ -308,7 +314,7 @@ class Page(BasePage):
 
     def skipped(self, step: Step) -> Cleaned:
         """What was cleaned before the page was skipped must not reach a total or an effect."""
-        fields = {self.into: getattr(codec.defaults(type(context_of(step))), self.into)} if self.into else {}
+        fields = {self.into: codec.held(codec.defaults(type(context_of(step))), self.into)} if self.into else {}
         return Cleaned(fields, {self: NewCheck(self.blank_check(step)._replace(is_skipped=True))})
 
     def assigned(self, step: Step) -> dict[str, Any]:

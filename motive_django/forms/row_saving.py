@@ -10,6 +10,7 @@ from motive_django.chart.definition import Step
 from motive_django.chart.definition.pages import run_of
 from motive_django.chart.errors import Invalid, Refused
 from motive_django.forms import columns, model_rows, row_rules
+from motive_django.forms.as_checked import AsChecked
 from motive_django.forms.binding import Binding, Part, Start
 from motive_django.forms.cleaning import Cleaning, FormCleaning
 from motive_django.forms.columns import columns_of, primary
@@ -18,13 +19,13 @@ from motive_django.forms.model_rows import key_of, model_fields, stored_parts
 from motive_django.locales import reading_in
 
 
-def save(page: Any, step: Step) -> Any:
+def save(page: Any, step: Step, checked: AsChecked | None) -> Any:
     model = page.form.model if page.is_formset else page.form._meta.model
     locales = page.locales(step)
     try:
         with transaction.atomic(using=primary(model)):
             _lock([part.form.instance for part in stored_parts(page.bind(step))])
-            binding = _merged(page, step, FormCleaning(page, step))
+            binding = _merged(page, step, FormCleaning(page, step), checked)
             with reading_in(locales.latest):  # a translated field writes to the column of the active language
                 saved = _write(binding, locales)
     except (ProtectedError, RestrictedError) as error:  # as by the model's own `delete()`
@@ -49,8 +50,10 @@ def require_savable(page: Any, step: Step) -> None:
     if cleaning.errors:
         if _waits_to_be_saved(page, step):
             raise Invalid(cleaning.errors)
-    elif cleaning.binding.new_values or cleaning.lost:
-        _merged(page, step, cleaning)
+        return
+    checked = AsChecked.of(page, step)
+    if checked or cleaning.binding.new_values or cleaning.lost:
+        _merged(page, step, cleaning, checked)
 
 
 def _waits_to_be_saved(page: Any, step: Step) -> bool:
@@ -60,7 +63,7 @@ def _waits_to_be_saved(page: Any, step: Step) -> bool:
     return was_checked and page.stored_note(step).get("saved_input") != typed
 
 
-def _merged(page: Any, step: Step, cleaning: Cleaning) -> Binding:
+def _merged(page: Any, step: Step, cleaning: Cleaning, checked: AsChecked | None) -> Binding:
     """The person's changes on top of the rows as they are now."""
     if cleaning.lost:
         errors = {page.field: _("Take the new values, then check the rows.")}
@@ -70,12 +73,18 @@ def _merged(page: Any, step: Step, cleaning: Cleaning) -> Binding:
         changes = model_rows.changed_input(cleaning.binding, {}) if page.edits_rows else None
         binding: Binding = page.bind_to_present_rows(step, changes)
         model_rows.show_present_values(binding, locales)
+        if checked:
+            checked.hold(binding, {part.row: names for part, names in cleaning.binding.new_values.items()})
         binding.clean(locales, from_initial=page.edits_rows or page.is_formset)
         row_rules.apply(binding)
         changed = _changed_paths(binding)
+    if checked and binding.formset is None:
+        checked.require_same_row(binding.parts[0])
     _require_no_clash(cleaning.binding, changed)
     if invalid := binding.errors():
         raise Invalid(invalid)
+    if checked:
+        checked.require_written(binding)
     return binding
 
 

@@ -36,7 +36,7 @@ def walk(pages: Sequence[Page], step: Step) -> Iterator[tuple[Page, Step | None]
         else:
             defaults = codec.defaults(type(context_of(step)))
             names = (name for name in _names(page) if name not in in_use and last_use[name] is page)
-            fields = {name: getattr(defaults, name) for name in names if hasattr(defaults, name)}
+            fields = {name: codec.held(defaults, name) for name in names if hasattr(defaults, name)}
         if fields:
             with suppress(Refused):  # assigning them for good reports this
                 step = with_fields(step, partial(codec.replace, fields=fields))

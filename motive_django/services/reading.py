@@ -119,7 +119,7 @@ def submissions(
     # One more is read, with which the first is compared.
     stored = stored_submissions.read(instance.head, max(after - 1, 0), None if limit is None else limit + 1)
     pairs = ((one, previous) for previous, one in pairwise([None, *stored]) if one and one.number > after)
-    return [reader.submission(one, previous, hidden) for one, previous in islice(pairs, limit)]
+    return [reader.submission(one, previous, hidden, machine.renamed) for one, previous in islice(pairs, limit)]
 
 
 def children(

@@ -13,7 +13,7 @@ from rest_framework import serializers
 import motive_django as motive
 from motive_django import ChartError, on, services
 from motive_django.forms import Next, Page, all_of
-from testproject.grants.charts import Application, Grant, PayFee
+from testproject.grants.charts import Grant, PayFee
 from tests.support.grants import APPLICANT, PROJECT
 from tests.support.refusals import refused
 
@@ -141,7 +141,7 @@ def test_autosave_keeps_what_is_invalid_and_moving_on_checks_only_that_step(alic
 
 def test_submitting_checks_every_step_that_applies_and_forgets_a_skipped_one():
     budget = (motive.Attachment(key="k", name="budget.csv", size=1, sha256="0"),)
-    answers = Application(applicant=APPLICANT, project=PROJECT, budget=budget, grantee={"name": "Cleaned earlier"})
+    answers = {"applicant": APPLICANT, "project": PROJECT, "budget": budget, "grantee": {"name": "Cleaned earlier"}}
 
     def pay(**changes):
         snapshot = motive.begin(Grant).snapshot._replace(state=("Review",), context=answers.model_copy(update=changes))

@@ -2,12 +2,14 @@
 
 import pytest
 from django import forms
+from django_recaptcha import client
+from django_recaptcha.fields import ReCaptchaField
 
 from motive_django import ChartError, Refused, on, services
 from motive_django.forms import Back, Next, Page
 from motive_django.models import DiaryEntry, Instance, SubmissionEntry
 from tests.forms.conftest import chart_of
-from tests.support.pages import Submit
+from tests.support.pages import Submit, Tab
 
 spent = []
 
@@ -110,3 +112,15 @@ def test_it_is_not_kept_for_someone_whose_session_has_ended(begin, kind, browser
 def test_a_formset_has_none():
     with pytest.raises(ChartError, match="`once` needs a single form"):
         Page(forms.formset_factory(contact_form(forms.TextInput)), once=["captcha"])
+
+
+def test_a_real_recaptcha_is_asked_once(begin, settings, monkeypatch):
+    asked = []
+    settings.INSTALLED_APPS = [*settings.INSTALLED_APPS, "django_recaptcha"]
+    # This stands in for Google, which a test cannot ask.
+    monkeypatch.setattr(client, "submit", lambda **given: asked.append(given) or client.RecaptchaResponse(True))
+    form = type("Guarded", (forms.Form,), {"name": forms.CharField(), "captcha": ReCaptchaField()})
+    page = begin(chart_of({"Contact": Page(form, once=["captcha"])}))
+    tab = Tab(page.client, page.url).press("Next", "contact", {"g-recaptcha-response": "solved"}, name="A")
+    assert tab.press("Submit").heading == "Done"
+    assert [given["recaptcha_response"] for given in asked] == ["solved"]

@@ -7,10 +7,11 @@ from django import forms
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import CommandError, call_command
 
-from motive_django import ChartError, services
+from motive_django import ChartError, on, services
 from motive_django.chart import registry
 from motive_django.forms import Next, Page
 from tests.forms.conftest import chart_of
+from tests.support.pages import Submit
 
 
 class OldForm(forms.Form):
@@ -73,3 +74,15 @@ def test_the_check_fails_on_input_that_no_field_reads(begin, deploy):
 def test_a_mistake_is_named(renamed, message):
     with pytest.raises(ChartError, match=message):
         Page(NewForm, renamed=renamed)
+
+
+def test_a_renamed_answer_is_no_change_between_submissions(alice):
+    def resubmittable(form, **options):
+        return chart_of({"Contact": Page(form, **options)}, on(Submit, "Contact"))
+
+    services.start(old := resubmittable(OldForm), 1, actor=alice, context={"contact": {"tel": "1"}})
+    for chart in (old, new := resubmittable(NewForm, renamed=RENAMED)):
+        services.advance(chart, 1, Next(), actor=alice)
+        services.advance(chart, 1, Submit(), actor=alice)
+    second = services.submissions(new, 1, actor=alice)[1]
+    assert (second["contact.phone"].value, second.changes) == ("1", ())

@@ -1,7 +1,7 @@
 """Typed values and their JSON: building, storing, comparing and sending them."""
 
 from motive_django.chart.codec.browser import SAFE_INTEGER, for_browser, from_browser, may_round
-from motive_django.chart.codec.building import build, defaults, replace
+from motive_django.chart.codec.building import build, defaults, held, replace
 from motive_django.chart.codec.comparing import fingerprint, same
 from motive_django.chart.codec.members import plain, plain_field
 from motive_django.chart.codec.parsing import build_from_parsed, parse
@@ -21,6 +21,7 @@ __all__ = [
     "fingerprint",
     "for_browser",
     "from_browser",
+    "held",
     "may_round",
     "parse",
     "plain",

@@ -36,6 +36,11 @@ def defaults(model: type[M]) -> M:
     return replace(value, {name: value.__dict__[name] for name in names}) if names else value
 
 
+def held(value: BaseModel, name: str) -> Any:
+    """One of its fields, in a form that can be assigned without a validator converting it again."""
+    return Validated(value, name) if name in layout(type(value)).converted else value.__dict__[name]
+
+
 def replace(value: M, fields: Mapping[str, Any]) -> M:
     """A copy of a value with some of its fields changed. Only those are input, unless they are `Validated`."""
     found, current = layout(type(value)), value.__dict__

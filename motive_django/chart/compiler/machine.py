@@ -37,6 +37,7 @@ class Machine(StateTree):
         self.context = contexts.context_of(chart, self.pages, self.editable)
         self.context_layout = layout(self.context)
         self.renaming_pages = [page for page in self.pages if page.renamed]
+        self.renamed = {page.field: page.renamed for page in self.renaming_pages}
         self.once_pages = [page for page in self.pages if page.once]
         self.shared = chart.shared or chart.tenanted or chart.subject is not None
         self.tenanted = bool(chart.tenanted)

@@ -29,6 +29,7 @@ class Check(NamedTuple):
     files: Mapping[str, Sequence[str]] = {}  # for each of its file fields, the keys of the files that it takes
     # On a page that edits stored rows, what those have wherever saving would change them. None for a new row.
     before: Mapping[str, StoredAnswer | None] = {}
+    row: str | None = None  # on a page with `instance` and one form, the key of its stored row, or "" for a new one
     unasked: Sequence[Sequence[str]] = ()  # the paths, within its field, of input that leaves at submission
     is_hidden: bool = False
     is_relied_on: bool = False  # the chart may have worked something out from it, such as a total

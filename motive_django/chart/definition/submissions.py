@@ -98,13 +98,21 @@ class Reader:
             yield Change(path, self.answer(check, path, stored) if stored else None, answers.get(path))
 
     def submission(
-        self, stored: StoredSubmission, previous: StoredSubmission | None, hidden: Collection[str] | None
+        self,
+        stored: StoredSubmission,
+        previous: StoredSubmission | None,
+        hidden: Collection[str] | None,
+        renamed: Mapping[str, Mapping[str, str]],
     ) -> Submission:
-        """With `hidden`, the pages of these fields are left out, and so are those that were hidden when checked."""
+        """With `hidden`, the pages of these fields are left out, and so are those that were hidden when checked.
+
+        `renamed` has each page's old and new names of fields, so that an answer is compared with itself.
+        """
         checks = _shown(stored, hidden)
         earlier = _shown(previous, hidden) if previous else {}
         answers = {path: answer for check in checks.values() for path, answer in self.answers(check).items()}
         old_answers = {path: answer for check in earlier.values() for path, answer in self.answers(check).items()}
+        old_answers = {_present_path(path, renamed, answers): answer for path, answer in old_answers.items()}
         changes: dict[str, Change] = {}
         for key, check in checks.items():
             if check.before and key not in earlier:
@@ -117,6 +125,12 @@ class Reader:
             stored.number, stored.position, stored.at, Actor.from_key(stored.actor),
             tuple(answers.values()), tuple(changes.values()), stored.reconstructed,
         )  # fmt: skip
+
+
+def _present_path(path: str, renamed: Mapping[str, Mapping[str, str]], present: Collection[str]) -> str:
+    form, _dot, name = path.rpartition(".")
+    new = f"{form}.{renamed.get(path.partition('.')[0], {}).get(name, name)}"
+    return new if new in present and path not in present else path
 
 
 def _shown(stored: StoredSubmission, hidden: Collection[str] | None) -> dict[str, Check]:

@@ -171,7 +171,8 @@ class Evaluation:
         if not made:
             return None
         hidden = None if self.sees_hidden else self.machine.hidden
-        return self.host.reader().submission(made[-1], made[-2] if len(made) > 1 else None, hidden)
+        previous = made[-2] if len(made) > 1 else None
+        return self.host.reader().submission(made[-1], previous, hidden, self.machine.renamed)
 
     def read_children(self, active: int) -> dict[str, Ref]:
         return self.family.refs(active)

@@ -126,7 +126,7 @@ class Submitting:
                 if kind == "validate" and not isinstance(fn, Checker):
                     again.add(run.validate(fn, edge.source))
         unsteady = [name for name, value in again.items() if not codec.same(value, run.cleaned.get(name))]
-        run.keep({name: getattr(run.origin.context, name) for name in unsteady})
+        run.keep({name: codec.held(run.origin.context, name) for name in unsteady})
 
     def _left_out(self) -> dict[str, Any]:
         """The fields without what no summary shows: skipped pages, and the files of rows that are removed."""
@@ -137,9 +137,11 @@ class Submitting:
         fields = {name: getattr(defaults, name) for name in names if hasattr(defaults, name)}
         keys = {key for check in asked for own in check.files.values() for key in own}
         with_files = {name for new in self.checks.new.values() for name in new.check.files}
-        for name in with_files | (names & self.run.machine.file_fields.keys()):
+        with_files |= names & self.run.machine.file_fields.keys()
+        for name in with_files:
             fields[name] = tuple(file for file in getattr(context, name) if file.key in keys)
-        return {name: value for name, value in fields.items() if getattr(context, name) != value}
+        changed = (name for name, value in fields.items() if getattr(context, name) != value)
+        return {name: fields[name] if name in with_files else codec.held(defaults, name) for name in changed}
 
     def _leave_out_unasked(self, copied: Mapping[str, Check]) -> dict[str, Check]:
         """Take the input and files of fields that were not asked out of the context. Gives the checks that changes."""
