@@ -10,7 +10,7 @@ from motive_django.services.step import reporting
 from motive_django.stores import DjangoClaimStore
 from motive_django.testing import Crash, crash_at, drain, travel
 from tests.app.charts.drafts import DAY, Back, Blind, Keyed, Next, Nudged, Pay, Reconciled, StartOver, bank, ledger
-from tests.support.callers import InPython, caller, nothing_written  # noqa: F401
+from tests.support.callers import InPython, OverHttp, caller, nothing_written  # noqa: F401
 from tests.support.refusals import refused
 
 LEASE, TIMEOUT = timedelta(minutes=2), timedelta(minutes=15)
@@ -242,6 +242,8 @@ def test_a_complete_claim_is_committed_without_its_effect(ready, by, point):
 
 def test_a_complete_claim_that_cannot_be_committed_parks_and_keeps_its_receipt(ready, monkeypatch):
     draft = ready(Blind)
+    if isinstance(draft, OverHttp):
+        draft.client.raise_request_exception = False  # the answer to the bug is what is checked
     with monkeypatch.context() as patch:
         patch.setitem(reporting.crash_hooks, "before_commit", lambda: 1 / 0)
         with refused("internal-error"):

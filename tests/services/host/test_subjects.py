@@ -397,14 +397,15 @@ def test_a_view_that_locks_the_row_and_advances_does_not_deadlock_with_a_worker(
             services.advance(ParcelJourney, row.pk, Scan(), actor=SYSTEM)
             locked.save()
 
-    row, views = bound(), 0
-    for _ in range(100):
+    def has_raced_enough():
+        """Each view begins just as the worker is woken for a new message."""
         services.enqueue(ParcelJourney, row.pk, Scan(), actor=SYSTEM)
-    worker = processes.manage("motive_worker")
-    wait_until(count, 120)
-    while count() < 100 + views and views < 100:
         view()
-        views += 1
-    wait_until(lambda: count() == 100 + views, 120)
-    assert views
+        applied_by_worker.append(count() - len(applied_by_worker) - 1)
+        return len(set(applied_by_worker)) > 20
+
+    row, applied_by_worker = bound(), []
+    worker = processes.manage("motive_worker")
+    wait_until(has_raced_enough, 120)
+    wait_until(lambda: count() == 2 * len(applied_by_worker), 120)
     assert "deadlock" not in worker.output
