@@ -144,7 +144,8 @@ def test_submitting_checks_every_step_that_applies_and_forgets_a_skipped_one():
     answers = {"applicant": APPLICANT, "project": PROJECT, "budget": budget, "grantee": {"name": "Cleaned earlier"}}
 
     def pay(**changes):
-        snapshot = motive.begin(Grant).snapshot._replace(state=("Review",), context=answers.model_copy(update=changes))
+        first = motive.begin(Grant).snapshot
+        snapshot = first._replace(state=("Review",), context=first.context.model_copy(update=answers | changes))
         return motive.fold(Grant, snapshot, PayFee(), receipt="r").snapshot.context
 
     with refused("invalid-input") as caught:
