@@ -12,9 +12,14 @@ PACKAGE = Path(motive_django.__file__).parent
 
 
 @pytest.mark.once
-def test_the_architecture_page_names_only_files_that_exist():
-    named = re.findall(r"`([\w/]+(?:\.py|/))`", (PACKAGE.with_name("docs") / "architecture.md").read_text())
-    assert [name for name in named if not (PACKAGE / name).exists()] == ["motive_django/"]
+def test_the_architecture_page_maps_the_folders_and_names_only_files_that_exist():
+    page = (PACKAGE.with_name("docs") / "architecture.md").read_text()
+    rows = [re.findall(r"`(.+?)`", line) for line in page.splitlines() if line.startswith("| `")]
+    named = [PACKAGE / folder / name for folder, *names in rows for name in names]
+    assert [path for path in named if not path.exists() and not path.with_suffix(".py").exists()] == []
+    folders = {file.parent for file in PACKAGE.rglob("__init__.py")}
+    unmapped = folders - {path.parent for path in named} - set(named)
+    assert {folder.name for folder in unmapped} == {"migrations", "templatetags"}
 
 
 @pytest.mark.once
