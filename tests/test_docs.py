@@ -3,6 +3,7 @@
 import re
 import sys
 from collections import Counter
+from copy import copy
 from pathlib import Path
 from textwrap import dedent
 from types import ModuleType
@@ -10,8 +11,8 @@ from types import ModuleType
 import pytest
 from django.test import Client
 
+from motive_django.testing import PageClient
 from tests.receivers import stripe_stand_in
-from tests.support.pages import Tab
 
 ROOT = Path(__file__).resolve().parents[1]
 # The tutorial is run in a new project, from a built wheel.
@@ -49,11 +50,10 @@ def test_the_readmes_wizard_charges_once_for_a_double_click(transactional_db, al
     settings.ROOT_URLCONF = run_examples(ROOT / "README.md", monkeypatch).__name__
     browser = Client(enforce_csrf_checks=True)
     browser.force_login(alice)
-    seats = Tab(browser, "/tickets/").press().press("Next", "guest", name="Alice")
-    assert seats.press("Next", "seats", count="9").heading == "Seats"
-    summary = seats.open().press("Next", "seats", count="3")
-    assert summary.answers == ["Alice", "3"]
-    assert [summary.press("Pay").heading for _ in range(2)] == ["Paid", "Paid"]
+    page = PageClient(browser, "/tickets/").press("Start").fill(name="Alice").press("Next")
+    assert page.fill(count=9).press("Next").heading == "Seats"
+    assert list(page.fill(count=3).press("Next").answers.values()) == ["Alice", "3"]
+    assert [copy(page).press("Pay").heading for _ in range(2)] == ["Paid", "Paid"]
     assert capsys.readouterr().out == "Charging 60 euros\n"
 
 

@@ -1,16 +1,18 @@
 """The orders example, through its pages."""
 
+from copy import copy
+
 import pytest
 from django.contrib.auth.models import User
 from django.test import Client
 
 from motive_django import SYSTEM, services
 from motive_django.models import Failure
-from motive_django.testing import drain
+from motive_django.testing import PageClient, drain
 from testproject.orders import demo
 from testproject.orders.charts import Fulfilment
 from testproject.orders.models import Order
-from tests.support.pages import Tab
+from tests.support.pages import Tab, markup
 
 
 class Shop:
@@ -21,13 +23,13 @@ class Shop:
         self.gateway, self.customer, self.keeper = gateway, Client(), Client()
         self.customer.force_login(User.objects.get(username="customer"))
         self.keeper.force_login(User.objects.get(username="shopkeeper"))
-        form = Tab(self.customer, "/orders/new/")
-        self.page, again = (form.press(extra={"items": ["Kettle", "Lamp"]}).url for _ in range(2))
+        form = PageClient(self.customer, "/orders/new/").fill(items=["Kettle", "Lamp"])
+        self.page, again = (copy(form).press("Create").url for _ in range(2))
         assert again == self.page
         self.order = Order.objects.latest("pk")
 
     def click(self, client, command, **fields):
-        return Tab(client, self.page).press(command, command, **fields).text
+        return PageClient(client, self.page).fill(fields).press(command).text
 
     def pay(self, card="ok"):
         self.click(self.customer, "ChangeAddress", address="2 Example Street")
@@ -36,9 +38,11 @@ class Shop:
     def get_ready(self):
         self.pay(), self.click(self.keeper, "Pack"), self.click(self.keeper, "Invoice")
 
-    def ship(self, item, client=None):
-        url = f"/orders/lines/{self.order.lines.get(item=item).pk}/"
-        return Tab(client or self.keeper, url).press("Ship", "Ship", tracking=f"T-{item}").text
+    def line(self, item):
+        return f"/orders/lines/{self.order.lines.get(item=item).pk}/"
+
+    def ship(self, item):
+        return PageClient(self.keeper, self.line(item)).fill(tracking=f"T-{item}").press("Ship").text
 
     def status(self):
         return Order.objects.get(pk=self.order.pk).status
@@ -68,11 +72,12 @@ def test_the_pages_take_an_order_from_its_form_to_the_last_shipment(shop):
     assert "Give an address first." in shop.customer.get(shop.page).text
     assert "The card was declined." in shop.pay("declined") and shop.status() == "new"
     shop.pay()
-    assert "You do not have permission to do this." in shop.click(shop.customer, "Pack")
+    assert "You do not have permission to do this." in Tab(shop.customer, shop.page).press("Pack").text
     for command, state in [("Pack", "Packed"), ("Invoice", "Ready")]:
         shop.click(shop.keeper, command)
-        assert f"{shop.order.pk}/" in Tab(shop.keeper, f"/orders/?state={state}").links
-    assert "You do not have permission to do this." in shop.ship("Kettle", shop.customer)
+        assert f"{shop.order.pk}/" in markup(PageClient(shop.keeper, f"/orders/?state={state}")).links
+    forged = Tab(shop.customer, shop.line("Kettle")).press("Ship", "Ship", tracking="T-Kettle")
+    assert "You do not have permission to do this." in forged.text
     assert "T-Kettle" in shop.ship("Kettle")
     drain()
     assert (shop.status(), shop.shipments()) == ("ready", ["Sent", "UnderWay"])
@@ -110,9 +115,9 @@ def test_cancelling_waits_for_the_shipments_and_refunds_those_that_it_stopped(sh
 
 def test_an_address_is_changed_only_until_the_order_is_ready(shop):
     shop.pay()
-    old = Tab(shop.customer, shop.page)
+    old = PageClient(shop.customer, shop.page)
     shop.click(shop.keeper, "Pack"), shop.click(shop.keeper, "Invoice")
-    assert old.press("ChangeAddress", "ChangeAddress", address="Elsewhere").status == 409
-    assert old.open().press("ChangeAddress", "ChangeAddress", address="Elsewhere").status == 409
+    assert old.fill(address="Elsewhere").press("ChangeAddress").response.status_code == 409
+    assert Tab(shop.customer, shop.page).press("ChangeAddress", "ChangeAddress", address="Elsewhere").status == 409
     assert Order.objects.get(pk=shop.order.pk).address == "2 Example Street"
-    assert f"Kettle of order {shop.order.pk}" in Tab(shop.keeper, "/orders/inbox/").text
+    assert f"Kettle of order {shop.order.pk}" in PageClient(shop.keeper, "/orders/inbox/").text

@@ -11,6 +11,7 @@ from django.test import Client
 from playwright.sync_api import expect
 
 from motive_django import services
+from motive_django.testing import PageClient
 from testproject import serve
 from testproject import settings as example_settings
 from testproject.checkout.charts import Checkout
@@ -19,7 +20,7 @@ from testproject.subscriptions.charts import Subscription
 from testproject.vendors.models import Membership, Organisation
 from tests.conftest import need
 from tests.support.grants import APPLICANT, PROJECT, ready_to_pay
-from tests.support.pages import Tab
+from tests.support.pages import markup
 from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.once
@@ -60,16 +61,16 @@ def crawl(user):
     pages, waiting = {}, ["/"]
     while waiting:
         if (url := waiting.pop()) not in pages and not url.startswith("/admin/") and "?file=" not in url:
-            pages[url] = Tab(client, url)
-            waiting += [urljoin(url, link) for link in pages[url].links]
+            pages[url] = PageClient(client, url)
+            waiting += [urljoin(url, link) for link in markup(pages[url]).links]
     return pages
 
 
 def test_every_link_leads_to_a_page_and_every_row_has_a_title(everybody):
     pages = crawl(everybody)
-    assert {url: page.status for url, page in pages.items() if page.status != 200 or not page.heading} == {}
+    assert [url for url, page in pages.items() if page.response.status_code != 200 or not page.heading] == []
     assert {url.split("/")[1] for url in pages} == {"", "accounts", "o", *example_settings.EXAMPLES}
-    assert [url for url, page in pages.items() if "Untitled" in page.text] == []
+    assert [url for url, page in pages.items() if "Untitled" in page.response.text] == []
 
 
 def test_axe_finds_nothing_on_a_narrow_screen_in_light_or_dark(everybody, window, log_in_as):

@@ -10,13 +10,14 @@ from django.test import Client
 from django.utils import timezone
 
 from motive_django import services
+from motive_django.testing import PageClient
 from motive_django.web import lists
 from testproject import settings as example_settings
 from testproject.vendors import demo
 from testproject.vendors.charts import Onboarding
 from testproject.vendors.models import Membership, Organisation, Vendor
 from testproject.vendors.roles import tenant_of
-from tests.support.pages import Tab
+from tests.support.pages import Tab, answers_on
 
 API, JSON = "/o/example/api/", "application/json"
 FORGE = {"name": "Forge", "country": "GB", "amount": "300"}
@@ -162,35 +163,27 @@ def test_an_unknown_organisation_looks_like_anothers(organisation):
     assert "/o/example/" in client.get("/vendors/").text
 
 
-def contact(tab, index, **typed):
-    return {f"contacts-{tab.rows('contacts')[index]}-{name}": value for name, value in typed.items()}
-
-
 def test_an_application_is_written_together_sent_back_accepted_and_later_changed():
     buyer, planner, controller = map(signed_in, demo.TEAMS)
-    mine = Tab(buyer, "/o/example/").press()
-    url, theirs = mine.url, Tab(planner, f"{mine.url}?page=Contacts")
-    mine = mine.press("Next", "company", **FORGE)
-    theirs.press(extra=contact(theirs, 0, name="Smith", email="smith@example.org"))
-    mine.press("Next", extra=contact(mine, 0, name="Clerk", email="clerk@example.org")).press("Submit")
-    assert "Forge" in Tab(controller, "/o/example/inbox/").text
-    Tab(controller, url).press("SendBack", "SendBack", comment="Is it only 300?")
-    tab = Tab(planner, url)
-    assert "Finance sent this back: Is it only 300?" in tab.text
-    tab.open("?page=Company").click("done", "company", amount="3000").press("Submit")
-    accepted = Tab(controller, url).press("Accept")
-    assert (accepted.heading, accepted.answers[:4]) == ("Accepted", ["Forge", "United Kingdom", "3000", "Smith"])
+    mine = PageClient(buyer, "/o/example/").press("Start")
+    url, theirs = mine.url, PageClient(planner, f"{mine.url}?page=Contacts")
+    mine.fill(FORGE).press("Next")
+    theirs.fill(name="Smith", email="smith@example.org").press("Save")
+    mine.fill(name="Clerk", email="clerk@example.org").press("Next").press("Submit")
+    assert "Forge" in PageClient(controller, "/o/example/inbox/").text
+    PageClient(controller, url).fill(comment="Is it only 300?").press("SendBack")
+    page = PageClient(planner, url)
+    assert "Finance sent this back: Is it only 300?" in page.text
+    page.press("Change Company").fill(amount=3000).press("Done").press("Submit")
+    accepted = PageClient(controller, url).press("Accept")
+    assert (accepted.heading, answers_on(accepted)[:4]) == ("Accepted", ["Forge", "United Kingdom", "3000", "Smith"])
     vendor = Vendor.objects.get(name="Forge", amount=3000)
     assert [one.name for one in vendor.contacts.order_by("pk")] == ["Smith", "Clerk"]
 
-    tab = (
-        Tab(buyer, "/o/example/published/")
-        .press(extra={"vendor": vendor.pk})
-        .press("Next", "company", name="Forge Ltd")
-    )
-    tab.press("Next", extra=contact(tab, 0, DELETE="on") | contact(tab, 1, name="Head clerk")).press("Submit")
+    page = PageClient(buyer, "/o/example/published/").press("Change Forge").fill(name="Forge Ltd").press("Next")
+    page.fill({"contacts.0.DELETE": True, "contacts.1.name": "Head clerk"}).press("Next").press("Submit")
     Vendor.objects.filter(pk=vendor.pk).update(amount=4000)
-    assert Tab(controller, tab.url).press("Accept").heading == "Accepted"
+    assert PageClient(controller, page.url).press("Accept").heading == "Accepted"
     assert [one.name for one in Vendor.objects.get(pk=vendor.pk, name="Forge Ltd", amount=4000).contacts.all()] == [
         "Head clerk"
     ]

@@ -1,9 +1,8 @@
-"""A browser with no JavaScript, and a site that serves whichever chart a test gives it."""
+"""A site that serves whichever chart a test gives it, and a tab for the posts that `PageClient` cannot make."""
 
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import wraps
-from html.parser import HTMLParser
 from urllib.parse import urljoin
 
 from django.contrib.auth.views import LoginView
@@ -15,6 +14,7 @@ import motive_django as motive
 from motive_django import on
 from motive_django.api.attachments import FilesViewSet
 from motive_django.forms import Wizard
+from motive_django.testing import documents
 from motive_django.views import ChartListView, ChartView, InboxView
 
 urlpatterns = []
@@ -82,92 +82,50 @@ def serve(settings, chart, **options):
 
 @dataclass
 class Control:
-    form: int
+    form: documents.Element | None
     name: str
     type: str
     values: list  # what it posts
-    options: list = field(default_factory=list)  # what it could post, if that is not any text
-    disabled: bool = False
+    options: list  # what it could post, if that is not any text
+    disabled: bool
 
 
-class Html(HTMLParser):
-    """The controls, buttons, links and text of a page."""
+def exact_text(node):
+    """With its spaces and line breaks as they are."""
+    if isinstance(node, str):
+        return node
+    return "\n" if node.tag == "br" else "".join(map(exact_text, node.children))
+
+
+class Html:
+    """The markup of a page: its controls, the attributes of its buttons, and the addresses of its links."""
 
     def __init__(self, html):
-        super().__init__()
-        self.html, self.controls, self.buttons, self.links, self.pieces, self.answers = html, [], [], [], [], []
-        self.form, self.main, self.within, self.in_template = 0, None, None, False
-        self.fieldsets = []  # whether each of those that are open is disabled
-        self.feed(html)
-        self.text = " ".join("".join(self.pieces).split())
-
-    def handle_starttag(self, tag, attrs):
-        attrs = dict(attrs)
-        self.in_template |= tag == "template"
-        if self.in_template:
-            return
-        if tag == "fieldset":
-            self.fieldsets.append("disabled" in attrs)
-        name, kind, disabled = attrs.get("name", ""), attrs.get("type", "text"), "disabled" in attrs
-        disabled |= any(self.fieldsets)
-        if tag == "form":
-            self.form += 1
-            self.main = self.form if "data-motive" in attrs else self.main
-        elif tag == "a":
-            self.links.append(attrs["href"])
-        elif tag == "button":
-            is_usable = not any(self.fieldsets) or name == "show"  # which stands in the legend
-            self.buttons += [attrs | {"form": self.form}] * is_usable
-        elif tag == "input" and kind in ("checkbox", "radio"):
-            if not (self.controls and (self.controls[-1].name, self.controls[-1].type) == (name, kind)):
-                self.controls.append(Control(self.form, name, kind, [], [], disabled))
-            self.controls[-1].options.append(attrs.get("value", "on"))
-            self.controls[-1].values += [attrs.get("value", "on")] * ("checked" in attrs)
-        elif tag == "input":
-            self.controls.append(
-                Control(self.form, name, kind, [attrs.get("value", "")] * (kind != "file"), [], disabled)
-            )
-        elif tag in ("select", "textarea"):
-            self.controls.append(Control(self.form, name, "multiple" if "multiple" in attrs else tag, [], [], disabled))
-        elif tag == "option":
-            self.controls[-1].options.append(attrs["value"])
-            self.controls[-1].values += [attrs["value"]] * ("selected" in attrs)
-        elif tag == "dd":
-            self.answers.append("")
-        elif tag == "br":
-            self.handle_data("\n")
-        self.within = tag if tag in ("textarea", "script", "style", "dd") else self.within
-
-    def handle_endtag(self, tag):
-        if tag == "fieldset" and not self.in_template:
-            self.fieldsets.pop()
-        if tag == "select" and not self.in_template and self.controls[-1].type == "select":
-            self.controls[-1].values = self.controls[-1].values or self.controls[-1].options[:1]
-        self.in_template &= tag != "template"
-        self.within = None if tag == self.within else self.within
-
-    def handle_data(self, data):
-        if self.within == "textarea":
-            self.controls[-1].values = [data.removeprefix("\n").replace("\n", "\r\n")]
-        elif self.within not in ("script", "style") and not self.in_template:
-            self.pieces.append(data)
-        if self.within == "dd":
-            self.answers[-1] += data
+        root = documents.parse(html)
+        self.html, self.text = html, root.text
+        self.heading = next((heading.text for heading in root.find("h1")), "")
+        self.answers = [exact_text(answer) for answer in root.find("dd")]
+        self.links = [link.attrs["href"] for link in root.find("a")]
+        self.buttons = [
+            button.attrs | {"form": button.form} for button in root.find("button") if not button.parent.is_disabled
+        ]
+        self.controls = [
+            Control(c.form, c.name, c.kind, list(map(documents.as_posted, c.values)), list(c.options), c.is_disabled)
+            for c in documents.controls_of(root)
+        ]
+        forms = list(root.find("form")) or [None]
+        self.form = next((form for form in forms if form and "data-motive" in form.attrs), forms[-1])
 
     def posted_by(self, form):
         found = {}
         for control in self.controls:
-            if control.form == form and control.values and not control.disabled:
+            if control.form is form and control.values and not control.disabled:
                 found.setdefault(control.name, []).extend(control.values)
         return found
 
     @property
     def values(self):
-        return self.posted_by(self.main or self.form)
-
-    @property
-    def heading(self):
-        return self.html.partition("<h1>")[2].partition("</h1>")[0]
+        return self.posted_by(self.form)
 
     def rows(self, field):
         """The keys of a formset's rows."""
@@ -175,8 +133,18 @@ class Html(HTMLParser):
         return list(dict.fromkeys(name[1] for name in names))
 
 
+def markup(page):
+    """What a `PageClient` has loaded."""
+    return Html(page.response.text)
+
+
+def answers_on(page):
+    """As they are drawn. `PageClient.answers` reads a summary's data, and no other list of answers."""
+    return markup(page).answers
+
+
 class Tab(Html):
-    """A page as it was loaded. `press` posts its form as a browser would, however old the page is by then."""
+    """A page as it was loaded. Unlike a person, `press` can post any command and any input, on the page or not."""
 
     def __init__(self, client, url, response=None):
         response = response or client.get(url, follow=True)
@@ -186,7 +154,7 @@ class Tab(Html):
         super().__init__(response.text)
 
     def press(self, command=None, field="", extra=None, **typed):
-        form = next((b["form"] for b in self.buttons if command and b.get("value") == command), self.main or self.form)
+        form = next((b["form"] for b in self.buttons if command and b.get("value") == command), self.form)
         data = self.posted_by(form) | {f"{field}-{name}": value for name, value in typed.items()} | (extra or {})
         data |= {"command": command} if command else {}
         return Tab(self.client, self.url, self.client.post(self.url, data, follow=True))

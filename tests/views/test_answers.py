@@ -1,5 +1,6 @@
 """What the pages make of answers: their languages, their files, their words, and what is submitted."""
 
+from copy import copy
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
@@ -11,6 +12,7 @@ from django.core.management import call_command
 from django.core.validators import FileExtensionValidator
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.utils.translation import gettext
 from phonenumber_field.formfields import PhoneNumberField
 from rest_framework import serializers
 
@@ -19,7 +21,7 @@ from motive_django import SYSTEM, ChartError, on, services
 from motive_django.forms import Next, Page
 from motive_django.models import Instance, StoredFile
 from motive_django.testing import Crash, crash_at, drain, travel
-from tests.support.pages import Submit, speaking, wizard
+from tests.support.pages import Submit, answers_on, speaking, wizard
 from tests.support.refusals import refused
 
 
@@ -43,36 +45,36 @@ def context_of(chart, actor):
 
 
 @pytest.mark.parametrize("store", ["motive_django.stores.DjangoSnapshotStore", "testproject.encrypted.EncryptedStore"])
-def test_each_input_is_read_in_the_language_and_time_zone_in_which_it_was_typed(begin_with, alice, settings, store):
+def test_each_input_is_read_in_the_language_and_time_zone_in_which_it_was_typed(start, alice, settings, store):
     settings.MOTIVE = {"SNAPSHOT_STORE": store}
     chart = wizard({"Price": Page(Priced, "price", into="terms")})
     with speaking("de", "Europe/Berlin"):
-        tab = begin_with(chart).press(None, "price", amount="39,50")
+        page = start(chart).fill(amount="39,50").press(gettext("Save"))
     with speaking("en-gb", "Europe/London"):
-        tab = tab.open().press(None, "price", day="03/04/2030", moment_0="03/04/2030", moment_1="09:00")
+        page.open().fill(day="03/04/2030", moment=["03/04/2030", "09:00"]).press("Save")
     with speaking("en-us", "America/New_York"):
-        tab = tab.open()
-        assert tab.values["price-amount"] == ["39,50"] and "It means: 39.50" in tab.text
-        tab = tab.press("Next", "price", moment_1="10:00")
-        assert tab.answers == ["39.50", "April 3, 2030", "April 3, 2030, 10 a.m."]
+        assert page.open().value("amount") == "39,50" and "It means: 39.50" in page.text
+        page.fill(moment_1="10:00").press(Next)
+        assert answers_on(page) == ["39.50", "April 3, 2030", "April 3, 2030, 10 a.m."]
     with speaking("en-us", "Asia/Tokyo"):
-        assert tab.press("Submit").heading == "Done"
+        assert page.press(Submit).heading == "Done"
     context = context_of(chart, alice)
     assert context.terms == {"amount": "39.50", "day": "2030-04-03", "moment": "2030-04-03T10:00:00-04:00"}
     assert context.price == {"amount": "39,50", "day": "03/04/2030", "moment_0": "03/04/2030", "moment_1": "10:00"}
     assert ("Berlin" in Instance.objects.get().notes) == ("Django" in store)
 
 
-def test_input_is_read_in_the_language_of_its_page_and_not_of_its_request(begin_with, browser, alice):
+def test_input_is_read_in_the_language_of_its_page_and_not_of_its_request(start, browser, alice):
     chart = wizard({"Price": Page(Priced, "price", into="terms")})
     with speaking("de", "Europe/Berlin"):
-        tab = begin_with(chart)
-    assert tab.press("Next", "price", amount="39,50").answers[0] == "39.50"
-    for amount, locale, read in [("1,250", tab.values["locale"][0], "1.250"), ("1,260", "de ../x", "1,260")]:
+        page = start(chart)
+    german = page.value("locale")
+    assert page.fill(amount="39,50").press(Next).answers["price.amount"] == "39.50"
+    for amount, locale, read in [("1,250", german, "1.250"), ("1,260", "de ../x", "1,260")]:
         headers = {"X-CSRFToken": browser.cookies["csrftoken"].value, "Motive-Locale": locale}
         body = {"context": {"price": {"amount": amount}}, "base": {"price": context_of(chart, alice).price}}
-        assert browser.patch(f"/api{tab.url}", body, "application/json", headers=headers).status_code == 200
-        assert tab.open().answers[0] == read
+        assert browser.patch(f"/api{page.url}", body, "application/json", headers=headers).status_code == 200
+        assert page.open().answers["price.amount"] == read
 
 
 @pytest.mark.parametrize("form", [Priced, PricedSerializer])
@@ -116,7 +118,7 @@ def test_input_that_came_with_a_payment_keeps_its_language_when_a_worker_finishe
     assert done.done and "Decimal('39.50')" in done.title
 
 
-def test_the_summary_shows_cleaned_values_and_reads_only_the_chosen_rows(begin_with, alice):
+def test_the_summary_shows_cleaned_values_and_reads_only_the_chosen_rows(start, alice):
     class Asked(forms.Form):
         insured = forms.BooleanField(required=False, widget=forms.RadioSelect(choices=[(True, "Yes"), (False, "No")]))
         count = forms.IntegerField(required=False, initial=0)
@@ -125,9 +127,9 @@ def test_the_summary_shows_cleaned_values_and_reads_only_the_chosen_rows(begin_w
 
     group = Group.objects.create(name="Gardeners")
     chart = wizard({"Asked": Page(Asked, "asked", into="clean")})
-    tab = begin_with(chart).press("Next", "asked", insured="False", count="", group=group.pk, phone="020 7946 0000")
+    page = start(chart).fill(insured="No", count="", group=group, phone="020 7946 0000").press(Next)
     with CaptureQueriesContext(connection) as queries:
-        assert tab.open().answers == ["No", "", "Gardeners", "+442079460000"]
+        assert answers_on(page.open()) == ["No", "", "Gardeners", "+442079460000"]
     assert all("WHERE" in query["sql"] for query in queries if "auth_group" in query["sql"])
     assert context_of(chart, alice).clean == {
         "insured": False,
@@ -137,7 +139,7 @@ def test_the_summary_shows_cleaned_values_and_reads_only_the_chosen_rows(begin_w
     }
 
 
-def test_an_answer_that_has_turned_invalid_since_it_was_submitted_is_still_shown(begin_with):
+def test_an_answer_that_has_turned_invalid_since_it_was_submitted_is_still_shown(start):
     earliest = [date(2000, 1, 1)]
 
     class Dated(forms.Form):
@@ -148,12 +150,12 @@ def test_an_answer_that_has_turned_invalid_since_it_was_submitted_is_still_shown
                 raise forms.ValidationError("Too early.")
             return self.cleaned_data["day"]
 
-    tab = begin_with(wizard({"Day": Page(Dated, "dated")})).press("Next", "dated", day="2001-02-03").press("Submit")
+    page = start(wizard({"Day": Page(Dated, "dated")})).fill(day="2001-02-03").press(Next).press(Submit)
     earliest[0] = datetime.now(UTC).date()
-    assert tab.open().answers == ["Feb. 3, 2001"]
+    assert page.open().answers == {"dated.day": "Feb. 3, 2001"}
 
 
-def test_a_form_whose_fields_depend_on_its_data_is_shown_with_them(begin_with):
+def test_a_form_whose_fields_depend_on_its_data_is_shown_with_them(start):
     class Place(forms.Form):
         country = forms.CharField()
         city = forms.ChoiceField()
@@ -162,8 +164,8 @@ def test_a_form_whose_fields_depend_on_its_data_is_shown_with_them(begin_with):
             super().__init__(*args, **kwargs)
             self.fields["city"].choices = {"oslo": "Oslo"} if self.data.get("country") == "NO" else {}
 
-    tab = begin_with(wizard({"Place": Page(Place, "place")})).press(None, "place", country="NO")
-    assert tab.press("Next").answers == ["NO", "Oslo"]
+    page = start(wizard({"Place": Page(Place, "place")})).fill(country="NO").press("Save")
+    assert page.press(Next).answers == {"place.country": "NO", "place.city": "Oslo"}
 
 
 class Scans(forms.Form):
@@ -176,38 +178,38 @@ class Scans(forms.Form):
         return file
 
 
-def test_a_form_gets_every_stored_file_as_a_file_however_it_was_attached(transactional_db, begin_with, browser, alice):
+def test_a_form_gets_every_stored_file_as_a_file_however_it_was_attached(transactional_db, start, browser, alice):
     chart = wizard({"Scans": Page(Scans, "documents")}, files={"scans": motive.files()})
-    tab = begin_with(chart)
-    id, headers = tab.url.strip("/"), {"X-CSRFToken": browser.cookies["csrftoken"].value}
+    page = start(chart)
+    id, headers = page.url.strip("/"), {"X-CSRFToken": browser.cookies["csrftoken"].value}
     answer = browser.post(f"/api/{id}/files/scans/", {"file": ContentFile(b"MZ", "a.exe")}, headers=headers)
     assert (answer.status_code, list(answer.json()["errors"])) == (422, ["scans"])
     for name, content, error in [("a.exe", b"%PDF", "is not allowed"), ("a.pdf", b"MZ!!", "a.pdf is no PDF file")]:
         files = [ContentFile(content, name), ContentFile(b"%PDF", "good.pdf")]
         for file in files:
             snapshot = services.attach(chart, snapshot_ref(alice, chart), "scans", file, actor=SYSTEM)
-        assert error in tab.press("Next").text
+        assert error in copy(page).press(Next).text
         for file in snapshot.context.scans:
             services.detach(chart, id, "scans", file.key, actor=alice)
-    assert tab.press("Next", "documents", scans=ContentFile(b"%PDF", "good.pdf")).heading == "Summary"
+    assert page.fill(scans=ContentFile(b"%PDF", "good.pdf")).press(Next).heading == "Summary"
 
 
 def snapshot_ref(owner, chart):
     return motive.Ref(services.instances(chart, actor=owner).get().ref)
 
 
-def test_a_plain_post_keeps_the_joiners_and_spaces_in_a_files_name(begin_with, alice):
+def test_a_plain_post_keeps_the_joiners_and_spaces_in_a_files_name(start, alice):
     chart = wizard({"Scans": Page(Scans, "documents")}, files={"scans": motive.files()})
     name = "می\u200cشود 9.41\u202fAM 山田\u3000太郎.pdf"
-    begin_with(chart).press("Next", "documents", scans=ContentFile(b"%PDF", f"\u202e{name}"))
+    start(chart).fill(scans=ContentFile(b"%PDF", f"\u202e{name}")).press(Next)
     assert [file.name for file in services.load(chart, snapshot_ref(alice, chart), actor=alice).context.scans] == [name]
 
 
-def test_one_refused_file_does_not_drop_those_sent_with_it(begin_with, alice):
+def test_one_refused_file_does_not_drop_those_sent_with_it(start, alice):
     chart = wizard({"Scans": Page(Scans, "documents")}, files={"scans": motive.files()})
     files = [ContentFile(b"%PDF", name) for name in ("first.pdf", "a.exe", "b.exe", "last.pdf")]
-    tab = begin_with(chart).press("Next", "documents", scans=files)
-    assert tab.status == 422 and "(a.exe)" in tab.text and "(b.exe)" in tab.text
+    page = start(chart).fill(scans=files).press(Next)
+    assert page.response.status_code == 422 and "(a.exe)" in page.text and "(b.exe)" in page.text
     assert [file.name for file in context_of(chart, alice).scans] == ["first.pdf", "last.pdf"]
 
 

@@ -1,5 +1,6 @@
 """Commands with data, the history in words, and the lists."""
 
+from copy import copy
 from datetime import date
 from decimal import Decimal
 from typing import Literal
@@ -9,9 +10,10 @@ from pydantic import Field
 
 import motive_django as motive
 from motive_django import SYSTEM, assigned, on, services
+from motive_django.testing import PageClient
 from motive_django.views import lists as list_views
 from motive_django.web import lists
-from tests.support.pages import Tab, speaking
+from tests.support.pages import Tab, markup, speaking
 
 
 class Decide(motive.Command):
@@ -61,12 +63,11 @@ def test_a_command_with_data_is_drawn_only_if_forms_names_it_and_a_refusal_keeps
     assert tab.press("Note", "Note", text="x").status == 400
     kinds = [control.type for control in tab.controls if control.name.startswith("Decide-")]
     assert kinds == ["textarea", "number", "select", "text", "checkbox", "checkbox"]
-    tab = tab.press("Decide", "Decide", reason="A long reason", amount="-1", verdict="no", tags="b")
-    assert tab.status == 422 and "Amount: Input should be greater than 0" in tab.text
+    page = PageClient(browser, "/1/").fill(reason="A long reason", amount="-1", verdict="no", tags="b").press(Decide)
+    assert page.response.status_code == 422 and "Amount: Input should be greater than 0" in page.text
     services.advance(chart, 1, Checked(score="7"), actor=SYSTEM, context={"subject": "Changed"})
-    tab = tab.press("Decide", "Decide", amount="2.50")
-    assert tab.status == 409
-    assert tab.press("Decide").heading == "Decided"
+    assert page.fill(amount="2.50").press(Decide).response.status_code == 409
+    assert page.press(Decide).heading == "Decided"
     assert services.history(chart, 1, actor=alice)[-1].payload == {
         "reason": "A long reason", "amount": "2.50", "verdict": "no", "until": None, "urgent": False, "tags": ["b"],
     }  # fmt: skip
@@ -82,10 +83,11 @@ def test_the_history_is_in_words_and_hides_what_the_api_hides(serve, browser, al
         for _ in range(50):
             services.advance(chart, id, Checked(score="trusted data"), actor=SYSTEM)
         services.advance(chart, id, Note(text="From Bob"), actor=bob)
-        tab = Tab(browser, f"/{id}/").press("Note", "Note", text="From <Alice>")
-        assert "On moles: From <Alice>" in tab.text and "Checked The system" in tab.text and "Note bob" in tab.text
-        assert ("From Bob" in tab.text, "trusted data" in tab.html, "Started" in tab.text) == (not hidden, False, False)
-        assert "Started → In review" in tab.open(tab.links[-1]).text
+        page = PageClient(browser, f"/{id}/").fill(text="From <Alice>").press(Note)
+        assert "On moles: From <Alice>" in page.text and "Checked The system" in page.text and "Note bob" in page.text
+        assert ("From Bob" in page.text) == (not hidden)
+        assert "trusted data" not in page.response.text and "Started" not in page.text
+        assert "Started → In review" in page.press("Earlier steps").text
 
 
 def test_the_inbox_and_the_list_page_through_everything_and_the_list_searches(serve, browser, alice, monkeypatch):
@@ -96,17 +98,18 @@ def test_the_inbox_and_the_list_page_through_everything_and_the_list_searches(se
         services.start(chart, id, actor=SYSTEM, context={"subject": f"Case {id} {'even' * (id % 2 == 0)}"})
     services.advance(chart, 2, Decide(reason="abc", amount=1, verdict="no"), actor=alice)
 
-    def ids(url):
-        tab = Tab(browser, url)
-        yield from (int(link.strip("./")) for link in tab.links if "?" not in link)
-        yield from (id for link in tab.links if "?" in link for id in ids(url.partition("?")[0] + link))
+    def ids(page):
+        yield from (int(link.strip("./")) for link in markup(page).links if "?" not in link)
+        if any("?" in link for link in markup(page).links):
+            yield from ids(page.press("More"))
 
-    assert list(ids("/inbox/")) == [0, 1, 3, 4, 5]
-    assert list(ids("/?search=even&state=&ordering=created_at")) == [0, 2, 4]
-    assert list(ids("/?state=Decided")) == [2]
-    tab = Tab(browser, "/?search=even&created_at__gte=soon")
-    assert (tab.status, tab.values["search"]) == (400, ["even"]) and "Enter a valid date/time." in tab.text
-    assert "Case 5" in Tab(browser, "/").text and "Start<" not in Tab(browser, "/").html
+    assert list(ids(PageClient(browser, "/inbox/"))) == [0, 1, 3, 4, 5]
+    assert list(ids(PageClient(browser, "/").fill(search="even", ordering="created_at").press("Show"))) == [0, 2, 4]
+    assert list(ids(PageClient(browser, "/").fill(state="Decided").press("Show"))) == [2]
+    page = PageClient(browser, "/").fill(search="even", created_at__gte="soon").press("Show")
+    assert (page.response.status_code, page.value("search")) == (400, "even")
+    assert "Enter a valid date/time." in page.text
+    assert "Case 5" in page.open("/").text and "Start<" not in page.response.text
 
 
 def test_the_history_gives_amounts_and_dates_in_the_readers_language(serve, browser, alice):
@@ -114,16 +117,16 @@ def test_the_history_gives_amounts_and_dates_in_the_readers_language(serve, brow
     services.start(chart, 1, actor=SYSTEM)
     services.advance(chart, 1, Decide(reason="abc", amount="1.250", verdict="no", until="2030-03-02"), actor=alice)
     with speaking("de"):
-        text = Tab(browser, "/1/").text
+        text = PageClient(browser, "/1/").text
     assert "Amount: 1,250" in text and "Until: 2. März 2030" in text
 
 
 def test_a_page_that_is_sent_again_with_other_answers_says_so_and_keeps_them(serve, browser, alice):
     serve(chart := reviewed(alice), forms={"Note": None})
     services.start(chart, 1, actor=SYSTEM)
-    tab = Tab(browser, "/1/")
-    tab.press("Note", "Note", text="First")
-    again = tab.press("Note", "Note", text="Second")
-    assert again.status == 409 and "That page was sent before" in again.text
-    again.press("Note")
+    page = PageClient(browser, "/1/")
+    copy(page).fill(text="First").press(Note)
+    page.fill(text="Second").press(Note)
+    assert page.response.status_code == 409 and "That page was sent before" in page.text
+    page.press(Note)
     assert [entry.payload["text"] for entry in services.history(chart, 1, actor=alice)[1:]] == ["First", "Second"]

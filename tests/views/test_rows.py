@@ -1,5 +1,7 @@
 """Formsets, and pages that edit the rows of a project's models."""
 
+from copy import copy
+
 import pytest
 from django import forms
 from django.contrib.auth.models import Group, User
@@ -12,7 +14,7 @@ from motive_django.forms import Back, Next, Page
 from motive_django.models import EffectClaim
 from testproject.vendors.forms import ContactFormSet
 from testproject.vendors.models import Contact, Organisation, Vendor
-from tests.support.pages import Submit, wizard
+from tests.support.pages import Submit, Tab, markup, wizard
 from tests.support.refusals import refused
 
 
@@ -35,38 +37,39 @@ def in_row(tab, index, field="partners", **typed):
     return {f"{field}-{tab.rows(field)[index]}-{name}": value for name, value in typed.items()}
 
 
-def test_rows_are_added_and_removed_without_javascript_and_each_has_its_own_file(begin_with, alice):
+def test_rows_are_added_and_removed_without_javascript_and_each_has_its_own_file(start, alice):
     chart = partners(max_num=3)
-    tab = begin_with(chart)
-    tab.click("add"), (tab := tab.click("add"))  # a double click
-    assert len(tab.rows("partners")) == 2
-    typed = in_row(tab, 0, name="A", letter=ContentFile(b"a", "a.pdf")) | in_row(
-        tab, 1, letter=ContentFile(b"b", "b.pdf")
-    )
-    tab = tab.press("Next", extra=typed)
-    assert "Row 2, Name: This field is required." in tab.text
-    tab = tab.press(extra=in_row(tab, 1, name="B", letter=ContentFile(b"c", "c.pdf"))).click("add").click("add")
-    assert len(tab.rows("partners")) == 3
+    page = start(chart)
+    copy(page).press("Add another")  # a double click
+    page.press("Add another")
+    assert len(markup(page).rows("partners")) == 2
+    page.fill({"partners.0.name": "A", "partners.0.letter": ContentFile(b"a", "a.pdf")})
+    page.fill({"partners.1.letter": ContentFile(b"b", "b.pdf")}).press(Next)
+    assert "Row 2, Name: This field is required." in page.text
+    page.fill({"partners.1.name": "B", "partners.1.letter": ContentFile(b"c", "c.pdf")}).press("Save")
+    full = Tab(page.client, page.press("Add another").url)
+    assert "Add another" not in page.text
+    assert len(full.click("add").rows("partners")) == 3
     assert [file.name for file in context_of(chart, alice).letter] == ["a.pdf", "c.pdf"]
-    tab = tab.click("remove").press("Next")
+    page.press("Remove this row").press(Next)
     context = context_of(chart, alice)
-    assert (tab.answers, context.clean) == (["B", "", "c.pdf "], [{"name": "B", "share": None}])
+    assert (list(page.answers.values()), context.clean) == (["B", "", "c.pdf"], [{"name": "B", "share": None}])
     assert [(file.name, file.row) for file in context.letter] == [("c.pdf", next(iter(context.partners)))]
 
 
-def test_edits_to_different_rows_merge_and_a_removed_row_is_not_lost_unseen(begin_with, alice):
+def test_edits_to_different_rows_merge_and_a_removed_row_is_not_lost_unseen(start, alice):
     chart = partners()
-    first = begin_with(chart)
-    second = first.open()
-    first.press(extra=in_row(first, 0, name="A")), second.press(extra=in_row(second, 0, name="B"))
-    first, second, third = first.open(), first.open(), first.open()
-    first.click("remove")
-    second.press(extra=in_row(second, 1, share="20"))
+    first = start(chart)
+    second = copy(first).open()
+    first.fill(name="A").press("Save")
+    second.fill(name="B").press("Save")
+    first, second, third = (copy(first).open() for _ in range(3))
+    first.press("Remove this row")
+    second.fill({"partners.1.share": 20}).press("Save")
     assert list(context_of(chart, alice).partners.values()) == [{"name": "B", "share": "20"}]
-    assert third.click("remove", index=1).status == 409
-    clash = third.press(extra=in_row(third, 0, share="10"))
-    assert clash.status == 409
-    assert clash.press("Next").answers == ["B", "20", "", "A", "10", ""]
+    assert copy(third).press("Remove this row", nth=1).response.status_code == 409
+    assert third.fill({"partners.0.share": 10}).press("Save").response.status_code == 409
+    assert list(third.press(Next).answers.values()) == ["B", "20", "", "A", "10", ""]
 
 
 def test_a_file_needs_its_row_and_is_left_out_with_it(transactional_db, alice):
@@ -142,30 +145,30 @@ def ada(db):
     return user
 
 
-def test_a_page_starts_from_its_row_and_writes_only_what_the_person_changed(begin_with, ada):
-    tab = begin_with(profile(ada))
-    assert (tab.values["profile-first_name"], tab.values["profile-is_active"]) == (["Ada"], ["on"])
+def test_a_page_starts_from_its_row_and_writes_only_what_the_person_changed(start, ada):
+    page = start(profile(ada))
+    assert (page.value("first_name"), page.value("is_active")) == ("Ada", True)
     User.objects.filter(pk=ada.pk).update(email="new@example.org")
     ada.groups.add(Group.objects.create(name="Engineers"))
-    assert tab.press("Next", "profile", first_name="Augusta", is_active=[]).press("Submit").heading == "Done"
+    assert page.fill(first_name="Augusta", is_active=False).press(Next).press(Submit).heading == "Done"
     now = User.objects.get(pk=ada.pk)
     assert (now.first_name, now.is_active, now.email) == ("Augusta", False, "new@example.org")
     assert (now.last_name, now.date_joined, now.groups.count()) == (" Byron ", ada.date_joined, 2)
 
 
-def test_a_field_that_has_changed_on_the_row_too_is_a_conflict_before_any_claim(transactional_db, begin_with, ada):
+def test_a_field_that_has_changed_on_the_row_too_is_a_conflict_before_any_claim(transactional_db, start, ada):
     charges = []
-    tab = begin_with(profile(ada, lambda call: charges.append(call) or "receipt"))
-    summary = tab.press("Next", "profile", first_name="Augusta", email="mine@example.org")
+    page = start(profile(ada, lambda call: charges.append(call) or "receipt"))
+    page.fill(first_name="Augusta", email="mine@example.org").press(Next)
     User.objects.filter(pk=ada.pk).update(first_name="Countess")
-    refusal = summary.press("Submit")
-    assert refusal.status == 409 and "Profile, First name: Take the new value" in refusal.text
+    page.press(Submit)
+    assert page.response.status_code == 409 and "Profile, First name: Take the new value" in page.text
     assert (charges, EffectClaim.objects.count()) == ([], 0)
-    page = refusal.open("?page=Profile")
-    assert "First name: Countess" in page.text and page.values["profile-first_name"] == ["Augusta"]
-    page = page.click("take")
-    assert (page.values["profile-first_name"], page.values["profile-email"]) == (["Countess"], ["mine@example.org"])
-    assert page.click("done", "profile", first_name="Countess Ada").press("Submit").heading == "Done"
+    page.press("Change Profile")
+    assert "First name: Countess" in page.text and page.value("first_name") == "Augusta"
+    page.press("Take the new values")
+    assert (page.value("first_name"), page.value("email")) == ("Countess", "mine@example.org")
+    assert page.fill(first_name="Countess Ada").press("Done").press(Submit).heading == "Done"
     assert User.objects.filter(first_name="Countess Ada", email="mine@example.org").exists()
 
 
@@ -180,10 +183,10 @@ def test_a_conflict_is_found_before_the_claim_even_if_the_step_validates_nothing
     assert list(caught.value.errors) == ["profile.first_name"]
 
 
-def test_a_page_that_is_saved_again_writes_a_change_back_to_the_first_value(begin_with, ada):
-    tab = begin_with(profile(ada, target="Profile"))
+def test_a_page_that_is_saved_again_writes_a_change_back_to_the_first_value(start, ada):
+    page = start(profile(ada, target="Profile"))
     for name in ("Augusta", "Ada"):
-        tab = tab.press("Next", "profile", first_name=name).press("Submit")
+        page.fill(first_name=name).press(Next).press(Submit)
         assert User.objects.get(pk=ada.pk).first_name == name
 
 

@@ -1,6 +1,7 @@
 """The pages, used with no JavaScript, by users and by visitors."""
 
 import re
+from copy import copy
 from datetime import timedelta
 
 import pytest
@@ -12,14 +13,14 @@ from django.test import Client
 import motive_django as motive
 from motive_django import SYSTEM, Actor, on, services
 from motive_django.forms import Back, Next, Page
-from motive_django.testing import Crash, crash_at, drain, seed, travel
+from motive_django.testing import Crash, PageClient, crash_at, drain, seed, travel
 from motive_django.views import ChartView
 from testproject import gateway as remote
 from testproject.grants.charts import Grant, PayFee
 from tests.forms.test_forms import Everything, Held, TermsForm
 from tests.support.gateway import Gateway
 from tests.support.grants import APPLICANT, PROJECT, ready_to_pay
-from tests.support.pages import Tab
+from tests.support.pages import Html, Tab
 from tests.support.servers import wait_until
 
 
@@ -42,7 +43,7 @@ def visitor(db, settings):
 
 
 def begin(client):
-    return Tab(client, "/grants/").press()
+    return PageClient(client, "/grants/").press("Start")
 
 
 def only(actor):
@@ -56,90 +57,87 @@ def visitor_of(client):
 def test_a_whole_application_with_every_button_pressed_twice(transactional_db, browser, alice, gateway, monkeypatch):
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
 
-    def twice(tab, heading, *args, **typed):
-        for _ in range(2):
-            for file in (value for value in typed.values() if isinstance(value, ContentFile)):
-                file.seek(0)
-            after = tab.press(*args, **typed)
-            assert (after.status, after.heading) == (200, heading)
-        return after
+    def twice(page, button, heading):
+        for tab in (copy(page), page):
+            tab.press(button)
+            assert (tab.response.status_code, tab.heading) == (200, heading)
 
-    tab = twice(Tab(browser, "/grants/"), "Applicant")
-    assert "no-store" in tab.headers["Cache-Control"]
-    tab = twice(tab, "Project", "Next", "applicant", **APPLICANT)
-    project = PROJECT | {"summary": "a\r\nb", "themes": ["arts", "nature"]}
-    tab = twice(tab, "Documents", "Next", "project", **project)
-    tab = twice(tab, "Project", "Back")
-    assert tab.values["project-themes"] == ["arts", "nature"]
-    tab = twice(tab, "Documents", "Next", "project", themes=[])
-    tab = twice(tab, "Review", "Next", "documents", budget=ContentFile(b"spade,9", "budget.csv"))
-    assert "Myself" in tab.html and "budget.csv" in tab.html and "Registered name" not in tab.html
-    twice(tab, "Submitted", "PayFee")
+    page = PageClient(browser, "/grants/")
+    twice(page, "Start", "Applicant")
+    assert "no-store" in page.response["Cache-Control"]
+    twice(page.fill(APPLICANT), Next, "Project")
+    twice(page.fill(PROJECT, summary="a\nb", themes=["Arts", "Nature"]), Next, "Documents")
+    twice(page, Back, "Project")
+    assert page.value("themes") == ["arts", "nature"]
+    twice(page.fill(themes=[]), Next, "Documents")
+    twice(page.fill(budget=ContentFile(b"spade,9", "budget.csv")), Next, "Review")
+    assert "Myself" in page.text and "budget.csv" in page.text and "Registered name" not in page.response.text
+    twice(page, PayFee, "Submitted")
     done = only(alice)
     assert (done.position, done.context.proposal) == (7, PROJECT | {"summary": "a\nb", "themes": []})
     assert len(gateway.charges(done.ref)) == 1
 
 
 def test_invalid_input_is_saved_and_shown_with_its_errors_as_text(browser, alice):
-    tab = begin(browser).press("Next", "applicant", name="</script><b>", email="unfinished@")
-    assert (tab.status, tab.heading, tab.values["applicant-name"]) == (422, "Applicant", ["</script><b>"])
-    assert "Email: Enter a valid email address." in tab.html and "<b>" not in tab.html
+    page = begin(browser).fill(name="</script><b>", email="unfinished@").press(Next)
+    assert (page.response.status_code, page.heading, page.value("name")) == (422, "Applicant", "</script><b>")
+    assert "Email: Enter a valid email address." in page.text and "<b>" not in page.response.text
     assert only(alice).context.applicant == {"name": "</script><b>", "email": "unfinished@"}
 
 
 def test_an_old_page_saves_its_input_but_fires_nothing(browser, alice):
     first = begin(browser)
-    old = Tab(browser, first.url)
-    first.press("Next", "applicant", **APPLICANT | {"name": ""}).press("Next", "applicant", name="Applicant")
+    old = PageClient(browser, first.url)
+    first.fill(APPLICANT, name="").press(Next).fill(name="Applicant").press(Next)
     services.autosave(Grant, only(alice).id, actor=alice, context={"project": PROJECT}, base={})
-    after = old.press("Next", "applicant", kind="individual")
-    assert (after.status, after.heading) == (409, "Project")
+    old.fill(kind="individual").press(Next)
+    assert (old.response.status_code, old.heading) == (409, "Project")
     assert only(alice).context.applicant == APPLICANT
 
 
 def test_two_tabs_merge_and_a_clash_shows_both_values(browser, alice):
     first = begin(browser)
-    second = Tab(browser, first.url)
-    first.press(None, "applicant", name="First", email="first@example.org")
-    clash = second.press(None, "applicant", name="Second", kind="individual")
-    assert (clash.status, clash.values["applicant-name"]) == (409, ["Second"])
-    assert "“Second” is not saved. The draft has “First”." in clash.html
-    clash.press()
+    second = PageClient(browser, first.url)
+    first.fill(name="First", email="first@example.org").press("Save")
+    second.fill(name="Second", kind="individual").press("Save")
+    assert (second.response.status_code, second.value("name")) == (409, "Second")
+    assert "“Second” is not saved. The draft has “First”." in second.text
+    second.press("Save")
     assert only(alice).context.applicant == {"name": "Second", "email": "first@example.org", "kind": "individual"}
 
 
 def test_a_payment_is_only_for_what_the_page_showed(browser, alice, gateway):
     draft = ready_to_pay(alice)
-    review = Tab(browser, f"/grants/{draft.id}/")
+    review = PageClient(browser, f"/grants/{draft.id}/")
     services.attach(Grant, draft.id, "budget", ContentFile(b"gold,9000", "budget.csv"), actor=alice)
-    again = review.press("PayFee")
-    assert (again.status, gateway.charges(draft.ref)) == (409, [])
-    assert again.press("ToSummary").press("PayFee").heading == "Submitted"
+    review.press(PayFee)
+    assert (review.response.status_code, gateway.charges(draft.ref)) == (409, [])
+    assert review.press("ToSummary").press(PayFee).heading == "Submitted"
 
 
 def test_a_second_click_during_the_charge_waits_for_it(browser, alice, gateway, monkeypatch):
     draft = ready_to_pay(alice)
-    review, charge, seen = Tab(browser, f"/grants/{draft.id}/"), remote.Client.charge, []
+    review, charge, seen = PageClient(browser, f"/grants/{draft.id}/"), remote.Client.charge, []
 
     def click_again(*args, **kwargs):
-        seen.append(review.press("PayFee"))
+        seen.append(copy(review).press(PayFee).response)
         return charge(*args, **kwargs)
 
     monkeypatch.setattr(remote.Client, "charge", click_again)
-    assert review.press("PayFee").heading == "Submitted"
+    assert copy(review).press(PayFee).heading == "Submitted"
     [waiting] = seen
-    assert waiting.status == 200 and 'http-equiv="refresh"' in waiting.html and 'value="PayFee"' not in waiting.html
+    assert waiting.status_code == 200
+    assert 'http-equiv="refresh"' in waiting.text and 'value="PayFee"' not in waiting.text
     assert len(gateway.charges(draft.ref)) == 1
 
 
 def test_files_are_refused_by_field_and_removed_and_a_draft_is_discarded(browser, alice):
     draft = ready_to_pay(alice)
-    tab = Tab(browser, f"/grants/{draft.id}/").press("Back")
-    wrong = tab.press("Next", "documents", budget=ContentFile(b"x", "budget.exe"))
-    assert wrong.status == 422 and "Budget: Choose a file of type pdf, csv." in wrong.html
-    tab = wrong.press(extra={"detach": f"budget:{draft.context.budget[0].key}"}).press("Next")
-    assert "Budget: This field is required." in tab.html
-    assert tab.press(extra={"discard": ""}).url == "/grants/"
+    page = PageClient(browser, f"/grants/{draft.id}/").press(Back)
+    page.fill(budget=ContentFile(b"x", "budget.exe")).press(Next)
+    assert page.response.status_code == 422 and "Budget: Choose a file of type pdf, csv." in page.text
+    assert "Budget: This field is required." in page.press("Remove budget.csv").press(Next).text
+    assert page.press("Delete it, with its files").url == "/grants/"
     assert not services.instances(Grant, actor=alice)
 
 
@@ -156,7 +154,7 @@ def test_files_are_refused_by_field_and_removed_and_a_draft_is_discarded(browser
     ],
 )
 def test_a_wrong_post_changes_nothing(browser, alice, status, wrong):
-    tab = begin(browser)
+    tab = Tab(browser, begin(browser).url)
     before = only(alice)
     assert tab.press(extra=wrong).status == status
     assert only(alice) == before
@@ -191,8 +189,8 @@ def test_widgets_of_several_inputs_come_back_as_they_were_typed(rf, alice):
     typed = {"text": "x", "day_year": year, "day_month": "2", "day_day": "3", "moment_0": "2030-01-02"}
     typed |= {"moment_1": "10:00", "number": "1.5", "agreed": "on", "many": "a", "data": '{"a": 1}'}
     posted = {f"typed-{name}": [value] for name, value in typed.items()}
-    ask(rf.post("/", Tab(None, "/", ask(rf.get("/"))).values | posted))
-    again = Tab(None, "/", ask(rf.get("/"))).values
+    ask(rf.post("/", Html(ask(rf.get("/")).text).values | posted))
+    again = Html(ask(rf.get("/")).text).values
     assert posted.items() <= again.items()
     ask(rf.post("/", again | {"command": "Next"}))
     assert services.load(Wide, 1, actor=alice).context.plain == {
@@ -234,7 +232,7 @@ def test_a_viewer_gets_a_summary_with_no_hidden_answer_or_file(rf, alice, bob):
 
 
 def test_a_visitor_needs_a_csrf_token_and_sees_no_other_visitors_draft(visitor):
-    tab = begin(visitor)
+    tab = Tab(visitor, begin(visitor).url)
     url, body = tab.url.replace("/grants/", "/grants/api/"), {"context": {"applicant": APPLICANT}, "base": {}}
     upload = {"file": ContentFile(b"x", "x.pdf")}
     assert visitor.patch(url, body, "application/json").status_code == 403
@@ -255,15 +253,14 @@ def test_a_visitor_keeps_drafts_files_and_queued_events_at_login(visitor, alice)
     services.enqueue(Grant, draft.id, Back(), actor=before)
     alice.set_password("secret")
     alice.save()
-    login = Tab(visitor, "/accounts/login/")
-    login.press(extra={"username": "alice", "password": "secret"})
+    PageClient(visitor, "/accounts/login/").fill(username="alice", password="secret").press("Log in")
     drain()
-    tab = Tab(visitor, f"/grants/{draft.id}/")
-    assert tab.heading == "Documents"
-    assert visitor.get(tab.url + re.search(r"\?file=\w+", tab.html)[0]).getvalue() == b"spade,9"
+    page = PageClient(visitor, f"/grants/{draft.id}/")
+    assert page.heading == "Documents"
+    assert page.press("budget.csv").response.getvalue() == b"spade,9"
     assert not services.instances(Grant, actor=before)
     visitor.logout()
-    assert visitor.get(tab.url).url.startswith("/accounts/login/")
+    assert visitor.get(page.url).url.startswith("/accounts/login/")
 
 
 def test_when_the_id_is_taken_both_drafts_are_kept(visitor, alice):

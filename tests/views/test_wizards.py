@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from copy import copy
 from datetime import timedelta
 from pathlib import Path
 
@@ -19,9 +20,10 @@ import motive_django as motive
 from motive_django import Actor, ChartError, on, services
 from motive_django.forms import Back, Next, Page, Wizard
 from motive_django.models import StoredFile
+from motive_django.testing import PageClient
 from testproject.grants.charts import Grant, PayFee
 from tests.support.gateway import Gateway
-from tests.support.pages import Submit, Tab, wizard
+from tests.support.pages import Submit, Tab, answers_on, markup, wizard
 
 
 class Two(forms.Form):
@@ -39,41 +41,43 @@ def context_of(chart, actor):
     return services.load(chart, services.instances(chart, actor=actor)[0].id, actor=actor).context
 
 
-def test_next_and_back_pass_over_the_pages_that_do_not_apply(begin_with):
-    tab, seen = begin_with(three_pages()), []
-    for command, field, one in [
-        ("Next", "first", ""), ("Next", "first", "less"), ("Back", "third", ""), ("Next", "first", " more "),
-        ("Next", "second", "2"), ("Next", "third", "3"), ("Back", "", ""), ("Back", "third", "3"),
-    ]:  # fmt: skip
-        tab = tab.press(command, field, one=one)
-        seen.append(tab.heading)
-    assert seen == ["First", "Third", "First", "Second", "Third", "Summary", "Third", "Second"]
+def test_next_and_back_pass_over_the_pages_that_do_not_apply(start):
+    page = start(three_pages())
+    assert page.fill(one="").press(Next).heading == "First"
+    assert page.fill(one="less").press(Next).heading == "Third"
+    assert page.press(Back).heading == "First"
+    assert page.fill(one=" more ").press(Next).heading == "Second"
+    assert page.fill(one="2").press(Next).heading == "Third"
+    assert page.fill(one="3").press(Next).heading == "Summary"
+    assert page.press(Back).heading == "Third"
+    assert page.press(Back).heading == "Second"
 
 
-def test_a_post_that_is_repeated_with_more_input_saves_it_and_steps_once(begin_with, alice):
-    tab = begin_with(chart := three_pages())
-    assert tab.press("Next", "first", one="less").heading == "Third"
+def test_a_post_that_is_repeated_with_more_input_saves_it_and_steps_once(start, alice):
+    page = start(chart := three_pages()).fill(one="less")
+    assert copy(page).press(Next).heading == "Third"
     for other in ("", "added"):
-        again = tab.press("Next", "first", one="less", other=other)
-        assert (again.status, again.heading) == (200, "Third")
+        again = copy(page).fill(other=other).press(Next)
+        assert (again.response.status_code, again.heading) == (200, "Third")
     assert context_of(chart, alice).first == {"one": "less", "other": "added"}
     assert services.instances(chart, actor=alice).get().position == 2
 
 
-def test_a_change_link_shows_a_page_with_no_step_and_done_leads_to_any_new_question(begin_with, alice):
+def test_a_change_link_shows_a_page_with_no_step_and_done_leads_to_any_new_question(start, alice):
     chart = three_pages()
-    summary = begin_with(chart).press("Next", "first", one="less").press("Next", "third", one="3")
-    assert [link for link in summary.links if "page=" in link] == ["?page=First", "?page=Third"] * 2
-    assert [summary.open(f"?page={name}").heading for name in ("Second", "Nothing", "")] == ["Summary"] * 3
-    page = summary.open("?page=First")
-    assert (page.heading, [b for b in page.buttons if b.get("name") == "command"]) == ("First", [])
-    assert "This field is required." in page.click("done", "first", one="").text
+    page = start(chart).fill(one="less").press(Next).fill(one="3").press(Next)
+    assert [link for link in markup(page).links if "page=" in link] == ["?page=First", "?page=Third"] * 2
+    assert [page.open(f"?page={name}").heading for name in ("Second", "Nothing", "")] == ["Summary"] * 3
+    assert page.press("Change First").heading == "First"
+    assert not any(button.get("name") == "command" for button in markup(page).buttons)
+    assert "This field is required." in page.fill(one="").press("Done").text
     assert services.instances(chart, actor=alice).get().position == 3
-    new_question = page.open().click("done", "first", one="more")
-    assert (new_question.heading, services.instances(chart, actor=alice).get().position) == ("Second", 4)
-    done = new_question.press("Next", "second", one="2").press("Next").press("Submit")
-    assert (done.heading, done.answers) == ("Done", ["more", "", "2", "", "3", ""])
-    assert done.open("?page=First").controls[-1].type == "hidden" and not any("page=" in link for link in done.links)
+    page.open().fill(one="more").press("Done")
+    assert (page.heading, services.instances(chart, actor=alice).get().position) == ("Second", 4)
+    page.fill(one="2").press(Next).press(Next).press(Submit)
+    assert (page.heading, answers_on(page)) == ("Done", ["more", "", "2", "", "3", ""])
+    assert not any("page=" in link for link in markup(page).links)
+    assert {control.type for control in markup(page.open("?page=First")).controls} == {"hidden"}
 
 
 def test_a_first_page_can_be_skipped_and_a_nested_state_adds_its_options():
@@ -113,7 +117,7 @@ def test_a_mistake_in_a_wizard_names_the_fix(members, fix):
         type("Drafting", (Wizard,), members)
 
 
-def test_enter_goes_on_even_when_back_is_declared_first_and_the_browser_checks_only_that_way(begin_with):
+def test_enter_goes_on_even_when_back_is_declared_first_and_the_browser_checks_only_that_way(start):
     class Answers(motive.Context):
         typed: dict = {}
 
@@ -124,38 +128,38 @@ def test_enter_goes_on_even_when_back_is_declared_first_and_the_browser_checks_o
             editable = ["typed"]
             transitions = [on(Back), on(Next).validate(Page(Two, "typed"))]
 
-    tab = begin_with(Backwards)
-    submits = [button for button in tab.buttons if button.get("type") != "button"]
+    html = markup(start(Backwards))
+    submits = [button for button in html.buttons if button.get("type") != "button"]
     buttons = [(button.get("value"), "formnovalidate" in button) for button in submits[:4]]
     assert buttons == [("Next", False), ("Back", True), ("Next", False), (None, True)]
-    assert not re.search("<form[^>]* novalidate", tab.html)
+    assert not re.search("<form[^>]* novalidate", html.html)
 
 
-def test_a_conflict_on_one_input_loses_no_other_even_after_the_draft_has_moved_on(begin_with, alice):
+def test_a_conflict_on_one_input_loses_no_other_even_after_the_draft_has_moved_on(start, alice):
     chart = three_pages()
-    tab = begin_with(chart)
-    tab.open().press("Next", "first", one="theirs")
-    clash = tab.press("Next", "first", one="mine", other="kept")
-    assert (clash.status, clash.heading, clash.values["first-one"]) == (409, "First", ["mine"])
+    page = start(chart)
+    copy(page).open().fill(one="theirs").press(Next)
+    page.fill(one="mine", other="kept").press(Next)
+    assert (page.response.status_code, page.heading, page.value("one")) == (409, "First", "mine")
     assert context_of(chart, alice).first == {"one": "theirs", "other": "kept"}
-    assert clash.click("done").heading == "Third"
+    assert page.press("Done").heading == "Third"
     assert context_of(chart, alice).first == {"one": "mine", "other": "kept"}
 
 
 @pytest.mark.parametrize("principal", [None, "motive_django.visitors.principal"])
 def test_input_that_is_posted_after_the_session_has_expired_is_there_after_the_login(
-    begin_with, browser, alice, bob, settings, principal
+    start, browser, alice, bob, settings, principal
 ):
     settings.MOTIVE = {"PRINCIPAL": principal}
-    tab = begin_with(three_pages())
+    page = start(three_pages())
     Session.objects.all().delete()
-    lost = tab.press("Next", "first", one="A long answer")
-    assert (lost.status, lost.answers, lost.links) == (403, ["A long answer"], [f"/accounts/login/?next={tab.url}"])
+    page.fill(one="A long answer").press(Next)
+    assert (page.response.status_code, answers_on(page)) == (403, ["A long answer"])
+    assert markup(page).links == [f"/accounts/login/?next={page.url}"]
     browser.force_login(alice)
-    back = tab.open()
-    assert back.values["first-one"] == ["A long answer"] and "not saved yet" in back.text
-    assert back.press("Next").heading == "Third"
-    forged = Client().post(tab.url, {"first-one": "x", "actor": f"user:{bob.pk}"})
+    assert page.open().value("one") == "A long answer" and "not saved yet" in page.text
+    assert page.press(Next).heading == "Third"
+    forged = Client().post(page.url, {"first-one": "x", "actor": f"user:{bob.pk}"})
     assert forged.status_code == (404 if principal else 302)
 
 
@@ -166,33 +170,34 @@ def test_input_that_is_posted_after_a_login_in_another_tab_comes_back_and_nothin
     settings.MOTIVE = {"PRINCIPAL": "motive_django.visitors.principal"}
     serve(chart := three_pages())
     client = Client(enforce_csrf_checks=True) if is_visitor else browser
-    tab = Tab(client, "/").press()
+    page = PageClient(client, "/").press("Start")
+    old = markup(page).values
     client.force_login(alice)
     client.cookies["csrftoken"] = "a" * 32  # a login gives the browser a new one
-    lost = tab.press("Next", "first", one="A long answer", extra={"discard": ""})
-    assert (lost.status, lost.answers) == (403, ["A long answer"])
-    back = lost.click("restore")
-    assert (back.values["first-one"], context_of(chart, alice).first) == (["A long answer"], {})
-    assert back.press("Next").heading == "Third"
-    for post, headers in [(tab.values | {"actor": "forged"}, {}), (tab.values, {"Sec-Fetch-Site": "cross-site"})]:
-        assert "CSRF verification failed" in client.post(tab.url, post, headers=headers).text
+    page.fill(one="A long answer").press("Delete it, with its files")
+    assert (page.response.status_code, answers_on(page)) == (403, ["A long answer"])
+    page.press("Open it again, with what you typed")
+    assert (page.value("one"), context_of(chart, alice).first) == ("A long answer", {})
+    assert page.press(Next).heading == "Third"
+    for post, headers in [(old | {"actor": "forged"}, {}), (old, {"Sec-Fetch-Site": "cross-site"})]:
+        assert "CSRF verification failed" in client.post(page.url, post, headers=headers).text
 
 
 @pytest.mark.parametrize("principal", [None, "motive_django.visitors.principal"])
 def test_a_scripts_request_with_the_cookie_from_before_a_login_leaves_the_new_cookie_alone(
-    begin_with, browser, alice, settings, principal
+    start, browser, alice, settings, principal
 ):
     settings.MOTIVE = {"PRINCIPAL": principal}
-    tab = begin_with(three_pages())
+    page = start(three_pages())
     Session.objects.all().delete()  # as a login does with the session before it
     old, actor = browser.cookies["sessionid"].value, {"Motive-Actor": f"user:{alice.pk}"}
     headers = actor | {"X-CSRFToken": browser.cookies["csrftoken"].value}
     for ask in [
-        lambda: browser.get(f"/api{tab.url}", headers=headers),
-        lambda: browser.get(f"/api{tab.url}", headers={"Motive-Actor": ""}),
-        lambda: browser.patch(f"/api{tab.url}", {}, "application/json", headers=headers),
-        lambda: browser.get(tab.url, headers={"Motive-Redraw": "1"}),
-        lambda: browser.post(tab.url, tab.values | {"only_files": "1", "actor": ""}, headers=actor),
+        lambda: browser.get(f"/api{page.url}", headers=headers),
+        lambda: browser.get(f"/api{page.url}", headers={"Motive-Actor": ""}),
+        lambda: browser.patch(f"/api{page.url}", {}, "application/json", headers=headers),
+        lambda: browser.get(page.url, headers={"Motive-Redraw": "1"}),
+        lambda: browser.post(page.url, markup(page).values | {"only_files": "1", "actor": ""}, headers=actor),
     ]:
         browser.cookies["sessionid"] = old
         assert "sessionid" not in ask().cookies
@@ -202,9 +207,9 @@ def test_a_scripts_request_with_the_cookie_from_before_a_login_leaves_the_new_co
 def test_a_visitors_session_is_extended_by_saving_but_not_by_a_page_that_only_asks(db, serve, settings, monkeypatch):
     settings.MOTIVE = {"PRINCIPAL": "motive_django.visitors.principal"}
     serve(three_pages())
-    tab, later = Tab(client := Client(), "/").press(), timezone.now() + timedelta(days=1)
+    page, later = PageClient(client := Client(), "/").press("Start"), timezone.now() + timedelta(days=1)
     monkeypatch.setattr(timezone, "now", lambda: later)
-    url, headers = f"/api{tab.url}", {"Motive-Actor": client.session["motive_visitor"]}
+    url, headers = f"/api{page.url}", {"Motive-Actor": client.session["motive_visitor"]}
     asked, saved = client.get(url, headers=headers), client.patch(url, {}, "application/json", headers=headers)
     assert [(one.status_code, "sessionid" in one.cookies) for one in (asked, saved)] == [(200, False), (200, True)]
 
@@ -212,16 +217,16 @@ def test_a_visitors_session_is_extended_by_saving_but_not_by_a_page_that_only_as
 def test_a_visitor_keeps_a_draft_by_working_on_it_and_is_told_for_how_long(db, serve, settings, monkeypatch):
     settings.MOTIVE = {"PRINCIPAL": "motive_django.visitors.principal"}
     serve(three_pages())
-    tab, start = Tab(Client(), "/").press(), timezone.now()
-    assert "for 2 weeks after your last visit" in tab.text
+    page, began = PageClient(Client(), "/").press("Start"), timezone.now()
+    assert "for 2 weeks after your last visit" in page.text
     for day in (10, 20, 30):
-        monkeypatch.setattr(timezone, "now", lambda day=day: start + timedelta(days=day))
-        assert tab.open().status == 200
-    monkeypatch.setattr(timezone, "now", lambda: start + timedelta(days=45))
-    lost = tab.press("Next", "first", one="A long answer")
-    assert (lost.status, lost.answers) == (404, ["A long answer"])
+        monkeypatch.setattr(timezone, "now", lambda day=day: began + timedelta(days=day))
+        assert page.open().response.status_code == 200
+    monkeypatch.setattr(timezone, "now", lambda: began + timedelta(days=45))
+    page.fill(one="A long answer").press(Next)
+    assert (page.response.status_code, answers_on(page)) == (404, ["A long answer"])
     serve(three_pages(ttl=timedelta(days=3)))
-    assert "kept for 3 days after its last change" in Tab(Client(), "/").press().text
+    assert "kept for 3 days after its last change" in PageClient(Client(), "/").press("Start").text
 
 
 def test_drafts_that_release_0_1_stored_for_its_hand_written_chart_open_and_submit(
@@ -237,14 +242,14 @@ def test_drafts_that_release_0_1_stored_for_its_hand_written_chart_open_and_subm
     with Gateway() as gateway:
         monkeypatch.setenv("GATEWAY_URL", gateway.url)
         for state in states:
-            tab = Tab(Client(), f"/grants/{state}/")
-            assert tab.heading == state
-            while tab.heading != "Review" and tab.status == 200:
-                tab = tab.press("Next")
-            assert tab.press(PayFee.__name__).heading == "Submitted"
+            page = PageClient(Client(), f"/grants/{state}/")
+            assert page.heading == state
+            while page.heading != "Review" and page.response.status_code == 200:
+                page.press(Next)
+            assert page.press(PayFee).heading == "Submitted"
             context = services.load(Grant, state, actor=owner).context
             assert (context.grantee["charity"], context.proposal["themes"]) == (True, ["nature"])
-            assert tab.client.get(f"{tab.url}?file={context.budget[0].key}").getvalue() == b"spade,9"
+            assert page.press(context.budget[0].name).response.getvalue() == b"spade,9"
 
 
 def long_wizard(size):
