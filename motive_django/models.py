@@ -184,6 +184,26 @@ class SubmissionEntry(models.Model):
         default_permissions = ()
 
 
+class CommentEntry(models.Model):
+    """What someone has written about an instance, or about one of its answers."""
+
+    number = models.BigAutoField(primary_key=True)
+    instance = models.ForeignKey(Instance, models.CASCADE, related_name="+", db_index=False)
+    key = models.TextField()
+    at = models.DateTimeField()
+    author = ActorField()
+    content = models.TextField()  # its text and its path, sealed as the context is
+    audience = models.TextField(null=True)  # of a private one: the state whose assignees may read it
+    request_id = models.TextField(null=True)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [
+            models.Index(fields=["instance", "number"], name="motive_comment_order"),
+            models.Index(fields=["author", "instance"], name="motive_comment_author"),
+        ]
+
+
 class OutboxIntent(models.Model):
     """Work that an instance has left for a worker. Settling it deletes the row."""
 
@@ -497,6 +517,7 @@ for model in (
     Instance,
     DiaryEntry,
     SubmissionEntry,
+    CommentEntry,
     OutboxIntent,
     Message,
     EffectClaim,

@@ -507,6 +507,20 @@ sent.job("API submissions", Submitted.over_http)
 sent.job("ChartView, the submission", lambda found: get(found.survey.url))
 
 
+def commented(size: int) -> str:
+    id = services.start(Ticket, actor=user()).id
+    for number in range(size):
+        services.comment(Ticket, id, f"Comment {number}", actor=user())
+    return id
+
+
+discussed = scene(50, "comments")(commented)
+discussed.job("comments", lambda id: services.comments(Ticket, id, actor=user()))
+discussed.job("API comments", lambda id: api("get", f"{Ticket.name}/{id}/comments/"))
+discussed.job("comment", lambda id: services.comment(Ticket, id, "One more", actor=user()), uses_up=True)
+discussed.job("API comment", lambda id: api("post", f"{Ticket.name}/{id}/comments/", text="One more"), uses_up=True)
+
+
 @scene(20, "states of a chart")
 def wide_chart(size):
     chart = charts.ring(size)

@@ -25,6 +25,9 @@ FIELD_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "data": ((dict,), "an object"),
     "state": ((str, list), "a state's name, or a list of them"),
     "event": ((str,), "text"),
+    "text": ((str,), "text"),
+    "path": ((str,), "text"),
+    "private": ((bool,), "true or false"),
     "token": ((str,), "text"),
     "request_id": ((str,), "text"),
 }

@@ -50,6 +50,8 @@ SUMMARIES = {
     "outcome": "What became of the request with this id.",
     "history": "The diary, oldest first.",
     "submissions": "What was submitted, oldest first.",
+    "comments": "The comments that the caller may read, oldest first.",
+    "comment": "Add a comment.",
     "children": "The instances that it has started, oldest first.",
     "attach": "Add a file.",
     "file": "Download a file.",
@@ -59,14 +61,14 @@ SUMMARIES = {
 NEEDS_TOKEN = "It submits the answers, so it always needs a token, here or in If-Match."
 PARAMETERS: list[tuple[tuple[Any, ...], str]] = [  # each with the actions that take it
     (("waiting", BOOLEAN, "query"), "list"),
-    (("cursor", {**INTEGER, "minimum": 0}, "query"), "list history submissions children"),
+    (("cursor", {**INTEGER, "minimum": 0}, "query"), "list history submissions comments children"),
     (("ref", TEXT, "query"), "partial_update"),
     (("seen", TEXT, "query"), "partial_update"),
     (("request_id", REQUEST_ID, "query", True), "outcome"),
     (("If-Match", TEXT, "header"), "partial_update destroy advance send attach detach"),
     (("If-None-Match", TEXT, "header"), "retrieve"),
     (("If-None-Match", {**TEXT, "enum": ["*"]}, "header"), "partial_update"),
-    (("Idempotency-Key", REQUEST_ID, "header"), "create advance send"),
+    (("Idempotency-Key", REQUEST_ID, "header"), "create advance send comment"),
 ]
 NAMED = ("properties", "patternProperties")  # keywords whose value maps names to schemas
 DATA = ("default", "x-default", "enum", "const", "examples", "discriminator")  # keywords whose value is no schema
@@ -99,6 +101,10 @@ STEP = object_of({
 FILE = object_of({"key": TEXT, "name": TEXT, "size": INTEGER, "sha256": TEXT, "row": nullable(TEXT)})
 ANSWER = object_of({"path": TEXT, "section": TEXT, "label": TEXT, "value": {}, "text": TEXT, "files": array_of(FILE)})
 CHANGE = object_of({"path": TEXT, "before": nullable(ANSWER), "after": nullable(ANSWER)})
+COMMENT = object_of({
+    "key": TEXT, "at": {**TEXT, "format": "date-time"}, "author": TEXT, "text": TEXT, "path": nullable(TEXT),
+    "private": BOOLEAN,
+})  # fmt: skip
 SUBMISSION = object_of({
     "number": INTEGER, "position": INTEGER, "at": {**TEXT, "format": "date-time"}, "actor": TEXT,
     "reconstructed": BOOLEAN, "answers": array_of(ANSWER), "changes": array_of(CHANGE),
@@ -284,6 +290,7 @@ class ChartSchema(AutoSchema):
             "partial_update": (JSON, self.schemas.save),
             "advance": (JSON, {"oneOf": self.schemas.commands["advance"]}),
             "send": (JSON, {"oneOf": self.schemas.commands["send"]}),
+            "comment": (JSON, object_of({"text": TEXT}, path=TEXT, private=BOOLEAN, request_id=REQUEST_ID)),
             "attach": ("multipart/form-data", object_of({"file": BINARY}, replace=TEXT, row=TEXT)),
         }.get(self.action)
 
@@ -303,6 +310,8 @@ class ChartSchema(AutoSchema):
             "destroy": {"204": {"description": "Discarded."}},
             "history": {"200": response("A page of steps.", page_of(STEP, retained_from=INTEGER))},
             "submissions": {"200": response("A page of submissions.", page_of(SUBMISSION))},
+            "comments": {"200": response("A page of comments.", page_of(COMMENT))},
+            "comment": {"201": response("The comment.", COMMENT)},
             "children": {"200": response("A page of children.", page_of(CHILD))},
             "file": {"200": response("The file.", BINARY, "application/octet-stream")},
         }

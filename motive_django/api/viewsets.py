@@ -200,6 +200,19 @@ class ChartViewSet(ChartMixin, ListOptions, ViewSet):
         return Response(as_json.WithContext(results=list(map(as_json.submission, page)), next=following))
 
     @action(["get"], detail=True)
+    def comments(self, request: Request, id: str, **kwargs: Any) -> Response:
+        after = cursor_of(request.query_params) or 0
+        found = services.comments(self.chart, id, actor=self.actor, after=after, limit=ENTRIES_PER_PAGE + 1)
+        page = found[:ENTRIES_PER_PAGE]
+        following = self._next_url(cursor=after + len(page)) if len(found) > len(page) else None
+        return Response({"results": list(map(as_json.comment, page)), "next": following})
+
+    @comments.mapping.post
+    def comment(self, request: Request, id: str, **kwargs: Any) -> Response:
+        body: dict[str, Any] = {"text": ""} | bodies.read(request, "text", "path", "private", "request_id")
+        return Response(as_json.comment(services.comment(self.chart, id, actor=self.actor, **body)), 201)
+
+    @action(["get"], detail=True)
     def children(self, request: Request, id: str, **kwargs: Any) -> Response:
         actor, after = self.actor, cursor_of(request.query_params) or 0
         rows = services.children(self.chart, id, actor=actor, after=after, limit=ENTRIES_PER_PAGE + 1)

@@ -19,7 +19,8 @@ class AsChecked:
     def __init__(self, page: Any, step: Step, check: Check) -> None:
         self.check = check
         cleaned = cleaning.as_cleaned(page.field, check.rows, cleaning.restored(page, step, check))
-        self.by_row = {None: cleaned} if check.rows is None else dict(zip(check.rows, cleaned, strict=True))
+        rows: Any = [(None, cleaned)] if check.rows is None else zip(check.rows, cleaned, strict=True)
+        self.by_row: dict[str | None, Any] = dict(rows)
         self.is_paid = run_of(step).receipt is not None
         self.clashes: list[str] = []  # the paths whose checked values cannot be written
 

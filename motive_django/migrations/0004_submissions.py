@@ -36,6 +36,29 @@ class Migration(migrations.Migration):
             ],
             options={"default_permissions": ()},
         ),
+        migrations.CreateModel(
+            "CommentEntry",
+            fields=[
+                ("number", models.BigAutoField(primary_key=True, serialize=False)),
+                (
+                    "instance",
+                    models.ForeignKey("motive_django.instance", models.CASCADE, related_name="+", db_index=False),
+                ),
+                ("key", models.TextField()),
+                ("at", models.DateTimeField()),
+                ("author", models.TextField()),
+                ("content", models.TextField()),
+                ("audience", models.TextField(null=True)),
+                ("request_id", models.TextField(null=True)),
+            ],
+            options={
+                "default_permissions": (),
+                "indexes": [
+                    models.Index(fields=["instance", "number"], name="motive_comment_order"),
+                    models.Index(fields=["author", "instance"], name="motive_comment_author"),
+                ],
+            },
+        ),
         migrations.RunPython(lock_tables, migrations.RunPython.noop),
         migrations.AddField("instance", "checks", models.TextField(null=True)),
         migrations.AddField("instance", "submitted", models.IntegerField(null=True)),

@@ -5,6 +5,7 @@ from asgiref.sync import sync_to_async
 from motive_django.services import ops
 from motive_django.services.attachments import attach, detach, open_attachment
 from motive_django.services.chart_statistics import StateStatistics, Statistics, statistics
+from motive_django.services.commenting import Comment, comment, comments
 from motive_django.services.drafts import autosave, discard
 from motive_django.services.effects.once import run_once
 from motive_django.services.effects.sends import send
@@ -49,6 +50,8 @@ astatistics = sync_to_async(statistics)
 astatus = sync_to_async(status)
 asteps = sync_to_async(steps)
 asubmissions = sync_to_async(submissions)
+acomment = sync_to_async(comment)
+acomments = sync_to_async(comments)
 aattach = sync_to_async(attach)
 adetach = sync_to_async(detach)
 aopen_attachment = sync_to_async(open_attachment)
@@ -57,6 +60,7 @@ arun_once = on_own_thread(run_once)
 
 __all__ = [
     "Adoption",
+    "Comment",
     "StateStatistics",
     "Statistics",
     "Status",
@@ -68,6 +72,8 @@ __all__ = [
     "aawait_ready",
     "achildren",
     "acommands",
+    "acomment",
+    "acomments",
     "adetach",
     "adiscard",
     "adopt",
@@ -93,6 +99,8 @@ __all__ = [
     "await_ready",
     "children",
     "commands",
+    "comment",
+    "comments",
     "detach",
     "discard",
     "enqueue",

@@ -13,7 +13,16 @@ from django.db.models import Max, Q, QuerySet
 from django.db.models.functions import Coalesce
 from pydantic_core import to_json
 
-from motive_django.models import Assignment, DiaryEntry, EffectClaim, Instance, Message, OutboxIntent, SubmissionEntry
+from motive_django.models import (
+    Assignment,
+    CommentEntry,
+    DiaryEntry,
+    EffectClaim,
+    Instance,
+    Message,
+    OutboxIntent,
+    SubmissionEntry,
+)
 from motive_django.stores import sql
 from motive_django.stores.ports import ERASED, DiaryRow, Head, IntentRow, Lock, snapshot_store
 from motive_django.stores.sql import ASSIGNMENT, CHILD, DIARY, INSTANCE, MESSAGE, OUTBOX
@@ -329,6 +338,7 @@ def touched_by(person: str, their_steps: Q) -> tuple[set[int], set[int]]:
         sql.rows(Message).filter(actor=person),
         sql.rows(Assignment).filter(assignee=person),
         sql.rows(SubmissionEntry).filter(actor=person),
+        sql.rows(CommentEntry).filter(author=person),
         sql.rows(OutboxIntent).filter(state__isnull=False, payload__contains=json.dumps(person)),
         sql.rows(EffectClaim).filter(call__contains=json.dumps(person)),
     ]

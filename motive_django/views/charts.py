@@ -16,7 +16,7 @@ from motive_django import locales, services, visitors
 from motive_django.chart.definition import Actor
 from motive_django.chart.errors import Refused
 from motive_django.services.step import access, locking
-from motive_django.views import commands, rescue, resume_links, script
+from motive_django.views import commands, comments, rescue, resume_links, script
 from motive_django.views.base import BaseView
 from motive_django.views.outline import Outline
 from motive_django.views.saving import Post
@@ -35,6 +35,7 @@ class ChartView(BaseView):
     api: str | None = None  # The name of the chart's detail route. With it, the page saves as a person types.
     forms: Mapping[Any, Any] = {}  # For each command with data: a form's class, `fn(snapshot)` giving one, or None.
     history = False
+    comments = False
 
     @classmethod
     def as_view(cls, **initkwargs: Any) -> Any:
@@ -93,6 +94,9 @@ class ChartView(BaseView):
             if "only_files" in request.POST:
                 post.save_only_files()
                 return HttpResponse(status=204)
+            if self.comments and "comment" in request.POST:
+                comments.add(self, request.POST)
+                return HttpResponseRedirect(f"{request.path}#motive-comments")
             if "restore" in request.POST:
                 return self._restore(post.read(self.load()))
             if "refusal" in request.POST:

@@ -101,6 +101,13 @@ class PageForm:
             for name in names
         ]
 
+    def show_comments(self, by_path: Mapping[str, list[Any]]) -> None:
+        """Each stands beside its input, as a part of the help text."""
+        for part in self.binding.parts:
+            for bound in part.form:
+                for comment in by_path.get(part.place(bound.name), ()):
+                    _add_to_help_text(bound, render_to_string("motive_django/comment.html", {"comment": comment}))
+
     def _unsaved(self) -> Iterator[tuple[tuple[str, ...], tuple[Any, str]]]:
         """The field of each input, and in words what its model's row has."""
         for part in self.binding.parts:
@@ -155,8 +162,12 @@ class PageForm:
         bound.field.widget.value_from_datadict(self.binding.data, {}, bound.html_name)
         context = {"path": part.place(bound.name), "field": bound.name, "files": self.binding.files(part, bound.name)}
         file_list = render_to_string("motive_django/files.html", context).strip()
-        bound.help_text = bound.field.help_text = mark_safe(f"{bound.help_text}{file_list}")
+        _add_to_help_text(bound, file_list)
         return file_list
+
+
+def _add_to_help_text(bound: Any, html: str) -> None:
+    bound.help_text = bound.field.help_text = mark_safe(f"{bound.help_text}{html}")
 
 
 def _show_input(part: Part) -> None:

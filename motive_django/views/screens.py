@@ -23,6 +23,7 @@ from motive_django.forms.words import input_in_words
 from motive_django.services.step import deletion
 from motive_django.views import rescue, script, summaries, words
 from motive_django.views.commands import needs_no_data
+from motive_django.views.comments import Comments
 from motive_django.views.edits import Edits, applied, at
 from motive_django.views.outline import Outline
 from motive_django.views.page_forms import PageForm, by_form, places, put_errors
@@ -52,15 +53,21 @@ class Screen:
         self.pages = next((list(names) for names in wanted if outline.editable_forms_of(names)), outline.active)
         self.pages = outline.active if set(self.pages) <= set(outline.active) else self.pages
         self.is_other_page = self.pages is not outline.active
+        self.earlier = None if post else summaries.asked_submission(outline, view.request.GET.get("submission"))
+        self.comments = Comments(view, outline.instance) if view.comments else None
         self.places: dict[str, str] = {}  # the label of each path that an error or a conflict can name
         self._name_places((page.field, view.label(node.name)) for page, node in outline.homes.items())
 
     def context(self) -> dict[str, Any]:
         view, outline, snapshot = self.view, self.outline, self.snapshot
-        page_forms = list(self._page_forms())
+        page_forms = [] if self.earlier else list(self._page_forms())
         is_skipped = not page_forms and outline.is_at_skipped_page
         summary = [] if page_forms or is_skipped else list(self._summary())
-        commands = [] if self.is_other_page or snapshot.hold else list(self._commands([f.page for f in page_forms]))
+        commands = (
+            []
+            if self.is_other_page or snapshot.hold or self.earlier
+            else list(self._commands([f.page for f in page_forms]))
+        )
         forward = [one for one in commands if one["checks"]] or [c for c in commands if c["name"] != Back.stored_name]
         for command in commands:
             command["kind"] = "primary" if command in forward[:1] else "secondary"
@@ -68,6 +75,7 @@ class Screen:
         shown["locale"] = locales.as_text()
         is_draft = not outline.config.read_only and not snapshot.hold and outline.instance.is_owned_by(view.actor)
         leaves = [name for name in self.pages if not outline.machine.nodes[name].children] if self.is_other_page else ()
+        has_script = view.api and not self.unsaved and not self.earlier
         media = [form.media for form in page_forms] + [one["form"].media for one in commands if one["form"]]
         return {
             "snapshot": snapshot,
@@ -95,9 +103,11 @@ class Screen:
             "kept_for": self._kept_for(),
             "resume_link": self._resume_link(),
             "may_copy": self._may_copy(),
+            **self._comments(summary, has_inputs=bool(page_forms)),
+            **self._submissions(has_inputs=bool(page_forms)),
             **(self._history() if view.history else {}),
             # The script would replace unsaved input with what is stored.
-            "client": self._script_options(page_forms, commands) if view.api and not self.unsaved else None,
+            "client": self._script_options(page_forms, commands) if has_script else None,
             "login_url": view.api and view.login_link(),
         }
 
@@ -109,6 +119,8 @@ class Screen:
             shown = applied({page.field: page.input(step.context)}, own)[page.field] if own else None
             form = PageForm(page, step, self.view.label(self.outline.title_of(page)), shown, self.errors, window)
             self._name_places(places(form.binding))
+            if self.comments:
+                form.show_comments(self.comments.by_path)
             yield form
 
     def _first_open_row(self) -> str | None:
@@ -118,7 +130,9 @@ class Screen:
 
     def _summary(self) -> Iterator[summaries.Section]:
         state = None
-        for page, section in summaries.sections(self.outline):
+        outline, earlier = self.outline, self.earlier
+        for page, section in summaries.of_submission(outline, earlier) if earlier else summaries.sections(outline):
+            section.comments = self.comments.by_path if self.comments else {}
             # The later pages of a screen go on under the heading of its first.
             section.has_heading, state = section.check.section != state, section.check.section
             section.label = self.view.label(state if section.has_heading else section.check.field)
@@ -181,7 +195,7 @@ class Screen:
         self.places |= {form.prefix: ""} | {f"{form.prefix}.{bound.name}": str(bound.label) for bound in form}
 
     def _name_places(self, labels: Iterator[tuple[str, str]]) -> None:
-        if self.problem or self.view.api:  # nothing else reads them
+        if self.problem or self.view.api or self.comments:  # nothing else reads them
             self.places.update(labels)
 
     def _place(self, path: str) -> str:
@@ -194,6 +208,23 @@ class Screen:
                 (field, on_row), theirs = known.get(path, (None, "")), at(context, path)
                 saved = on_row if theirs is MISSING else input_in_words(field, theirs)
                 yield self.places.get(".".join(path), path[-1]), input_in_words(field, mine), saved
+
+    def _comments(self, summary: list[summaries.Section], *, has_inputs: bool) -> dict[str, Any]:
+        """A page with inputs has no form for one, since posting that would lose what is typed."""
+        if self.comments is None:
+            return {}
+        answers = {path: self.places[path] for section in summary for path in section.answers}
+        about = self.view.request.GET.get("about")
+        has_form = self.comments.may_write and not has_inputs
+        form = self.comments.form(answers, about, self.post, self.errors) if has_form else None
+        return {"comments": self.comments.with_labels(self.places), "comment_form": form}
+
+    def _submissions(self, *, has_inputs: bool) -> dict[str, Any]:
+        """Links to them all, once there is more than one thing to look at."""
+        count = self.outline.instance.head.submitted or 0
+        is_reopened = any(map(self.outline.run.checks.is_editable, self.outline.homes))
+        numbers = range(1, count + 1) if not has_inputs and (count > 1 or is_reopened) else ()
+        return {"submission_numbers": numbers, "earlier_submission": self.earlier}
 
     def _resume_link(self) -> str | None:
         view = self.view

@@ -7,14 +7,16 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from motive_django.chart.definition import Step
-from motive_django.chart.definition.checks import Check
-from motive_django.chart.definition.submissions import Answer, is_hidden
+from motive_django.chart.definition.checks import Check, StoredChecks
+from motive_django.chart.definition.submissions import Answer, StoredSubmission, Submission, is_hidden
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.submitting import NOT_CONFIRMED
 from motive_django.forms import Page, model_rows
 from motive_django.forms.binding import GIVEN, Binding
 from motive_django.forms.columns import is_stored
 from motive_django.locales import reading_in
+from motive_django.services.step import submissions
+from motive_django.views.differences import word_by_word
 from motive_django.views.outline import Outline
 from motive_django.views.page_forms import new_values_in_words
 
@@ -29,8 +31,14 @@ class Section:
         self.check, self.notices, self.all_errors = check, notices, errors
         self.answers = reader.answers(check)
         self.changes = {change.path: change.before for change in reader.row_changes(check, self.answers)}
-        self.label, self.has_heading = "", True  # the view gives these three
+        self.label, self.has_heading = "", True  # the view gives these
         self.url: str | None = None
+        self.comments: Mapping[str, list[Any]] = {}  # by path
+
+    def compare_with(self, submission: Submission) -> None:
+        """Mark what has changed since the submission before this one."""
+        own = (change for change in submission.changes if change.path.partition(".")[0] == self.check.field)
+        self.changes = {change.path: change.before for change in own}
 
     @property
     def errors(self) -> list[str]:
@@ -52,7 +60,7 @@ class Section:
 
     @property
     def deleted(self) -> list[str]:
-        """In a few words, each stored row that the page deletes."""
+        """In a few words, each row that the page deletes, or that the submission before it had."""
         old = {path: answer for path, answer in self.changes.items() if answer and path not in self.answers}
         rows = self._by_form(old).values()
         return [", ".join(filter(None, (answer.text for answer in row))) for row in rows if row]
@@ -75,12 +83,52 @@ class Section:
         return forms
 
     def _answer(self, answer: Answer) -> dict[str, Any]:
-        shown = {"label": answer.label, "text": answer.text, "files": answer.files}
-        return shown | {"before": self.changes.get(answer.path), "errors": self.all_errors.get(answer.path, ())}
+        before = self.changes.get(answer.path)
+        return {
+            **{name: getattr(answer, name) for name in ("path", "label", "text", "files")},
+            "before": before,
+            "old_text": before and (before.text or ", ".join(file.name for file in before.files)),
+            "pieces": before and word_by_word(before.text, answer.text),
+            "is_new": before is None and answer.path in self.changes,
+            "errors": self.all_errors.get(answer.path, ()),
+            "comments": self.comments.get(answer.path, ()),
+        }
+
+
+def asked_submission(outline: Outline, text: str | None) -> int | None:
+    """The number in `?submission=`, if there is such a one."""
+    numbers = range(1, (outline.instance.head.submitted or 0) + 1)
+    return int(text) if text and text.isascii() and text.isdigit() and len(text) < 9 and int(text) in numbers else None
+
+
+def of_submission(outline: Outline, number: int) -> Iterator[tuple[None, Section]]:
+    stored, submission = _submission(outline, number)
+    for check in StoredChecks.parse(stored.content).pages.values():
+        if not is_hidden(check, outline.machine.hidden):
+            section = Section(outline, check, {}, [])
+            section.compare_with(submission)
+            yield None, section
+
+
+def _submission(outline: Outline, number: int) -> tuple[StoredSubmission, Submission]:
+    *earlier, stored = submissions.read(outline.instance.head, max(number - 2, 0), min(number, 2))
+    machine, previous = outline.machine, next(iter(earlier), None)
+    return stored, outline.instance.reader().submission(stored, previous, machine.hidden, machine.renamed)
 
 
 def sections(outline: Outline) -> Iterator[tuple[Page | None, Section]]:
-    """Each with its page, if the person may edit that. What was submitted is shown even if its page is gone."""
+    """Each with its page, if the person may edit that. After a send-back, they mark what was submitted anew."""
+    count = outline.instance.head.submitted or 0
+    latest = _submission(outline, count)[1] if count > 1 else None
+    for page, section in _present_sections(outline):
+        # What a page would change on its stored rows matters more than what it has changed since.
+        if latest and section.check.is_submitted and not section.check.before:
+            section.compare_with(latest)
+        yield page, section
+
+
+def _present_sections(outline: Outline) -> Iterator[tuple[Page | None, Section]]:
+    """What was submitted is shown even if its page is gone."""
     checks, places = outline.run.checks, outline.machine.places
     pages = {places[page].key: page for page in outline.homes}
     orders = {place.key: place.order for place in places.values()}

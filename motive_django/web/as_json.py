@@ -18,6 +18,7 @@ from motive_django.chart.definition.checks import StoredChecks
 from motive_django.chart.definition.submissions import Answer, Submission
 from motive_django.chart.errors import printable
 from motive_django.services import reading
+from motive_django.services.commenting import Comment
 from motive_django.services.step import loaded
 
 
@@ -76,6 +77,10 @@ def history_entry(machine: Machine, step: reading.Entry, actor: Actor) -> dict[s
         "to_state": list(step.to_state),
         "at": step.at.isoformat(),
     }
+
+
+def comment(found: Comment) -> dict[str, Any]:
+    return found._asdict() | {"at": found.at.isoformat(), "author": found.author.key}
 
 
 def submission(found: Submission) -> dict[str, Any]:

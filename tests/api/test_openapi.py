@@ -110,7 +110,9 @@ def test_generated_requests_meet_no_server_error_and_no_answer_outside_the_schem
             case.path_parameters, case.headers = {"id": draft.id}, {}
             if case.method == "PATCH":
                 case.query = {"seen": draft.token}
-            if isinstance(case.body, dict):
+            if case.path.endswith("/comments/") and case.method == "POST":
+                case.body = {"text": "Why?"}
+            elif isinstance(case.body, dict):
                 case.body["token"] = draft.token
         if case.call_and_validate(checks=chosen).status_code < 300:
             succeeded.add(case.operation.label)
@@ -119,7 +121,7 @@ def test_generated_requests_meet_no_server_error_and_no_answer_outside_the_schem
         cases = st.one_of([operation.as_strategy(generation_mode=mode) for mode in GenerationMode])
         briefly = hypothesis_settings(max_examples=20, phases=[Phase.generate])
         briefly(given(cases, st.sampled_from([True, False]))(exercise))()
-    assert succeeded == {operation.label for operation in operations} and len(succeeded) == 11
+    assert succeeded == {operation.label for operation in operations} and len(succeeded) == 13
 
 
 def test_a_listed_child_can_be_opened_by_its_id(alice):

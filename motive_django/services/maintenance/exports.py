@@ -19,6 +19,7 @@ from motive_django.fields import Convert, add_name, converted_keys, parse_call
 from motive_django.models import (
     Assignment,
     Child,
+    CommentEntry,
     DiaryEntry,
     EffectClaim,
     Failure,
@@ -129,11 +130,13 @@ PARTS = {
     "children": Table(Child),
     "participants": Table(Participant),
     "submissions": Table(SubmissionEntry, sealed=("content",), own_numbers=True),
+    "comments": Table(CommentEntry, sealed=("content",)),
 }
 LISTS = PARTS | {"claims": CLAIMS, "failures": FAILURES}
 SINGLES = {"instance": HEAD, "claim": CLAIMS, "failure": FAILURES}
 _LISTS: dict[str, Any] = {name: (list[table.schema()], ...) for name, table in LISTS.items()}  # type: ignore[misc]
-_LISTS |= {name: (_LISTS[name][0], []) for name in ("children", "participants", "submissions")}  # not in every version
+_NOT_IN_EVERY_VERSION = ("children", "participants", "submissions", "comments")
+_LISTS |= {name: (_LISTS[name][0], []) for name in _NOT_IN_EVERY_VERSION}
 
 # Each kind of line, by the key that marks it.
 LINES: dict[str, type[Record]] = {

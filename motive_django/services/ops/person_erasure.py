@@ -22,6 +22,7 @@ from motive_django.services.step.commit import offer_deferred
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.stores import (
     claim_store,
+    comments,
     diary,
     failures,
     instances,
@@ -102,6 +103,7 @@ def _remove_from_locked(instance: LoadedInstance, person: str) -> None:
     number, store = instance.head.number, claim_store()
     receipts = diary.anonymise_steps(number, _steps_to_erase(person))
     submissions.anonymise(number, person)
+    comments.written_by(person).filter(instance=number).delete()
     keys = outbox.anonymise_activities(number, person)
     names = messages.delete_sent_by(number, person)
     if instance.head.deferring:

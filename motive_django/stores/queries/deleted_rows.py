@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from motive_django.models import StoredFile
 from motive_django.stores import failures, sql
 from motive_django.stores.ports import Head
-from motive_django.stores.sql import CHILD, PARTICIPANT, SUBMISSION
+from motive_django.stores.sql import CHILD, COMMENT, PARTICIPANT, SUBMISSION
 
 
 def delete(heads: Sequence[Head]) -> None:
     own, numbers = sql.among("instance_id", [head.number for head in heads])
     named, refs = sql.among("ref", [head.ref for head in heads])
-    tables = [PARTICIPANT, CHILD]
+    tables = [PARTICIPANT, CHILD, COMMENT]
     if any(head.submitted for head in heads):
         tables.append(SUBMISSION)
     with sql.together():

@@ -39,6 +39,7 @@ Statement = tuple[str, Sequence[Any]]
 
 INSTANCE = models.Instance._meta.db_table
 DIARY = models.DiaryEntry._meta.db_table
+COMMENT = models.CommentEntry._meta.db_table
 SUBMISSION = models.SubmissionEntry._meta.db_table
 OUTBOX = models.OutboxIntent._meta.db_table
 MESSAGE = models.Message._meta.db_table

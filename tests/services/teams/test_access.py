@@ -17,6 +17,7 @@ OWNS = {"owner"}
 EDITS = OWNS | {"editor"}
 DECIDES = {"assignee"}
 SEES = EDITS | DECIDES | {"viewer", "past_assignee", "auditor"}
+COMMENTS = EDITS | DECIDES | {"past_assignee"}
 STARTS = {"owner", "editor", "assignee", "past_assignee", "excluded", "member"}
 CALLERS = [*kit.HELD, "visitor"]
 JSON = "application/json"
@@ -42,7 +43,7 @@ def firing(allowed, service, event, **more):
 SERVICES = {
     **{
         name: reading(getattr(services, name))
-        for name in ("load", "history", "commands", "status", "assignees", "children", "submissions")
+        for name in ("load", "history", "commands", "status", "assignees", "children", "submissions", "comments")
     },
     "load, by ref": (SEES, lambda s, **who: services.load(Dossier, s.ref, **who)),
     "open_attachment": (SEES, lambda s, **who: services.open_attachment(Dossier, s.id, key(s), **who).close()),
@@ -50,6 +51,7 @@ SERVICES = {
     "autosave, with no token": (EDITS, lambda s, **who: services.autosave(Dossier, s.id, context={"page": {}}, **who)),
     "attach": (EDITS, lambda s, **who: services.attach(Dossier, s.id, "scans", upload(), **who)),
     "detach": (EDITS, lambda s, **who: services.detach(Dossier, s.id, "scans", key(s), **who)),
+    "comment": (COMMENTS, lambda s, **who: services.comment(Dossier, s.id, "Why?", **who)),
     "discard": (OWNS, lambda s, **who: services.discard(Dossier, s.id, **who)),
     "advance": firing(EDITS, services.advance, Remark()),
     "advance, assigned": firing(DECIDES, services.advance, Decide()),
@@ -110,6 +112,8 @@ ROUTES = {
     "history": (SEES, get("api/{id}/history/")),
     "children": (SEES, get("api/{id}/children/")),
     "submissions": (SEES, get("api/{id}/submissions/")),
+    "comments": (SEES, get("api/{id}/comments/")),
+    "comment": (COMMENTS, post("api/{id}/comments/", {"text": "Why?"})),
     "file": (SEES, get("api/{id}/files/scans/{key}/")),
     "partial_update": (EDITS, patch(context={"page": {}})),
     "partial_update, stale": (EDITS, patch(context={"page": {}}, token="stale")),
