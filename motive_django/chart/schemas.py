@@ -38,7 +38,9 @@ class Layout:
         self.config = next((layer["config"] for layer in self.layers if "config" in layer), None)
         self.reads_input = any(layer["type"] in ("function-before", "function-wrap") for layer in self.layers)
         self.with_validators = self.fields_with(validator_of)
-        sees_others = self.fields if self.reads_input else self.fields_with(_sees_other_fields)
+        # The fields with a validator of their own that is given the other fields.
+        self.seeing_others = frozenset(self.fields_with(_sees_other_fields))
+        sees_others = self.fields if self.reads_input else self.seeing_others
         # The fields whose validators give the same result whatever the other fields hold.
         self.independent = frozenset(self.with_validators).difference(sees_others)
         # The fields whose value may differ from their input, so that validating it again could change it.

@@ -4,12 +4,13 @@ import logging
 from traceback import format_exception
 
 import pytest
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 from rest_framework.test import APIRequestFactory, force_authenticate
 
 import motive_django as motive
 from motive_django import SYSTEM, EffectFailed, Refused, on, services
 from motive_django.api import ChartViewSet
+from motive_django.chart.errors import WHOLE
 from motive_django.models import Failure, Instance
 from motive_django.stores import snapshot_store
 from motive_django.testing import drain, seed
@@ -144,3 +145,42 @@ def test_history_that_release_0_1_wrote_stays_private_once_the_hidden_field_is_d
     for _ in ("as it was stored", "after a step has stored the upgrade"):
         assert {entry.private for entry in services.history(Wallet, 1, actor=alice)} == {is_dropped}
         services.advance(Wallet, Instance.objects.get().ref, Go(), actor=SYSTEM)
+
+
+class Nosy(motive.Context):
+    card: str = SECRET
+    whole: int = 0
+    informed: int = 0
+    alone: int = 0
+
+    @model_validator(mode="after")
+    def read_all(self):
+        if self.whole:
+            int(self.card)
+        return self
+
+    @field_validator("informed")
+    @classmethod
+    def read_others(cls, value, info):
+        return value and int(info.data["card"])
+
+    @field_validator("alone")
+    @classmethod
+    def read_own(cls, value):
+        if value:
+            raise ValueError("Leave it out.")
+        return value
+
+
+@pytest.mark.parametrize("hidden", [["card"], []])
+@pytest.mark.parametrize("field", ["whole", "informed", "alone"])
+def test_a_person_is_not_shown_the_message_of_a_validator_that_can_read_a_hidden_field(alice, field, hidden):
+    class Base(motive.Chart[Nosy]): ...
+
+    chart = run_as(type("Prying", (Base,), {"name": "nosy", "hidden": hidden, "Open": state(editable=[field])}))
+    with pytest.raises(Refused) as caught:
+        services.autosave(chart, 1, actor=alice, context={field: 1})
+    assert caught.value.code == "invalid-context"
+    assert list(caught.value.errors) == [WHOLE if field == "whole" else field]
+    assert (SECRET in str(caught.value)) == (field != "alone" and not hidden)
+    assert ("Leave it out." in str(caught.value)) == (field == "alone")

@@ -1,7 +1,7 @@
 """Makes a typed value from input, from its defaults, or from another with some fields changed."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
@@ -19,14 +19,14 @@ from motive_django.chart.validation import Validated, validate_changes
 M = TypeVar("M", bound=BaseModel)
 
 
-def build(model: type[M], fields: Mapping[str, Any] | str, hidden: Collection[str] = ()) -> M:
-    """Validate fields, or JSON text. The errors never quote the input or name a hidden field."""
+def build(model: type[M], fields: Mapping[str, Any] | str) -> M:
+    """Validate fields, or JSON text. The errors never quote the input."""
     try:
         if isinstance(fields, str):
             return model.model_validate_json(fields, by_name=True)
         return model.model_validate(fields, by_name=True)
     except ValidationError as error:
-        raise refusal_of(model, error, hidden) from error
+        raise refusal_of(model, error) from error
 
 
 def defaults(model: type[M]) -> M:

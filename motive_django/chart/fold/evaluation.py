@@ -5,7 +5,10 @@ from datetime import datetime
 from functools import cached_property, partial
 from typing import Any, NoReturn
 
+from pydantic import ValidationError
+
 from motive_django.chart import codec
+from motive_django.chart.codec.refusals import without_hidden
 from motive_django.chart.compiler import Configuration, Machine, Node
 from motive_django.chart.copies import Copies
 from motive_django.chart.definition import SYSTEM, Actor, Intent, Ref, Snapshot, Step, deep_copy
@@ -106,6 +109,8 @@ class Evaluation:
         try:
             return fn(argument)
         except Refused as refusal:
+            if refusal.code == "invalid-context" and isinstance(refusal.__cause__, ValidationError):
+                self._refuse_without_hidden(refusal)  # a page has tried its values on the context
             refusal.snapshot = None  # of another instance, which this caller may not be allowed to see
             conceal_cause(refusal, self.machine.hidden)
             raise
@@ -143,8 +148,11 @@ class Evaluation:
             problem = sorted(set(fields.values())) if self.machine.hidden else refusal.errors
             mistake = BadField(f"{self.machine.root.path}: an action gave a bad field: {problem}")
             raise chart_mistake(mistake) from mistake
-        shown = {path: texts for path, texts in refusal.errors.items() if fields[path] not in self.machine.hidden}
-        raise Refused(refusal.code, errors=shown) from conceal(refusal, self.machine.hidden)
+        self._refuse_without_hidden(refusal)
+
+    def _refuse_without_hidden(self, refusal: Refused) -> NoReturn:
+        shown = without_hidden(refusal, self.machine.context, self.machine.hidden)
+        raise shown from conceal(refusal, self.machine.hidden)
 
     def copy_context(self, context: Any) -> Any:
         found, fields = self.machine.context_layout, context.__dict__
