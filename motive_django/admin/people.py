@@ -9,6 +9,7 @@ from django.core.exceptions import FieldError, ValidationError
 from django.db.models import Q
 
 from motive_django.chart.definition import USER, Actor
+from motive_django.web.matching import ignoring_case
 
 MAX_ALIKE = 50  # users who share an e-mail address
 
@@ -30,7 +31,7 @@ def alike(term: str) -> list[str]:
     """The keys of the users with this name or e-mail address, in any letter case. No index serves this."""
     model = get_user_model()
     fields = (model.USERNAME_FIELD, *([model.get_email_field_name()] if "@" in term else []))
-    found = (user for field in fields for user in _users(Q((f"{field}__iexact", term)), MAX_ALIKE))
+    found = (user for field in fields for user in _users(ignoring_case(field, "iexact", term), MAX_ALIKE))
     return list(dict.fromkeys(Actor.of(user).key for user in found))
 
 

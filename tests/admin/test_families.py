@@ -176,3 +176,22 @@ def test_an_event_that_its_receivers_chart_does_not_know_is_explained(operator):
     radio_to(truck)
     assert "It was sent Heard, on which its chart has no transition" in page(operator, truck)
     assert "Nothing is wrong." in post(operator, "acknowledge", truck).text
+
+
+@pytest.mark.parametrize("takes", [[], [on(Heard)]], ids=["unknown", "known"])
+def test_a_hidden_value_that_was_told_to_another_chart_takes_the_permission(operator, takes):
+    receiver = kit.start(kit.deploy(name="receiver", Open=kit.state(*takes)))
+    tell = on(kit.Go).tell(lambda step: receiver, lambda step: Heard(text=step.context.plates[0]))
+    kit.fire(kit.start(kit.deploy(hidden=["plates"], Open=kit.state(tell)), "s3cret"), kit.Go())
+    drain()
+    assert "s3cret" not in every_page(operator)
+    assert "s3cret" in every_page(signed_in("trusted", "view_hidden"))
+
+
+@pytest.mark.parametrize("term", ["resa över örebro", "RESA ÖVER ÖREBRO", "åsa"])
+def test_a_search_ignores_the_case_of_any_letter(operator, django_user_model, term):
+    chart = kit.deploy(title=lambda step: step.context.plates[0], Open=kit.state())
+    owner = django_user_model.objects.create(username="Åsa")
+    services.start(chart, 1, actor=SYSTEM, owner=owner, context={"plates": ["Resa över Örebro"]})
+    kit.start(chart, "Resa över Örebro län", id=2)
+    assert listed(operator, q=term) == ["1"]

@@ -7,6 +7,7 @@ from motive_django.chart.definition import SYSTEM
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.hidden_errors import conceal
 from motive_django.services.step import family, quarantine, reporting, retries
+from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.outages import RowIsLocked
 from motive_django.stores import Head, instances, messages, outbox, snapshot_store, sql
 from motive_django.stores.failures import FailureKind
@@ -93,6 +94,10 @@ def _queue(rows: list[ToldRow], heads: Mapping[str, Head]) -> None:
         if message := _message(row, payloads[row.number], heads.get(row.receiver)):
             queued.append((heads[row.receiver].number, message._replace(trace_context=row.trace_context)))
     reporting.crash_point("before_write")
+    # An event's data may quote a hidden field of its sender, and goes into the diary or a record of its receiver.
+    with_data = (row for row in rows if row.kind != Kind.NEWS and payloads[row.number] != "{}")
+    for ref in {row.receiver for row in with_data if reporting.may_hide(row.chart)} & heads.keys():
+        LoadedInstance(None, heads[ref]).note_hidden_fields()
     messages.add(queued)
     outbox.remove([row.number for row in rows])
     messages.reschedule(*{number for number, _ in queued})

@@ -58,6 +58,14 @@ def last_parked_at(ref: str) -> datetime | None:
     return failures.of_ref(ref).filter(kind=FailureKind.PARKED).values_list("at", flat=True).first()
 
 
+def knows_cases(text: str) -> bool:
+    """Whether `titled` finds this text in any case. SQLite, and PostgreSQL in the C locale, know only ASCII's."""
+    if text.isascii():
+        return True
+    [(is_same,)] = sql.query("SELECT lower(%s) = lower(%s)", [text.lower(), text.upper()])
+    return bool(is_same)
+
+
 def titled(title: str) -> list[int]:
     """The numbers of the first instances that have this title, in any letter case."""
     # PostgreSQL keeps no statistics for this index, so only a range and its order keep a search on it.
