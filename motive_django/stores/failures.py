@@ -137,6 +137,13 @@ def open_unassigned(ref: str) -> QuerySet[Failure]:
     return sql.rows(Failure).filter(ref=ref, open=True, kind=FailureKind.UNASSIGNED)
 
 
+def is_unassigned_acknowledged(ref: str) -> bool:
+    """Whether, since the instance was last written, an operator has acknowledged that it waits for nobody."""
+    recent = of_ref(ref).filter(at__gte=sql.rows(Instance).filter(ref=ref).values("updated_at")[:1])
+    noted = recent.filter(kind=FailureKind.UNASSIGNED).first()
+    return noted is not None and recent.filter(kind=FailureKind.ACKNOWLEDGE, number__gt=noted.number).exists()
+
+
 def close_unassigned(instances: Collection[int], states: Collection[str]) -> None:
     if states:
         own, numbers = sql.among("number", instances)
@@ -218,9 +225,9 @@ def anonymise_records(person: str) -> int:
     return found.filter(open=False).delete()[0] + found.update(**BLANK, actor=ERASED)
 
 
-def deleted_refs() -> set[str]:
-    """Those that operators have purged or erased, for as long as their records are kept."""
-    return set(sql.rows(Failure).filter(kind__in=(FailureKind.PURGE, FailureKind.ERASE)).values_list("ref", flat=True))
+def refs_with(kind: FailureKind) -> set[str]:
+    """Those that have a record of this kind, such as of being erased, for as long as it is kept."""
+    return set(sql.rows(Failure).filter(kind=kind).values_list("ref", flat=True))
 
 
 def without_instance(columns: Collection[str], size: int) -> Iterator[list[Row]]:

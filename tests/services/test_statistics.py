@@ -302,8 +302,7 @@ def test_the_figures_move_with_an_export_and_no_second_import_doubles_them(alice
 
 
 @pytest.mark.parametrize("has_tallies", [False, True])
-@pytest.mark.parametrize("delete", [ops.purge, ops.erase])
-def test_an_instance_that_an_operator_deleted_is_not_counted_again_when_it_is_imported(delete, has_tallies, alice):
+def test_an_instance_that_an_operator_purged_is_not_counted_again_when_it_is_imported(has_tallies, alice):
     chart = funnel()
     ref = walk(chart, 1, alice, Next)
     if has_tallies:
@@ -311,7 +310,7 @@ def test_an_instance_that_an_operator_deleted_is_not_counted_again_when_it_is_im
     services.advance(chart, 1, Next(), actor=alice)
     lines = list(exports.lines())
     services.advance(chart, 1, Next(), actor=alice)
-    delete(ref, **BY_SYSTEM)
+    ops.purge(ref, **BY_SYSTEM)
     once = figures(chart, "entered")
     load(lines)
     count_everything()

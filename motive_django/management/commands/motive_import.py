@@ -31,3 +31,5 @@ class Command(BaseCommand):
         except (MotiveError, OSError) as error:
             raise CommandError(f"Nothing was imported. {error}") from error
         self.stdout.write(f"Imported {counts['added']} records; {counts['kept']} were here already.")
+        if counts["erased"]:
+            self.stdout.write(f"Left out {counts['erased']} instances that were erased here.")

@@ -23,6 +23,7 @@ from motive_django.services.maintenance.exports import CLAIMS, FAILURES, HEAD, L
 from motive_django.services.step import locking
 from motive_django.services.step.commit import refresh
 from motive_django.stores import Claim, claim_store, failures, messages, snapshot_store, tallies
+from motive_django.stores.failures import FailureKind
 from motive_django.stores.sql import bulk
 from motive_django.stores.sql.bulk import Row
 
@@ -31,16 +32,20 @@ ADVICE = "Export it again with this release, or pass --same-keys if users and gr
 
 
 def load(lines: Iterable[bytes], warn: Callable[[str], object], *, same_keys: bool = False) -> Counter[str]:
-    """Add the records of an export that are missing, all or none. Count those that were "added" and "kept"."""
+    """Add the records of an export that are missing, all or none. Count the "added", "kept" and "erased"."""
     counts: Counter[str] = Counter()
     reader = _Reader(lines)
     unnamed, copies = _UnnamedKeys(same_keys), fields.CopiedKeys()
     resolve = lru_cache(10_000)(lambda named: copies.note(named, fields.resolve_name(named)))
     with locking.atomic():
-        writer = _Writer(reader)
+        writer, erased = _Writer(reader), failures.refs_with(FailureKind.ERASE)
         try:
             for record in reader:
                 known = "instance" in record and snapshot_store().read({"ref": record["instance"]["ref"]})
+                if not known and _was_erased(record, erased):
+                    warn(f"Line {reader.number}: {record['instance']['ref']} was left out, because it was erased.")
+                    counts["erased"] += 1
+                    continue
                 if not known:
                     record = unnamed.checked(record) if reader.version == 1 else with_keys(record, resolve)
                     copies.require_none_in(record.get("instance", {}).get("context"))
@@ -54,6 +59,15 @@ def load(lines: Iterable[bytes], warn: Callable[[str], object], *, same_keys: bo
     if unnamed.seen and not same_keys:
         warn(f"{UNNAMED}. Its instances now belong to those who have the same numbers here.")
     return counts
+
+
+def _was_erased(record: Row, erased: set[str]) -> bool:
+    """Only the top of a family has a record of its erasure, so each descendant is added to `erased` as it is met."""
+    head = record.get("instance")
+    if not head or erased.isdisjoint((head["ref"], head["parent"])):
+        return False
+    erased.add(head["ref"])
+    return True
 
 
 class _UnnamedKeys:
@@ -155,7 +169,7 @@ class _Writer:
         self.reader = reader
         self.page: dict[int, _Pending] = {}  # by the instance's number
         self.has_tallies: dict[str, bool] = {}  # by chart: whether all those of the file were here already
-        self.deleted = failures.deleted_refs()
+        self.deleted = failures.refs_with(FailureKind.PURGE)
 
     def add(self, record: Row) -> bool:
         if "instance" in record:

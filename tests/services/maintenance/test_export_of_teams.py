@@ -12,9 +12,11 @@ from django.utils import translation
 from motive_django import SYSTEM, Role, services
 from motive_django.forms import Next
 from motive_django.models import Instance, Tally
+from motive_django.services import ops
 from motive_django.stores import sql
 from motive_django.testing import drain, fast_forward, travel
 from tests.app.charts.release_0_2 import Award, Collected, Offer, Pack, SampleLot, SampleTender
+from tests.services.families import kit
 from tests.support.sample import export
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "teams-0.2.jsonl"
@@ -91,3 +93,14 @@ def test_an_export_of_today_is_finished_too(alice, bob, tmp_path):
     call_command("motive_import", file, verbosity=0)
     assert export() == text
     finish(alice, bob)
+
+
+def test_an_import_leaves_out_a_family_that_was_erased(db, tmp_path, capsys):
+    chart, file = kit.deploy(Open=kit.state(children=kit.trucks(done=None, all_done=None))), str(tmp_path / "export")
+    erased, _ = kit.start(chart, "a"), kit.start(chart, id=2)
+    call_command("motive_export", output=file)
+    ops.erase(erased, **kit.OPERATOR)
+    call_command("motive_import", file)
+    assert list(Instance.objects.values_list("id", flat=True)) == ["2"]
+    said = capsys.readouterr()
+    assert f"{erased} was left out, because it was erased." in said.err and "Left out 2 instances" in said.out

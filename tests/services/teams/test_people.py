@@ -319,6 +319,7 @@ def test_export_and_import_keep_the_tenant_the_people_and_the_projection(people,
     before = sorted(Participant.objects.values_list("holder", "kind", "state"))
     call_command("motive_export", output=file, stdout=StringIO(), stderr=StringIO())
     services.ops.erase(snapshot.ref, **BY_SYSTEM)
+    Failure.objects.all().delete()  # as in another database, which knows nothing of the erasure
     call_command("motive_import", file, stdout=StringIO(), stderr=StringIO())
     assert services.load(Dossier, snapshot.id, actor=people.viewer) == snapshot
     assert sorted(Participant.objects.values_list("holder", "kind", "state")) == before
