@@ -433,12 +433,16 @@ class Participant(models.Model):
         AUTHOR = "author"
         EXCLUDED = "excluded"
         ANSWERED = "answered"  # excluded by a step of their own, so they stay a past assignee
+        SUSPENDED = "suspended"  # was an editor or a viewer, until the function that named them began to raise
+        MERGED = "merged"  # another account was handed over to them, and they are excluded wherever that one is
 
     pk = models.CompositePrimaryKey("instance_id", "holder", "kind", "state")
     instance = models.ForeignKey(Instance, models.CASCADE, related_name="+", db_index=False)
     holder = ActorField()  # the key of an actor, a group or a role
     kind = models.TextField(choices=Kind)
-    state = models.TextField()  # the one that excludes them, or else blank
+    # The state that excludes them, the kind that is suspended, or the key of the account that was merged.
+    # For an editor whose input makes `editors` raise, a field that they typed in. Otherwise it is blank.
+    state = models.TextField()
 
     class Meta:
         default_permissions = ()

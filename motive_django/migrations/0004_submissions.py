@@ -8,6 +8,9 @@ from django.db import migrations, models
 lock_tables = import_module("motive_django.migrations.0002_columns_and_tables").lock_tables
 
 OUTBOX_KINDS = [(kind, kind.title()) for kind in ("intent", "activity", "told", "news", "effect", "recovery")]
+PARTICIPANT_KINDS = [
+    (kind, kind.title()) for kind in ("editor", "viewer", "author", "excluded", "answered", "suspended", "merged")
+]
 
 
 class Migration(migrations.Migration):
@@ -65,5 +68,6 @@ class Migration(migrations.Migration):
         migrations.AddField("instance", "link_renewals", models.IntegerField(null=True)),
         migrations.AddField("instance", "pruned_position", models.BigIntegerField(null=True)),
         migrations.AddField("outboxintent", "kind", models.TextField(choices=OUTBOX_KINDS, null=True)),
+        migrations.AlterField("participant", "kind", models.TextField(choices=PARTICIPANT_KINDS)),
         migrations.AddField("storedfile", "submitted", models.BooleanField(null=True)),
     ]

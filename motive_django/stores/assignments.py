@@ -1,6 +1,6 @@
 """Assignments: for whom an instance waits, or once waited."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from motive_django.models import Assignment
 from motive_django.stores import sql
@@ -10,9 +10,10 @@ from motive_django.stores.sql import ASSIGNMENT
 CHECK = "motive:check-assignees"
 
 
-def open_ones(number: int) -> list[tuple[str, str]]:
-    """The state and the assignee's key of each open assignment of an instance."""
-    return list(sql.rows(Assignment).filter(instance=number, open=True).values_list("state", "assignee"))
+def open_among(numbers: Collection[int]) -> list[tuple[int, str, str]]:
+    """The instance's number, the state and the assignee's key of each open assignment of these instances."""
+    where, params = sql.among("instance_id", numbers)
+    return sql.query(f'SELECT instance_id, state, assignee FROM {ASSIGNMENT} WHERE {where} AND "open"', params)
 
 
 def assignees_ever(number: int) -> set[str]:

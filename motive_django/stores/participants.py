@@ -1,6 +1,6 @@
 """The editors, viewers and authors of instances, and those whom their states exclude."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from django.db.models import QuerySet
@@ -9,7 +9,8 @@ from motive_django.models import Participant
 from motive_django.stores import sql
 from motive_django.stores.sql import INSTANCE, PARTICIPANT
 
-EDITOR, VIEWER, AUTHOR, EXCLUDED, ANSWERED = Participant.Kind.values
+EDITOR, VIEWER, AUTHOR, EXCLUDED, ANSWERED, SUSPENDED, MERGED = Participant.Kind.values
+EXCLUDING = (AUTHOR, EXCLUDED, ANSWERED, MERGED)  # the kinds that can keep a person from answering
 
 
 class Row(NamedTuple):
@@ -21,6 +22,13 @@ class Row(NamedTuple):
 def of_instance(number: int) -> list[Row]:
     select = f"SELECT holder, kind, state FROM {PARTICIPANT} WHERE instance_id = %s"
     return list(map(Row._make, sql.query(select, [number])))
+
+
+def excluded_among(numbers: Collection[int]) -> list[tuple[int, str, str]]:
+    """The instance's number, the state and the key of each exclusion of these instances."""
+    where, params = sql.among("instance_id", numbers)
+    select = f"SELECT instance_id, state, holder FROM {PARTICIPANT} WHERE {where} AND kind IN (%s, %s)"
+    return sql.query(select, [*params, EXCLUDED, ANSWERED])
 
 
 def authors(ref: str) -> list[str]:
@@ -44,15 +52,16 @@ def held_by(key: str) -> QuerySet[Participant]:
     return sql.rows(Participant).filter(holder=key)
 
 
-def authored_by(key: str) -> list[str]:
-    return list(held_by(key).filter(kind=AUTHOR).values_list("instance__ref", flat=True))
+def excluding(key: str) -> list[str]:
+    """The refs of the instances that a person has written, or that exclude them by their own key."""
+    return list(dict.fromkeys(held_by(key).filter(kind__in=EXCLUDING).values_list("instance__ref", flat=True)))
 
 
 def erase(key: str, *, has_account: bool) -> None:
     """Someone who can still log in must not become the reviewer of their own unfinished work by being erased."""
     rows = held_by(key)
     if has_account:
-        rows = rows.exclude(kind__in=(AUTHOR, EXCLUDED, ANSWERED), instance__done=False)
+        rows = rows.exclude(kind__in=EXCLUDING, instance__done=False)
     rows.delete()
 
 

@@ -129,7 +129,10 @@ def test_every_plan_gives_what_load_admits(seed, alice, bob, monkeypatch):
                     event, actor = (Vote(), random.choice(people)) if act == "vote" else (Move(), SYSTEM)
                     services.advance(chart, id, event, actor=actor)
     deal_roles()
-    assert set(Participant.objects.values_list("kind", flat=True)) == set(Participant.Kind.values)
+    assert set(Participant.objects.values_list("kind", flat=True)) == set(Participant.Kind.values) - {
+        "suspended",
+        "merged",
+    }
 
     for chart, person in ((chart, person) for chart in charts for person in people):
         rows = list(Instance.objects.filter(chart=chart.name).order_by("number"))

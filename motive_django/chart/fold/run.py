@@ -28,6 +28,7 @@ class Run(Evaluation):
     refusal: Refused | None = None  # why the last selection skipped a transition
     later_edits: Mapping[str, Any] = {}  # a person's edits that wait for the end of the step
     edited_read_only = False
+    may_be_editing = False  # a person has fired the command, not as an assignee, and the chart has editors
     edited_fields: Collection[str] = ()
     cleaned_by: Mapping[Edge, Cleaned] = {}  # what the `.validate` functions of each enabled transition gave
     cleaned: Cleaned | None = None  # and all that those of the transitions that were taken gave
@@ -43,6 +44,8 @@ class Run(Evaluation):
         plan = self._select(trigger or type(event), person)
         if plan is None:
             raise self.refusal or Refused("no-transition")
+        if person and self.machine.chart.editors:
+            self.may_be_editing = not any(edge.source in self.answers for edge in plan.edges)
         if self.cleaned is not None:
             self._submit_if_due(plan, self.cleaned)
         return plan
@@ -226,6 +229,9 @@ class Run(Evaluation):
         return self.fields_from(self.call, fn, self.config.active, node)
 
     def _microstep(self, plan: Plan) -> None:
+        if self.may_be_editing and any(kind == "assign" for kind, *_ in plan.ops):
+            # This comes before the actions, since the rehearsal of an effect stops at one that reads the receipt.
+            self.edited = self.edited or self.may_edit()
         for kind, what, active, node in plan.ops:
             if kind == "assign":
                 fields = self.fields_from(self.act, what, active, node)

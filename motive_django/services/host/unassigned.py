@@ -1,9 +1,8 @@
 """The job that finds out whether an instance waits for nobody, and keeps a failure record open while it does."""
 
 from motive_django.chart import registry
-from motive_django.chart.definition import ROLE, SYSTEM
+from motive_django.chart.definition import SYSTEM
 from motive_django.chart.definition.handlers import Delivery, handler
-from motive_django.conf import get_settings
 from motive_django.services.step import locking, people, quarantine, state_rows
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.people import Asked
@@ -25,7 +24,7 @@ def check_assignees(intent: CheckAssignees, delivery: Delivery) -> None:
     with locking.unless_deleted():
         seen = locking.read(machine, key, SYSTEM)
         asked = _asked(seen)
-        stuck = {state for state, own in asked.items() if not _has_somebody(seen, own)}
+        stuck = {state for state, own in asked.items() if not people.has_somebody(seen, own, [])}
         if stuck or has_record:
             with locking.atomic():
                 instance = locking.lock(machine, key)
@@ -42,15 +41,6 @@ def _asked(instance: LoadedInstance) -> dict[str, Asked]:
     names = tuple(node.name for node in instance.config.with_rows if node.assignees)
     stored = people.asked_by_state(instance)
     return {name: stored.get(old, NOBODY) for name, old in zip(names, instance.stored_names(names), strict=True)}
-
-
-def _has_somebody(instance: LoadedInstance, asked: Asked) -> bool:
-    roles = {key for key in asked.assignees if key.startswith(ROLE)}
-    if roles and not get_settings().MEMBERS:  # then nothing can tell who holds a role
-        if roles - asked.excluded:
-            return True
-        asked = asked._replace(assignees=asked.assignees - roles)
-    return any(people.who_can_answer(instance, asked))
 
 
 def _update_records(instance: LoadedInstance, stuck: set[str], repeats: int) -> None:

@@ -14,7 +14,7 @@ from motive_django.chart import registry
 from motive_django.chart.definition import GROUP, USER, Ref
 from motive_django.chart.errors import Refused
 from motive_django.services.host import model_hooks, unassigned  # noqa: F401  (the second registers its handler)
-from motive_django.services.step import access, locking, reporting
+from motive_django.services.step import access, locking, reporting, state_rows
 from motive_django.services.step.commit import ask_again
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.stores import assignments, children, instances, participants
@@ -33,11 +33,23 @@ def hand_over(owner: Any, *, to: Any) -> dict[str, str]:
             for instance in _lock_each(refs):
                 if instance.head.owner == old:
                     moved[Ref(instance.head.ref)] = _give(instance, new)
-        # Both may be accounts of one person. An owner is an author already.
-        for instance in _lock_each(ref for ref in participants.authored_by(old) if ref not in moved):
-            participants.add([(instance.head.number, participants.Row(new, participants.AUTHOR))])
-            _ask_for_people(instance)
+        for instance in _lock_each(participants.excluding(old)):
+            _pass_on_exclusions(instance, old, new)
     return moved
+
+
+def _pass_on_exclusions(instance: LoadedInstance, old: str, new: str) -> None:
+    """Both may be accounts of one person, who must neither approve their own work nor vote twice."""
+    number = instance.head.number
+    stored = participants.of_instance(number)
+    rows = [row._replace(holder=new) for row in stored if row.holder == old and row.kind in participants.EXCLUDING]
+    if any(row.kind != participants.AUTHOR for row in rows):
+        # The chart goes on naming the old account, perhaps by a key in its context.
+        rows.append(participants.Row(new, participants.MERGED, old))
+        with suppress(Refused):
+            state_rows.queue_check(instance)
+    participants.add((number, row) for row in rows)
+    _ask_for_people(instance)
 
 
 @locking.retried

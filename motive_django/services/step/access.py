@@ -18,7 +18,7 @@ from motive_django.chart.errors import Refused, printable
 from motive_django.models import Instance
 from motive_django.stores import instances
 from motive_django.stores.host import subjects
-from motive_django.stores.participants import ANSWERED, AUTHOR, EDITOR, EXCLUDED, VIEWER
+from motive_django.stores.participants import ANSWERED, AUTHOR, EDITOR, EXCLUDED, SUSPENDED, VIEWER
 from motive_django.stores.queries import visibility
 
 Id = int | UUID | str
@@ -90,7 +90,7 @@ def standing_of(
     owner: str,
     tenant: str | None,
     actor: Actor,
-    still_names: Callable[[Any, Actor], bool],
+    still_names: Callable[[Any, Actor, bool], bool],
 ) -> Standing:
     """An editor or a viewer is one who is stored as that, and whom the chart's function `still_names`."""
     if not is_admitted(machine, tenant, actor):
@@ -101,9 +101,16 @@ def standing_of(
     for kind, state, _ in found:
         states[kind].add(state)
     excluded, answered = (states[EXCLUDED], states[ANSWERED]) if machine.has_excluded else (set(), set())
-    edits = is_owner or bool(chart.editors and states[EDITOR] and still_names(chart.editors, actor))
-    sees = edits or bool((states["open"] | states["past"]) - excluded)
-    sees = sees or bool(chart.viewers and (states[VIEWER] or states[EDITOR]) and still_names(chart.viewers, actor))
+    if EDITOR not in states[SUSPENDED]:  # an editor who was typing has lost the role or the group that made them one
+        states[EDITOR] &= {""}
+
+    def is_named(fn: Any, *kinds: str) -> bool:
+        is_stored = any(states[kind] for kind in kinds)
+        is_suspended = not states[SUSPENDED].isdisjoint(kinds)
+        return bool(fn) and (is_stored or is_suspended) and still_names(fn, actor, is_stored)
+
+    edits = is_owner or is_named(chart.editors, EDITOR)
+    sees = edits or bool((states["open"] | states["past"]) - excluded) or is_named(chart.viewers, VIEWER, EDITOR)
     return Standing(sees, edits, frozenset(states["open"] - excluded - answered), is_owner or bool(states[AUTHOR]))
 
 

@@ -35,6 +35,7 @@ class ChildToStart(NamedTuple):
     machine: Machine
     id: str
     row: Any  # its subject
+    authors: Sequence[str] = ()  # those of its parent, but for the owner
 
 
 def children_to_start(parent: LoadedInstance, run: Run, planned: state_rows.StateRows) -> list[ChildToStart]:
@@ -48,6 +49,10 @@ def children_to_start(parent: LoadedInstance, run: Run, planned: state_rows.Stat
             found += [ChildToStart(child, machine, str(uuid4()), None) for child in siblings]
     if len({child.ref for _, child in planned.children}) < len(planned.children):
         raise Refused("conflict", TAKEN)
+    if any(to_start.machine.shared for to_start in found):
+        # A child is made from what they wrote.
+        authors = [author.key for author in run.read_authors() if author.key != parent.head.owner]
+        return [to_start._replace(authors=authors) for to_start in found]
     return found
 
 
@@ -92,10 +97,11 @@ def _children_on_subjects(
 
 def begin(parent: Head, to_start: ChildToStart) -> tuple[LoadedInstance, Run]:
     """A child that has entered its initial state, and has no row yet."""
-    child, machine, id, row = to_start
+    child, machine, id, row, authors = to_start
     owner, key = Actor.from_key(parent.owner), {"id": id, "scope": "" if machine.shared else parent.owner}
     tenant = parent.tenant or (access.NO_TENANT if registry.charts[parent.chart].tenanted else None)
     instance, run = blank_instance(machine, key, child.ref, owner, SYSTEM, parent.now, row, tenant, parent)
+    instance.inherited_authors = authors
     try:
         run.assigned += (child.context,)
         run.assign(child.context)

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -31,6 +31,8 @@ class DatabaseHost(Host):
     """What rules and actions can ask of the database about one instance."""
 
     outages = OUTAGES
+    inherited_authors: Sequence[str] = ()  # of a child that is being started: those of its parent, but for the owner
+    _given: Snapshot[Any] | None = None  # the snapshot for which it was made
 
     def __init__(
         self, machine: Machine | None, id: str, ref: str, owner: str, tenant: str | None, row: SubjectRow | None = None
@@ -41,7 +43,9 @@ class DatabaseHost(Host):
     @classmethod
     def of(cls, machine: Machine, snapshot: Snapshot[Any]) -> "DatabaseHost":
         tenant = snapshot.tenant.key if snapshot.tenant else None
-        return DatabaseHost(machine, snapshot.id, snapshot.ref, snapshot.owner.key, tenant)
+        host = DatabaseHost(machine, snapshot.id, snapshot.ref, snapshot.owner.key, tenant)
+        host._given = snapshot
+        return host
 
     @property
     def machine(self) -> Machine:
@@ -68,9 +72,12 @@ class DatabaseHost(Host):
             )
         return self._standings[actor.key]
 
-    def still_names(self, fn: Any, actor: Actor) -> bool:
-        """With no snapshot to ask about, what is stored holds."""
-        return True
+    def still_names(self, fn: Any, actor: Actor, is_stored: bool = True) -> bool:
+        """Whoever is stored was asked about when the snapshot was read. Whoever is suspended is asked about now."""
+        if self._given and not is_stored:
+            with suppress(Refused):
+                return actor.is_among(Run(self.machine, self._given, SYSTEM, None, self).people(fn))
+        return is_stored
 
     def is_owned_by(self, actor: Actor) -> bool:
         """This needs no query."""
@@ -80,7 +87,7 @@ class DatabaseHost(Host):
         return self.is_owned_by(actor) or (bool(self.machine.chart.editors) and self.standing(actor).edits)
 
     def authors(self) -> list[str]:
-        return participants.authors(self._ref) if self.machine.shared else []
+        return [*self.inherited_authors, *participants.authors(self._ref)] if self.machine.shared else []
 
     def parent(self) -> Ref | None:
         head = self._head()
@@ -171,14 +178,17 @@ class LoadedInstance(Holds, DatabaseHost):
     def _head(self) -> Head:
         return self.head
 
-    def still_names(self, fn: Any, actor: Actor) -> bool:
+    def still_names(self, fn: Any, actor: Actor, is_stored: bool = True) -> bool:
         """A deploy, or a change to the project's own rows, may have changed the answer since it was stored."""
         if not self.head.context:  # it was left out, since the caller asks only whether the instance has changed
-            return True
+            whole = None if is_stored else snapshot_store().read({"ref": self.head.ref})
+            if whole and whole.context:
+                return LoadedInstance(self.machine, whole).still_names(fn, actor, is_stored)
+            return is_stored
         try:
             named = self.run(SYSTEM).people(fn)
         except Refused:  # the context is unreadable, or the function fails on half-typed input
-            return True
+            return is_stored
         return actor.is_among(named)
 
     def is_seen_by(self, actor: Actor) -> bool:

@@ -1,20 +1,24 @@
 """Keeping an instance's editors, viewers, authors and excluded people up to date."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from motive_django.chart import codec
-from motive_django.chart.definition import SYSTEM, Actor
+from motive_django.chart.definition import ROLE, SYSTEM, Actor
 from motive_django.chart.errors import Refused
 from motive_django.chart.fold.run import Run
+from motive_django.conf import get_settings
 from motive_django.services.step import access
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.reporting import log, without_values
 from motive_django.stores import assignments, participants
 from motive_django.stores.host import memberships
-from motive_django.stores.participants import ANSWERED, AUTHOR, EDITOR, EXCLUDED, VIEWER, Row
+from motive_django.stores.participants import ANSWERED, AUTHOR, EDITOR, EXCLUDED, MERGED, SUSPENDED, VIEWER, Row
+
+ACCESS = (EDITOR, VIEWER, SUSPENDED)  # the kinds of row that `editors` and `viewers` decide
+ANY_FIELD = "*"
 
 
 class ChangedRows(NamedTuple):
@@ -38,7 +42,9 @@ def plan(instance: LoadedInstance, run: Run, values: dict[str, Any], *, ask: boo
 
     The hash has two parts: the editors and viewers, then the excluded. A save stores only the first.
     """
-    authors = [Row(run.actor.key, AUTHOR)] if _is_new_author(instance, run) else []
+    authors = [Row(key, AUTHOR) for key in instance.inherited_authors]
+    if _is_new_author(instance, run):
+        authors.append(Row(run.actor.key, AUTHOR))
     added, removed = list[Row](), list[Row]()
     if ask and (instance.machine.has_people or instance.head.people):
         added, removed = _at_step(instance, run, values)
@@ -75,12 +81,41 @@ def _at_save(instance: LoadedInstance, run: Run, values: dict[str, Any]) -> Chan
     if is_complete and (instance.head.people or "").startswith(digest):
         return ChangedRows([], [])
     values["people"] = digest if is_complete else "unknown"
-    stored = {row for row in participants.of_instance(instance.head.number) if row.kind in answers}
-    before = set(stored)
+    stored = {row for row in participants.of_instance(instance.head.number) if row.kind in ACCESS}
+    before = {Row(row.holder, row.state) for row in stored if row.kind == SUSPENDED}
+    before |= {row for row in stored if not row.state}
     if instance.head.version != instance.machine.version:  # this stores the upgrade, which does grant access
         before.update(*_answers(instance.run(SYSTEM)).values())
     before |= {row._replace(kind=VIEWER) for row in before}  # an editor can become a viewer
-    return ChangedRows(sorted((named & before) - stored), sorted(stored - named))
+    wanted = named & before
+    # A function that raises cannot tell whom this save has removed, so all its people wait until it answers again.
+    wanted |= {Row(row.holder, SUSPENDED, row.kind) for row in before if row.kind not in answers}
+    if EDITOR not in answers:
+        wanted |= _typing_editor(instance, run, stored)
+    return ChangedRows(sorted(wanted - stored), sorted(stored - wanted))
+
+
+def _typing_editor(instance: LoadedInstance, run: Run, stored: set[Row]) -> set[Row]:
+    """The editor whose input makes `editors` raise may go on, until someone else changes a field that they typed in."""
+    key = run.actor.key
+    typing = {row for row in stored if row.kind == EDITOR and row.state}
+    fields: Collection[str] = [ANY_FIELD]  # if it raised before this save, nothing tells which input is to blame
+    if _editors_answered(instance):
+        fields = run.edited_fields
+    elif typing and not any(row.holder != key and row.state in (ANY_FIELD, *run.edited_fields) for row in typing):
+        return typing
+    if run.actor is SYSTEM or key == instance.head.owner:
+        return set()
+    return {Row(key, EDITOR, field) for field in fields}
+
+
+def _editors_answered(instance: LoadedInstance) -> bool:
+    """Whether it did so before this save."""
+    try:
+        _granted(instance.run(SYSTEM), EDITOR)
+    except Refused:
+        return False
+    return True
 
 
 def _answers(run: Run) -> dict[str, list[Row]]:
@@ -91,7 +126,7 @@ def _answers(run: Run) -> dict[str, list[Row]]:
             answers[kind] = _granted(run, kind)
         except Refused as refusal:
             why = without_values(refusal)
-            log.warning("The %ss of %s %s stay as they were: %s", kind, run.machine.name, run.origin.ref, why)
+            log.warning("The %ss of %s %s are not known: %s", kind, run.machine.name, run.origin.ref, why)
     return answers
 
 
@@ -119,7 +154,7 @@ def _stored(instance: LoadedInstance) -> set[Row]:
     # The write renames the states of an older version before it changes these rows.
     is_upgraded = instance.content and instance.head.version != instance.machine.version
     renamed = instance.successors(instance.config) if is_upgraded else {}
-    return {row._replace(state=renamed.get(row.state) or row.state) for row in rows}
+    return {row if row.kind in ACCESS else row._replace(state=renamed.get(row.state) or row.state) for row in rows}
 
 
 def _difference(instance: LoadedInstance, run: Run, wanted: list[Row]) -> ChangedRows:
@@ -132,23 +167,29 @@ def _difference(instance: LoadedInstance, run: Run, wanted: list[Row]) -> Change
         is_own_step = row.holder == run.actor.key and row not in stored and not instance.is_new
         return is_own_step and instance.stored_names((row.state,))[0] in instance.standing(run.actor).assigned
 
+    merged = [row for row in stored if row.kind == MERGED]
+    exclusions = [row for row in wanted if row.kind == EXCLUDED]
+    wanted = wanted + [row._replace(holder=new) for row in exclusions for new, _, old in merged if old == row.holder]
     rows = {row._replace(kind=ANSWERED) if row.kind == EXCLUDED and has_answered(row) else row for row in wanted}
     active = {node.name for node in run.config.with_rows}
-    live = {row for row in stored if row.kind in (EDITOR, VIEWER) or (row.kind != AUTHOR and row.state in active)}
+    live = {row for row in stored if row.kind in ACCESS or (row.kind in (EXCLUDED, ANSWERED) and row.state in active)}
     return ChangedRows(sorted(rows - stored), sorted(live - rows))
 
 
 def asked_by_state(instance: LoadedInstance) -> dict[str, Asked]:
     """Whom each state waits for, as that is stored."""
-    number, keys = instance.head.number, defaultdict(set)
-    for state, key in assignments.open_ones(number):
-        keys[state].add(key)
-    rows = participants.of_instance(number) if instance.machine.has_excluded else ()
-    barred = [row for row in rows if row.kind in (EXCLUDED, ANSWERED)]
-    return {
-        state: Asked(frozenset(own), frozenset(row.holder for row in barred if row.state == state))
-        for state, own in keys.items()
-    }
+    return {state: asked for (_, state), asked in asked_among([instance]).items()}
+
+
+def asked_among(instances: Collection[LoadedInstance]) -> dict[tuple[int, str], Asked]:
+    """The same for several instances, by number and state, in two queries."""
+    keys, barred = defaultdict(set), defaultdict(set)
+    for number, state, key in assignments.open_among([instance.head.number for instance in instances]):
+        keys[number, state].add(key)
+    if excluding := [instance.head.number for instance in instances if instance.machine.has_excluded]:
+        for number, state, key in participants.excluded_among(excluding):
+            barred[number, state].add(key)
+    return {place: Asked(frozenset(own), frozenset(barred[place])) for place, own in keys.items()}
 
 
 def who_can_answer(instance: LoadedInstance, asked: Asked) -> Iterator[Actor]:
@@ -156,6 +197,21 @@ def who_can_answer(instance: LoadedInstance, asked: Asked) -> Iterator[Actor]:
     for person in memberships.people(asked.assignees):
         if not person.is_among(asked.excluded) and access.is_admitted(instance.machine, instance.head.tenant, person):
             yield person
+
+
+def has_somebody(instance: LoadedInstance, asked: Asked, found: list[Actor]) -> bool:
+    """`found` has those who were found before among these assignees. It gains the one who is found now."""
+    if any(not person.is_among(asked.excluded) for person in found):
+        return True
+    roles = {key for key in asked.assignees if key.startswith(ROLE)}
+    if roles and not get_settings().MEMBERS:  # then nothing can tell who holds a role
+        if roles - asked.excluded:
+            return True
+        asked = asked._replace(assignees=asked.assignees - roles)
+    somebody = next(who_can_answer(instance, asked), None)
+    if somebody:
+        found.append(somebody.for_one_call())
+    return somebody is not None
 
 
 def save(changes: list[tuple[int, ChangedRows]]) -> None:

@@ -16,7 +16,7 @@ from motive_django.models import Scanner
 from motive_django.services.step import family, old_rows, quarantine
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.services.step.reporting import log
-from motive_django.services.workers import retention, threads
+from motive_django.services.workers import assignees, retention, threads
 from motive_django.stores import Head, claim_store, instances, outbox, scanners, snapshot_store, sql
 
 PAGE = 200  # instances that are surveyed between two saves of the progress
@@ -135,7 +135,7 @@ def _end_pass(scanner: Scanner) -> None:
 
 
 def _reread(scanner: Scanner, seconds: float, now: datetime) -> bool:
-    """After a deploy, read every unfinished instance, so that an idle one that is now unreadable is found.
+    """After a deploy and daily, read every unfinished instance, to find those that are unreadable or wait for nobody.
 
     Nothing waits for this, so it takes one batch in a turn, and never asks for more.
     """
@@ -149,12 +149,15 @@ def _reread(scanner: Scanner, seconds: float, now: datetime) -> bool:
     deadline = time.monotonic() + seconds
     page = instances.after(scanner.read_cursor, REREAD_PER_TURN)
     scanner.read_cursor = page[-1][0] if len(page) == REREAD_PER_TURN else None
+    read = []
     for head in _heads([number for number, done in page if not done]):
         _inspect(head)
+        read.append(head._replace(context="", checks=None, notes=None))  # these may be large
         if time.monotonic() > deadline:
             scanner.read_cursor = head.number
             break
     scanners.save(scanner, read_since=scanner.read_since, read_cursor=scanner.read_cursor)
+    assignees.look_again(read)
     return False
 
 

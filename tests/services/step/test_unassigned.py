@@ -6,11 +6,14 @@ from io import StringIO
 import pytest
 from django.contrib.auth.models import Group, User
 from django.core.management import call_command
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from motive_django import SYSTEM, Actor, Parallel, Role, after, always, assigned, on, services
-from motive_django.models import Failure, OutboxIntent
+from motive_django.models import Failure, Instance, OutboxIntent
 from motive_django.services import ops
-from motive_django.services.workers import health
+from motive_django.services.workers import assignees, health
+from motive_django.stores import snapshot_store
 from motive_django.testing import drain, fast_forward, travel
 from tests.services.families.kit import DAY, OPERATOR, Back, Go, chart_of, deploy, fire, records, start, state
 
@@ -132,9 +135,36 @@ def test_so_does_one_that_has_nobody_in_the_tenant_that_it_is_moved_to(settings)
 def test_motive_upgrade_finds_one_that_an_earlier_release_left_waiting():
     in_review(Group.objects.create(name="Nobody"))
     OutboxIntent.objects.all().delete()
-    assert stuck() == []
     call_command("motive_upgrade", stdout=StringIO())
-    assert stuck() == ["Review"]
+    assert OutboxIntent.objects.count() == 1 and stuck() == ["Review"]
+
+
+@pytest.mark.parametrize("leave", ["work", "group", "account"])
+def test_so_does_one_whose_last_member_goes_while_it_waits(alice, leave):
+    in_review(alice.groups.create(name="Managers"))
+    assert stuck() == []
+    with travel(DAY):
+        assert drain() == 0 and not OutboxIntent.objects.exists()
+    if leave == "group":
+        alice.groups.clear()
+    elif leave == "account":
+        alice.delete()
+    else:
+        User.objects.update(is_active=False)
+    with fast_forward(4 * DAY):
+        assert stuck() == ["Review"] and records() == ["unassigned"] and OutboxIntent.objects.count() == 1
+
+
+def test_looking_again_takes_as_many_statements_for_many_instances_as_for_one(alice):
+    group = alice.groups.create(name="Managers")
+    chart = deploy(shared=True, Review=state(assignees=lambda step: group, excluded=lambda step: step.authors))
+    for id in range(20):
+        services.start(chart, id, actor=SYSTEM, owner=Actor(f"owner-{id}"))
+    heads = list(snapshot_store().read_many(list(Instance.objects.values_list("number", flat=True))))
+    for some in (heads[:1], heads):
+        with CaptureQueriesContext(connection) as queries:
+            assignees.look_again(some)
+        assert len(queries) == 3
 
 
 def test_the_record_closes_with_the_step_that_leaves_the_state():

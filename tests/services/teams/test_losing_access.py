@@ -7,7 +7,9 @@ from django.test.utils import CaptureQueriesContext
 
 import motive_django as motive
 from motive_django import SYSTEM, Actor, on, services
-from motive_django.models import Instance
+from motive_django.chart import registry
+from motive_django.models import Instance, Participant
+from motive_django.services.step import locking
 from tests.services.families.kit import Go, run_as, state
 from tests.support.refusals import refused
 
@@ -106,6 +108,60 @@ def test_input_on_which_editors_raises_is_kept_and_viewers_is_still_asked(versio
     save(chart, BOB, writers=["bob", "?"], readers=[])
     assert services.load(chart, 1, actor=BOB).context.writers == ["bob", "?"]
     assert not services.instances(chart, actor=EVE)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("field", ["writers", "readers"])
+def test_a_colleague_who_is_replaced_by_half_a_name_is_shut_out_and_the_others_come_back(field, version):
+    def named(step):
+        return [{"bob": BOB, "eve": EVE}[key] for key in getattr(step.context, field)]
+
+    option = {"editors" if field == "writers" else "viewers": named}
+    begin(deploy(**option), **{field: ["bob", "eve"]})
+    chart = deploy(version, **option)
+    save(chart, ANN, **{field: ["ca", "eve"]})
+    assert_shut_out(chart, BOB)
+    assert not services.instances(chart, actor=BOB)
+    save(chart, ANN, **{field: ["eve"]})
+    assert_shut_out(chart, BOB)
+    assert services.load(chart, 1, actor=EVE) and services.instances(chart, actor=EVE).count() == 1
+
+
+def test_editors_are_back_with_no_write_once_the_function_answers():
+    chart = begin(deploy(), writers=["bob", "eve"])
+    save(chart, ANN, writers=["?", "eve"])
+    chart = deploy(editors=lambda step: [Actor(key) for key in step.context.writers])
+    assert_shut_out(chart, BOB)
+    assert [option.enabled for option in services.commands(chart, 1, actor=EVE)] == [True]
+    assert locking.read(registry.use(chart), {"ref": Instance.objects.get().ref}, EVE, context=False)
+    services.advance(chart, 1, Go(), actor=EVE)
+    assert sorted(Participant.objects.values_list("holder", "kind")) == [("?", "editor"), ("eve", "editor")]
+
+
+def test_an_editor_goes_on_typing_until_the_owner_changes_the_same_field():
+    chart = begin(deploy(), writers=["bob", "eve"])
+    save(chart, BOB, writers=["bob", "?"])
+    assert_shut_out(chart, EVE)
+    save(chart, ANN, text="hers"), save(chart, BOB, text="his")
+    assert services.instances(chart, actor=BOB).count() == 1
+    save(chart, ANN, writers=["?"])
+    assert_shut_out(chart, BOB)
+
+
+def test_an_editor_who_saved_while_the_function_was_broken_can_be_removed():
+    begin(deploy(), writers=["bob"])
+    chart = deploy(editors=lambda step: 1 / 0)
+    save(chart, BOB, text="one"), save(chart, BOB, text="two")
+    save(chart, ANN, writers=[])
+    assert_shut_out(chart, BOB)
+
+
+def test_an_editor_who_is_typing_still_needs_their_group(bob):
+    group = bob.groups.create(name="Writers")
+    chart = begin(deploy(editors=lambda step: [group, *writers(step)]))
+    save(chart, bob, writers=["?"]), save(chart, bob, text="mine")
+    bob.groups.clear()
+    assert_shut_out(chart, bob)
 
 
 @pytest.mark.parametrize("version", [1, 2])
