@@ -97,7 +97,8 @@ def _stored(question: Question, words: Mapping[str, tuple[str, str | None]]) -> 
         answer["value"] = values.encode(question.value)
     if question.files:
         answer["files"] = [file.model_dump() for file in question.files]
-    if safe := [name for name, own in (("label", labels), ("text", texts)) if own and _are_safe(own.values())]:
+    safe = [name for name, words in (("label", labels), ("text", texts)) if words and _are_safe(words.values())]
+    if safe:
         answer["safe"] = safe
     return answer
 

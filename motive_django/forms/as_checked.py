@@ -30,7 +30,9 @@ class AsChecked:
         check, new = page.settled_check(step), run_of(step).checks.new_of(page)
         is_fresh = new is not None and new.cleaned is not None
         is_saved = page.stored_note(step).get("saved_input") == page.input_hash(step)
-        return None if check is None or check.is_skipped or is_fresh or is_saved else cls(page, step, check)
+        if check is None or check.is_skipped or is_fresh or is_saved:
+            return None
+        return cls(page, step, check)
 
     def hold(self, binding: Binding, new_values: Mapping[str | None, Collection[str]]) -> None:
         """Before the forms are validated. `new_values` has, by row, the fields that someone else has changed."""
@@ -81,7 +83,8 @@ class AsChecked:
         forms = {part.place() for part in binding.parts}
         shown = (path for path in self.check.before if path in self.check.answers)
         dropped = [path for path in shown if path not in asked and path.rpartition(".")[0] in forms]
-        if paths := [*self.clashes, *dropped]:
+        paths = [*self.clashes, *dropped]
+        if paths:
             labels = (
                 in_language(self.check.answers[p]["label"], binding.language) for p in paths if p in self.check.answers
             )
@@ -98,7 +101,8 @@ class AsChecked:
         # The chart itself may have made the row since, so only a value that would be lost is a conflict.
         if began_with == "" and present:
             fields = (field for field in model_rows.model_fields(part) if field.name in part.form.changed_data)
-            if names := [field.name for field in fields if _holds_a_value(part, field)]:
+            names = [field.name for field in fields if _holds_a_value(part, field)]
+            if names:
                 labels = ", ".join(str(part.form[name].label) for name in names)
                 raise _changed_since(labels, [part.place(name) for name in names])
 

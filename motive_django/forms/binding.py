@@ -205,7 +205,8 @@ class Binding:
         given = given_rows(unbound, saved)
         rows = {key: row if isinstance(row, dict) else {} for key, row in self.stored.items() if row is not None}
         self.bad_keys = not all(map(ROW_KEY.fullmatch, map(str, rows)))
-        added = (key for key in rows if ROW_KEY.fullmatch(str(key)) and not key.startswith(GIVEN) and key not in given)
+        well_formed = (key for key in rows if ROW_KEY.fullmatch(str(key)))
+        added = (key for key in well_formed if not key.startswith(GIVEN) and key not in given)
         # Django builds no form past `absolute_max`, and one row more is enough for it to refuse them.
         keys = [*given, *islice(added, unbound.absolute_max + 1)]
         is_untouched = len(keys) == len(given)
@@ -265,13 +266,19 @@ class Binding:
 
     def _adapt_input(self, part: Part) -> None:
         """Stored input is JSON, which does not always mean what the same text would in a post."""
+        if not part.input:
+            return
         form = part.form
-        for name, field in form.fields.items() if part.input else ():
-            if name not in part.ours and (text := inputs.json_as_text(field, part.input.get(name))):
+        for name, field in form.fields.items():
+            text = inputs.json_as_text(field, part.input.get(name))
+            if text and name not in part.ours:
                 self.data[form.add_prefix(name)] = text
-        for kinds in part.inputs.values() if "" in part.input.values() else ():
-            for name in (name for name, kind in kinds.items() if kind != "one" and part.input.get(name) == ""):
-                self.data.pop(f"{form.prefix}-{name}", None)  # an empty text stands for a box that is not ticked
+        if "" not in part.input.values():
+            return
+        for kinds in part.inputs.values():
+            for name, kind in kinds.items():
+                if kind != "one" and part.input.get(name) == "":  # it stands for a box that is not ticked
+                    self.data.pop(f"{form.prefix}-{name}", None)
 
     def files(self, part: Part, name: str) -> Sequence[Attachment]:
         return () if name in part.unasked else self._files.get((name, part.row), ())

@@ -81,9 +81,8 @@ def json_as_text(field: forms.Field, value: Any) -> str | None:
         return None
     if isinstance(field, forms.JSONField):
         return json.dumps(value)
-    if isinstance(field, forms.BooleanField) and not (
-        isinstance(value, list) and any(isinstance(item, str) and item for item in value)
-    ):
+    is_as_posted = isinstance(value, list) and any(isinstance(item, str) and item for item in value)
+    if isinstance(field, forms.BooleanField) and not is_as_posted:
         return str(bool(value))  # the text "0" would tick the box
     return None
 

@@ -81,7 +81,8 @@ def show_starting_values(binding: Binding, locales: Locales) -> None:
         row, initial = part.form.instance, part.form.initial
         start = binding.start.get(key_of(row), {})
         for field in model_fields(part):
-            if all(start[one.name] == columns.as_json(one, row) for one in columns_of(field) if one.name in start):
+            noted = (column for column in columns_of(field) if column.name in start)
+            if all(start[column.name] == columns.as_json(column, row) for column in noted):
                 continue
             with reading_in(part.locale_of(field.name, locales)):
                 old = columns.value_from_json(field, row, start)
@@ -130,7 +131,9 @@ def changed_fields(binding: Binding) -> Iterator[tuple[Part, str]]:
     deleted = set(parts_to_delete(binding))
     for part in stored_parts(binding):
         changed = {*changed_by_form(part), *set_by_model(part)}
-        yield from ((part, bound.name) for bound in binding.asked(part) if part in deleted or bound.name in changed)
+        for bound in binding.asked(part):
+            if part in deleted or bound.name in changed:
+                yield part, bound.name
 
 
 def changed_by_form(part: Part) -> set[str]:

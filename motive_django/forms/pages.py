@@ -211,7 +211,8 @@ class Page(BasePage):
         found: dict[str, None] = {}
         for part in self.bind(step).parts:
             read = {*declared, *part.form.fields, *(key for keys in part.inputs.values() for key in keys)}
-            found |= {key: None for key, value in part.input.items() if key not in read and any(inputs.as_texts(value))}
+            filled = (key for key, value in part.input.items() if any(inputs.as_texts(value)))
+            found |= dict.fromkeys(key for key in filled if key not in read)
         return list(found)
 
     def input_hash(self, step: Step) -> str:
@@ -291,7 +292,8 @@ class Page(BasePage):
         if self.once and (failed := once_fields.failed_cleaning(self, step)):
             return failed
         clean = SerializerCleaning if self.is_serializer else FormCleaning
-        first, stored = clean(self, step), run_of(step).checks.of(self)
+        first = clean(self, step)
+        stored = run_of(step).checks.of(self)
         if stored is None or stored.is_skipped or first.errors or stored.input != self.input_hash(step):
             return first
         if stored.differences(first.check):
@@ -305,7 +307,9 @@ class Page(BasePage):
         if check is None or check.is_submitted:
             return check  # type: ignore[no-any-return]
         is_closed = checks.new_of(self) or not checks.is_editable(self)
-        return check if is_closed and not check.is_skipped and check.input == self.input_hash(step) else None
+        if not is_closed or check.is_skipped:
+            return None
+        return check if check.input == self.input_hash(step) else None
 
     def blank_check(self, step: Step) -> Check:
         place = run_of(step).machine.places.get(self)
@@ -343,7 +347,8 @@ class Page(BasePage):
         stored = stored if isinstance(stored, dict) else {}
         if not self.is_formset:
             return stored  # type: ignore[no-any-return]
-        return {f"{key}.{name}": v for key, row in stored.items() if isinstance(row, dict) for name, v in row.items()}
+        rows = {key: row for key, row in stored.items() if isinstance(row, dict)}
+        return {f"{key}.{name}": value for key, row in rows.items() for name, value in row.items()}
 
     def note(self, step: Step) -> Note:
         run, typed = run_of(step), getattr(context_of(step), self.field, None)

@@ -34,7 +34,9 @@ class Paging:
         return {page: own for page, own in seen.items() if own is not None}
 
     def applies(self, place: int, step: Step) -> bool:
-        return place == len(self.screens) or any(self.seen_by(page, step) is not None for page in self.screens[place])
+        if place == len(self.screens):  # the summary
+            return True
+        return any(self.seen_by(page, step) is not None for page in self.screens[place])
 
     def always_applies(self, place: int) -> bool:
         return place == len(self.screens) or any(page.when is None for page in self.screens[place])

@@ -134,7 +134,8 @@ def _keep_untouched(part: Part) -> None:
             form.cleaned_data[field.name] = list(columns.related_rows(field, row))
     untouched = {field: part.read[field.name] for field in model_rows.plain_fields(part) if field.name not in changed}
     to_write = changed | columns.differing(columns.filled(part.original, untouched), row)
-    _restore(part, [column for field in untouched for column in columns_of(field) if column.name not in to_write])
+    untouched_columns = (column for field in untouched for column in columns_of(field))
+    _restore(part, [column for column in untouched_columns if column.name not in to_write])
     if changed or columns.differing(part.original, row):
         form.has_changed = lambda: True  # a formset saves only the forms that say so
 
@@ -179,7 +180,8 @@ def _without_written(saved: Binding) -> Start:
 def _written_columns(part: Part) -> set[str]:
     """The model's `clean()` and `save()` may have changed more than the form did."""
     changed = model_rows.changed_by_form(part)
-    by_form = {column.name for field in model_fields(part) if field.name in changed for column in columns_of(field)}
+    fields = (field for field in model_fields(part) if field.name in changed)
+    by_form = {column.name for field in fields for column in columns_of(field)}
     return by_form | columns.differing(part.original, part.form.instance)
 
 

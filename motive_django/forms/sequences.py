@@ -23,7 +23,8 @@ def walk(pages: Sequence[Page], step: Step) -> Iterator[tuple[Page, Step | None]
 
     A page sees the earlier ones as they would be submitted: cleaned anew, or blank if they are skipped.
     """
-    in_use, last_use = set[str](), {name: page for page in pages for name in _names(page)}
+    in_use: set[str] = set()
+    last_use = {name: page for page in pages for name in _names(page)}
     last_reader = max((index for index, page in enumerate(pages) if page.reads_step), default=0)
     for index, page in enumerate(pages):
         applies = page.applies(step)

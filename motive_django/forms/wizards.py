@@ -62,14 +62,17 @@ def _check(wizard: type[Wizard]) -> None:
         raise ChartError(f"{name}: `submit` must be a list of on(...).")
     if not (type(wizard.transitions) in (list, tuple) and all(isinstance(t, Transition) for t in wizard.transitions)):
         raise ChartError(f"{name}: `transitions` must be a list of on(...), always(...) and the like.")
-    for state in (states := [*pages, wizard.summary]):
-        if not (isinstance(state, str) and state) or hasattr(Wizard, state) or states.count(state) > 1:
+    states = [*pages, wizard.summary]
+    for state in states:
+        is_name = isinstance(state, str) and state != ""
+        if not is_name or hasattr(Wizard, state) or states.count(state) > 1:
             raise ChartError(f"{name}: {state!r} cannot name one of its states. Choose another name.")
 
 
 def _is_screen(given: object) -> bool:
-    is_list = isinstance(given, list | tuple) and bool(given) and all(isinstance(page, Page) for page in given)
-    return is_list or isinstance(given, Page)
+    if isinstance(given, list | tuple):
+        return bool(given) and all(isinstance(page, Page) for page in given)
+    return isinstance(given, Page)
 
 
 def _named_screens(wizard: type[Wizard]) -> dict[str, list[Page]]:

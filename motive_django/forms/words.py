@@ -90,7 +90,8 @@ def input_in_words(field: Any, stored: Any) -> str:
 
 def from_json(field: Any, value: Any) -> Any:
     """A value that was kept as JSON, with its field's type. As text, 1.250 would be over a thousand in German."""
-    if read := next((read for kind, read in FROM_JSON.items() if isinstance(field, kind)), None):
+    read = next((read for kind, read in FROM_JSON.items() if isinstance(field, kind)), None)
+    if read:
         with suppress(TypeError, ValueError, ArithmeticError):  # a form of the project's may clean to anything
             return read(value)
     return value

@@ -83,7 +83,8 @@ class _Attempt:
             self.snapshot = _save(instance, run)
             return
         request = requests.of_event(instance.machine, button.event, run.actor).with_id(button.request_id)
-        self.request = request = request._replace(once_inputs=button.once_inputs)
+        request = request._replace(once_inputs=button.once_inputs)
+        self.request = request
         if not button.is_current:
             instance.require_writable()
             raise Refused("conflict")
@@ -102,7 +103,8 @@ class _Attempt:
         """The input is stored first, since a claim that is released leaves nothing behind."""
         if self.fields:
             _save(self.instance, self.run)
-            self.instance, self.fields = _read_again(self.instance), {}
+            self.instance = _read_again(self.instance)
+            self.fields = {}
         try:
             self.job = sends.begin(self.instance, request, None)
         except Refused as refusal:
@@ -113,12 +115,12 @@ class _Attempt:
             self._step(request)
 
     def save_input_after(self, refusal: Refused) -> None:
-        self.refusal, actor = refusal, self.run.actor
+        self.refusal = refusal
         if self.fields:
-            self.instance = instance = _read_again(self.instance)
-            run = instance.run(actor)
-            _apply(instance, run, self.fields)
-            token = _save(instance, run).token
+            self.instance = _read_again(self.instance)
+            run = self.instance.run(self.run.actor)
+            _apply(self.instance, run, self.fields)
+            token = _save(self.instance, run).token
             if isinstance(refusal, OutOfDate):
                 refusal.token = token
 
@@ -143,8 +145,9 @@ class _Attempt:
 
 def _fire(machine: Machine, key: access.Key, request: Request, token: str, *, is_paying: bool) -> Snapshot[Any]:
     def attempt(token: str | None) -> Snapshot[Any]:
+        fire = sends.send_request if is_paying else events.advance_request
         try:
-            return (sends.send_request if is_paying else events.advance_request)(machine, key, request, token)
+            return fire(machine, key, request, token)
         except Refused as refusal:
             if refusal.code != "no-effect":
                 raise

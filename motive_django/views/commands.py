@@ -106,7 +106,8 @@ def _field(own: Mapping[str, Any], schema: Mapping[str, Any], **options: Any) ->
         return forms.TypedChoiceField(**options | {"choices": blank | options["choices"]}, empty_value=None)
     if own.get("type") == "boolean":
         options["required"] = False
-    if kind := BY_FORMAT.get(own.get("format", "")) or BY_TYPE.get(own.get("type", "")):
+    kind = BY_FORMAT.get(own.get("format", "")) or BY_TYPE.get(own.get("type", ""))
+    if kind:
         return kind(**options)
     if own.get("type") != "string":
         return forms.JSONField(**options)

@@ -89,7 +89,9 @@ class Outline:
             page for page in self.homes if page.is_formset and page.edits_rows and self.run.checks.is_editable(page)
         )
         unchecked = [page for page in live if self.run.checks.of(page) is None and page in self.steps]
-        return codec.fingerprint([page.clean(self.steps[page]).rows for page in unchecked]) if unchecked else ""
+        if not unchecked:
+            return ""
+        return codec.fingerprint([page.clean(self.steps[page]).rows for page in unchecked])
 
     def pages_in(self, names: Sequence[str]) -> list[Page]:
         nodes = [self.machine.nodes[name] for name in names if name in self.machine.nodes]

@@ -45,12 +45,15 @@ class Changes:
             raise Refused("too-large", _("This page has more rows than its form can take."))
         deleted = deleted_parts(binding, rows)
         posted = _by_prefix(post, {part.form.prefix for part in (*binding.parts, *deleted)})
-        for part in (part for part in deleted if not shown.is_locked(part.place())):
-            # Its edits are stored, and the page then reports them as a conflict.
-            self.edits |= self._changes_of(part, post, posted[part.form.prefix], shown)[0]
+        for part in deleted:
+            if not shown.is_locked(part.place()):
+                # Its edits are stored, and the page then reports them as a conflict.
+                edits, _defaults = self._changes_of(part, post, posted[part.form.prefix], shown)
+                self.edits |= edits
         # A row that has appeared since the page was drawn posts nothing.
         parts = [part for part in binding.parts if not part.row or part.row in stored or part.row in blank]
-        self._read_parts(page, parts, shown, post, posted, files, blank, has_dict=hasattr(context_of(step), page.field))
+        has_dict = hasattr(context_of(step), page.field)
+        self._read_parts(page, parts, shown, post, posted, files, blank, has_dict=has_dict)
         self._note_outdated(page, binding, shown)
         if page.is_formset:
             self._read_buttons(page.field, post, is_full=len(binding.parts) >= binding.formset.max_num)
@@ -72,10 +75,13 @@ class Changes:
         is_adding = post.get("add", "").startswith(f"{page.field}.")
         unsaved_rows: list[Path] = []
         for part in parts:
-            is_read = has_dict and not (part.row and shown.is_locked(part.place()))
-            edits, defaults = self._changes_of(part, post, posted[part.form.prefix], shown) if is_read else ({}, {})
+            is_locked = part.row and shown.is_locked(part.place())
+            edits, defaults = Edits(), Edits()
+            if has_dict and not is_locked:
+                edits, defaults = self._changes_of(part, post, posted[part.form.prefix], shown)
             uploads = [(part, name, f) for name in part.uploads for f in files.getlist(part.form.add_prefix(name))]
-            unsaved_rows += [part.path] if part.row in blank and not part.is_given else []
+            if part.row in blank and not part.is_given:
+                unsaved_rows.append(part.path)
             if edits or uploads or is_adding:  # the blank rows above it are stored too, to keep their order
                 self.edits |= {path: {} for path in unsaved_rows} | edits
                 unsaved_rows = []
@@ -85,7 +91,9 @@ class Changes:
 
     def _note_outdated(self, page: Page, binding: Binding, shown: ShownPage) -> None:
         starts = page.start_hashes(binding)
-        for part in binding.parts if starts else ():
+        if not starts:
+            return
+        for part in binding.parts:
             for name, keys in part.inputs.items():
                 if shown.starts.get(part.place(name)) not in (None, starts.get(part.place(name))):
                     self.outdated.update((*part.path, key) for key in keys)
@@ -108,8 +116,9 @@ class Changes:
         gone = shown.base.keys() - {page.field for page in pages}
         for name, posted in _by_prefix(post, gone).items():
             stored = shown.base[name]
-            rows = {f"{key}-{n}": v for key, row in stored.items() if isinstance(row, dict) for n, v in row.items()}
-            for key, value in _changed(posted, stored | rows):
+            rows = {key: row for key, row in stored.items() if isinstance(row, dict)}
+            in_rows = {f"{key}-{inner}": value for key, row in rows.items() for inner, value in row.items()}
+            for key, value in _changed(posted, stored | in_rows):
                 self._give_back(key, value)
 
     def _give_back(self, key: str, value: Any) -> None:
@@ -117,31 +126,45 @@ class Changes:
             self.unread.append((pretty_name(key.rpartition("-")[2]), text))
 
     def _read_buttons(self, name: str, post: QueryDict, *, is_full: bool) -> None:
-        added, removed = (tuple(post.get(button, "").split(".", 1)) for button in ("add", "remove"))
-        if added[0] == name and ROW_KEY.fullmatch(added[-1]) and len(added) == 2 and not is_full:
+        added = _row_named(post.get("add", ""), name)
+        if added and ROW_KEY.fullmatch(added[1]) and not is_full:
             self.edits.setdefault(added, {})
-        if removed[0] == name and len(removed) == 2:
-            self.edits = {path: value for path, value in self.edits.items() if path[:2] != removed} | {removed: MISSING}
+        removed = _row_named(post.get("remove", ""), name)
+        if removed:
+            self.edits = {path: value for path, value in self.edits.items() if path[:2] != removed}
+            self.edits[removed] = MISSING
             self.defaults = {path: value for path, value in self.defaults.items() if path[:2] != removed}
             self.uploads = [upload for upload in self.uploads if upload[0].path != removed]
 
     def split(self, name: str, base: Mapping[str, Any], theirs: Mapping[str, Any]) -> tuple[Edits, Edits]:
         """One page's edits that can be saved, and those that conflict with someone else's."""
         own = {path: value for path, value in self.edits.items() if path[0] == name}
-        mine, found = applied({name: base}, own)[name], list[codec.Path]()
+        mine = applied({name: base}, own)[name]
+        found: list[codec.Path] = []
         merge(base, mine, theirs, (name,), found)
-        conflicts: set[Any] = {*found, *(p for p in self.outdated if at({name: theirs}, p) is MISSING)}
+
+        def is_unsaved(path: Path) -> bool:
+            return at({name: theirs}, path) is MISSING
+
+        conflicts: set[Any] = {*found, *filter(is_unsaved, self.outdated)}
         refused = {path: value for path, value in own.items() if path in conflicts or path[:2] in conflicts}
-        for row in (path for path in found if isinstance(mine.get(str(path[-1])), dict) and len(path) == 2):
-            # Someone has removed the row, so all of it must be shown again.
-            refused |= {(name, str(row[1]), key): value for key, value in mine[str(row[1])].items()}
-        defaults = {
-            path: value
-            for path, value in self.defaults.items()
-            if path[0] == name and path[:2] not in conflicts and at({name: theirs}, path) is MISSING
-            and (len(path) == 2 or path[1] in theirs or path[1] not in base)
-        }  # fmt: skip
-        return {path: value for path, value in own.items() if path not in refused} | defaults, refused
+        for row in [str(path[1]) for path in found if len(path) == 2]:
+            if isinstance(mine.get(row), dict):  # someone has removed the row, so all of it must be shown again
+                refused |= {(name, row, key): value for key, value in mine[row].items()}
+        accepted = {path: value for path, value in own.items() if path not in refused}
+        for path, value in self.defaults.items():
+            if path[0] != name or path[:2] in conflicts:
+                continue
+            is_in_removed_row = len(path) > 2 and path[1] in base and path[1] not in theirs
+            if is_unsaved(path) and not is_in_removed_row:
+                accepted[path] = value
+        return accepted, refused
+
+
+def _row_named(button: str, page_field: str) -> Path | None:
+    """The row that a button's value names, as FIELD.ROW, if it is one of this page."""
+    name, dot, row = button.partition(".")
+    return (name, row) if dot and name == page_field else None
 
 
 def _changes_to_fields(part: Part, posted: Posted, shown_fields: list[str] | None) -> tuple[Edits, Edits]:
@@ -149,7 +172,8 @@ def _changes_to_fields(part: Part, posted: Posted, shown_fields: list[str] | Non
     edits, defaults = Edits(), Edits()
     changed = part.form.changed_data
     for name, kinds in part.inputs.items():
-        field, texts = part.form.fields[name], {key: posted.pop(key, []) for key in kinds}
+        field = part.form.fields[name]
+        texts = {key: posted.pop(key, []) for key in kinds}
         typed = {key: texts[key] if kinds[key] == "many" else "".join(texts[key][-1:]) for key in kinds}
         if field.disabled or name in part.ours or name in part.once:
             continue
@@ -167,8 +191,10 @@ def _changes_to_fields(part: Part, posted: Posted, shown_fields: list[str] | Non
 
 
 def _changed(posted: Posted, stored: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    values = ((key, texts if len(texts) > 1 else texts[0]) for key, texts in posted.items())
-    return ((key, value) for key, value in values if not _alike(value, stored.get(key)))
+    for key, texts in posted.items():
+        value = texts if len(texts) > 1 else texts[0]
+        if not _alike(value, stored.get(key)):
+            yield key, value
 
 
 def _is_answered(bound: Any, has_changed: bool) -> bool:
@@ -192,6 +218,9 @@ def _by_prefix(post: QueryDict, prefixes: set[str]) -> dict[str, Posted]:
     found: dict[str, Posted] = defaultdict(dict)
     lengths = sorted({len(prefix) for prefix in prefixes}, reverse=True)
     for name, texts in post.lists():
-        if size := next((n for n in lengths if name[n : n + 1] == "-" and name[:n] in prefixes), None):
-            found[name[:size]][name[size + 1 :]] = [text.replace("\r\n", "\n") for text in texts]
+        for length in lengths:
+            prefix, rest = name[:length], name[length:]
+            if prefix in prefixes and rest.startswith("-"):
+                found[prefix][rest[1:]] = [text.replace("\r\n", "\n") for text in texts]
+                break
     return found

@@ -38,7 +38,12 @@ def _inputs_in(part: Part) -> int:
     count = 0
     for name, kinds in part.inputs.items():
         for key, kind in kinds.items():
+            count += MORE_CHOICES if kind == "many" else 1
             chosen = part.input.get(key, part.form.initial.get(name))
-            count += 1 if kind != "many" else MORE_CHOICES + (len(as_texts(chosen)) if isinstance(chosen, list) else 0)
-        count += (name in part.uploads) + len(kinds) * part.form.fields[name].show_hidden_initial
+            if kind == "many" and isinstance(chosen, list):
+                count += len(as_texts(chosen))
+        if name in part.uploads:
+            count += 1
+        if part.form.fields[name].show_hidden_initial:
+            count += len(kinds)
     return count

@@ -196,8 +196,12 @@ def _added_or_deleted(binding: Binding, check: Check, saved: Collection[str]) ->
     known = {*(check.rows or ()), *removed}
     has_parent = is_stored(getattr(binding.formset, "instance", None))
     expected = {row for row in check.rows or () if row.startswith(GIVEN) or (has_parent and row in saved)}
-    notices = [_("A row has been added since.")] if present - known else []
-    return notices + ([_("A row has been deleted since.")] if expected - present else [])
+    notices = []
+    if present - known:
+        notices.append(_("A row has been added since."))
+    if expected - present:
+        notices.append(_("A row has been deleted since."))
+    return notices
 
 
 def _new_values(binding: Binding) -> list[str]:

@@ -28,7 +28,9 @@ def actor_in_words(actor: Actor) -> str:
 def event_in_words(name: str, labels: Mapping[str, Any], label: Callable[[str], str]) -> str:
     if name not in labels and name.startswith(TIMER):
         return _("Time passed in “%s”") % label(name.removeprefix(TIMER))
-    return _("Started") if name in ("start", "adopt") and name not in labels else label(name)
+    if name not in labels and name in ("start", "adopt"):
+        return _("Started")
+    return label(name)
 
 
 def data_in_words(machine: Machine, entry: Entry, reader: Actor, fields: Mapping[str, Any]) -> list[tuple[Any, str]]:
