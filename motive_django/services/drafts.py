@@ -77,7 +77,7 @@ def _save(
     machine, snapshot = instance.machine, instance.snapshot
     run, conflicts = instance.run(actor), list[str]()
     if base is not None:
-        fields, conflicts = editing.merged(machine, snapshot.context, fields, base)
+        fields, conflicts = editing.merged(snapshot.context, fields, base)
     changed = editing.changes(machine, snapshot.context, fields)
     moves = bool(target & ~run.config.active)
     if not changed and not moves:

@@ -8,7 +8,6 @@ from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 import motive_django as motive
 from motive_django.chart import codec
-from motive_django.chart.compiler import machine_of
 from motive_django.chart.fold import editing
 from tests.support.refusals import refused
 
@@ -52,14 +51,8 @@ class Sheet(motive.Context):
 
 
 def save(stored, fields, base):
-    class Editing(motive.Chart[Sheet]):
-        name = "merging"
-
-        class Open(motive.State):
-            editable = list(Sheet.model_fields)
-
     context = Sheet(**stored)
-    merged, conflicts = editing.merged(machine_of(Editing), context, fields, base)
+    merged, conflicts = editing.merged(context, fields, base)
     return conflicts or codec.plain(codec.replace(context, merged))
 
 

@@ -50,9 +50,7 @@ def changes(machine: Machine, context: Any, fields: Mapping[str, Any]) -> dict[s
     return changed
 
 
-def merged(
-    machine: Machine, context: Any, fields: Mapping[str, Any], base: Mapping[str, Any]
-) -> tuple[dict[str, Any], list[str]]:
+def merged(context: Any, fields: Mapping[str, Any], base: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """The fields with others' changes since `base` merged in, and the paths that both sides changed."""
     result = dict(fields)
     conflicts: list[codec.Path] = []
