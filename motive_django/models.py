@@ -72,7 +72,7 @@ class Instance(models.Model):
     claim_due = models.DateTimeField(null=True)  # set while a claim freezes it: when that attempt is overdue
     prune_due = models.DateTimeField(null=True)
     pruned_position = models.BigIntegerField(null=True)  # up to here, its diary has only rows kept for a request id
-    # Set by the first change of state that the tallies lack. A row that is loaded without it gets counted.
+    # Set by the first change of state that the tallies lack. The default is for dumps of release 0.1, which lack it.
     uncounted_since = models.DateTimeField(null=True, default=timezone.now)
     counted_position = models.BigIntegerField(null=True)  # the tallies have its steps up to this one
     counted_states = models.TextField(null=True)  # the states that were active then, and since when, as JSON

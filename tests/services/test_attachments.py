@@ -309,6 +309,15 @@ def test_a_process_in_another_directory_opens_and_deletes_the_file(alice, draft,
     assert (on_disk(), StoredFile.objects.count()) == ([], 0)
 
 
+def test_a_file_from_before_the_location_became_relative_is_found_where_later_ones_went(alice, draft, on_disk, run_in):
+    [entry] = attach(alice, b"passport").context.letters
+    run_in("media")
+    attach(alice, b"visa")
+    run_in("worker")
+    with services.open_attachment(Grant, "a", entry.key, actor=alice) as file:
+        assert file.read() == b"passport"
+
+
 @pytest.mark.parametrize("then", ["a worker in its directory", "a later upload"])
 def test_a_row_without_a_folder_stays_until_its_file_is_found(alice, draft, on_disk, run_in, tmp_path, then):
     (tmp_path / "media/motive").mkdir(parents=True)

@@ -94,11 +94,38 @@ def test_the_language_survives_an_export_and_errors_are_in_the_readers(transacti
     assert "number" in caught.value.errors["price.amount"][0]
 
 
+def test_input_from_before_its_page_existed_keeps_the_language_of_its_owners_next_step(db, alice):
+    class Terms(motive.Context):
+        price: dict = {}
+        terms: dict = {}
+
+    class Plain(motive.Chart[Terms]):
+        name = "page-comes-later"
+
+        class Price(motive.State):
+            editable = ["price"]
+
+    class Paged(motive.Chart[Terms]):
+        name = Plain.name
+
+        class Price(motive.State):
+            transitions = [on(Next), on(Submit, "Done").validate(Page(Priced, "price", into="terms"))]
+
+        class Done(motive.Final): ...
+
+    with speaking("de"):
+        services.start(Plain, 1, actor=alice, context={"price": {"amount": "39,50"}})
+        services.advance(Paged, 1, Next(), actor=alice)
+    with speaking("en-us"):
+        assert services.advance(Paged, 1, Submit(), actor=alice).context.terms["amount"] == "39.50"
+
+
 def test_input_that_came_with_a_payment_keeps_its_language_when_a_worker_finishes_the_step(transactional_db, alice):
     page = Page(Priced, "price")
 
     class Typed(motive.Context):
         price: dict = {}
+        terms: dict = {}
 
     class chart(motive.Chart[Typed]):
         name, title = "paying", page.cleaned

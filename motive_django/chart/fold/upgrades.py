@@ -107,12 +107,16 @@ def slot(node: Node, kind: str, index: int) -> dict[str, Any]:
     return {"labels": node.labels(kind), "targets": _targets(node, kind), "index": index}
 
 
-def find_slot(node: Node, kind: str, stored: dict[str, Any], version: int) -> int | None:
-    """The timer or activity that a row stands for after a deploy, or None if that is gone. It never guesses."""
-    own, is_known = int(stored["index"]), stored["targets"] is not None
+def present_slots(node: Node, kind: str, version: int) -> dict[int, Slot]:
+    """By index, the slots that a row of this version can stand for."""
     targets = _targets(node, kind)
-    old = {i: Slot(label, stored["targets"][i] if is_known else "") for i, label in enumerate(stored["labels"])}
-    new = {i: Slot(label, targets[i] if is_known else "") for i, label in _labels(node, kind, version).items()}
+    return {i: Slot(label, targets[i]) for i, label in _labels(node, kind, version).items()}
+
+
+def find_slot(node: Node, kind: str, stored: dict[str, Any], new: dict[int, Slot]) -> int | None:
+    """The timer or activity that a row stands for after a deploy, or None if that is gone. It never guesses."""
+    own = int(stored["index"])
+    old = {i: Slot(label, stored["targets"][i]) for i, label in enumerate(stored["labels"])}
     if old == new:
         return own
     for key in WAYS_TO_RECOGNISE:

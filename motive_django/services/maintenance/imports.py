@@ -20,7 +20,7 @@ from motive_django.chart.errors import MotiveError, Refused
 from motive_django.services import counting
 from motive_django.services.maintenance import exports
 from motive_django.services.maintenance.exports import CLAIMS, FAILURES, HEAD, LINES, PARTS, VERSION, with_keys
-from motive_django.services.step import locking
+from motive_django.services.step import locking, old_rows
 from motive_django.services.step.commit import refresh
 from motive_django.stores import Claim, claim_store, failures, messages, snapshot_store, tallies
 from motive_django.stores.failures import FailureKind
@@ -189,8 +189,7 @@ class _Writer:
         _require_all_submissions(record)
         if head["counted_states"] is not None:
             counting.ACTIVE.validate_json(head["counted_states"])
-        else:  # version 1 has no tallies
-            head["uncounted_since"] = head["uncounted_since"] or head["created_at"]
+        head["uncounted_since"] = old_rows.uncounted_since(head)
         # One that is missing from a database which has seen it was deleted there, and counted to its end.
         if self.has_tallies.get(head["chart"]) or {head["ref"], head["parent"]} & self.deleted:
             self.deleted.add(head["ref"])

@@ -11,10 +11,11 @@ from typing import Any
 
 from django.db.models import Q
 
-from motive_django.chart.compiler import Machine
+from motive_django.chart.compiler import Machine, Node
 from motive_django.chart.definition import SYSTEM
 from motive_django.chart.definition.effects import EFFECT_TIMEOUT
 from motive_django.chart.errors import Refused
+from motive_django.chart.fold import upgrades
 from motive_django.models import Instance
 from motive_django.services.step import locking
 from motive_django.stores import Claim, Head, diary, snapshot_store, sql
@@ -63,9 +64,19 @@ def running_until(claim: Claim) -> datetime:
     return claim.running_until or claim.lease_until + EFFECT_TIMEOUT
 
 
-def slot(stored: dict[str, Any]) -> dict[str, Any]:
-    """Which timer or activity a row stands for. 0.1 stored their labels, but not their targets."""
-    return {"targets": None} | stored
+def find_slot(node: Node, kind: str, stored: dict[str, Any], version: int) -> int | None:
+    """Which timer or activity a row stands for. 0.1 stored no targets, so its rows are matched by labels alone."""
+    slots = upgrades.present_slots(node, kind, version)
+    if "targets" not in stored:
+        stored = stored | {"targets": [""] * len(stored["labels"])}
+        slots = {index: slot._replace(target="") for index, slot in slots.items()}
+    return upgrades.find_slot(node, kind, stored, slots)
+
+
+def uncounted_since(exported: dict[str, Any]) -> Any:
+    """0.1 kept no tallies, so all the steps of a head that it exported are still to be counted."""
+    is_followed = exported["uncounted_since"] or exported["counted_states"] is not None
+    return exported["uncounted_since"] if is_followed else exported["created_at"]
 
 
 def report_forgotten_claims() -> None:

@@ -22,8 +22,9 @@ def read_message(machine: Machine, message: messages.MessageRow) -> tuple[Event 
     if message.kind == "news":
         return None, None  # the parent's `done` gives the event
     if message.kind == "timer":
-        slot, node = old_rows.slot(json.loads(message.payload)), machine.nodes.get(message.state or "")
-        index = upgrades.find_slot(node, "timer", slot, message.version) if node else None
+        slot = json.loads(message.payload)
+        node = machine.nodes.get(message.state or "")
+        index = old_rows.find_slot(node, "timer", slot, message.version) if node else None
         # A timer that the chart no longer has selects nothing, and is dropped like any refused message.
         return Timeout(state=message.state or ""), node.timers[index] if node and index is not None else None
     if message.name not in machine.events:

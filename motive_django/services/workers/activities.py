@@ -12,7 +12,6 @@ from motive_django.chart.definition import SYSTEM, Actor, Call, Event, Ref, Snap
 from motive_django.chart.definition.handlers import Activity
 from motive_django.chart.definition.submissions import Submission
 from motive_django.chart.errors import BadField, Refused
-from motive_django.chart.fold import upgrades
 from motive_django.chart.fold.run import Run
 from motive_django.services import reading
 from motive_django.services.step import locking, mailbox, old_rows, reporting, requests
@@ -54,7 +53,7 @@ class ActivityJob(Job):
                 return None
             state = outbox.held([row.number], [self.fence]).get(row.number)  # the upgrade may have renamed it
         node = machine.nodes.get(state) if state is not None else None
-        index = upgrades.find_slot(node, "activity", old_rows.slot(task), task["version"]) if node else None
+        index = old_rows.find_slot(node, "activity", task, task["version"]) if node else None
         if node is None or index is None:
             return None
         activity = node.activities[index]

@@ -1,5 +1,6 @@
 """A subject's column that is changed without the chart, and who may start a row's instance."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -21,10 +22,10 @@ VALUES = {"Open": "open", "Paid": "paid", "Cancelled": "cancelled"}
 OPERATOR = {"actor": SYSTEM, "reason": "Asked the shop."}
 
 
-def selling(bank, values=VALUES, **options):
+def selling(bank, values=VALUES, state_field="status", **options):
     class Sale(motive.Chart):
         name = "column-sale"
-        subject = motive.Subject("app.Parcel", state_field="status", values=values)
+        subject = motive.Subject("app.Parcel", state_field=state_field, values=values)
 
         class Open(motive.State):
             transitions = [
@@ -121,6 +122,15 @@ def test_a_deploy_that_changes_the_mapping_raises_no_alarm(sale, bank, rows_migr
         Parcel.objects.update(status="new")
     services.advance(selling(bank, VALUES | {"Open": "new"}), sale[1], Next(), actor=SYSTEM)
     assert outlook() == ("Open", None, "new")
+
+
+@pytest.mark.parametrize(("status", "expected"), [("new", (None, "open")), ("cancelled", ("subject", "cancelled"))])
+def test_a_deploy_that_adds_the_state_field_objects_only_to_the_value_of_another_state(bank, status, expected):
+    row = Parcel.objects.create(status=status)
+    services.start(selling(bank, values=None, state_field=None), row.pk, actor=SYSTEM)
+    with suppress(motive.Refused):
+        services.advance(selling(bank), row.pk, Next(), actor=SYSTEM)
+    assert outlook() == ("Open", *expected)
 
 
 def test_an_instance_with_a_subject_can_move_to_another_tenant(bank):
