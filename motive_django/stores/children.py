@@ -9,7 +9,6 @@ from motive_django.stores import sql
 from motive_django.stores.sql import CHILD, INSTANCE
 
 OF_PARENT = f"child.instance_id = (SELECT number FROM {INSTANCE} WHERE ref = %s)"
-NO_LIMIT = 2**62  # the two databases spell that differently
 
 
 class Awaited(NamedTuple):
@@ -55,7 +54,7 @@ def page(parent: int, after: int, limit: int | None) -> list[tuple[int, str, str
         f"FROM {CHILD} child WHERE instance_id = %s AND number > %s AND {_of_head('1')} IS NOT NULL "
         "ORDER BY number LIMIT %s"
     )
-    return sql.query(select, [parent, after, NO_LIMIT if limit is None else limit])
+    return sql.query(select, [parent, after, sql.NO_LIMIT if limit is None else limit])
 
 
 def descendants(parent: int) -> Iterator[str]:

@@ -10,7 +10,6 @@ from motive_django.stores import sql
 from motive_django.stores.ports import ERASED, ERASED_RECEIPT, DiaryRow
 from motive_django.stores.sql import DIARY, INSTANCE
 
-NO_LIMIT = 2**62
 IN_RANGE = 'instance_id = %s AND "position" BETWEEN %s AND %s'
 
 
@@ -25,7 +24,7 @@ def page(instance: int, after: int, limit: int | None) -> list[DiaryRow]:
         f"SELECT {sql.names(DiaryRow._fields)} FROM {DIARY} "
         'WHERE instance_id = %s AND "position" > %s ORDER BY "position" LIMIT %s'
     )
-    return list(map(DiaryRow._make, sql.query(select, [instance, after, NO_LIMIT if limit is None else limit])))
+    return list(map(DiaryRow._make, sql.query(select, [instance, after, sql.NO_LIMIT if limit is None else limit])))
 
 
 def prune(instance: int, through: int, ids_before: datetime, limit: int) -> bool:

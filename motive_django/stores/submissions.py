@@ -11,7 +11,6 @@ from motive_django.stores.ports import ERASED, snapshot_store
 from motive_django.stores.sql import SUBMISSION
 
 COLUMNS = StoredSubmission._fields
-NO_LIMIT = 2**62
 
 
 def add(rows: Iterable[tuple[int, StoredSubmission]]) -> None:
@@ -25,7 +24,7 @@ def add(rows: Iterable[tuple[int, StoredSubmission]]) -> None:
 def page(instance: int, after: int = 0, limit: int | None = None) -> list[StoredSubmission]:
     """Oldest first, and unsealed. ValueError means that one is unreadable."""
     select = f"SELECT {sql.names(COLUMNS)} FROM {SUBMISSION} WHERE instance_id = %s AND number > %s ORDER BY number"
-    found = map(StoredSubmission._make, sql.query(f"{select} LIMIT %s", [instance, after, limit or NO_LIMIT]))
+    found = map(StoredSubmission._make, sql.query(f"{select} LIMIT %s", [instance, after, limit or sql.NO_LIMIT]))
     unseal = snapshot_store().unseal
     return [row._replace(content=unseal(row.content), reconstructed=bool(row.reconstructed)) for row in found]
 

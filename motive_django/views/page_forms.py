@@ -188,7 +188,7 @@ def by_form(errors: Errors, forms: set[str]) -> dict[str, dict[str, list[str]]]:
     return found
 
 
-def put_errors(form: Any, errors: Mapping[str, list[str]]) -> None:
+def put_errors(form: Any, errors: Errors) -> None:
     """Give a form these errors in place of its own."""
     form.errors.clear()
     form.cleaned_data = {}  # `add_error` needs it

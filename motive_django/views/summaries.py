@@ -18,9 +18,7 @@ from motive_django.locales import reading_in
 from motive_django.services.step import submissions
 from motive_django.views.differences import word_by_word
 from motive_django.views.outline import Outline
-from motive_django.views.page_forms import new_values_in_words
-
-Errors = Mapping[str, list[str]]
+from motive_django.views.page_forms import Errors, new_values_in_words
 
 
 class Section:

@@ -47,6 +47,7 @@ CHILD = models.Child._meta.db_table
 CLAIM = models.EffectClaim._meta.db_table
 ASSIGNMENT = models.Assignment._meta.db_table
 PARTICIPANT = models.Participant._meta.db_table
+NO_LIMIT = 2**62  # the two databases spell "no limit" differently
 ROWS_PER_INSERT = 200  # keeps a statement under both databases' limits on parameters
 # Beyond a few rows, one parameter of JSON costs a fraction of what a parameter for each value would.
 FEW_ROWS, ROWS_PER_JSON = 4, 1000
