@@ -1,5 +1,6 @@
 """The tags of people's pages."""
 
+import re
 from typing import Any
 
 from django import template
@@ -19,6 +20,13 @@ def motive_nonce(context: template.Context) -> str:
     if nonce is None:
         nonce = getattr(getattr(context, "request", None), "csp_nonce", None)
     return "" if nonce is None else format_html(' nonce="{}"', nonce)
+
+
+@register.simple_tag(takes_context=True)
+def motive_media(context: template.Context, media: Any) -> str:
+    """The scripts and styles of widgets, with the nonce. Django itself can add one only from release 6.1."""
+    without_nonce = r"<(?:script|link)\b(?![^>]*\snonce=)"
+    return mark_safe(re.sub(without_nonce, lambda tag: tag[0] + motive_nonce(context), str(media)))
 
 
 @register.simple_tag

@@ -196,6 +196,13 @@ def put_errors(form: Any, errors: Errors) -> None:
         form.add_error(name if name in form.fields else None, texts)
 
 
+def first_input_id(form: Any, name: str) -> str:
+    """It is empty if the form shows no such field."""
+    if form is None or name not in form.fields or form[name].is_hidden or not form[name].auto_id:
+        return ""
+    return str(form[name].id_for_label or f"{form[name].auto_id}_0")
+
+
 def places(binding: Binding, prefix: str = "") -> Iterator[tuple[str, str]]:
     """The label of each path that an error or a conflict can name."""
     yield binding.field, prefix

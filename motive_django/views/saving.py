@@ -85,6 +85,9 @@ class Post:
             return f"{view.url_with(rows=None)}#motive-{place}"
         if field := data.get("remove", "").partition(".")[0]:
             return f"{view.url_with()}#motive-{field}"
+        if name := data.get("detach", "").partition(":")[0]:
+            field = next((page.field for page in self.pages if name in page.file_names), "")
+            return f"{view.url_with()}#motive-{field}"
         if uploads and not self.command:
             part, name, _file = uploads[-1]
             return f"{view.url_with()}#{part.form[name].auto_id}"

@@ -26,7 +26,7 @@ from motive_django.views.commands import needs_no_data
 from motive_django.views.comments import Comments
 from motive_django.views.edits import Edits, applied, at
 from motive_django.views.outline import Outline
-from motive_django.views.page_forms import PageForm, by_form, places, put_errors
+from motive_django.views.page_forms import PageForm, by_form, first_input_id, places, put_errors
 from motive_django.views.row_window import Window
 from motive_django.views.shown import ShownPage
 from motive_django.web.parameters import cursor_of
@@ -95,7 +95,7 @@ class Screen:
             "commands": commands,
             "default": next((one for one in commands if one["is_default"]), None),
             "problem": self.problem,
-            "errors": [(self._place(path), text) for path, texts in self.errors.items() for text in texts],
+            "errors": list(self._errors(page_forms, commands)),
             "unsaved": list(self._unsaved(page_forms)),
             "unread": self.unread,
             "is_out_of_date": any(command["name"] == ToSummary.stored_name for command in commands),
@@ -197,6 +197,16 @@ class Screen:
     def _name_places(self, labels: Iterator[tuple[str, str]]) -> None:
         if self.problem or self.view.api or self.comments:  # nothing else reads them
             self.places.update(labels)
+
+    def _errors(self, page_forms: list[PageForm], commands: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+        """The lines of the error summary. `target` is the id of the input to which one links."""
+        forms = {row.path: row.form for page in page_forms for row in page.rows}
+        forms |= {command["name"]: command["form"] for command in commands if command["form"]}
+        for path, texts in self.errors.items():
+            parent, _dot, name = path.rpartition(".")
+            target = first_input_id(forms.get(parent), name)
+            for text in texts:
+                yield {"path": path, "place": self._place(path), "text": text, "target": target}
 
     def _place(self, path: str) -> str:
         return self.places.get(path, self.places.get(path.partition(".")[0], ""))

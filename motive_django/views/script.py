@@ -17,7 +17,7 @@ from motive_django.chart.errors import CODES, Refused
 from motive_django.web import as_json
 from motive_django.web.callers import page_header
 
-MODULES = ("draft", "step-inputs", "step-files", "step-page")
+MODULES = ("draft", "step-controls", "step-errors", "step-files", "step-inputs", "step-notices", "step-page", "step-rows")
 
 
 def options(view: Any, snapshot: Snapshot[Any], **shown: Any) -> dict[str, Any]:
@@ -57,11 +57,14 @@ def _texts() -> Mapping[str, Any]:
         "conflict": _("Some changes are not saved."),
         "signed-out": _("Your session has ended, so changes are not saved."),
         "gone": gone,
+        "unread": _("Press Save to be sure that everything is saved."),
         "unstored": _("This browser cannot keep unsent changes, so leave this page open until they are saved."),
         "paying": _("Waiting for the answer…"),
         "unanswered": _("No answer yet, so this may have gone through. This page will find out."),
         "uploading": _("Uploading %s…"),
         "removing": _("Removing %s…"),
+        "lost": _("Your last change to these files may not have been saved. Check them."),
+        "removed": _("This row was removed elsewhere. Choose whether to keep it."),
         "both": _("This was also changed elsewhere. Choose which to keep."),
         "yes": _("yes"),
         "no": _("no"),

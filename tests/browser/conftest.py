@@ -10,6 +10,7 @@ from django.test.testcases import LiveServerThread
 from playwright.sync_api import Error, sync_playwright
 
 from tests.browser import charts, site
+from tests.browser.wizards import Site
 from tests.conftest import need
 from tests.support.chromium import FLAGS
 from tests.support.servers import wait_until
@@ -119,3 +120,8 @@ def person(browser, address):
         for page in one.window.pages:
             one.leave(page)
     assert [crash for one in people for crash in one.crashes] == []
+
+
+@pytest.fixture
+def wizard(address, settings, tmp_path, person, alice, bob):
+    return Site(settings, tmp_path, person, alice, bob)

@@ -121,7 +121,12 @@ export class Draft<Snapshot extends AnySnapshot = AnySnapshot, Commands = Untype
   readonly subscribe: (listener: () => void) => () => void;
 
   get<const P extends Keys>(path: P & Path<Snapshot["context"], P>): ValueAt<Snapshot["context"], P> | undefined;
-  edit<const P extends Keys>(path: P & Path<Snapshot["context"], P>, value: Input<ValueAt<Snapshot["context"], P>> | undefined): void;
+  /** Give `base` if the page shows an older value than the draft has. The edit then conflicts with the newer one. */
+  edit<const P extends Keys>(
+    path: P & Path<Snapshot["context"], P>,
+    value: Input<ValueAt<Snapshot["context"], P>> | undefined,
+    options?: { base?: unknown },
+  ): void;
   /** Remove a key from an object, or an item from a list. */
   remove<const P extends Keys>(path: P & Path<Snapshot["context"], P>): void;
   resolve(path: Keys, keep: "mine" | "theirs"): void;

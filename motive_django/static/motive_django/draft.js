@@ -29,6 +29,8 @@ const DETAILS = {
   "too-large": "This is too large. Make it smaller and try again.",
 };
 
+const CONFLICT = { code: "conflict", detail: DETAILS.conflict, errors: {} };
+
 /** @implements {Declared.Refused} */
 export class Refused extends Error {
   constructor({ code, detail = DETAILS[code] ?? "", errors = {} }) {
@@ -448,13 +450,14 @@ export class Draft extends EventTarget {
     return read(this.context, pathOf(path));
   }
 
-  edit(path, value) {
+  edit(path, value, options = {}) {
     this.#requireOpen();
     [path, value] = [pathOf(path), copy(value)];
     checkPath(this.context, path, value);
     if (same(this.get(path), value)) return;
     const edit = editOf(this.context, path, value);
     edit.base = read(withEdits(this.snapshot.context, this.#queue), edit.path); // as the server has it, not as it was typed
+    if ("base" in options) edit.base = put(edit.base, path.slice(edit.path.length), copy(options.base));
     const name = JSON.stringify(edit.path);
     this.#typed.set(name, { path: edit.path, base: edit.base, ...this.#typed.get(name), at: Date.now() });
     const findLast = () => this.#queue.findLast((item) => !item.path || overlap(item.path, edit.path));
@@ -634,11 +637,13 @@ export class Draft extends EventTarget {
     } catch (error) {
       if (error instanceof RetryLater || !(error instanceof Refused)) throw error;
       if (batch.length === 1) return this.#keepRefusedEdit(batch[0], error);
-      for (const item of batch) await this.#sendEdits([item]); // One refused edit must not keep the others unsaved.
+      // One refused edit must not keep the others unsaved.
+      for (const item of batch) if (this.#queue.includes(item)) await this.#sendEdits([item]);
     }
   }
 
   #keepRefusedEdit(item, { code, detail, errors }) {
+    if (!this.#queue.includes(item)) return; // It has become part of a conflict over its whole row.
     const later = this.#queue.slice(this.#queue.indexOf(item) + 1).filter((next) => next.path && overlap(next.path, item.path));
     Object.assign(item, { refusal: later.length ? null : { code, detail, errors }, sent: false });
     // Later edits were made on top of this one, so they can only be saved together with it.
@@ -786,10 +791,22 @@ export class Draft extends EventTarget {
     for (const [name, { path, base, at }] of this.#typed) {
       if (now - at > TYPING) this.#typed.delete(name);
       else if (paths.some((changed) => overlap(changed, path)) && !this.#queue.some((item) => item.path && overlap(item.path, path))) {
-        const refusal = { code: "conflict", detail: DETAILS.conflict, errors: {} };
-        this.#queue.push({ path, value: read(shown, path), base, refusal });
+        this.#queue.push({ path, value: read(shown, path), base, refusal: CONFLICT });
       }
     }
+    for (const path of paths) {
+      const isRemoved = isObject(read(before.context, path)) && !isObject(read(snapshot.context, path));
+      if (isRemoved) this.#keepWhole(path, before.context);
+    }
+  }
+
+  /** Someone has removed an object, such as a row. Edits inside it become one conflict over all of it. */
+  #keepWhole(path, before) {
+    const inside = this.#queue.filter((item) => item.path && overlap(item.path, path));
+    if (!inside.length || inside.some((item) => item.path.length <= path.length)) return;
+    const whole = { path, value: read(withEdits(before, inside), path), base: read(before, path), refusal: CONFLICT };
+    this.#queue.splice(this.#queue.indexOf(inside[0]), 0, whole);
+    this.#drop(inside);
   }
 
   #noteChanges(paths) {

@@ -1,6 +1,7 @@
 // Shows and hides the fields of a page's `ask_if`. It needs no API, and finds inputs by their names in any markup.
 
 const CONTROLS = "input[name], select[name], textarea[name]";
+const WIDGETS = ".select2, .tox, .ck, .cke"; // They stand right after the input that they hide.
 const EVERY = 250; // milliseconds; a widget's script may set a value and fire no event
 
 /** What the server would read. It writes the state of a single box, and yes or no, as Python does. */
@@ -22,7 +23,8 @@ function elementsOf(form, inputs, others) {
   const ids = inputs.flatMap((input) => (input.getAttribute("aria-describedby") ?? "").split(" "));
   const described = ids.map((id) => document.getElementById(id));
   const labels = inputs.flatMap((input) => Array.from(input.labels ?? []));
-  return [...inputs, ...labels, ...described].filter((element) => form.contains(element)).map(outermost);
+  const widgets = inputs.map((input) => input.nextElementSibling).filter((next) => next?.matches(WIDGETS));
+  return [...inputs, ...widgets, ...labels, ...described].filter((element) => form.contains(element)).map(outermost);
 }
 
 function update(form, conditions) {
@@ -31,17 +33,19 @@ function update(form, conditions) {
   const controls = Array.from(form.querySelectorAll(CONTROLS));
   const inputsOf = (field) => controls.filter(({ name }) => [field, ...(names[field] ?? [])].some((own) => name === `${prefix}-${own}`));
   const unasked = new Set();
+  const invalid = new Set(motiveInvalid.split(" "));
   for (const [field, needed] of conditions) {
     const isMet = ([other, options]) => !unasked.has(other) && chosen(inputsOf(other)).some((value) => options.includes(value));
     const isAsked = Object.entries(needed).every(isMet);
     if (!isAsked) unasked.add(field);
     // An error on a field that is not asked comes from the form's `clean()`, and must be seen.
-    if (isAsked) form.dataset.motiveInvalid = motiveInvalid.split(" ").filter((name) => name !== field).join(" ");
-    const isShown = isAsked || form.dataset.motiveInvalid?.split(" ").includes(field);
+    if (isAsked) invalid.delete(field);
+    const isShown = isAsked || invalid.has(field);
     const inputs = inputsOf(field);
     const others = controls.filter((control) => control.type !== "hidden" && !inputs.includes(control));
     for (const element of elementsOf(form, inputs, others)) element.toggleAttribute("data-motive-unasked", !isShown);
   }
+  if (motiveInvalid) form.dataset.motiveInvalid = Array.from(invalid).join(" ");
 }
 
 function updateAll() {

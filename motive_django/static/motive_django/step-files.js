@@ -2,8 +2,26 @@
 
 const RETRY = 3000; // milliseconds
 
+/** A browser keeps no chosen file for the next page. This tab notes only whose changes were waiting, to tell the person. */
+function storePaths(key, paths) {
+  try {
+    if (paths.length) sessionStorage.setItem(key, JSON.stringify(paths));
+    else sessionStorage.removeItem(key);
+  } catch {} // Storage may be full or blocked.
+}
+
+function storedPaths(key) {
+  try {
+    return JSON.parse(sessionStorage.getItem(key)) ?? [];
+  } catch {
+    return [];
+  }
+}
+
 export class Files {
-  #jobs = []; // each is {name, value, field, mark}: what to post, the context's field, and what shows that it waits
+  /** The paths of the fields whose changes were still waiting when the person last left this draft's page. */
+  lost;
+  #jobs = []; // each is {name, value, path, mark}: what to post, the path of its input, and what shows that it waits
   #failure = null; // why the first job could not be sent
   #refusal = null; // why the server refused files, since the queue was last empty
   #sending = null;
@@ -11,10 +29,29 @@ export class Files {
   #page;
   #draft;
   #inputs;
+  #errors;
   #tools;
+  #storageKey;
 
-  constructor(page, draft, inputs, tools) {
-    [this.#page, this.#draft, this.#inputs, this.#tools] = [page, draft, inputs, tools];
+  constructor(page, draft, inputs, errors, tools) {
+    this.#page = page;
+    this.#draft = draft;
+    this.#inputs = inputs;
+    this.#errors = errors;
+    this.#tools = tools;
+    this.#storageKey = `motive:files:${draft.snapshot.ref.slice(0, 8)}`;
+    this.lost = storedPaths(this.#storageKey);
+    if (this.lost.length) errors.show({ detail: page.shown.texts.conflict, errors: Object.fromEntries(this.lost.map((path) => [path, [page.shown.texts.lost]])) });
+  }
+
+  /** The person has been told, and has gone on. */
+  forgetLost() {
+    this.lost = [];
+    this.#noteWaiting();
+  }
+
+  #noteWaiting() {
+    storePaths(this.#storageKey, this.#jobs.map(({ path }) => path.join(".")));
   }
 
   get isWaiting() {
@@ -27,7 +64,7 @@ export class Files {
 
   /** Take the files out of an input, which is then free for more. */
   add(input) {
-    this.#inputs.storeRowsUpTo(input);
+    this.#inputs.rows.storeUpTo(input);
     for (const file of Array.from(input.files)) this.#queue(input, input.name, file, this.#page.shown.texts.uploading, file.name);
     input.value = "";
   }
@@ -36,6 +73,7 @@ export class Files {
     if (this.#jobs.some(({ value }) => value === button.value)) return;
     const { motiveForm: prefix } = button.closest("[data-motive-form]").dataset;
     const input = this.#page.form.elements[`${prefix}-${button.value.split(":")[0]}`];
+    if (button === document.activeElement) input.focus(); // The button goes with its file.
     this.#queue(input, "detach", button.value, this.#page.shown.texts.removing, button.closest(".motive-file").querySelector("a").textContent);
   }
 
@@ -61,15 +99,18 @@ export class Files {
     const mark = Object.assign(document.createElement("p"), { className: "helptext", textContent: words.replace("%s", () => fileName) });
     input.after(mark);
     if (!this.isWaiting) this.#refusal = null;
-    const job = { name, value, mark, field: input.name.split("-").at(-1) };
+    const row = input.closest("[data-motive-row]")?.dataset.motiveRow;
+    const parts = input.name.split("-");
+    const job = { name, value, mark, path: [parts[0], row, parts.at(-1)].filter(Boolean) };
     job.done = new Promise((resolve) => (job.finish = resolve));
     this.#jobs.push(job);
+    this.forgetLost();
     this.#tools.render();
     this.send();
   }
 
   async #sendAll() {
-    const { Refused, redraw, render, showProblem } = this.#tools;
+    const { Refused, redraw, render } = this.#tools;
     while (this.isWaiting && this.#page.form.isConnected) {
       const [job] = this.#jobs;
       try {
@@ -79,7 +120,8 @@ export class Files {
         if (problem) {
           const errors = { ...this.#refusal?.errors };
           for (const [path, texts] of Object.entries(problem.errors)) errors[path] = [...(errors[path] ?? []), ...texts];
-          showProblem((this.#refusal = new Refused({ ...problem, errors })));
+          this.#refusal = new Refused({ ...problem, errors });
+          this.#errors.show(this.#refusal, { takesFocus: false }); // The person may be typing.
         }
         await this.#draft.refresh();
       } catch (error) {
@@ -89,10 +131,11 @@ export class Files {
         return render();
       }
       this.#failure = null;
-      this.#draft.acknowledge([job.field]); // The person has made this change themselves.
+      this.#draft.acknowledge([job.path.at(-1)]); // The person has made this change themselves.
       await redraw();
       job.mark.remove();
       this.#jobs.shift().finish();
+      this.#noteWaiting();
       render();
     }
   }
@@ -102,7 +145,7 @@ export class Files {
     const { form, actor } = this.#page;
     const body = new FormData();
     for (const hidden of ["csrfmiddlewaretoken", "ref", "states", "pages"]) body.set(hidden, form.elements[hidden].value);
-    for (const entry of Object.entries({ ...this.#inputs.hidden(), only_files: "1", [name]: value })) body.set(...entry);
+    for (const entry of Object.entries({ ...this.#inputs.hidden, only_files: "1", [name]: value })) body.set(...entry);
     if (value.name) body.set("file_name", value.name); // Django's parser takes joiners and wide spaces out of the file's own.
     const headers = { "Motive-Actor": encodeURIComponent(actor) };
     // A file that was deleted from the disk would fail like a lost connection, for ever.

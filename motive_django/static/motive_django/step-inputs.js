@@ -1,219 +1,236 @@
-// Keeps the inputs and rows of ChartView's page, and the Draft, the same as each other.
+// Keeps the inputs of ChartView's page, and the Draft, the same as each other. It compares their values, since many
+// widgets fire no event.
+//
+// An input named FIELD-NAME holds context[FIELD][NAME], and one named FIELD-ROW-NAME holds context[FIELD][ROW][NAME].
 
-const isCheckable = (input) => input.type === "checkbox" || input.type === "radio";
-const isSingleCheckbox = (input) => input.type === "checkbox" && !input.hasAttribute("value");
-const filled = (value) => [value ?? ""].flat().filter((text) => text !== "");
 const valueAt = (tree, path) => path.reduce((node, key) => (node && Object.hasOwn(node, key) ? node[key] : undefined), tree);
 
-/** The names of all the inputs that an input's field has, such as a date and a time. */
-function inputsOfField(input) {
-  const { motiveForm: prefix, motiveInputs = "{}" } = input.closest("[data-motive-form]")?.dataset ?? {};
-  const fields = Object.values(JSON.parse(motiveInputs)).map((names) => names.map((name) => `${prefix}-${name}`));
-  return fields.find((names) => names.includes(input.name)) ?? [];
-}
+export class Inputs {
+  /** The person has changed something since the page was loaded. */
+  wasEdited = false;
+  // By name: {path, control, form, shown, held, isBehind}. `shown` and `held` are the values that the control and the
+  // draft had when the two last agreed. It is behind if the draft has a newer value, which the control cannot show.
+  #entries = new Map();
+  #form;
+  #draft;
+  #options;
+  #tools;
 
-function labelOf(input) {
-  const legend = input.closest("[data-motive-form] fieldset")?.querySelector("legend");
-  return (legend ?? input.labels?.[0])?.textContent.trim().replace(/[:*]+$/, "");
-}
-
-export function connectInputs(form, draft, { fields, once, snapshot, texts }, same) {
-  // An input named FIELD-NAME holds context[FIELD][NAME], and one named FIELD-ROW-NAME holds context[FIELD][ROW][NAME].
-  const groups = new Map();
-  const paths = new Map();
-  // The value of each input, and the draft's value for it, when the two were last in sync.
-  const synced = new Map();
-
-  /** Rows, and the scripts of widgets, add and remove inputs. */
-  function findInputs() {
-    const before = new Set(groups.keys());
-    groups.clear();
-    for (const input of form.elements) {
-      const field = fields.find((field) => input.name.startsWith(`${field}-`));
-      if (!field || input.type === "file" || input.disabled || once.includes(input.name)) continue;
-      const row = input.closest("[data-motive-row]")?.dataset.motiveRow;
-      const parents = row ? [field, row] : [field];
-      paths.set(input.name, [...parents, input.name.slice(parents.join("-").length + 1)]);
-      groups.set(input.name, [...(groups.get(input.name) ?? []), input]);
-    }
-    for (const name of groups.keys()) {
-      if (!synced.has(name)) synced.set(name, { input: valueOf(name), draft: valueAt(snapshot.context, paths.get(name)) });
-    }
-    return Array.from(before).filter((name) => !groups.has(name));
-  }
-
-  function valueOf(name) {
-    const [first] = groups.get(name);
-    const values = groups.get(name).flatMap((input) => {
-      if (isCheckable(input)) return input.checked ? [input.value] : [];
-      return input.selectedOptions ? Array.from(input.selectedOptions, (option) => option.value) : [input.value];
+  constructor(form, draft, options, tools) {
+    this.#form = form;
+    this.#draft = draft;
+    this.#options = options;
+    this.#tools = tools;
+    this.rows = new tools.Rows(form, draft, options.snapshot.context, {
+      added: (row) => this.#startRow(row),
+      removing: (row) => this.#forgetRow(row),
     });
-    const several = values.length > 1 || first.type === "select-multiple" || (first.type === "checkbox" && !isSingleCheckbox(first));
-    return several ? values : (values.at(-1) ?? "");
+    this.#find();
+    for (const entry of this.#all) if (wasTypedBeforeScript(entry.control)) this.#saveField(entry);
+    // An editor posts its own form of a text that the person has not touched, which the server would take for a change.
+    form.addEventListener("formdata", ({ formData }) => {
+      for (const [name, { control }] of this.#entries) if (control.hasEditor && formData.has(name)) formData.set(name, control.value);
+    });
   }
 
-  function show(name, value) {
-    const values = [value ?? ""].flat().map(String);
-    for (const [index, input] of groups.get(name).entries()) {
-      if (isSingleCheckbox(input)) input.checked = !["", "false"].includes(values[0]);
-      else if (isCheckable(input)) input.checked = values.includes(input.value);
-      else if (input.options) for (const option of input.options) option.selected = values.includes(option.value);
-      else if (!groups.get(name).some(isCheckable)) input.value = values[index] ?? "";
+  get #all() {
+    return Array.from(this.#entries.values());
+  }
+
+  /** Whether a widget may hold a value that this script cannot read. */
+  get hasUnread() {
+    return this.#all.some(({ control }) => control.isUnread);
+  }
+
+  /** The paths of the values that have changed elsewhere, and that their widgets cannot show. */
+  get unshown() {
+    return this.#all.filter((entry) => entry.isBehind).map((entry) => entry.path);
+  }
+
+  get hasUnsavedInitial() {
+    return this.#unsavedInitial().length > 0;
+  }
+
+  /** An input whose text the browser will not give, such as 1-2 for a number. */
+  get malformed() {
+    return Array.from(this.#form.elements).find((input) => input.validity?.badInput);
+  }
+
+  get stored() {
+    return Object.fromEntries(this.#options.fields.map((field) => [field, this.#draft.get([field])]));
+  }
+
+  /** The hidden inputs that tell the server what the page shows. */
+  get hidden() {
+    const base = Object.fromEntries(Object.entries(this.stored).map(([field, input]) => [field, structuredClone(input ?? {})]));
+    // A widget that is behind posts its old value. With that as its base, it overwrites nothing.
+    for (const { path, held } of this.#all.filter((entry) => entry.isBehind)) {
+      const parent = path.slice(0, -1).reduce((node, key) => (node[key] ??= {}), base);
+      parent[path.at(-1)] = held;
     }
+    return { base: JSON.stringify(base), rows: JSON.stringify(this.rows.keys) };
   }
 
-  function save(name, value = valueOf(name)) {
-    synced.set(name, { input: value, draft: value });
-    draft.edit(paths.get(name), value);
-  }
-
-  /** Saves an input, with the rest of its field and the blank rows above it, so that the draft has what the page shows. */
-  function saveField(name) {
-    const [input] = groups.get(name);
-    storeRowsUpTo(input);
-    save(name);
-    for (const other of inputsOfField(input)) {
-      if (groups.has(other) && draft.get(paths.get(other)) === undefined) save(other);
-    }
-  }
-
-  const isInBlankRow = (context, path) => path.length > 2 && !Object.keys(valueAt(context, path.slice(0, 2)) ?? {}).length;
-
-  /** The inputs that show an initial value which the draft lacks. Those of a model's row and of a blank row need no saving. */
-  function unsavedInitial(context = draft.context) {
-    const isLacking = (path) => valueAt(context, path) === undefined && !isInBlankRow(context, path);
-    return Array.from(groups.keys()).filter((name) => isLacking(paths.get(name)) && valueOf(name).length && !groups.get(name)[0].closest("[data-motive-stored]"));
-  }
-
-  /** Saves the values that raised no input event: initial ones, those set by a widget's script, and choices that are gone. */
-  function saveAll() {
-    for (const name of findInputs()) if (filled(draft.get(paths.get(name))).length) save(name, []);
-    const context = draft.context;
-    for (const [name, [input]] of groups) {
-      const [value, path] = [valueOf(name), paths.get(name)];
-      const held = valueAt(context, path);
-      // An initial value that is computed anew each time has a hidden twin. Saving it would make a blank row look filled in.
-      const keepsInitial = !input.closest("[data-motive-stored]") && !(isInBlankRow(context, path) && form.elements[`initial-${name}`]);
-      const differs = held === undefined ? value.length && keepsInitial : !same(filled(value), filled(held));
-      if (differs || !same(value, synced.get(name).input)) saveField(name);
-    }
-  }
-
-  const rowsOf = (page) => Array.from(page.querySelectorAll(":scope > [data-motive-row]"));
-  const rowPath = (row) => [row.parentElement.dataset.motivePage, row.dataset.motiveRow];
-  const isAdded = (row) => row.querySelector("[name=remove]") !== null;
-  const storedRows = new WeakSet();
-  const removedRows = new Set();
-
-  function storeRow(row) {
-    if (draft.get(rowPath(row)) === undefined) draft.edit(rowPath(row), {});
-  }
-
-  function storeRowsUpTo(input) {
-    const own = input.closest("[data-motive-row]");
-    for (const row of own ? rowsOf(own.parentElement) : []) {
-      storeRow(row);
-      if (row === own) break;
-    }
-  }
-
-  function insertRow(page, key) {
-    const template = page.querySelector("[data-motive-new-row]");
-    template.insertAdjacentHTML("beforebegin", template.innerHTML.replaceAll("__prefix__", key));
-    const row = template.previousElementSibling;
-    findInputs();
-    row.dispatchEvent(new CustomEvent("formset:added", { bubbles: true })); // as in Django's admin, for widgets' scripts
-    return row;
-  }
-
-  /** Shows the rows that were added elsewhere, or before a reload, and takes away those that were removed. */
-  function renderRows(context) {
-    for (const template of form.querySelectorAll("[data-motive-new-row]")) {
-      const page = template.parentElement;
-      const stored = context[page.dataset.motivePage] ?? {};
-      const seen = snapshot.context[page.dataset.motivePage] ?? {};
-      const shown = new Set(rowsOf(page).map((row) => row.dataset.motiveRow));
-      for (const key of Object.keys(stored)) {
-        if (stored[key] && !shown.has(key) && (!Object.hasOwn(seen, key) || removedRows.has(key)) && /^[\w-]+$/.test(key)) insertRow(page, key);
-      }
-      for (const row of rowsOf(page).filter(isAdded)) {
-        if (stored[row.dataset.motiveRow]) storedRows.add(row);
-        else if (storedRows.has(row)) (row.remove(), removedRows.add(row.dataset.motiveRow), findInputs());
-      }
-      const rows = rowsOf(page);
-      for (const [index, row] of rows.entries()) {
-        const number = row.querySelector("[data-motive-number]");
-        if (number.textContent !== `${index + 1}`) number.textContent = index + 1;
-      }
-      const add = page.querySelector("[data-motive-add]");
-      add.hidden = rows.length >= Number(add.dataset.most);
-    }
-  }
-
-  function render() {
-    const { context } = draft;
-    renderRows(context);
-    for (const name of groups.keys()) {
-      const value = valueAt(context, paths.get(name));
-      if (same(value, synced.get(name).draft)) continue;
-      const { selectionStart, selectionEnd } = groups.get(name)[0];
-      show(name, value);
-      if (groups.get(name)[0] === document.activeElement && typeof selectionStart === "number") {
-        document.activeElement.setSelectionRange(selectionStart, selectionEnd);
-      }
-      synced.set(name, { input: valueOf(name), draft: value });
-    }
+  control(name) {
+    return this.#entries.get(name)?.control;
   }
 
   /** A stored value in the words of its inputs: the labels of its choices, or the values of a whole row. */
-  function inWords(path, value) {
+  inWords(path, value) {
+    const { filled } = this.#tools;
     if (value && typeof value === "object" && !Array.isArray(value)) {
-      return filled(Object.entries(value).map(([key, inner]) => inWords([...path, key], inner))).join(", ");
+      return filled(Object.entries(value).map(([key, inner]) => this.inWords([...path, key], inner))).join(", ");
     }
-    const own = groups.get(path.join("-")) ?? [];
-    if (own.some(isSingleCheckbox)) return ["", "false"].includes(String(value ?? "")) ? texts.no : texts.yes;
-    const choices = own.flatMap((input) => (isCheckable(input) ? [input] : Array.from(input.options ?? [])));
-    const wordsOf = (choice) => (choice?.labels?.[0] ?? choice)?.textContent.trim();
-    return filled(value).map((item) => wordsOf(choices.find((choice) => choice.value === String(item))) || item).join(", ");
+    return this.control(path.join("-"))?.inWords(value, this.#options.texts) ?? filled(value).join(", ");
   }
 
-  const stored = () => Object.fromEntries(fields.map((field) => [field, draft.get([field])]));
+  // From the page to the draft
 
-  findInputs();
-  for (const [name, [input]] of groups) {
-    const isText = !isCheckable(input) && input.type !== "color";
-    if (isText && input.value && input.value !== (input.defaultValue ?? input.value)) saveField(name); // It was typed before this script ran.
+  /** Save what the person has changed. It returns whether there was anything. */
+  saveChanges() {
+    for (const entry of this.#find()) entry.shown = ""; // A widget has added this input to hold a new value.
+    for (const { control } of this.#all) control.flush();
+    const changed = this.#all.filter((entry) => this.#hasChanged(entry));
+    if (!changed.length) return false;
+    this.wasEdited = true;
+    for (const entry of changed) this.#saveField(entry);
+    for (const entry of this.#unsavedInitial()) this.#saveField(entry);
+    return true;
   }
-  form.addEventListener("input", ({ target }) => {
-    if (!groups.has(target.name)) findInputs();
-    if (!groups.has(target.name) || target.validity.badInput) return;
-    saveField(target.name);
-    unsavedInitial().forEach(saveField);
-  });
 
-  return {
-    render,
-    saveAll,
-    inWords,
-    stored,
-    hasUnsavedInitial: () => unsavedInitial().length > 0,
-    unreadable: () => Array.from(form.elements).find((input) => input.validity.badInput), // like 1-2 as a number
-    label: (path) => groups.has(path.join("-")) ? labelOf(groups.get(path.join("-"))[0]) : undefined,
+  /** Before a button, also save what a post would: initial values, and blanks for disabled inputs and lost choices. */
+  saveAll() {
+    this.saveChanges();
+    for (const [name, entry] of this.#entries) {
+      if (entry.isBehind) continue;
+      const { path, control } = entry;
+      const held = this.#draft.get(path);
+      if (isDisabled(control)) {
+        if (this.#tools.filled(held).length) this.#save(entry, []);
+      } else if (held === undefined ? this.#keepsInitial(name, entry) : !control.has(held)) {
+        this.#saveField(entry);
+      }
+    }
+  }
 
-    /** The hidden inputs that tell the server what the page holds. */
-    hidden() {
-      const base = Object.entries(stored()).map(([field, input]) => [field, input ?? {}]);
-      const rows = Array.from(form.querySelectorAll("[data-motive-page]"), (page) => [page.dataset.motivePage, rowsOf(page).map((row) => row.dataset.motiveRow)]);
-      return { base: JSON.stringify(Object.fromEntries(base)), rows: JSON.stringify(Object.fromEntries(rows)) };
-    },
+  #keepsInitial(name, { path, control, form }) {
+    // An initial value that is computed anew each time has a hidden twin. Saving it would make a blank row look filled in.
+    const isComputed = this.#isInBlankRow(path) && this.#form.elements[`initial-${name}`];
+    return control.value.length > 0 && !isOfStoredRow(form) && !isComputed;
+  }
 
-    addRow(button) {
-      const page = button.closest("[data-motive-page]");
-      const row = insertRow(page, `row_${crypto.getRandomValues(new BigUint64Array(1))[0].toString(36)}`);
-      rowsOf(page).forEach(storeRow);
-      row.querySelector("input:not([type=hidden]), select, textarea")?.focus();
-    },
+  #hasChanged({ control, shown }) {
+    if (isDisabled(control) || control.inputs.some((input) => input.validity.badInput)) return false;
+    const { value } = control;
+    return !this.#tools.same(value, shown) && (value.length > 0 || shown.length > 0);
+  }
 
-    storeRowsUpTo,
-  };
+  /** Save an input, with the rest of its field and the blank rows above it, so that the draft has what the page shows. */
+  #saveField(entry) {
+    this.rows.storeUpTo(entry.form);
+    this.#save(entry);
+    const fields = Object.values(JSON.parse(entry.form.dataset.motiveInputs ?? "{}"));
+    for (const name of fields.find((names) => names.includes(entry.path.at(-1))) ?? []) {
+      const other = this.#entries.get(`${entry.form.dataset.motiveForm}-${name}`);
+      if (other && !other.isBehind && this.#draft.get(other.path) === undefined) this.#save(other);
+    }
+  }
+
+  #save(entry, value = entry.control.value) {
+    const { path, held } = entry;
+    // If the draft has a value that the person has not seen, this edit conflicts with it.
+    const options = this.#tools.same(this.#draft.get(path), held) ? {} : { base: held };
+    Object.assign(entry, { shown: value, held: value, isBehind: false });
+    this.#draft.edit(path, value, options);
+  }
+
+  /** The inputs that show an initial value which the draft lacks. Those of a model's row and of a blank row need no saving. */
+  #unsavedInitial() {
+    const isLacking = (path) => this.#draft.get(path) === undefined && !this.#isInBlankRow(path);
+    return this.#all.filter(({ path, control, form }) => isLacking(path) && !isOfStoredRow(form) && !isDisabled(control) && control.value.length);
+  }
+
+  #isInBlankRow(path) {
+    return path.length > 2 && !Object.keys(this.#draft.get(path.slice(0, 2)) ?? {}).length;
+  }
+
+  // From the draft to the page
+
+  render() {
+    this.rows.render();
+    for (const entry of this.#entries.values()) {
+      const value = this.#draft.get(entry.path);
+      if (this.#tools.same(value, entry.held)) entry.isBehind = false;
+      else if (this.#hasChanged(entry)) this.#saveField(entry);
+      else if (!entry.control.isLoading) this.#show(entry, value);
+    }
+  }
+
+  #show(entry, value) {
+    const { control, form } = entry;
+    // Without input, a model's row shows its own value, which only the server knows.
+    const isKnown = value !== undefined || !isOfStoredRow(form);
+    entry.isBehind = !(isKnown && (control.has(value) || control.show(value)));
+    if (!entry.isBehind) Object.assign(entry, { shown: control.value, held: value });
+  }
+
+  // Finding inputs
+
+  /** Rows, and the scripts of widgets, add and remove inputs. It returns the entries that are new. */
+  #find() {
+    const { fields, once } = this.#options;
+    const groups = new Map();
+    for (const input of this.#form.elements) {
+      const isOurs = fields.some((field) => input.name?.startsWith(`${field}-`)) && !once.includes(input.name);
+      if (!isOurs || input.type === "file" || input.disabled) continue;
+      if (!groups.has(input.name)) groups.set(input.name, []);
+      groups.get(input.name).push(input);
+    }
+    for (const [name, { control }] of this.#entries) {
+      control.inputs = groups.get(name) ?? control.inputs.filter((input) => input.isConnected);
+    }
+    const added = Array.from(groups).filter(([name]) => !this.#entries.has(name));
+    return added.map(([name, inputs]) => this.#addEntry(name, inputs));
+  }
+
+  #addEntry(name, inputs) {
+    const [field] = name.split("-");
+    const row = inputs[0].closest("[data-motive-row]")?.dataset.motiveRow;
+    const parents = row ? [field, row] : [field];
+    const path = [...parents, name.slice(parents.join("-").length + 1)];
+    const control = new this.#tools.Control(inputs, this.#tools.compare);
+    const form = inputs[0].closest("[data-motive-form]") ?? inputs[0].parentElement;
+    const entry = { path, control, form, shown: control.value, held: valueAt(this.#options.snapshot.context, path), isBehind: false };
+    this.#entries.set(name, entry);
+    return entry;
+  }
+
+  /** Its inputs get their values first, so that any widget starts with them. */
+  #startRow(row) {
+    for (const entry of this.#find()) {
+      const value = this.#draft.get(entry.path);
+      if (value !== undefined) entry.control.write(value);
+      Object.assign(entry, { shown: entry.control.value, held: entry.control.has(value) ? value : undefined });
+    }
+    this.#tools.startWidgets(row, row.parentElement.dataset.motivePage);
+  }
+
+  #forgetRow(row) {
+    for (const [name, { control, form }] of this.#entries) {
+      if (!row.contains(form)) continue;
+      this.#entries.delete(name);
+      control.close();
+    }
+  }
+}
+
+const isOfStoredRow = (form) => form.hasAttribute("data-motive-stored");
+const isDisabled = ({ inputs }) => inputs.length > 0 && inputs.every((input) => input.disabled);
+
+function wasTypedBeforeScript(control) {
+  const [input] = control.inputs;
+  if (input.options) return Array.from(input.selectedOptions).some((option) => !option.defaultSelected && option.index > 0);
+  if (["checkbox", "radio"].includes(input.type)) return control.inputs.some((box) => box.checked !== box.defaultChecked);
+  const { value } = control;
+  return input.type !== "color" && value.length > 0 && (control.hasEditor ? value : input.value) !== input.defaultValue;
 }

@@ -5,9 +5,10 @@ const HELP_TEXTS = ".motive-form [id$=_helptext]:not(:has([data-motive-live]))";
 const PARTS = `[data-motive-live], ${HELP_TEXTS}`;
 const ANSWERS = "[data-motive-answer] :is(input, select, textarea)"; // the inputs of commands' forms
 const NOT_CONTENT = `${PARTS}, [data-motive-page], [data-motive-answer] :is(.errorlist, [id*=_error], textarea), [data-motive-problem],
-  [data-motive-conflicts], [data-motive-news], .motive-status, script, style, noscript`;
+  .motive-notices, .motive-status, .select2, .tox, .ck, .cke, script, style, noscript`;
+const FOR_TYPING = "textarea, select, input:not([type=submit]), iframe, [contenteditable], [role=combobox]";
 
-const isCheckable = (input) => input.type === "checkbox" || input.type === "radio";
+const startsIn = (root) => JSON.parse(root.querySelector("form[data-motive] > input[name=starts]").value);
 const partsOf = (root) => new Map(Array.from(root.querySelectorAll(PARTS), (part) => [part.dataset.motiveLive ?? part.id, part]));
 
 /** The text of the commands' forms, and what the project's template has put around the parts. It may show the draft too. */
@@ -20,8 +21,9 @@ function textAround(root) {
 export class Page {
   /** It is behind the server in a way that only a new page can show. */
   isOutdated = false;
-  hasAnswer = false;
   #wasTypedOn = false;
+  #answers; // for each name in the forms of commands: {name, control, initial}
+  #keptAnswers; // by name, those from before a reload that are not back in their inputs yet
   #drawn = new Map(Array.from(partsOf(document), ([name, part]) => [name, part.innerHTML]));
   #around = textAround(document);
   #hinted; // the draft's `changes` when the page was last drawn
@@ -39,16 +41,33 @@ export class Page {
     this.carried = motive; // from before the script reloaded the page
     history.replaceState(others, ""); // This also makes a later reload a GET, if this page was the response to a post.
     form.addEventListener("input", () => (this.#wasTypedOn = true));
-    for (const input of document.querySelectorAll(ANSWERS)) {
-      input.addEventListener("input", () => (this.hasAnswer = true));
-      const kept = motive.answers?.find(({ name, value }) => name === input.name && (!isCheckable(input) || value === input.value));
-      if (kept) Object.assign(input, isCheckable(input) ? { checked: kept.checked } : { value: kept.value });
-      this.hasAnswer ||= Boolean(kept);
-    }
+    const inputs = Array.from(document.querySelectorAll(ANSWERS)).filter((input) => input.name);
+    this.#answers = Array.from(new Set(inputs.map((input) => input.name)), (name) => {
+      const control = new tools.Control(inputs.filter((input) => input.name === name), tools.compare);
+      return { name, control, initial: control.value };
+    });
+    this.#keptAnswers = new Map(motive.answers ?? []);
+  }
+
+  get #changedAnswers() {
+    return this.#answers.filter(({ control, initial }) => !control.has(initial));
+  }
+
+  /** Whether something has been typed into the form of a command. */
+  get hasAnswer() {
+    return this.#changedAnswers.length > 0;
   }
 
   get isInUse() {
-    return this.#wasTypedOn || this.hasAnswer || document.activeElement?.matches("textarea, select, input:not([type=submit])");
+    return this.#wasTypedOn || this.hasAnswer || document.activeElement?.matches(FOR_TYPING);
+  }
+
+  restoreAnswers() {
+    for (const { name, control } of this.#answers) {
+      if (!this.#keptAnswers.has(name) || control.isLoading) continue;
+      control.write(this.#keptAnswers.get(name));
+      this.#keptAnswers.delete(name);
+    }
   }
 
   get stateLabel() {
@@ -70,11 +89,11 @@ export class Page {
     return !this.#tools.same(drawnFrom(snapshot), drawnFrom(this.#latest.snapshot));
   }
 
-  /** Whether the notes on what an input means, when it was typed in another language or time zone, may be out of date. */
+  /** Whether the notes on the inputs may be out of date: what one means in another language, or what its model's row has now. */
   hasOldHints({ snapshot, changes }) {
     if (snapshot.token === this.#latest.snapshot.token) return false;
     const hasChanged = ([field]) => this.shown.fields.includes(field) && !this.#tools.same(snapshot.context[field], this.#latest.snapshot.context[field]);
-    return (changes !== this.#hinted && changes.some(hasChanged)) || this.form.querySelector("[data-motive-hint]") !== null;
+    return (changes !== this.#hinted && changes.some(hasChanged)) || this.form.querySelector("[data-motive-hint], [name=take]") !== null;
   }
 
   async headers(renew) {
@@ -85,9 +104,12 @@ export class Page {
   /** Fetch the page, and take its credentials. It is refused unless it is this draft's page for this person. */
   async load(url = new URL(location.href)) {
     const refusal = (code) => new this.#tools.Refused({ code });
+    // Naming the user tells an ended session from a discarded draft. A visitor may have become a user since.
+    const isVisitor = this.actor.startsWith("visitor:");
+    const headers = { "Motive-Redraw": "1", "Motive-Actor": isVisitor ? "" : encodeURIComponent(this.actor) };
     let response, text;
     try {
-      response = await fetch(url, { headers: { "Motive-Redraw": "1" }, redirect: "manual", signal: AbortSignal.timeout(TIMEOUT) });
+      response = await fetch(url, { headers, redirect: "manual", signal: AbortSignal.timeout(TIMEOUT) });
       text = await response.text();
     } catch {
       throw refusal("offline");
@@ -95,7 +117,7 @@ export class Page {
     const root = new DOMParser().parseFromString(text, "text/html");
     const options = JSON.parse(root.querySelector("motive-step script")?.textContent ?? "null");
     if (!options) throw refusal({ 0: "unauthenticated", 403: "unauthenticated", 404: "not-found" }[response.status] ?? "offline");
-    const hasLoggedIn = this.actor.startsWith("visitor:") && options.actor === options.snapshot.owner;
+    const hasLoggedIn = isVisitor && options.actor === options.snapshot.owner;
     if (options.actor !== this.actor && !hasLoggedIn) throw refusal("unauthenticated");
     if (options.snapshot.ref !== this.shown.snapshot.ref) throw refusal("not-found");
     this.actor = options.actor;
@@ -118,27 +140,35 @@ export class Page {
     const layout = ({ fields, answers, snapshot }) => [fields, answers, fields.length || snapshot.state];
     [this.#latest, this.#hinted] = [options, changes];
     const hasSameLayout = same(layout(options), layout(this.shown));
-    this.isOutdated = !hasSameLayout || (isAgreedTo && textAround(root) !== this.#around);
+    const starts = startsIn(root);
+    const showsOldRow = Object.entries(startsIn(document)).some(([path, hash]) => path in starts && starts[path] !== hash);
+    this.isOutdated = !hasSameLayout || showsOldRow || (isAgreedTo && textAround(root) !== this.#around);
     if (!hasSameLayout) return;
     this.shown = options;
-    const parts = partsOf(document);
-    for (const [name, { innerHTML, childNodes }] of partsOf(root)) {
-      if (!parts.has(name) || innerHTML === this.#drawn.get(name)) continue;
-      this.#drawn.set(name, innerHTML);
-      const [part, focused] = [parts.get(name), document.activeElement];
-      const hadFocus = part.contains(focused);
-      part.replaceChildren(...childNodes);
-      if (hadFocus) Array.from(part.querySelectorAll("a, button")).find((twin) => twin.isEqualNode(focused))?.focus();
-    }
+    this.#drawParts(partsOf(root));
     this.#copyHidden(root, ["states", "pages", "content", "checks"]);
     if (!options.isOtherPage) url.searchParams.delete("page");
     history.replaceState(history.state, "", url);
   }
 
+  #drawParts(fresh) {
+    for (const [name, part] of partsOf(document)) {
+      // A row that was removed elsewhere stays while the person decides, but its files are gone.
+      const source = fresh.get(name) ?? (part.matches(".motive-files") ? part.cloneNode() : null);
+      if (!source || source.innerHTML === this.#drawn.get(name)) continue;
+      this.#drawn.set(name, source.innerHTML);
+      const focused = document.activeElement;
+      const hadFocus = part.contains(focused);
+      part.replaceChildren(...source.childNodes);
+      if (!hadFocus) continue;
+      const twin = Array.from(part.querySelectorAll("a, button")).find((element) => element.isEqualNode(focused));
+      (twin ?? part.closest("[tabindex]"))?.focus();
+    }
+  }
+
   /** Load the page again. It gets what is `carried`, and what was typed into the forms of commands. */
   reload(carried) {
-    const inputs = this.hasAnswer ? document.querySelectorAll(ANSWERS) : [];
-    const answers = Array.from(inputs, ({ name, value, checked }) => ({ name, value, checked }));
+    const answers = this.#changedAnswers.map(({ name, control }) => [name, control.value]);
     history.replaceState({ ...history.state, motive: { ...carried, answers } }, "");
     location.reload();
   }

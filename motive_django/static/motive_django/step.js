@@ -1,106 +1,74 @@
-// Connects ChartView's page to a Draft: its buttons, its status, and its problems. Without this script, the browser
-// posts the form as usual.
+// Connects ChartView's page to a Draft, and carries out its buttons. Without this script, the browser posts the form as usual.
 
 const POSTS_WITHIN = 30_000; // milliseconds from a click to its post, which may be a payment
 const REDRAW_AGAIN = 1500;
+const COMPARE_EVERY = 300; // A widget's script may set a value and fire no event.
 
 async function start(element, signal) {
   const options = JSON.parse(element.querySelector("script").textContent);
   const modules = await Promise.all(options.modules.map((url) => import(url)));
-  const { Draft, Refused, same, connectInputs, Files, Page } = Object.assign({}, ...modules);
+  const tools = Object.assign({ compare, redraw, render }, ...modules);
+  const { Draft, Refused, same, Inputs, Files, Page, ErrorSummary, Notices, placeOf, onJQueryChange } = tools;
   if (signal.aborted) return;
 
-  const { url, actor, snapshot, csrfHeader, texts } = options;
+  const { url, actor, snapshot, csrfHeader } = options;
   const form = document.querySelector("form[data-motive]");
-  const part = (name) => form.querySelector(`[data-motive-${name}]`);
+  const part = (name) => document.querySelector(`[data-motive-${name}]`);
   const on = (target, name, listener, capture) => target.addEventListener(name, listener, { signal, capture });
-  const page = new Page(form, options, { Refused, same });
+  const page = new Page(form, options, tools);
   let isLeaving = false;
   let goesToLogin = false;
   let isPressed = false;
   let isAsFired = false; // Nothing has been typed since this page fired a command.
   let redrawing = null;
-  let shownConflicts = [];
-  let hasChanged = Boolean(page.carried.hasChanged); // by someone else, just before this page was loaded
 
   // This comes before the Draft's own listener, which it stops when the script itself leaves the page.
-  on(window, "beforeunload", (event) => (files.isWaiting ? event.preventDefault() : (isLeaving || goesToLogin) && event.stopImmediatePropagation()));
+  on(window, "beforeunload", (event) => {
+    compare();
+    if (files.isWaiting) event.preventDefault();
+    else if (isLeaving || goesToLogin) event.stopImmediatePropagation();
+  });
   const draft = new Draft({ url, actor, snapshot, csrfHeader, live: true, headers: ({ renew }) => page.headers(renew) });
   // A post holds only so many inputs, so the server has locked the other rows. The script has no such limit.
-  for (const button of form.querySelectorAll("button[name=show]")) (button.closest("fieldset").disabled = false), button.remove();
+  for (const button of form.querySelectorAll("button[name=show]")) {
+    button.closest("fieldset").disabled = false;
+    button.remove();
+  }
   form.elements.locked.value = "";
-  const inputs = connectInputs(form, draft, options, same);
-  const files = new Files(page, draft, inputs, { Refused, redraw, render, showProblem });
+  const inputs = new Inputs(form, draft, options, tools);
+  const errors = new ErrorSummary(draft, page, inputs);
+  const files = new Files(page, draft, inputs, errors, tools);
+  const notices = new Notices({ draft, page, inputs, files, placeOf });
 
   const commandOf = (name) => page.shown.snapshot.commands.find((command) => command.name === name);
   const isAgreement = (name) => commandOf(name)?.effect || !options.fields.length;
   const hasAgreement = () => Array.from(document.querySelectorAll("button[name=command]")).some(({ value }) => isAgreement(value));
-  const hasNews = () => hasChanged || page.isOutdated || draft.changes.length > 0;
+  const hasNews = () => notices.news.hasChanged || notices.needsReload;
   const isPaying = () => draft.firing.some((name) => commandOf(name)?.effect);
   const isBusy = () => isLeaving || isPressed || isPaying() || draft.status === "gone";
   const fileInputs = () => form.querySelectorAll("[data-motive-page] input[type=file]");
-  const setText = (node, text) => node.textContent === text || (node.textContent = text); // A screen reader would repeat it.
 
-  // What the page says
+  // What the page shows
+
+  function compare() {
+    if (signal.aborted) return;
+    if (inputs.saveChanges()) isAsFired = false;
+    render();
+  }
 
   function render() {
     inputs.render();
-    renderStatus();
-    renderConflicts();
-    const hasMoved = draft.changes.some((path) => !path.length);
-    part("news").hidden = isLeaving || !(page.isOutdated || hasMoved || (hasNews() && hasAgreement()));
-    setText(part("news-state"), hasMoved ? page.stateLabel : "");
-    part("news-outdated").hidden = !page.isOutdated;
-    part("news-current").hidden = page.isOutdated;
-    part("news-state").parentElement.hidden = !hasMoved;
+    page.restoreAnswers();
+    errors.render();
+    notices.render({ isLeaving, isPressed, isPaying: isPaying(), hasAgreement: hasAgreement() });
+    goesToLogin &&= draft.status === "signed-out";
+    const isDisabled = isBusy() ? "true" : null;
     for (const button of document.querySelectorAll(":is([data-motive], [data-motive-command]) button:not([type=button])")) {
-      button.ariaDisabled = isBusy() ? "true" : null;
+      button.ariaDisabled = isDisabled;
     }
     for (const input of fileInputs()) input.inert = isLeaving;
-    if (!redrawing && (page.isBehind(draft.snapshot) || page.hasOldHints(draft)) && !isLeaving && !draft.firing.length) redraw();
-  }
-
-  function renderStatus() {
-    let { status } = draft;
-    if (status === "saved") status = files.status ?? (inputs.unreadable() ? "conflict" : isLeaving || isPressed ? "saving" : "saved");
-    let text = draft.waiting ?? texts[status];
-    if (isPaying() && ["saving", "offline"].includes(status)) text = status === "saving" ? texts.paying : texts.unanswered;
-    if (status === "saved" && (!options.fields.length || page.hasAnswer || inputs.hasUnsavedInitial())) text = ""; // A command's form is not saved.
-    setText(part("status"), [text, draft.stored ? "" : texts.unstored].join(" ").trim());
-    part("status").dataset.motiveStatus = status;
-    part("login").hidden = status !== "signed-out";
-    goesToLogin &&= status === "signed-out";
-  }
-
-  function renderConflicts() {
-    if (shownConflicts === draft.conflicts) return; // Redrawing could replace a button in the middle of a click.
-    shownConflicts = draft.conflicts;
-    const boxes = shownConflicts.map(({ path, mine, theirs, code, detail, errors }) => {
-      const box = part("conflict").content.firstElementChild.cloneNode(true);
-      const words = {
-        place: page.shown.places[path.join(".")] ?? inputs.label(path) ?? page.shown.places[path[0]] ?? path.join("."),
-        detail: code === "conflict" ? texts.both : [detail, ...Object.values(errors).flat()].join(" "),
-        mine: inputs.inWords(path, mine),
-        theirs: inputs.inWords(path, theirs),
-      };
-      for (const [key, text] of Object.entries(words)) box.querySelector(`[data-${key}]`).textContent = text;
-      for (const button of box.querySelectorAll("button")) button.addEventListener("click", () => draft.resolve(path, button.value));
-      return box;
-    });
-    part("conflicts").replaceChildren(...boxes);
-  }
-
-  /** Show a refusal in place of the last one. With none, the last one is cleared. */
-  function showProblem({ code, detail = "", errors = {} } = {}) {
-    const item = (text) => Object.assign(document.createElement("li"), { textContent: text });
-    const { places } = page.shown;
-    const lines = Object.entries(errors).flatMap(([path, all]) => all.map((text) => (places[path] ? `${places[path]}: ${text}` : text)));
-    const ours = code === "conflict" && draft.conflicts.length ? texts.conflict : texts.refusals[code];
-    const box = part("problem");
-    box.querySelector("p").textContent = (!lines.length && ours) || detail;
-    box.querySelector("ul").replaceChildren(...lines.map(item));
-    box.hidden = !code && !detail;
-    if (!box.hidden) box.scrollIntoView({ block: "nearest" });
+    const mayRedraw = !redrawing && !isLeaving && !draft.firing.length;
+    if (mayRedraw && (page.isBehind(draft.snapshot) || page.hasOldHints(draft))) redraw();
   }
 
   async function reload(carried) {
@@ -112,14 +80,16 @@ async function start(element, signal) {
 
   /** Bring the parts that the server draws up to date. If that takes a new page, it is loaded unless this one is in use. */
   function redraw() {
-    const isInUse = () => page.isInUse || files.isWaiting || draft.conflicts.length > 0;
+    const isInUse = () => page.isInUse || inputs.wasEdited || inputs.hasUnread || files.isWaiting || draft.conflicts.length > 0;
     const work = async () => {
       const drawnChanges = draft.changes;
       const fresh = await page.loadSameForms(isInUse());
       if (fresh.options.snapshot.token !== draft.snapshot.token) await draft.refresh(); // Nothing is shown unannounced.
       if (isLeaving || signal.aborted || draft.firing.length) return;
       page.draw(fresh, hasAgreement(), drawnChanges);
-      if (page.isOutdated && !isInUse()) reload({ hasChanged: hasChanged || draft.changes.length > 0 });
+      if (!page.isOutdated || isInUse()) return;
+      const { hasChanged, hasMoved } = notices.news;
+      reload({ news: { hasChanged, hasMoved: hasMoved && !snapshot.hold } }); // A page that waits for a payment expects to move.
     };
     const pause = () => new Promise((resolve) => setTimeout(resolve, REDRAW_AGAIN));
     const own = Promise.resolve(redrawing).then(work).catch((error) => (error instanceof Refused || reportError(error), pause()));
@@ -135,11 +105,12 @@ async function start(element, signal) {
   async function press(target, button) {
     const name = button?.name;
     if (isBusy()) return;
-    if (name === "add") return inputs.addRow(button);
-    showProblem();
+    if (name === "add") return inputs.rows.add(button);
+    errors.show();
+    files.forgetLost();
     if (name === "detach") return files.remove(button);
-    if (!inputs.unreadable()) inputs.saveAll();
-    else if (!["discard", "remove"].includes(name)) return void inputs.unreadable().reportValidity();
+    if (!inputs.malformed) inputs.saveAll();
+    else if (!["discard", "remove"].includes(name)) return void inputs.malformed.reportValidity();
     // The page can be drawn again while the button waits, even with a total that the person's own edit has changed.
     const [{ state }, content] = [page.shown.snapshot, page.content];
     const isUnseen = () => hasNews() || !same(content, page.content);
@@ -153,11 +124,12 @@ async function start(element, signal) {
       requireSeen();
       if (name !== "discard") await files.finish();
       requireSeen();
-      if (name === "command" && !("motivePost" in button.dataset)) fire(button.value);
+      // A widget that cannot be read gives its value only to a post.
+      if (name === "command" && !("motivePost" in button.dataset) && !inputs.hasUnread) fire(button.value);
       else await post(target, button, requireSeen);
     } catch (error) {
       if (!(error instanceof Refused)) throw error;
-      if (name || error.code !== "offline") showProblem(error); // After Save, the status says that it will be sent later.
+      if (name || error.code !== "offline") errors.show(error); // After Save, the status says that it will be sent later.
     } finally {
       isPressed = false;
       render();
@@ -168,18 +140,18 @@ async function start(element, signal) {
   function fire(name) {
     const { state, context, checks = 0 } = page.shown.snapshot;
     isAsFired = true;
-    const seen = isAgreement(name) ? { context: { ...context, ...inputs.stored() }, checks } : {};
+    const seen = isAgreement(name) ? { context: { ...context, ...inputs.stored }, checks } : {};
     draft.fire(name, {}, { effect: commandOf(name).effect, state, ...seen }).catch(() => {}); // "settled" shows the refusal
   }
 
   /** Only the server knows how the project draws an error, so it is asked for the page with these. */
-  async function drawErrors({ code, detail, errors }) {
+  async function drawErrors(refusal) {
     isPressed = true;
     try {
-      await post(form, { name: "refusal", value: JSON.stringify({ detail, errors }) }, () => {});
+      await post(form, { name: "refusal", value: JSON.stringify({ detail: refusal.detail, errors: refusal.errors }) }, () => {});
     } catch (error) {
       if (!(error instanceof Refused)) throw error;
-      showProblem({ code, detail, errors });
+      errors.show(refusal);
     } finally {
       isPressed = false;
       render();
@@ -201,7 +173,7 @@ async function start(element, signal) {
     requireSeen();
     if (isLeaving) return;
     isLeaving = true;
-    for (const [name, value] of Object.entries(inputs.hidden())) target.elements[name].value = value;
+    for (const [name, value] of Object.entries(inputs.hidden)) target.elements[name].value = value;
     if (options.maxInputs && Array.from(new FormData(target)).length >= options.maxInputs) {
       target.elements.locked.value = "*"; // All of them are saved.
       for (const row of target.querySelectorAll("[data-motive-row]")) row.disabled = true;
@@ -211,28 +183,39 @@ async function start(element, signal) {
   }
 
   for (const target of document.querySelectorAll("form[data-motive], form[data-motive-command]")) {
-    on(target, "submit", (event) => (event.preventDefault(), press(target, event.submitter)));
-    on(target, "input", () => ((isAsFired = false), render()));
+    on(target, "submit", (event) => {
+      event.preventDefault();
+      press(target, event.submitter);
+    });
+    on(target, "input", compare);
+    on(target, "change", compare);
+    onJQueryChange(target, compare);
+    target.removeAttribute("action"); // The script keeps the page's own address up to date.
     // The second click of a double click may land on the next page's button.
     on(target, "click", (event) => event.detail > 1 && event.target.closest("button") && event.preventDefault());
   }
   on(form, "change", ({ target }) => {
     if (!target.files?.length || !target.closest("[data-motive-page]")) return;
-    if (!files.isWaiting) showProblem();
+    if (!files.isWaiting) errors.show();
     files.add(target);
   });
-  on(part("news-outdated").querySelector("button"), "click", () => reload());
+  on(part("news-outdated").querySelector("button"), "click", async () => {
+    compare();
+    if (inputs.hasUnread) return form.requestSubmit(); // This saves and then loads the page, so that nothing is lost.
+    await draft.flush();
+    reload();
+  });
   on(part("news-current").querySelector("button"), "click", () => {
     if (page.isBehind(draft.snapshot)) return; // It has not been drawn yet.
-    hasChanged = false;
-    showProblem();
-    draft.acknowledge();
+    errors.show();
+    notices.acknowledge();
   });
   on(part("login"), "click", () => (goesToLogin = draft.stored)); // What is unsent waits in the browser, so it need not ask.
   // A link waits for the save that is under way, so that the browser need not ask before leaving.
   on(document, "click", (event) => {
     const link = event.target.closest?.("a[href]");
-    if (!link || !event.isTrusted || draft.status !== "saving" || event.ctrlKey || event.metaKey || event.shiftKey || link.target) return;
+    if (link) compare();
+    if (!link || link.closest("[data-motive-error]") || !event.isTrusted || draft.status !== "saving" || event.ctrlKey || event.metaKey || event.shiftKey || link.target) return;
     event.preventDefault();
     event.stopPropagation();
     Promise.race([draft.flush(), new Promise((resolve) => setTimeout(resolve, REDRAW_AGAIN))]).then(() => link.click());
@@ -245,15 +228,19 @@ async function start(element, signal) {
     const hasMoved = refusal ? refusal.code === "conflict" && !same(draft.snapshot.state, state) : draft.snapshot.token !== token;
     if (hasMoved) reload({ problem: refusal && { code: refusal.code, detail: refusal.detail } });
     else if (refusal?.code === "invalid-input" && isAsFired && options.fields.length) drawErrors(refusal);
-    else if (refusal) showProblem(refusal);
+    else if (refusal) errors.show(refusal);
     if (!hasMoved && refusal?.code === "conflict") redraw(); // A model's row may have changed, which the draft does not tell.
   });
-  signal.addEventListener("abort", () => draft.close());
+  const comparing = setInterval(compare, COMPARE_EVERY);
+  signal.addEventListener("abort", () => {
+    clearInterval(comparing);
+    draft.close();
+  });
 
   form.noValidate = true; // The server's messages are shown instead of the browser's.
-  if (page.carried.problem) showProblem(page.carried.problem);
+  if (page.carried.problem) errors.show(page.carried.problem);
   for (const input of fileInputs()) if (input.files.length) files.add(input);
-  render();
+  compare();
 }
 
 // A module runs once in a document, but htmx and Turbo put one page after another into it.
