@@ -45,4 +45,6 @@ def motive_form(context: template.Context, form: Any, file_lists: Any = ()) -> s
     assert context.template is not None
     with context.push(form=form):
         html = context.template.engine.get_template("motive_django/form.html").render(context)
-    return mark_safe(html + "".join(files for files in file_lists if files not in html))
+    # Only the first tag is looked for, since crispy takes the spaces between tags out.
+    left_out = [files for files in file_lists if files.partition(">")[0] not in html]
+    return mark_safe(html + "".join(left_out))

@@ -17,7 +17,16 @@ from motive_django.chart.errors import CODES, Refused
 from motive_django.web import as_json
 from motive_django.web.callers import page_header
 
-MODULES = ("draft", "step-controls", "step-errors", "step-files", "step-inputs", "step-notices", "step-page", "step-rows")
+MODULES = (
+    "draft",
+    "step-controls",
+    "step-errors",
+    "step-files",
+    "step-inputs",
+    "step-notices",
+    "step-page",
+    "step-rows",
+)
 
 
 def options(view: Any, snapshot: Snapshot[Any], **shown: Any) -> dict[str, Any]:

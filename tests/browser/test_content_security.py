@@ -9,7 +9,7 @@ from django.test.testcases import LiveServerThread
 from playwright.sync_api import expect
 
 from motive_django import SYSTEM, services
-from tests.browser.charts import Contest
+from tests.browser.charts import Contest, DetailsForm
 from tests.conftest import need
 from tests.support.servers import wait_until
 
@@ -50,7 +50,9 @@ def strict_site(request, address, settings):
     thread.terminate()
 
 
-def test_the_script_and_the_modules_that_it_imports_run_under_a_strict_policy(strict_site, person, alice):
+def test_the_script_its_modules_and_a_forms_media_run_under_a_strict_policy(strict_site, person, alice, monkeypatch):
+    media = type("Media", (), {"js": ["admin/js/core.js"], "css": {"all": ["admin/css/vendor/select2/select2.css"]}})
+    monkeypatch.setattr(DetailsForm, "Media", media, raising=False)
     services.start(Contest, "one", actor=SYSTEM, owner=alice)
     hers = person(alice, at=strict_site)
     hers.window.add_init_script(WATCH)
@@ -60,4 +62,4 @@ def test_the_script_and_the_modules_that_it_imports_run_under_a_strict_policy(st
 
     page.get_by_label("City").fill("Oslo")
     wait_until(lambda: page.evaluate("0") or services.load(Contest, "one", actor=alice).context.details.get("city"))
-    assert page.evaluate("[blocked, document.styleSheets.length]") == [[], 1]
+    assert page.evaluate("[blocked, document.styleSheets.length, typeof quickElement]") == [[], 2, "function"]

@@ -36,14 +36,16 @@ def choose(within, name, content=b"text"):
 
 
 def test_a_file_that_an_ended_session_has_lost_is_reported_after_the_login(wizard, person, alice):
+    wizard.use_bootstrap()
     wizard.serve({"Partner": Page(PartnerForm)})
     services.attach(wizard.chart, 1, "letter", ContentFile(b"x", "old.txt"), actor=alice)
     hers = person(alice)
     page = shows(hers.open(URL), "saved")
+    expect(page.get_by_role("link", name="old.txt")).to_have_count(1)
     page.on("dialog", lambda dialog: dialog.accept())
     Session.objects.all().delete()
     button(page, "Save").click()
-    expect(page.get_by_role("alert")).to_contain_text("Log in")
+    expect(page.get_by_role("alert")).to_contain_text("You are not signed in")
     expect(page.get_by_text("discarded")).to_have_count(0)
 
     choose(page, "new.txt")

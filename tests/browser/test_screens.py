@@ -74,7 +74,9 @@ def test_a_chain_of_questions_follows_the_answers_in_each_row_of_a_screen(wizard
     page.get_by_label("Name").fill("Ann")
     errors.last.click()
     page.keyboard.type("Oslo\n")
-    expect(page.locator("dd")).to_have_text(["Ann", "By post", "Dog", "Yes", "Elsewhere", "Oslo", "Cat"], ignore_case=True)
+    expect(page.locator("dd")).to_have_text(
+        ["Ann", "By post", "Dog", "Yes", "Elsewhere", "Oslo", "Cat"], ignore_case=True
+    )
 
 
 def test_a_once_field_is_never_in_the_browsers_storage_or_an_autosave(wizard, person, alice):

@@ -5,12 +5,16 @@ import re
 import pytest
 from django import forms
 from django.contrib.auth.models import Group
+from django.utils.safestring import mark_safe
 from django_select2.forms import ModelSelect2Widget, Select2MultipleWidget
 from playwright.sync_api import expect
 from tinymce.widgets import TinyMCE
 
+from motive_django import SYSTEM, services
 from motive_django.forms import Page
+from tests.browser.charts import Contest, Next
 from tests.browser.wizards import URL, button, editor, is_at, pick, press_and_load, shows, status
+from tests.support.pages import serve
 from tests.test_docs import ROOT
 
 pytestmark = pytest.mark.once
@@ -104,11 +108,28 @@ def test_widgets_work_in_rows_that_are_added_here_or_elsewhere(wizard, teams):
     assert wizard.stored("stories") == mine | {"other": theirs}
 
 
+def test_an_editors_text_in_a_commands_form_survives_a_reload_by_the_script(wizard, settings, alice):
+    class CommentForm(forms.Form):
+        text = StoryForm.base_fields["story"]
+
+    serve(settings, Contest, forms={"Comment": CommentForm}, history=True)
+    services.start(Contest, "1", actor=SYSTEM, owner=alice)
+    services.advance(Contest, "1", Next(), actor=alice)
+    page = wizard.open()
+    editor(page).click()
+    page.keyboard.type("Looks good")
+    with page.expect_navigation():  # as when the browser's Back button brings the page out of its cache
+        page.evaluate("dispatchEvent(new PageTransitionEvent('pageshow', { persisted: true }))")
+    expect(editor(page)).to_have_text("Looks good")
+    button(page, "Comment").click()
+    expect(page.locator(".motive-history")).to_contain_text("Looks good")
+
+
 class OwnEditor(forms.Textarea):
     """It gives its text to its input only when the form is submitted."""
 
     def render(self, name, value, attrs=None, renderer=None):
-        return super().render(name, value, attrs | {"hidden": True}, renderer) + forms.utils.mark_safe(
+        return super().render(name, value, attrs | {"hidden": True}, renderer) + mark_safe(
             """<div id="own" contenteditable></div><script>
                 var [textarea, editor] = [document.querySelector("textarea"), document.querySelector("#own")];
                 editor.textContent = textarea.value;
@@ -134,7 +155,7 @@ def test_a_widget_that_cannot_be_read_is_not_called_saved_until_it_answers_flush
     expect(page.locator("dd")).to_have_text("Mine")
 
     press_and_load(page, "Back")
-    [listener] = re.findall(r'```js\n(textarea.*?)```', (ROOT / "docs/serving/browser.md").read_text(), re.DOTALL)
+    [listener] = re.findall(r"```js\n(textarea.*?)```", (ROOT / "docs/serving/browser.md").read_text(), re.DOTALL)
     shows(page, "unread").evaluate(listener)
     page.locator("#own").fill("Flushed")
     page.evaluate("document.querySelector('[name=about-place]').value = 'Set by a map'")

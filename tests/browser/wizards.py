@@ -17,7 +17,8 @@ from tests.test_docs import ROOT
 URL = "/1/"
 BASE = """{% load static %}<!doctype html><html lang="en"><head>
     <meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">
-    <title>{% block title %}{% endblock %}</title><script src="{% static 'admin/js/vendor/jquery/jquery.js' %}"></script>
+    <title>{% block title %}{% endblock %}</title>
+    <script src="{% static 'admin/js/vendor/jquery/jquery.js' %}"></script>
     STYLES</head><body><main class="container py-3">{% block content %}{% endblock %}</main></body></html>"""
 BOOTSTRAP = """<link rel="stylesheet" href="{% static 'bootstrap/css/bootstrap.min.css' %}">"""
 TEMPLATE_IN_DOCS = re.compile(r"```html\n\{# templates/motive_django/(\S+) #\}\n(.*?)```", re.DOTALL)

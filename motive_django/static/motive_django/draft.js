@@ -380,7 +380,6 @@ export class Draft extends EventTarget {
   #watched = new Set();
   #listening = new AbortController();
   #turn = Promise.resolve();
-  #began = Date.now();
   #revision = 0; // of the queue
   #failures = 0;
   #isStarting = false;
@@ -832,14 +831,17 @@ export class Draft extends EventTarget {
   async #start() {
     const keys = this.#storage.others();
     this.#isStarting = keys.length > 0;
-    for (const key of keys) {
-      if (!navigator.locks) await this.#takeOver(key);
-      else await navigator.locks.request(key, { ifAvailable: true }, (lock) => (lock ? this.#takeOver(key) : this.#watch(key))).catch(() => {});
-    }
+    await Promise.all(keys.map((key) => this.#takeOverIfClosed(key)));
     this.#isStarting = false;
     if (keys.length) this.#changed();
     if (keys.length) this.#wake();
     else this.#pollTimer = setTimeout(() => this.#poll(), POLL);
+  }
+
+  /** The page that this one replaces may still be closing. Until that is known, the status must not be "saved". */
+  async #takeOverIfClosed(key) {
+    if (!navigator.locks) return this.#takeOver(key);
+    await navigator.locks.request(key, { signal: AbortSignal.timeout(UNLOAD) }, () => this.#takeOver(key)).catch(() => this.#watch(key));
   }
 
   /** Take over another page's queue once that page has closed, unless a reload of it comes first. */
@@ -847,10 +849,9 @@ export class Draft extends EventTarget {
     if (this.#watched.has(key)) return;
     this.#watched.add(key);
     const { signal } = this.#listening;
-    const mayReplaceIt = this.#isStarting;
     const takeOver = async () => {
       await navigator.locks.request(key, { signal }, () => {});
-      if (!mayReplaceIt || Date.now() - this.#began > UNLOAD) await new Promise((resolve) => setTimeout(resolve, RELOAD));
+      await new Promise((resolve) => setTimeout(resolve, RELOAD));
       await navigator.locks.request(key, { signal }, () => this.#takeOver(key));
     };
     takeOver().catch(() => {});

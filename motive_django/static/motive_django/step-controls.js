@@ -138,12 +138,18 @@ export class Control {
   /** Show a value. If the person would not see it, this changes nothing and returns false. */
   show(value) {
     const isText = filled(value).every((item) => typeof item !== "object");
-    if (!isText || !this.#canBeWritten()) return false;
-    const before = this.value;
+    if (!isText || !this.#canBeWritten() || !this.#canHold(value)) return false;
     this.write(value);
-    if (this.has(value)) return true;
-    this.write(before); // It lacks that option, for example, as an autocomplete does.
-    return false;
+    return true;
+  }
+
+  /** An autocomplete lacks most options, and a date input drops what is no date. Copies find that out unseen. */
+  #canHold(value) {
+    const copies = this.inputs.map((input) => input.cloneNode(true));
+    for (const copy of copies) copy.removeAttribute("id"); // An editor is found by it.
+    const trial = new Control(copies);
+    trial.write(value);
+    return trial.has(value);
   }
 
   #canBeWritten() {

@@ -41,7 +41,9 @@ export class Files {
     this.#tools = tools;
     this.#storageKey = `motive:files:${draft.snapshot.ref.slice(0, 8)}`;
     this.lost = storedPaths(this.#storageKey);
-    if (this.lost.length) errors.show({ detail: page.shown.texts.conflict, errors: Object.fromEntries(this.lost.map((path) => [path, [page.shown.texts.lost]])) });
+    const { texts } = page.shown;
+    const messages = Object.fromEntries(this.lost.map((path) => [path, [texts.lost]]));
+    if (this.lost.length) errors.show({ detail: texts.conflict, errors: messages });
   }
 
   /** The person has been told, and has gone on. */

@@ -8,8 +8,8 @@ const valueAt = (tree, path) => path.reduce((node, key) => (node && Object.hasOw
 export class Inputs {
   /** The person has changed something since the page was loaded. */
   wasEdited = false;
-  // By name: {path, control, form, shown, held, isBehind}. `shown` and `held` are the values that the control and the
-  // draft had when the two last agreed. It is behind if the draft has a newer value, which the control cannot show.
+  // By name: {path, control, form, shown, held}. `shown` and `held` are the values that the control and the draft had
+  // when the two last agreed.
   #entries = new Map();
   #form;
   #draft;
@@ -44,7 +44,7 @@ export class Inputs {
 
   /** The paths of the values that have changed elsewhere, and that their widgets cannot show. */
   get unshown() {
-    return this.#all.filter((entry) => entry.isBehind).map((entry) => entry.path);
+    return this.#all.filter((entry) => this.#isBehind(entry) && !entry.control.isLoading).map((entry) => entry.path);
   }
 
   get hasUnsavedInitial() {
@@ -64,7 +64,7 @@ export class Inputs {
   get hidden() {
     const base = Object.fromEntries(Object.entries(this.stored).map(([field, input]) => [field, structuredClone(input ?? {})]));
     // A widget that is behind posts its old value. With that as its base, it overwrites nothing.
-    for (const { path, held } of this.#all.filter((entry) => entry.isBehind)) {
+    for (const { path, held } of this.#all.filter((entry) => this.#isBehind(entry))) {
       const parent = path.slice(0, -1).reduce((node, key) => (node[key] ??= {}), base);
       parent[path.at(-1)] = held;
     }
@@ -102,7 +102,7 @@ export class Inputs {
   saveAll() {
     this.saveChanges();
     for (const [name, entry] of this.#entries) {
-      if (entry.isBehind) continue;
+      if (this.#isBehind(entry)) continue;
       const { path, control } = entry;
       const held = this.#draft.get(path);
       if (isDisabled(control)) {
@@ -132,22 +132,21 @@ export class Inputs {
     const fields = Object.values(JSON.parse(entry.form.dataset.motiveInputs ?? "{}"));
     for (const name of fields.find((names) => names.includes(entry.path.at(-1))) ?? []) {
       const other = this.#entries.get(`${entry.form.dataset.motiveForm}-${name}`);
-      if (other && !other.isBehind && this.#draft.get(other.path) === undefined) this.#save(other);
+      if (other && !this.#isBehind(other) && this.#draft.get(other.path) === undefined) this.#save(other);
     }
   }
 
   #save(entry, value = entry.control.value) {
-    const { path, held } = entry;
     // If the draft has a value that the person has not seen, this edit conflicts with it.
-    const options = this.#tools.same(this.#draft.get(path), held) ? {} : { base: held };
-    Object.assign(entry, { shown: value, held: value, isBehind: false });
-    this.#draft.edit(path, value, options);
+    const options = this.#isBehind(entry) ? { base: entry.held } : {};
+    Object.assign(entry, { shown: value, held: value });
+    this.#draft.edit(entry.path, value, options);
   }
 
   /** The inputs that show an initial value which the draft lacks. Those of a model's row and of a blank row need no saving. */
   #unsavedInitial() {
     const isLacking = (path) => this.#draft.get(path) === undefined && !this.#isInBlankRow(path);
-    return this.#all.filter(({ path, control, form }) => isLacking(path) && !isOfStoredRow(form) && !isDisabled(control) && control.value.length);
+    return this.#all.filter(({ path, control, form }) => isLacking(path) && !isOfStoredRow(form) && !isDisabled(control) && control.value.length > 0);
   }
 
   #isInBlankRow(path) {
@@ -159,19 +158,23 @@ export class Inputs {
   render() {
     this.rows.render();
     for (const entry of this.#entries.values()) {
-      const value = this.#draft.get(entry.path);
-      if (this.#tools.same(value, entry.held)) entry.isBehind = false;
-      else if (this.#hasChanged(entry)) this.#saveField(entry);
-      else if (!entry.control.isLoading) this.#show(entry, value);
+      if (!this.#isBehind(entry)) continue;
+      if (this.#hasChanged(entry)) this.#saveField(entry);
+      else if (!entry.control.isLoading) this.#tryToShow(entry);
     }
   }
 
-  #show(entry, value) {
-    const { control, form } = entry;
+  /** Whether the draft has a newer value than the control shows. */
+  #isBehind({ path, held }) {
+    return !this.#tools.same(this.#draft.get(path), held);
+  }
+
+  #tryToShow(entry) {
+    const { path, control, form } = entry;
+    const value = this.#draft.get(path);
     // Without input, a model's row shows its own value, which only the server knows.
-    const isKnown = value !== undefined || !isOfStoredRow(form);
-    entry.isBehind = !(isKnown && (control.has(value) || control.show(value)));
-    if (!entry.isBehind) Object.assign(entry, { shown: control.value, held: value });
+    if (value === undefined && isOfStoredRow(form)) return;
+    if (control.has(value) || control.show(value)) Object.assign(entry, { shown: control.value, held: value });
   }
 
   // Finding inputs
@@ -200,7 +203,7 @@ export class Inputs {
     const path = [...parents, name.slice(parents.join("-").length + 1)];
     const control = new this.#tools.Control(inputs, this.#tools.compare);
     const form = inputs[0].closest("[data-motive-form]") ?? inputs[0].parentElement;
-    const entry = { path, control, form, shown: control.value, held: valueAt(this.#options.snapshot.context, path), isBehind: false };
+    const entry = { path, control, form, shown: control.value, held: valueAt(this.#options.snapshot.context, path) };
     this.#entries.set(name, entry);
     return entry;
   }
