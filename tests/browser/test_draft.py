@@ -394,7 +394,7 @@ def test_a_payment_is_not_sent_again_after_its_pages_were_checked_to_another_res
         services.advance(charts.Contest, "one", Next(), actor=alice)
         route.continue_()
 
-    services.start(charts.Contest, "one", actor=alice)
+    services.start(charts.Contest, "one", actor=motive.SYSTEM, owner=alice)
     services.advance(charts.Contest, "one", Next(), actor=alice)
     page = hers.open("/blank/")
     page.evaluate(START, ["/api/contests/one/", motive.Actor.of(alice).key, {}])
