@@ -54,7 +54,9 @@ export class ErrorSummary {
     this.#page = page;
     this.#drawn = Array.from(this.#box.querySelectorAll("[data-motive-error]"), (item) => {
       const path = item.dataset.motiveError.split(".");
-      return { item, path, message: textOf(item.querySelector("span")), answer: this.#answerAt(path) };
+      const { place } = item.dataset;
+      const message = place ? textOf(item).replace(`${place}: `, "") : textOf(item);
+      return { item, path, message, answer: this.#answerAt(path) };
     });
     // A link's own target may be an input that a widget has hidden.
     this.#box.addEventListener("click", (event) => {
