@@ -10,12 +10,15 @@ from django.apps import apps
 from django.conf import settings
 from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.db import router
+from django.template import TemplateDoesNotExist, TemplateSyntaxError
+from django.template.loader import get_template
 
 from motive_django import conf
 from motive_django.chart import registry
-from motive_django.chart.compiler import machine_of, reachability
+from motive_django.chart.compiler import Machine, machine_of, reachability
 from motive_django.chart.definition import Chart, functions, handlers
 from motive_django.chart.errors import ChartError, suggest
+from motive_django.mail.actions import MailAction
 from motive_django.services.step.reporting import log
 from motive_django.stores import sql
 
@@ -85,6 +88,22 @@ def _charts() -> Iterator[CheckMessage]:
             yield Error(problem, hint=hint, id="motive.E002")
         for node in reachability.unreachable(machine):
             yield Warning(f"{node.path} is unreachable.", hint="Add a transition to it.", id="motive.W001")
+        yield from _mail(machine)
+
+
+def _mail(machine: Machine) -> Iterator[CheckMessage]:
+    name = machine.chart.__name__
+    # On a transition, a mail action is the function of an `emit`.
+    actions = [*machine.actions, *(action.fn for action in machine.actions)]
+    templates = {action.template for action in actions if isinstance(action, MailAction)}
+    if templates and machine.chart.url is None:
+        hint = 'Give it url = lambda snapshot: f"https://example.com/.../{snapshot.id}/".'
+        yield Error(f"{name} sends mail, but has no `url` to link to.", hint=hint, id="motive.E040")
+    for template in sorted(templates):
+        try:
+            get_template(template)
+        except (TemplateDoesNotExist, TemplateSyntaxError) as error:
+            yield Error(f'{name} cannot load its mail template "{template}": {error!r}', id="motive.E041")
 
 
 def _tenants() -> Iterator[CheckMessage]:

@@ -16,7 +16,7 @@ from motive_django.chart.errors import CODES
 pytestmark = pytest.mark.once
 ROOT = Path(__file__).resolve().parents[1]
 LISTED = set(re.findall(r"`([^`\n]+)`", (ROOT / "docs" / "reference.md").read_text()))
-MODULES = ["", ".services", ".services.ops", ".api", ".forms", ".views", ".stores", ".testing"]
+MODULES = ["", ".services", ".services.ops", ".api", ".forms", ".mail", ".views", ".stores", ".testing"]
 SOURCE = "".join(path.read_text() for path in (ROOT / "motive_django").rglob("*.py"))
 PUBLIC = {
     "names": [name for module in MODULES for name in import_module(f"motive_django{module}").__all__],

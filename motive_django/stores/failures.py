@@ -23,6 +23,7 @@ class FailureKind(StrEnum):
     MESSAGE_FAILED = "message-failed"
     DROPPED = "dropped"
     UNDELIVERED = "undelivered"
+    UNMAILED = "unmailed"
     STALE = "stale"
     ABANDONED = "abandoned"
 

@@ -24,7 +24,7 @@ def peoples_files(ending):
 def marked_strings():
     sources = [path.read_text() for path in peoples_files(".py")]
     # It gives something like Python, in which only the calls count, each on the line where it stood.
-    templates = (templatize(path.read_text()) for path in peoples_files(".html"))
+    templates = (templatize(path.read_text()) for path in peoples_files(".html") + peoples_files(".txt"))
     sources += ["\n".join(line.strip() for line in template.splitlines()) for template in templates]
     found = (extract.extract("python", BytesIO(source.encode()), KEYWORDS) for source in sources)
     return list(dict.fromkeys(message for messages in found for _, message, _, _ in messages))

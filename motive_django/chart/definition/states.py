@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 from motive_django.chart.definition.actors import Actor
 from motive_django.chart.definition.family import Spawn
 from motive_django.chart.definition.handlers import Activity
+from motive_django.chart.definition.snapshot import Snapshot
 from motive_django.chart.definition.step import Step
 from motive_django.chart.definition.transitions import Action, Transition
 from motive_django.chart.definition.values import Context, Event
@@ -112,6 +113,7 @@ class Chart(Scope, Generic[C]):
     editors: OfStep = None
     viewers: OfStep = None
     title: OfStep = None
+    url: Callable[[Snapshot[Any]], str] | Any = None  # the whole address of an instance's page, for mails
     _machine: ClassVar[Any] = None  # the compiled chart
 
     def __init_subclass__(cls) -> None:

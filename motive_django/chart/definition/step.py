@@ -190,6 +190,11 @@ class Step(Generic[C, E]):
         return self._run.is_active(state, self._active)
 
 
+def source_of(step: Step) -> Any:
+    """The state that declares the function which was given this step."""
+    return step._source
+
+
 def assigned(step: Step) -> bool:
     """An `allow` rule: admit the assignees of the transition's state, or else of its ancestors or descendants."""
     return step._run.is_assigned(step._source, step._active)

@@ -12,7 +12,7 @@ from motive_django.chart.definition import GROUP, ROLE, USER, Actor, Role
 from motive_django.chart.errors import MotiveError
 from motive_django.conf import get_settings, resolve
 
-FIRST_USERS = 100
+PAGE = 100  # users in one query
 
 
 def groups_of(actor: Actor) -> Iterable[str]:
@@ -44,31 +44,37 @@ def roles_of(actor: Actor) -> Iterable[str]:
     return [ROLE + role.key for role in roles]
 
 
-def people(keys: Collection[str]) -> Iterator[Actor]:
-    """The actors that some keys stand for: active users first, by primary key, then the others. One may repeat."""
+def people(keys: Collection[str], after: str | None = None) -> Iterator[Actor]:
+    """The actors that some keys stand for: active users first, by primary key, then the others. One may repeat.
+
+    With `after`, the users begin after that primary key.
+    """
     roles = {key for key in keys if key.startswith(ROLE)}
     members = [member for key in roles for member in _members_of(Role(key.removeprefix(ROLE)))]
     keys = (set(keys) - roles).union(members)
     users = [key.removeprefix(USER) for key in keys if key.startswith(USER)]
     groups = [key.removeprefix(GROUP) for key in keys if key.startswith(GROUP)]
     if users or groups:
-        yield from (Actor.of(user) for user in _users(users, groups) if user.is_active)
+        yield from (Actor.of(user) for user in _users(users, groups, after) if user.is_active)
     yield from (Actor.from_key(key) for key in sorted(keys) if key and not key.startswith((USER, GROUP)))
 
 
-def _users(pks: list[str], groups: list[str]) -> Iterator[Any]:
+def _users(pks: list[str], groups: list[str], after: str | None) -> Iterator[Any]:
     model = get_user_model()
     everyone = model._base_manager.using(router.db_for_write(model)).order_by("pk")
+    if after is not None:
+        everyone = everyone.filter(pk__gt=after)
     in_groups = everyone.filter(groups__in=[int(pk) for pk in groups]) if _has_groups(model) else everyone.none()
     return heapq.merge(_lazily(everyone.filter(pk__in=pks)), _lazily(in_groups), key=lambda user: user.pk)
 
 
 def _lazily(users: QuerySet[Any]) -> Iterator[Any]:
-    """A caller who needs only one person does not load a whole group."""
-    first = list(users[:FIRST_USERS])
-    yield from first
-    if len(first) == FIRST_USERS:
-        yield from users.filter(pk__gt=first[-1].pk)
+    """A caller who needs only some people does not load a whole group."""
+    page = list(users[:PAGE])
+    yield from page
+    while len(page) == PAGE:
+        page = list(users.filter(pk__gt=page[-1].pk)[:PAGE])
+        yield from page
 
 
 def _members_of(role: Role) -> list[str]:

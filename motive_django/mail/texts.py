@@ -1,0 +1,83 @@
+"""The subject and the body of a mail, and the language in which an owner gets them."""
+
+import re
+from html import unescape
+from itertools import groupby
+from typing import Any
+
+from django.template.loader import render_to_string
+from django.utils.html import strip_tags
+from django.utils.safestring import SafeData
+
+from motive_django import locales
+from motive_django.chart.definition import Actor
+from motive_django.chart.definition.checks import SITE_LANGUAGE, StoredChecks
+from motive_django.chart.definition.submissions import Answer, Submission, heading_of
+from motive_django.services.step.loaded import LoadedInstance
+
+BREAKS = re.compile(r"[\x00-\x20\x7f-\x9f\u2028\u2029]+")  # spaces, line breaks and control characters
+
+
+def render(template: str, instance: LoadedInstance, person: Actor) -> tuple[str, str]:
+    """The template's first line is the subject, and the rest is the body."""
+    chart, snapshot = instance.machine.chart, instance.snapshot
+    submission = latest_submission(instance)
+    context = {
+        "user": person.user,
+        "snapshot": snapshot,
+        "title": _one_line(snapshot.title or heading_of(chart.__name__)),
+        "state": ", ".join(map(heading_of, snapshot.state)),
+        "url": chart.url(snapshot) if chart.url else None,
+        "submission": submission,
+        "sections": _sections(submission) if submission else [],
+    }
+    subject, _, body = render_to_string(template, context).strip().partition("\n")
+    # In a header, "=?" begins encoded text, which could stand for a line break.
+    return _one_line(subject).replace("=?", "= ?"), body.strip() + "\n"
+
+
+def latest_submission(instance: LoadedInstance) -> Submission | None:
+    """In the active language, and without its hidden pages."""
+    stored, machine = instance.latest_submissions(), instance.machine
+    if not stored:
+        return None
+    previous = stored[-2] if len(stored) > 1 else None
+    return instance.reader().submission(stored[-1], previous, machine.hidden, machine.renamed)
+
+
+def owners_locale(instance: LoadedInstance) -> locales.Locale:
+    """That in which the pages were typed. If the answers were submitted in another language, they have its words."""
+    typed_in = [note["locales"][0] for note in instance.notes().values() if "locales" in note]
+    language, zone = typed_in[-1] if typed_in else locales.of_site()
+    return [_submitted_language(instance) or language, zone]
+
+
+def _submitted_language(instance: LoadedInstance) -> str | None:
+    latest = instance.latest_submissions()[-1:]
+    checks = (check for stored in latest for check in StoredChecks.parse(stored.content).pages.values())
+    labels = (answer["label"] for check in checks for answer in check.answers.values())
+    languages = (language for label in labels if isinstance(label, dict) for language in label)
+    return next((language for language in languages if language != SITE_LANGUAGE), None)
+
+
+def _sections(submission: Submission) -> list[dict[str, Any]]:
+    """Each has a list of answers for each of its forms or rows."""
+    sections = []
+    for label, answers in groupby(submission.answers, lambda answer: answer.section):
+        forms = groupby(answers, lambda answer: answer.path.rpartition(".")[0])
+        sections.append({"label": label, "forms": [list(map(_as_text, form)) for _path, form in forms]})
+    return sections
+
+
+def _as_text(answer: Answer) -> dict[str, str]:
+    text = _plain(answer.text) or ", ".join(file.name for file in answer.files)
+    return {"label": _plain(answer.label), "text": text}
+
+
+def _plain(text: str) -> str:
+    """Only a text that is marked safe is HTML."""
+    return unescape(strip_tags(text)) if isinstance(text, SafeData) else text
+
+
+def _one_line(text: str) -> str:
+    return BREAKS.sub(" ", text).strip()
