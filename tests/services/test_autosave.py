@@ -1,3 +1,4 @@
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -12,6 +13,7 @@ from motive_django.models import Failure, Instance
 from motive_django.services import drafts
 from motive_django.testing import drain, seed
 from tests.app.charts.drafts import SECRET, Back, Blind, Next, Skip, Survey, Tell, bank
+from tests.services.families.kit import Declined, Go, deploy, state
 from tests.support.callers import InPython, caller, nothing_written, served  # noqa: F401
 from tests.support.refusals import refused
 
@@ -281,3 +283,22 @@ def test_the_principal_setting_decides_whose_draft_it_is(db, settings):
         answers = [client.get(url, headers={"Tenant": tenant}).status_code for tenant in ("one", "two", "")]
     assert answers == [200, 404, 401]
     assert InPython(Blind, motive.Actor("one")).load().context.items == ["tea"]
+
+
+@pytest.mark.parametrize("timer_leads_to", ["Charging", "Waiting", "Lapsed"])
+def test_a_save_may_start_a_timer_unless_that_leads_to_an_effect(db, alice, timer_leads_to):
+    charge = motive.after(timedelta(0), "Paid").effect(lambda call: "receipt", failed=Declined)
+    waits = motive.after(timedelta(days=1), timer_leads_to)
+    chart = deploy(
+        Open=state(motive.on(Go, "Waiting")),
+        Waiting=state(charge if timer_leads_to == "Waiting" else waits, motive.on(Declined)),
+        Charging=state(charge, motive.on(Declined)),
+        Lapsed=state(motive.on(Go, "Charging")),
+        Paid=state(),
+    )
+    token = services.start(chart, 1, actor=alice).token
+    if timer_leads_to == "Lapsed":
+        assert services.autosave(chart, 1, actor=alice, state="Waiting", token=token).state == ("Waiting",)
+    else:
+        with refused("state-reserved"):
+            services.autosave(chart, 1, actor=alice, state="Waiting", token=token)

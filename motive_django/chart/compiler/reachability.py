@@ -50,6 +50,16 @@ def might_enter(machine: Machine, edge: Edge, protected: int = 0) -> int:
     return _reachable(machine, _may_enter(machine, edge), follows, through_history=True)
 
 
+def may_reach_a_timed_effect(machine: Machine, states: int) -> bool:
+    """Whether waiting in these states can lead to the effect of a timer, with no outside event."""
+
+    def follows(edge: Edge) -> bool:
+        return edge.trigger in (edge, None) or isinstance(edge.trigger, Node)
+
+    reached = _reachable(machine, states, follows, through_history=True)
+    return any(timer.effect for node in machine.among(reached) for timer in node.timers)
+
+
 def may_take_later(config: Configuration, event: type) -> bool:
     """Whether a state that is active, or can still be reached, has a transition on this event."""
     machine = config.machine

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from motive_django.chart import codec
 from motive_django.chart.compiler import Configuration, Machine
-from motive_django.chart.compiler.reachability import might_enter
+from motive_django.chart.compiler.reachability import may_reach_a_timed_effect, might_enter
 from motive_django.chart.definition import Command, deep_copy, file_fields
 from motive_django.chart.definition.pages import ToSummary
 from motive_django.chart.errors import Refused, suggest
@@ -268,4 +268,5 @@ def _may_autosave(run: Run, origin: Configuration) -> bool:
     commits = run.config.committed or (run.committed and not origin.committed) or run.submitted is not None
     starts_work = run.intents or run.family.told or any(node.activities or node.spawns for node in run.entered)
     skips_effect = run.config.active & ~origin.active & run.machine.effect_targets
-    return not (commits or starts_work or skips_effect) and (run.reset or not origin.read_only)
+    sets_off_effect = may_reach_a_timed_effect(run.machine, sum(node.bit for node in run.entered if node.timers))
+    return not (commits or starts_work or skips_effect or sets_off_effect) and (run.reset or not origin.read_only)
