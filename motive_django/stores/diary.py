@@ -1,7 +1,7 @@
 """Reading, pruning and anonymising the diary."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import F, Q, QuerySet
 
@@ -11,6 +11,26 @@ from motive_django.stores.ports import ERASED, ERASED_RECEIPT, DiaryRow
 from motive_django.stores.sql import DIARY, INSTANCE
 
 IN_RANGE = 'instance_id = %s AND "position" BETWEEN %s AND %s'
+
+
+class Cause(NamedTuple):
+    """What brought a step about."""
+
+    event: str
+    payload: str
+    actor: str
+    request_id: str | None
+    at: datetime
+    has_receipt: bool
+
+
+def causes(instance: int, after: int, since: datetime) -> list[Cause]:
+    """Of the steps after a position and a time, latest first."""
+    select = (
+        f"SELECT {sql.names(Cause._fields[:-1])}, receipt IS NOT NULL FROM {DIARY} "
+        'WHERE instance_id = %s AND "position" > %s AND "at" > %s ORDER BY "position" DESC'
+    )
+    return list(map(Cause._make, sql.query(select, [instance, after, since])))
 
 
 def digest_of(instance: int, request_id: str) -> str | None:

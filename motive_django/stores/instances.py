@@ -177,6 +177,11 @@ def read_without_context(key: Mapping[str, Any]) -> Head | None:
     return Head._make((*found[0], datetime.now(UTC) + sql.clock_offset)) if found else None
 
 
+def updated_at(number: int) -> datetime:
+    found: datetime = sql.query(f"SELECT updated_at FROM {INSTANCE} WHERE number = %s", [number])[0][0]
+    return found
+
+
 def of_chart(chart: str) -> QuerySet[Instance]:
     return sql.rows(Instance).filter(chart=chart)
 

@@ -20,6 +20,7 @@ from motive_django.chart.fold.run import Run
 from motive_django.services.step import (
     catching_up,
     commit,
+    effect_loops,
     family,
     preparing,
     quarantine,
@@ -121,7 +122,8 @@ def _apply(taken: Taken, news: family.News, claim: ClaimEffect | None) -> None:
         raise NeedsAJob
     elif not unapplied.back_off_effect(taken.instance, taken.message):
         save([taken])
-        claim(taken.instance, taken.request, taken.timer)
+        payload = effect_loops.payload_of_timer(taken.message) if taken.timer else taken.request.payload
+        claim(taken.instance, taken.request._replace(payload=payload), taken.timer)
 
 
 def fold(taken: Taken, news: family.News) -> Run:
@@ -166,7 +168,8 @@ def _require_sight(instance: LoadedInstance, actor: Actor) -> None:
 def prepare(taken: Taken, run: Run) -> None:
     """Work out what a message's step writes, if it makes a step."""
     if taken.plan:
-        taken.write = preparing.prepare(taken.instance, run, taken.request, None, {})
+        write = preparing.prepare(taken.instance, run, taken.request, None, {})
+        taken.write = write._replace(intents=telling.dated_back(write.intents, taken.message, write.head))
 
 
 def save(batch: Sequence[Taken]) -> None:

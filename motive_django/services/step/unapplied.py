@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from motive_django.chart.compiler.reachability import may_take_later
 from motive_django.chart.definition import SYSTEM, Actor
 from motive_django.chart.errors import CODES, Refused
-from motive_django.services.step import family, locking, retries
+from motive_django.services.step import effect_loops, family, locking, retries
 from motive_django.services.step.commit import offer_deferred
 from motive_django.services.step.holds import Parked
 from motive_django.services.step.loaded import LoadedInstance
@@ -67,10 +67,16 @@ def _needs_an_operator(instance: LoadedInstance, message: MessageRow, event: typ
 
 
 def back_off_effect(instance: LoadedInstance, message: MessageRow) -> bool:
-    """Slow down, and in the end park, a chart that answers each failed effect with a new one. False means go ahead."""
+    """Slow down, or park, a chart that answers each effect with a new one. False means go ahead."""
     now = instance.head.now
     delay = (message.due_at or now) - message.created_at
-    if message.kind not in ("timer", "failed", "outcome") or delay >= AT_ONCE:
+    if delay >= AT_ONCE:
+        return False
+    if effect_loops.is_looping(instance, message):
+        why = f"It has run {effect_loops.MAX_EFFECTS} effects in a row for the same causes, and asks for the next."
+        _park_before(instance, message, why)
+        return True
+    if message.kind not in ("timer", "failed", "outcome"):
         return False
     failed_at = _recent_failures(instance.head.ref, now)
     if len(failed_at) < QUICK_TRIES or message.created_at - failed_at[0] > timedelta(minutes=1):
@@ -78,10 +84,15 @@ def back_off_effect(instance: LoadedInstance, message: MessageRow) -> bool:
     if len(failed_at) < MAX_TRIES:
         messages.change(message.number, due_at=now + retries.backoff(len(failed_at) - QUICK_TRIES + 1))
     else:
-        messages.change(message.number, attempts=ATTEMPTS, retry_at=now)  # so that an operator can retry or skip it
         why = f"Its effects have failed {len(failed_at)} times in a day, and the chart tries again with no delay."
-        instance.park(Parked.MESSAGE, why, target=message.name)
+        _park_before(instance, message, why)
     return True
+
+
+def _park_before(instance: LoadedInstance, message: MessageRow, why: str) -> None:
+    """The message counts as failed, so that an operator can retry or skip it."""
+    messages.change(message.number, attempts=ATTEMPTS, retry_at=instance.head.now)
+    instance.park(Parked.MESSAGE, why, target=message.name)
 
 
 def _recent_failures(ref: str, now: datetime) -> list[datetime]:

@@ -1,5 +1,6 @@
 """What was told before a timer came due is applied before that timer, however late the worker is."""
 
+from datetime import timedelta
 from io import StringIO
 
 import pytest
@@ -8,21 +9,27 @@ from django.core.management import call_command
 import motive_django as motive
 from motive_django import ChartError, after, on
 from motive_django.chart.compiler import machine_of
+from motive_django.models import Instance
+from motive_django.services.effects import unattended
 from motive_django.services.workers.messenger import Sweeps
 from motive_django.testing import drain, travel
-from tests.app.charts.families import AllIn, TurnBack
+from tests.app.charts.families import AllIn, Heard, TurnBack
 from tests.services.families.kit import (
     COUNT,
     DAY,
+    HEAR,
     JOIN,
     Declined,
     Go,
     arrive,
+    chart_of,
     children,
     deploy,
     fire,
+    lines,
     load,
     logs,
+    queue,
     start,
     state,
     states,
@@ -63,6 +70,46 @@ def test_a_cancel_beats_the_charge_of_a_timer_that_was_not_yet_due(catch_up, can
     with travel(2 * DAY):
         catch_up(ref)
         assert (len(calls), states(ref)) == (charges, ["Paid" if charges else "Void"] * 2)
+
+
+def by_a_worker_that_gets_to_the_charge_first(ref):
+    charging = Instance.objects.get(chart="pledge")
+    unattended.run_first(machine_of(chart_of(charging.ref)), charging.number, lambda span: None)
+    drain()
+
+
+@pytest.mark.parametrize("catch_up", [by_a_worker, by_a_worker_that_gets_to_the_charge_first])
+@pytest.mark.parametrize("generations", [1, 3])
+@pytest.mark.parametrize(("deadline", "charges"), [(DAY / 2, 0), (DAY * 1.5, 1)])
+def test_an_ancestors_deadline_cancels_a_charge_that_was_due_after_it(catch_up, generations, deadline, charges):
+    def parent_of(chart, name, leaving):
+        children = [motive.spawn(chart, each=lambda step: {"only": {}}, cancel=TurnBack)]
+        return deploy(name=name, Open=state(leaving, children=children), Over=state(on(TurnBack)))
+
+    calls = []
+    charge = after(DAY, "Over").effect(lambda call: calls.append(call) or "receipt", failed=Declined)
+    chart = deploy(name="pledge", Open=state(charge, on(TurnBack, "Over"), on(Declined)), Over=state(on(TurnBack)))
+    for generation in range(1, generations):
+        chart = parent_of(chart, f"between{generation}", on(TurnBack, "Over"))
+    ref = start(parent_of(chart, "top", after(deadline, "Over")))
+    with travel(2 * DAY):
+        catch_up(ref)
+    assert (len(calls), set(Instance.objects.values_list("state", flat=True))) == (charges, {"Over"})
+
+
+def test_what_a_late_message_tells_does_not_overtake_what_a_call_told_first():
+    def tells(event, text):
+        return on(event).tell(lambda step: step.context.peer, lambda step: Heard(text=text))
+
+    receiver = start(deploy(name="receiver", Open=state(HEAR)))
+    sender = start(deploy(Open=state(tells(Go, "call"), tells(TurnBack, "message"))), peer=receiver)
+    queue(sender, TurnBack())
+    with travel(timedelta(minutes=1)):
+        fire(sender, Go())
+        sweeps = Sweeps()
+        sweeps.last_receiver = "z"  # so that the message is applied before anything is moved
+        sweeps.take_turns()
+        assert lines(receiver) == ["call", "message"]
 
 
 @pytest.mark.parametrize("catch_up", [by_a_worker, by_a_worker_that_has_moved_nothing_yet, by_a_call])
