@@ -114,7 +114,7 @@ class ChartView(BaseView):
         if "only_files" in request.POST:
             return JsonResponse(problem, status=problem["status"])
         # After a double click, the first click's effect is still running. Redirect to a page that waits for it.
-        if refusal.code == "effect-in-progress" and not (post.unsaved or post.unread):
+        if refusal.code == "effect-in-progress" and not (post.unsaved or post.unread or post.has_lost_answer()):
             return HttpResponseRedirect(request.get_full_path())
         outline = self.load()
         pages = post.states if post.unsaved else ()

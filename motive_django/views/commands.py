@@ -46,6 +46,13 @@ def _with_plain_line_ends(post: QueryDict) -> QueryDict:
     return data
 
 
+def typed_for_command(post: QueryDict) -> list[tuple[str, str]]:
+    """The names and texts in the form of the command that was posted."""
+    prefix = f"{post.get('command', '')}-"
+    own = {name.removeprefix(prefix): texts for name, texts in post.lists() if name.startswith(prefix)}
+    return [(pretty_name(name), ", ".join(texts)) for name, texts in own.items() if any(texts)]
+
+
 def needs_no_data(command: type[Event]) -> bool:
     return not any(field.is_required() for field in command.model_fields.values())
 

@@ -14,6 +14,7 @@ from motive_django.forms import Page
 from motive_django.services import drafts, posts
 from motive_django.services.attachments import clean_name
 from motive_django.services.posts import Button
+from motive_django.services.step import requests
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.views import commands
 from motive_django.views.edits import Edits, applied
@@ -56,13 +57,22 @@ class Post:
         """Those that show its pages, under today's names."""
         return list(dict.fromkeys(self.outline.homes[page].name for page in self.pages))
 
+    def has_lost_answer(self) -> bool:
+        """Whether something was typed for its command, and no effect that is running has that."""
+        if not commands.typed_for_command(self.data):
+            return False
+        key = {"number": self.view.load().instance.head.number}
+        return requests.outcome(self.view.machine, key, self.actor, self._request_id) == "absent"
+
+    @property
+    def _request_id(self) -> str:
+        return f"{self.data.get('nonce', '')}:{self.command}"
+
     def carry_out(self) -> str:
         """Gives the address to go to. Input is saved even if the page was out of date, unlike a command."""
         data = self.data
         if "discard" in data:
-            ref = (outline := self.view.load()).instance.snapshot.ref
-            ShownPage.from_post(data, outline)
-            services.discard(self.chart, ref, actor=self.actor)
+            self._discard()
             return "../"
         self._post(self.view.kwargs["id"])
         ref = self.outline.instance.snapshot.ref
@@ -74,6 +84,14 @@ class Post:
         for page in (page for page in self.pages if page.field == data.get("take") and page.edits_rows):
             drafts.take_new_values(self.chart, ref, page, actor=self.actor)
         return self._next_url()
+
+    def _discard(self) -> None:
+        """A person deletes only what their page knew of."""
+        outline = self.view.load()
+        snapshot = outline.instance.snapshot
+        if not ShownPage.from_post(self.data, outline).matches(outline, Edits()):
+            raise Refused("conflict", _("This was changed elsewhere. Check it, then try again."))
+        services.discard(self.chart, snapshot.ref, actor=self.actor, token=snapshot.token)
 
     def _next_url(self) -> str:
         data, view, uploads = self.data, self.view, self.changes.uploads
@@ -154,7 +172,7 @@ class Post:
             raise Refused("unknown-event")
         event = kind() if self.form is None else commands.event_of(self.form, kind)
         is_current = self.shown.is_current(outline, kind, self.merged)
-        return Button(event, f"{self.data.get('nonce', '')}:{name}", is_current)
+        return Button(event, self._request_id, is_current)
 
     def _done(self, outline: Outline) -> Button:
         pages = {page: step for page, step in outline.steps.items() if page in self.pages}

@@ -22,7 +22,7 @@ from motive_django.forms import Back, Next, Page, ToSummary
 from motive_django.forms.words import input_in_words
 from motive_django.services.step import deletion
 from motive_django.views import rescue, script, summaries, words
-from motive_django.views.commands import needs_no_data
+from motive_django.views.commands import needs_no_data, typed_for_command
 from motive_django.views.comments import Comments
 from motive_django.views.edits import Edits, applied, at
 from motive_django.views.outline import Outline
@@ -97,7 +97,7 @@ class Screen:
             "problem": self.problem,
             "errors": list(self._errors(page_forms, commands)),
             "unsaved": list(self._unsaved(page_forms)),
-            "unread": self.unread,
+            "unread": [*self.unread, *self._typed_for_lost_form(commands)],
             "is_out_of_date": any(command["name"] == ToSummary.stored_name for command in commands),
             "shown": shown,
             "kept_for": self._kept_for(),
@@ -189,6 +189,12 @@ class Screen:
         if is_summary and update and outline.is_out_of_date:
             return update + [option for option in others if not outline.is_wizards_submit(events[option.name])]
         return others
+
+    def _typed_for_lost_form(self, commands: list[dict[str, Any]]) -> list[tuple[str, str]]:
+        """What was typed for the posted command, if the page no longer has its form to show that in."""
+        if self.post is None or any(command["name"] == self.post.get("command") for command in commands):
+            return []
+        return typed_for_command(self.post)
 
     def _prepare_command_form(self, form: Any) -> None:
         put_errors(form, by_form(self.errors, {form.prefix}).get(form.prefix, {}))

@@ -32,6 +32,7 @@ class ShownPage(NamedTuple):
     locked: frozenset[str]  # the paths of the rows that post no inputs, or ALL_ROWS
     checks: str  # their revision
     version: str | None  # of the chart
+    position: str | None  # how many steps the instance had taken
 
     @staticmethod
     def hidden_inputs(outline: Outline, pages: list[str], forms: Sequence[PageForm]) -> dict[str, str]:
@@ -53,6 +54,7 @@ class ShownPage(NamedTuple):
             "checks": _revision(outline),
             "once": ",".join(f"{form.field}-{name}" for form in forms for name in form.page.once_names),
             "version": str(outline.machine.version),
+            "position": str(outline.instance.head.position),
         }
 
     @classmethod
@@ -87,6 +89,7 @@ class ShownPage(NamedTuple):
             locked=frozenset(post.get("locked", "").split(",")),
             checks=post.get("checks", "0"),
             version=post.get("version"),
+            position=post.get("position"),
         )
 
     def find_pages(self, outline: Outline) -> list[Page]:
@@ -107,12 +110,16 @@ class ShownPage(NamedTuple):
         if self.states != outline.active or self.version not in (None, str(outline.machine.version)):
             return False
         edges = outline.config.candidates(command)
-        is_agreement = not self.base or any(edge.effect for edge in edges)
+        has_effect = any(edge.effect for edge in edges)
+        # A payment in another tab may leave the state and the context as they were.
+        if has_effect and self.position not in (None, str(outline.instance.head.position)):
+            return False
+        is_agreement = not self.base or has_effect
         if (is_agreement or any(map(is_submit, edges))) and self.checks != _revision(outline):
             return False
-        return not is_agreement or self._matches(outline, saved)
+        return not is_agreement or self.matches(outline, saved)
 
-    def _matches(self, outline: Outline, edits: Edits) -> bool:
+    def matches(self, outline: Outline, edits: Edits) -> bool:
         """Whether the context is still what the page showed, apart from the page's own edits."""
         context, wanted = outline.step.context, applied(self.base, edits)
         is_same = all(getattr(context, name, {}) == wanted[name] for name in self.base.keys() - outline.machine.hidden)

@@ -46,6 +46,11 @@ class BasePage(Checker, ABC):
 
     @property
     @abstractmethod
+    def is_formset(self) -> bool:
+        """Whether its input is a dict of rows."""
+
+    @property
+    @abstractmethod
     def edits_rows(self) -> bool:
         """Whether its input is a change to stored rows of a model."""
 

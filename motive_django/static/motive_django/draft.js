@@ -511,7 +511,8 @@ export class Draft extends EventTarget {
       context ??= effect || summary ? this.context : null;
       context &&= this.#asAgreedTo(context);
       checks ??= context && !this.firing.length ? (this.snapshot.checks ?? 0) : null;
-      item = copy({ event, data, effect, id: randomId(), state, context, checks, clicked: Date.now() });
+      const position = effect && !this.firing.length ? this.snapshot.position : null;
+      item = copy({ event, data, effect, id: randomId(), state, context, checks, position, clicked: Date.now() });
       this.#add(item);
     }
     if (!this.#promises.has(item.id)) {
@@ -666,7 +667,8 @@ export class Draft extends EventTarget {
         // The checks of pages can change a summary in a way that no context shows.
         item.checks ??= now.checks ?? 0;
         const isAsSeen = same(now.state, item.state) && item.checks === (now.checks ?? 0) && (!item.context || same(now.context, item.context));
-        item.token = isAsSeen ? now.token : "stale";
+        const isNextStep = (item.position ?? now.position) === now.position; // Another tab's payment may change nothing else.
+        item.token = isAsSeen && isNextStep ? now.token : "stale";
         await this.#store();
       }
       const answer = await (item.effect ? this.#postEffect(item) : this.#post("advance/", item));
@@ -785,7 +787,8 @@ export class Draft extends EventTarget {
     if (isOwn) return;
     const sent = withEdits(before.context, this.#queue.filter((item) => item.sent));
     const paths = differences(before.context, snapshot.context).filter((path) => !same(read(sent, path), read(snapshot.context, path)));
-    this.#noteChanges(same(before.state, snapshot.state) ? paths : [[], ...paths]);
+    const mayBePaid = before.position !== snapshot.position && before.commands?.some((command) => command.effect);
+    this.#noteChanges(same(before.state, snapshot.state) && !mayBePaid ? paths : [[], ...paths]);
     // A value that is being typed stays as it is, and the person chooses.
     for (const [name, { path, base, at }] of this.#typed) {
       if (now - at > TYPING) this.#typed.delete(name);

@@ -146,7 +146,7 @@ export class Page {
     if (!hasSameLayout) return;
     this.shown = options;
     this.#drawParts(partsOf(root));
-    this.#copyHidden(root, ["states", "pages", "content", "checks"]);
+    this.#copyHidden(root, ["states", "pages", "content", "checks", "position"]);
     if (!options.isOtherPage) url.searchParams.delete("page");
     history.replaceState(history.state, "", url);
   }
