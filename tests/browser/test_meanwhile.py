@@ -110,6 +110,14 @@ def test_rows_that_are_added_at_once_come_in_one_order_and_their_errors_name_the
     expect(mine.get_by_label("Letter")).to_be_focused()
 
 
+def test_without_the_script_the_focus_stays_in_the_form_when_a_file_is_removed(wizard, person, alice):
+    wizard.serve({"Partner": Page(PartnerForm)}, api=None)
+    services.attach(wizard.chart, 1, "letter", ContentFile(b"x", "old.txt"), actor=alice)
+    page = person(alice).open(URL)
+    press_and_load(page, "Remove old.txt")
+    expect(page.locator("[data-motive-page]")).to_be_focused()
+
+
 def test_when_a_colleague_takes_a_rows_new_values_the_input_does_not_go_blank(wizard, bob):
     group = Group.objects.create(name="First")
     wizard.serve({"Team": Page(forms.modelform_factory(Group, fields=["name"]), instance=lambda step: group)})

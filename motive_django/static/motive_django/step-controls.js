@@ -39,7 +39,8 @@ function ckEditor4(input) {
 }
 
 function ckEditor5(input) {
-  const editor = input.nextElementSibling?.querySelector(".ck-editor__editable")?.ckeditorInstance;
+  const next = input.nextElementSibling;
+  const editor = next?.matches(".ck-editor") && next.querySelector(".ck-editor__editable")?.ckeditorInstance;
   return editor && {
     editor,
     isReady: editor.state === "ready",
