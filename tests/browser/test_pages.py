@@ -17,6 +17,7 @@ from motive_django.models import Instance
 from tests.browser import charts
 from tests.browser.charts import Contest, Next, Stamped
 from tests.browser.test_package import TOOLS
+from tests.browser.wizards import button, is_at, shows
 from tests.conftest import need
 from tests.support.pages import Tab
 from tests.support.servers import free_port, wait_until
@@ -52,19 +53,6 @@ def colleague_saves(**details):
     services.autosave(
         Contest, "one", actor=SYSTEM, context={"details": stored().context.details | details}, token=stored().token
     )
-
-
-def shows(page, status):
-    expect(page.locator("[data-motive-status]")).to_have_attribute("data-motive-status", status)
-    return page
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def is_at(page, heading):
-    expect(page.get_by_role("heading", level=1)).to_have_text(heading)
 
 
 def choose(page, name):
