@@ -153,10 +153,12 @@ def _update_in_bulk(updates: Sequence[Update]) -> None:
     for row in heads.values():
         groups[frozenset(row)].append(row)
     for columns, rows in groups.items():
-        changes = ", ".join(f'"{name}" = given."{name}"' for name in sorted(columns - {"number"}))
-        where, numbers = sql.among("head.number", [row["number"] for row in rows])
-        update = f"UPDATE {INSTANCE} head SET {changes} FROM {sql.JSON_ROWS.format(INSTANCE)}"
-        sql.execute(f"{update} WHERE head.number = given.number AND {where}", [to_json(rows).decode(), *numbers])
+        changed = sql.names(tuple(sorted(columns - {"number"})))
+        where, numbers = sql.among("number", [row["number"] for row in rows])
+        # Each head looks its own values up. With stale statistics, a join would compare every head with every row.
+        given = f"jsonb_populate_record(NULL::{INSTANCE}, %s::jsonb -> head.number::text)"
+        update = f"UPDATE {INSTANCE} head SET ({changed}) = (SELECT {changed} FROM {given}) WHERE {where}"
+        sql.execute(update, [to_json({row["number"]: row for row in rows}).decode(), *numbers])
     _add_steps([(head.number, entry, intents) for head, _, entry, intents in updates])
 
 

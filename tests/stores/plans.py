@@ -1,6 +1,7 @@
 """What PostgreSQL really did for each statement, from its `auto_explain` module."""
 
 import json
+import re
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -56,7 +57,7 @@ def explained():
 
 def costlier_than(rows, work):
     assert work
-    return {one.text: one.rows for one in work if one.rows > rows}
+    return [(one.rows, re.sub(r"\{[^}]*\}", "{…}", one.text)) for one in work if one.rows > rows]
 
 
 def analyze_while_empty(fill):
