@@ -13,7 +13,7 @@ from motive_django.models import CommentEntry
 from motive_django.services.step import access, locking, requests
 from motive_django.services.step.loaded import LoadedInstance
 from motive_django.stores import comments as stored
-from motive_django.stores.participants import AUTHOR, EDITOR, EXCLUDED
+from motive_django.stores.participants import AUTHOR, EDITOR, EXCLUDED, SUSPENDED
 from motive_django.stores.queries import visibility
 
 MAX_TEXT = 10_000
@@ -44,7 +44,7 @@ class Rights(NamedTuple):
         if actor is SYSTEM:
             return cls(True, ONLY_CAN_VIEW, None)
         rows = visibility.relations(head.ref, actor.all_keys(), participants=True) if machine.shared else []
-        kinds = {kind for kind, _state, _key in rows}
+        kinds = {state if kind == SUSPENDED else kind for kind, state, _key in rows}  # such a row names its kind
         states = _assigned_states(rows) if access.is_admitted(machine, head.tenant, actor) else []
         may_comment = bool(states) or instance.is_editable_by(actor)
         if actor.key == head.owner or kinds & {EDITOR, AUTHOR}:
