@@ -52,7 +52,7 @@ def is_visitor(actor: Actor) -> bool:
 
 
 def resume_token(ref: str) -> str | None:
-    """The token of a visitor's link to continue this draft. None once it is submitted, or belongs to a user."""
+    """The token of a link to continue this draft. None once it is committed or finished, or belongs to a user."""
     return resuming.token_of(ref)
 
 

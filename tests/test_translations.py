@@ -3,7 +3,9 @@
 import ast
 import gettext
 import re
+from pathlib import Path
 
+import django
 import pytest
 from django import forms
 from django.template.base import Lexer, TokenType
@@ -26,11 +28,18 @@ NO_PAGE_CALLS = {"adoption.py", "applying.py", "columns.py"}
 def test_every_marked_string_is_translated_and_compiled(language):
     catalogue = catalogues.read(language)
     assert "Model-translated" in catalogue.header_comment
-    translated = {message.id: message.string for message in catalogue if message.id and message.string}
+    translated = {
+        (message.id, message.context): message.string for message in catalogue if message.id and message.string
+    }
     assert set(catalogues.marked_strings()) ^ translated.keys() == set(), "Run `make translations`."
     compiled = gettext.translation("django", catalogues.PACKAGE / "locale", [language])
-    for english, text in translated.items():
-        assert compiled.gettext(english) == text
+    root = Path(django.__file__).parent
+    folders = [root / "conf" / "locale", *root.glob("contrib/*/locale")]
+    djangos = [gettext.translation("django", folder, [language], fallback=True) for folder in folders]
+    for (english, context), text in translated.items():
+        assert (compiled.pgettext(context, english) if context else compiled.gettext(english)) == text
+        # Whichever app is listed first would change the other's word.
+        assert context or {one.gettext(english) for one in djangos} <= {english, text}, "Give it a context."
         assert sorted(PLACEHOLDER.findall(text)) == sorted(PLACEHOLDER.findall(english))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
+from django.utils.choices import flatten_choices
 
 from motive_django.chart.errors import ChartError
 from motive_django.forms import columns, inputs
@@ -26,6 +27,9 @@ def in_order(form: Any, ask_if: Mapping[str, Mapping[str, Any]]) -> Conditions:
         ) from None
     inputs.require_fields(form, names, "ask_if")
     _require_columns_can_be_blank(form, ask_if)
+    for needed in ask_if.values():
+        for name, given in needed.items():
+            _require_choices(form, name, _as_options(given))
     return {
         name: {other: _as_options(given) for other, given in ask_if[name].items()} for name in names if name in ask_if
     }
@@ -33,7 +37,17 @@ def in_order(form: Any, ask_if: Mapping[str, Mapping[str, Any]]) -> Conditions:
 
 def _as_options(given: Any) -> frozenset[str]:
     values = given if isinstance(given, list | tuple | set | frozenset) else [given]
-    return frozenset("" if value is None else str(getattr(value, "pk", value)) for value in values)
+    return frozenset("" if value is None else str(getattr(value, "pk", value)).strip() for value in values)
+
+
+def _require_choices(form: Any, name: str, options: frozenset[str]) -> None:
+    """A misspelt option would drop a question in silence. Only choices that are fixed can be looked through."""
+    choices = getattr(inputs.declared_fields(form).get(name), "choices", None)
+    if isinstance(choices, list) and choices and not inputs.may_change_fields(form):
+        known = [str(value) for value, _label in flatten_choices(choices)]
+        for option in sorted(options - {"", *known}):
+            problem = f'`ask_if` waits for "{option}", which is no option of "{name}"'
+            raise ChartError(f"{form.__name__}: {problem}. It has {', '.join(known)}.")
 
 
 def _require_columns_can_be_blank(form: Any, names: Iterable[str]) -> None:

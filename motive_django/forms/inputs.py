@@ -131,12 +131,15 @@ def declared_fields(form: type) -> Mapping[str, forms.Field]:
     return getattr(form, "base_fields", {})
 
 
+def may_change_fields(form: type) -> bool:
+    return not form.__init__.__module__.startswith("django.")  # type: ignore[misc]
+
+
 def require_fields(form: type, names: Iterable[str], option: str) -> None:
     """A form with an `__init__` of its own may add fields there, so any name may be right for it."""
     declared = declared_fields(form)
-    may_add_fields = not form.__init__.__module__.startswith("django.")  # type: ignore[misc]
     for name in names:
-        if name not in declared and not may_add_fields:
+        if name not in declared and not may_change_fields(form):
             raise ChartError(
                 f'{form.__name__}: `{option}` names "{name}", which is not a field.{suggest(name, declared)}'
             )

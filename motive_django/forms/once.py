@@ -1,6 +1,6 @@
 """`once`: fields that are validated exactly once and never stored, such as a captcha.
 
-A page has passed them for as long as it has a check of its present input.
+A page's note keeps the hash of the input with which it has passed them.
 """
 
 from collections.abc import Sequence
@@ -32,14 +32,19 @@ def check_option(form: Any, names: Sequence[str]) -> None:
 def failed_cleaning(page: Any, step: Step) -> Cleaning | None:
     """Run the form with these fields, unless it has passed them already. None if it passes."""
     run, typed = run_of(step), page.input_hash(step)
-    check = run.checks.of(page)
-    if check and not check.is_skipped and check.input == typed:
+    if page.stored_note(step).get("passed") == typed:
         return None
     given = run.once_inputs.get(page) or OnceInput({})
     if typed not in given.results:
         given.results[typed] = _clean(page, step, given.values)
     cleaning: Cleaning = given.results[typed]
     return cleaning if cleaning.errors else None
+
+
+def note_of(page: Any, step: Step) -> dict[str, str]:
+    """What to add to the page's note, if this request has passed them."""
+    given, typed = run_of(step).once_inputs.get(page), page.input_hash(step)
+    return {"passed": typed} if given and typed in given.passed else {}
 
 
 def _clean(page: Any, step: Step, values: Any) -> Cleaning:

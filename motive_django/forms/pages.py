@@ -191,7 +191,8 @@ class Page(BasePage):
     @cached_property
     def once_names(self) -> list[str]:
         """The inputs of its `once` fields."""
-        return [key for name in self.once for key in inputs.names_read_by(self.declared[name].widget, name)]
+        read = (key for name in self.once for key in inputs.names_read_by(self.declared[name].widget, name))
+        return list(dict.fromkeys([*self.once, *read]))
 
     # Its input, and its forms
 
@@ -359,6 +360,8 @@ class Page(BasePage):
             locales = Locales(run.locale)  # the best guess for input that was stored with no note of its locale
         if typed and locales.latest:
             note["locales"] = list(locales)
+        if self.once:
+            note |= once_fields.note_of(self, step)
         if self.edits_rows and run.checks.is_editable(self):
             note.pop("answers", None)  # see `reconstruction.py`
             with suppress(Refused):  # its functions may need answers that are still to come

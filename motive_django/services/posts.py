@@ -116,9 +116,10 @@ class _Attempt:
 
     def save_input_after(self, refusal: Refused) -> None:
         self.refusal = refusal
-        if self.fields:
+        if self.fields or _has_passed_once_fields(self.run):
             self.instance = _read_again(self.instance)
             run = self.instance.run(self.run.actor)
+            run.once_inputs = self.run.once_inputs
             _apply(self.instance, run, self.fields)
             token = _save(self.instance, run).token
             if isinstance(refusal, OutOfDate):
@@ -169,12 +170,17 @@ def _apply(instance: LoadedInstance, run: Run, fields: Mapping[str, Any]) -> Non
 
 
 def _save(instance: LoadedInstance, run: Run) -> Snapshot[Any]:
-    if not run.edited and run.cleaned is None:
+    if not (run.edited or run.cleaned is not None or _has_passed_once_fields(run)):
         return instance.snapshot
     instance.require_editor(run.actor)
     instance.require_writable()
     run.conclude()
     return commit(instance, run, None)
+
+
+def _has_passed_once_fields(run: Run) -> bool:
+    """Such a pass is stored even if nothing else is, since its values may be good for only one use."""
+    return any(given.passed for given in run.once_inputs.values())
 
 
 def _read_again(instance: LoadedInstance) -> LoadedInstance:

@@ -304,10 +304,6 @@ class Resumable(NamedTuple):
     done: bool
     claim_due: datetime | None
 
-    @property
-    def is_submitted(self) -> bool:
-        return bool(self.submitted or self.committed or self.done)
-
 
 def resumable(ref: str) -> Resumable | None:
     rows = sql.rows(Instance).filter(ref=ref).values_list(*Resumable._fields)

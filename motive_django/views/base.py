@@ -9,7 +9,7 @@ from django.contrib.auth.mixins import AccessMixin
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponseBase
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
+from django.utils.translation import gettext_lazy, pgettext_lazy
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_protect
 from django.views.generic import TemplateView
@@ -25,7 +25,7 @@ from motive_django.web.problems import problem_of, report_if_bug
 OWN_LABELS = {
     "Next": gettext_lazy("Next"),
     "Back": gettext_lazy("Back"),
-    "Summary": gettext_lazy("Summary"),
+    "Summary": pgettext_lazy("motive", "Summary"),
     "ToSummary": gettext_lazy("Update the summary"),
 }
 

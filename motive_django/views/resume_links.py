@@ -5,6 +5,7 @@ from typing import Any
 from django.http import HttpResponse, HttpResponseRedirect
 
 from motive_django import visitors
+from motive_django.chart.errors import Refused
 from motive_django.services.host.users import hand_over_one
 from motive_django.stores.instances import Resumable
 from motive_django.web import resuming
@@ -12,7 +13,7 @@ from motive_django.web import resuming
 
 def show(view: Any, token: str) -> HttpResponse:
     draft = _draft(view, token)
-    if draft and draft.owner == view.actor.key:
+    if _can_open_already(view) and (draft is None or draft.owner == view.actor.key):
         return HttpResponseRedirect(view.request.path)
     context = {"token": draft and token, "base_template": view.base_template}
     response: HttpResponse = view.response_class(
@@ -28,7 +29,7 @@ def use(view: Any, token: str) -> HttpResponse:
     if draft is None:
         return show(view, token)
     if view.actor.key.startswith(resuming.VISITOR):
-        resuming.remember(request, draft.chart, draft.id, resuming.Resumed(token))
+        resuming.remember(request, draft)
         return HttpResponseRedirect(request.path)
     return HttpResponseRedirect(f"../{hand_over_one(draft.ref, draft.owner, to=view.actor) or draft.id}/")
 
@@ -38,8 +39,16 @@ def renew(view: Any) -> None:
     instance = view.look_up(view.kwargs["id"])
     head = instance.head
     token = visitors.renew_resume_token(head.ref) if instance.is_owned_by(view.actor) else None
-    if token and view.resumed_owner:
-        resuming.remember(view.request, head.chart, head.id, resuming.Resumed(token))
+    if token and view.resumed and (draft := resuming.draft_of(token)):
+        resuming.remember(view.request, draft)
+
+
+def _can_open_already(view: Any) -> bool:
+    try:
+        view.look_up(view.kwargs["id"])
+    except Refused:
+        return False
+    return True
 
 
 def _draft(view: Any, token: str) -> Resumable | None:

@@ -245,7 +245,8 @@ class Screen:
     def _resume_link(self) -> str | None:
         view = self.view
         is_visitors = visitors.is_visitor(view.actor) and self.outline.instance.is_owned_by(view.actor)
-        token = visitors.resume_token(self.snapshot.ref) if is_visitors else None
+        is_open = self.outline.run.editable_fields()
+        token = visitors.resume_token(self.snapshot.ref) if is_visitors and is_open else None
         return token and view.request.build_absolute_uri(f"?{urlencode({'resume': token})}")
 
     def _may_copy(self) -> bool:
@@ -253,7 +254,7 @@ class Screen:
         outline, head = self.outline, self.outline.instance.head
         has_answers = head.submitted and any(not page.edits_rows for page in outline.homes)
         is_closed = not any(map(outline.may_edit, outline.homes))
-        is_own = outline.is_editor and not head.parent and not self.view.resumed_owner
+        is_own = outline.is_editor and not head.parent and not self.view.resumed
         return bool(has_answers and is_closed and is_own and self.view.may_start())
 
     def _kept_for(self) -> str | None:

@@ -16,6 +16,7 @@ from motive_django.chart.definition.actors import BadRoleKey
 from motive_django.chart.errors import Refused
 from motive_django.services.step import access, locking
 from motive_django.services.step.loaded import LoadedInstance
+from motive_django.stores.instances import Resumable
 from motive_django.web import callers, resuming
 
 
@@ -39,17 +40,19 @@ class ChartMixin:
 
     @cached_property
     def actor(self) -> Actor:
-        return callers.principal(self.request, self.resumed_owner)
+        return callers.principal(self.request, self.resumed and Actor(self.resumed.owner))
 
     @cached_property
-    def resumed_owner(self) -> Actor | None:
+    def resumed(self) -> Resumable | None:
+        """The instance, if the caller has come to it by a link to continue later."""
         id = self.kwargs.get("id")
-        return None if id is None else resuming.owner_for(self.request, self.machine.name, str(id))
+        return None if id is None else resuming.recall(self.request, self.machine.name, str(id))
 
     def dispatch(self, request: Any, *args: Any, **kwargs: Any) -> HttpResponseBase:
         response: HttpResponseBase = super().dispatch(request, *args, **kwargs)  # type: ignore[misc]
-        if request.method == "POST" and vars(self).get("resumed_owner"):
-            resuming.note_if_submitted(request, self.machine.name, str(kwargs["id"]))
+        resumed = vars(self).get("resumed")  # only if it was looked up before the write
+        if resumed and request.method == "POST":
+            resuming.follow(request, resumed)
         return response
 
     def get_tenant(self) -> Role | None:

@@ -122,6 +122,7 @@ def test_a_column_that_was_not_asked_from_the_start_is_left_alone(editing, alice
     [
         (ApplicantForm, {"numbr": {"kind": ["company"]}}, '`ask_if` names "numbr", which is not a field. Did you mean'),
         (ApplicantForm, {"number": {"knd": ["company"]}}, '`ask_if` names "knd"'),
+        (ApplicantForm, {"number": {"kind": ["Company"]}}, 'which is no option of "kind". It has person, company'),
         (ApplicantForm, {"number": "kind"}, "write `ask_if` as in"),
         (ApplicantForm, {"number": {"kind": ["x"]}, "kind": {"number": [1]}}, "depend on each other"),
     ],
@@ -129,3 +130,9 @@ def test_a_column_that_was_not_asked_from_the_start_is_left_alone(editing, alice
 def test_a_mistake_is_named(form, ask_if, message):
     with pytest.raises(ChartError, match=message):
         Page(form, ask_if=ask_if)
+
+
+def test_a_typed_answer_counts_without_its_spaces(begin):
+    form = type("Typed", (forms.Form,), {"answer": forms.CharField(), "why": forms.CharField()})
+    page = begin(chart_of({"Own": Page(form, ask_if={"why": {"answer": ["yes"]}})}))
+    assert list(page.fill(answer="yes ").press(Next).errors) == ["own.why"]

@@ -124,3 +124,32 @@ def test_a_real_recaptcha_is_asked_once(begin, settings, monkeypatch):
     tab = Tab(page.client, page.url).press("Next", "contact", {"g-recaptcha-response": "solved"}, name="A")
     assert tab.press("Submit").heading == "Done"
     assert [given["recaptcha_response"] for given in asked] == ["solved"]
+
+
+class OtherForm(forms.Form):
+    city = forms.CharField()
+
+
+def test_the_pass_is_kept_when_another_form_of_the_screen_has_an_error(begin):
+    contact = Page(contact_form(forms.TextInput), once=["captcha"])
+    page = begin(chart_of({"Contact": [contact, Page(OtherForm, "other")]}))
+    assert list(page.fill(name="A", captcha="secret-1").press(Next).errors) == ["other.city"]
+    assert page.fill(city="Oslo").press(Next).press(Submit).heading == "Done"
+    assert spent == ["secret-1"]
+
+
+def test_the_pass_is_kept_when_its_page_was_opened_from_a_later_one(begin):
+    page = begin(chart_of({"Contact": Page(contact_form(forms.TextInput), once=["captcha"]), "Other": Page(OtherForm)}))
+    page.fill(name="A", captcha="secret-1").press(Next).press("Contact").fill(name="B", captcha="secret-2").press(
+        "Done"
+    )
+    assert page.fill(city="Oslo").press(Next).press("ToSummary").press(Submit).heading == "Done"
+    assert spent == ["secret-1", "secret-2"]
+
+
+def test_one_that_a_deploy_adds_is_asked_of_drafts_that_are_past_its_page(begin, visit):
+    begin(chart_of({"Contact": Page(type("Open", (forms.Form,), {"name": forms.CharField()}))})).fill(name="A").press(
+        Next
+    )
+    page = visit(chart_of({"Contact": Page(contact_form(forms.TextInput), once=["captcha"])}))
+    assert page.press("ToSummary").heading == "Contact"

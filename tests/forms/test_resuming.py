@@ -1,6 +1,7 @@
 """A visitor's link to continue a draft later."""
 
 import re
+from copy import copy
 
 import pytest
 from django import forms
@@ -104,7 +105,8 @@ def test_a_user_on_another_device_takes_over_just_that_draft(chart, first, alice
     client = device()
     if logs_in_first:
         client.force_login(alice)
-    second = PageClient(client, link_on(first)).press("Continue")
+    second = PageClient(client, link_on(first))
+    assert [copy(second).press("Continue").answers, second.press("Continue").answers] == [{"who.name": "Ada"}] * 2
     client.force_login(alice)
     assert [can_open(page) for page in (first, second, other)] == [False, True, True]
     assert services.load(chart, first.url.strip("/"), actor=alice).owner == motive.Actor.of(alice)
@@ -118,3 +120,12 @@ def test_whoever_pays_by_it_sees_the_receipt(chart, settings, transactional_db):
     serve(settings, chart_of({"Who": Page(NameForm)}, on(Submit, "Done").effect(lambda call: "receipt")))
     first = PageClient(device(), "/").press("Start").fill(name="Ada").press(Next)
     assert resumed(link_on(first)).press(Submit).response.context["title"] == "Done"
+
+
+def test_a_draft_that_is_open_again_after_a_submission_has_a_new_link(chart, settings):
+    serve(settings, chart_of({"Who": Page(NameForm)}, on(Submit, "Who")))
+    first = PageClient(device(), "/").press("Start").fill(name="Ada").press(Next)
+    second = resumed(old := link_on(first))
+    new = link_on(first.press(Submit))
+    assert "no longer works" in PageClient(device(), old).text and not can_open(second)
+    assert resumed(new).value("name") == "Ada"

@@ -58,7 +58,7 @@ def _why_not_gained(
     context: type[Context], page: BasePage, name: str, owner: BasePage, editable: Collection[str]
 ) -> str | None:
     if owner.identity != page.identity:
-        return f'{owner} and {page} both need the field "{name}". Rename one, or declare it if they are to share it.'
+        return f'{owner} and {page} both need the field "{name}". Rename one of them.'
     if name.startswith(("_", "model_")) or hasattr(context, name) or not name.isidentifier():
         return f'{page} needs the field "{name}", which no context can have. Choose another name.'
     if name not in editable:

@@ -128,6 +128,10 @@ class OnceInput:
         self.values = values
         self.results: dict[str, Any] = {}  # by the hash of the input with which they were validated
 
+    @property
+    def passed(self) -> list[str]:
+        return [typed for typed, cleaning in self.results.items() if not cleaning.errors]
+
 
 class NewCheck(NamedTuple):
     """A check that a step has made, with what is known only then."""

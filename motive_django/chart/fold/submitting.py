@@ -146,10 +146,11 @@ class Submitting:
     def _leave_out_unasked(self, copied: Mapping[str, Check]) -> dict[str, Check]:
         """Take the input and files of fields that were not asked out of the context. Gives the checks that changes."""
         changed = {}
+        asked_files = {key for check in copied.values() for keys in check.files.values() for key in keys}
         for page, place in self.places.items():
             check = copied.get(place.key)
             if check and check.unasked and place.key not in changed:
-                self.run.assign(_without_unasked(self.run.context, check))
+                self.run.assign(_without_unasked(self.run.context, check, asked_files))
                 changed[place.key] = check._replace(unasked=(), input=page.input_hash(self._step))
         self.checks.pages |= {key: check for key, check in changed.items() if key in self.checks.pages}
         return changed
@@ -167,10 +168,10 @@ class Submitting:
         }
 
 
-def _without_unasked(context: Any, check: Check) -> dict[str, Any]:
-    fields = {
-        name: tuple(one for one in getattr(context, name) if one.key in keys) for name, keys in check.files.items()
-    }
+def _without_unasked(context: Any, check: Check, asked_files: set[str]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name in check.files:
+        fields[name] = tuple(file for file in getattr(context, name) if file.key in asked_files)
     if typed := deep_copy(getattr(context, check.field, None)):
         for *row, name in check.unasked:
             (typed[row[0]] if row else typed).pop(name, None)

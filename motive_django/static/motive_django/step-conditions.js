@@ -9,7 +9,7 @@ function chosen(inputs) {
   const values = inputs.flatMap((input) => {
     if (input.type === "checkbox" && !input.hasAttribute("value")) return [input.checked ? "True" : "False"];
     if (input.type === "checkbox" || input.type === "radio") return input.checked ? [input.value] : [];
-    return input.selectedOptions ? Array.from(input.selectedOptions, (option) => option.value) : [input.value];
+    return input.selectedOptions ? Array.from(input.selectedOptions, (option) => option.value) : [input.value.trim()];
   });
   return values.length ? values.flatMap((value) => [value, { true: "True", false: "False" }[value]]) : [""];
 }
