@@ -28,10 +28,11 @@ class MotiveConfig(AppConfig):
         registry.discover()
         for chart in registry.discovered:
             subject_guards.bind(chart)
-        states.watchers += [subject_guards.bind, checks.late_chart]
-        handlers.watchers.append(checks.late_handler)
+        # A test that changes INSTALLED_APPS runs this again, so nothing is appended.
+        states.watchers[:] = [subject_guards.bind, checks.late_chart]
+        handlers.watchers[:] = [checks.late_handler]
         users.watch_deletes()
-        reporting.wakers.append(wakeups.wake)
+        reporting.wakers[:] = [wakeups.wake]
         if find_spec("opentelemetry") and find_spec("opentelemetry.trace"):
             from motive_django.tracing import OpenTelemetryTracer
 

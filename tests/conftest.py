@@ -117,7 +117,10 @@ def bob(db, django_user_model):
 def registrations():
     """Charts and handlers that a test defines end with it."""
     charts, registered = dict(registry.charts), dict(handlers.registered)
+    discovered, intents = list(registry.discovered), set(registry.intents)  # a change to INSTALLED_APPS finds them anew
     yield
+    registry.discovered[:] = discovered
+    registry.intents.intersection_update(intents)
     for live, before in ((registry.charts, charts), (handlers.registered, registered)):
         live.clear()
         live.update(before)

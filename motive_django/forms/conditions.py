@@ -44,7 +44,8 @@ def _require_choices(form: Any, name: str, options: frozenset[str]) -> None:
     """A misspelt option would drop a question in silence. Only choices that are fixed can be looked through."""
     choices = getattr(inputs.declared_fields(form).get(name), "choices", None)
     if isinstance(choices, list) and choices and not inputs.may_change_fields(form):
-        known = [str(value) for value, _label in flatten_choices(choices)]
+        pairs: Iterable[tuple[Any, Any]] = flatten_choices(choices)
+        known = [str(value) for value, _label in pairs]
         for option in sorted(options - {"", *known}):
             problem = f'`ask_if` waits for "{option}", which is no option of "{name}"'
             raise ChartError(f"{form.__name__}: {problem}. It has {', '.join(known)}.")

@@ -89,7 +89,8 @@ class Post:
         """A person deletes only what their page knew of."""
         outline = self.view.load()
         snapshot = outline.instance.snapshot
-        if not ShownPage.from_post(self.data, outline).matches(outline, Edits()):
+        is_current = ShownPage.from_post(self.data, outline).matches(outline, Edits())
+        if not is_current and outline.instance.is_owned_by(self.actor):  # anyone else is refused for that
             raise Refused("conflict", _("This was changed elsewhere. Check it, then try again."))
         services.discard(self.chart, snapshot.ref, actor=self.actor, token=snapshot.token)
 
