@@ -138,7 +138,7 @@ def test_bad_input_is_refused(chart, people, id, text, path):
     assert list(caught.value.errors) == ["path" if path else "text"]
 
 
-@pytest.mark.skipif(connection.vendor == "sqlite", reason="SQLite takes one writer at a time")
+@pytest.mark.postgres
 def test_comments_at_once_are_neither_lost_nor_doubled(transactional_db, chart, people, id):
     def write(number):
         name = ("first", "colleague")[number % 2]

@@ -12,7 +12,7 @@ from django.core.management import call_command
 from django.core.validators import FileExtensionValidator
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
-from django.utils.translation import gettext
+from django.utils.translation import pgettext
 from phonenumber_field.formfields import PhoneNumberField
 from rest_framework import serializers
 
@@ -49,7 +49,7 @@ def test_each_input_is_read_in_the_language_and_time_zone_in_which_it_was_typed(
     settings.MOTIVE = {"SNAPSHOT_STORE": store}
     chart = wizard({"Price": Page(Priced, "price", into="terms")})
     with speaking("de", "Europe/Berlin"):
-        page = start(chart).fill(amount="39,50").press(gettext("Save"))
+        page = start(chart).fill(amount="39,50").press(pgettext("motive", "Save"))
     with speaking("en-gb", "Europe/London"):
         page.open().fill(day="03/04/2030", moment=["03/04/2030", "09:00"]).press("Save")
     with speaking("en-us", "America/New_York"):

@@ -138,6 +138,7 @@ def test_with_javascript(window, log_in_as, serve, alice):
             with speaking("en-us"), page.expect_response("**/advance/") as answer:  # the API has its own language
                 page.locator("button.primary").click()
             assert answer.value.ok == plain.is_valid(), seed
+            expect(page.locator(".motive-section, [data-motive-problem]:visible")).to_be_visible()  # the next page
             assert_cleans_like(plain, case, chart, alice)
             again = Html(window.request.get(f"{page.url}?page=Page").text())
             again = shown(again, case.renamed(again))

@@ -48,9 +48,10 @@ def _earned(operation, seen):
         return {"not-found", "forbidden"}
     if operation["service"] in OUTDATED:
         return {"conflict"}
-    if operation["service"] == "pause" and seen.heads[operation["id"]].done:
-        return {"conflict"}
-    return {"rolled-back", *EARNED.get(f"{operation['chart']} {operation['service']}", ())}
+    earned = {"rolled-back", *EARNED.get(f"{operation['chart']} {operation['service']}", ())}
+    head = seen.heads.get(operation["id"])
+    # A finished instance cannot be paused, and one that has been erased since may have been finished.
+    return earned | {"conflict"} if operation["service"] == "pause" and (head is None or head.done) else earned
 
 
 def tally_of(rows):
