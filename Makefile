@@ -15,7 +15,7 @@ serve: $(VENV)/.graph
 # On SQLite, then on a throwaway PostgreSQL. Tests that need a missing program are listed as skipped.
 test: $(VENV)/.test $(if $(shell command -v npm),node_modules)
 	for database in $(or $(DATABASES),sqlite postgres); do \
-		TEST_DATABASE=$$database $(BIN)/python -m pytest -q -n auto $(ARGS) || exit; \
+		TEST_DATABASE=$$database $(BIN)/python -m pytest -q -n auto --dist worksteal $(ARGS) || exit; \
 	done
 
 # The suite on the oldest release of each dependency that pyproject.toml allows. Use Python 3.11.
