@@ -74,6 +74,8 @@ class Page(BasePage):
         return f"Page({self.form.__name__})"
 
     def __call__(self, step: Step) -> Cleaned:
+        if self not in run_of(step).machine.places:  # nothing would hold its values to what was shown
+            raise ChartError(f"{self}: pass the Page itself to `.validate` or to `all_of`, so that its check is kept.")
         if not self.applies(step):
             return self.skipped(step)
         cleaned = self.clean(step)

@@ -163,3 +163,32 @@ def test_a_page_that_a_colleague_has_made_needless_says_so(begin, visit):
     page = visit(chart)
     assert "no longer needed" in page.text and not page.answers
     assert page.press(Next).response.context["title"] == "Contact"
+
+
+@pytest.mark.parametrize("is_given", [True, False])
+def test_a_page_can_be_called_only_if_a_transition_is_given_it(alice, is_given):
+    page, typed = Page(NameForm, "who"), {"name": "Corner shop"}
+
+    def own_function(step):
+        return page(step)
+
+    class Own(motive.Context):
+        who: dict = {}
+
+    class ByHand(motive.Chart[Own]):
+        name = "by-hand"
+
+        class Open(motive.State):
+            editable = ["who"]
+            transitions = [on(Submit, "Done").validate(all_of(page, own_function) if is_given else own_function)]
+
+        class Done(motive.Final): ...
+
+    services.start(ByHand, 1, actor=alice, context={"who": typed})
+    if is_given:
+        assert services.advance(ByHand, 1, Submit(), actor=alice).state == ("Done",)
+        return
+    with pytest.raises(motive.Refused) as refusal:
+        services.advance(ByHand, 1, Submit(), actor=alice)
+    assert "pass the Page itself" in str(refusal.value.__cause__)
+    assert services.load(ByHand, 1, actor=alice).context.who == typed
