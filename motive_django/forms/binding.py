@@ -410,7 +410,7 @@ def _leave_untouched(bound: Any) -> None:
     """Have a field clean its initial value, as if the page had been posted with that."""
     field, posted = bound.field, inputs.as_posted(bound)
     field.has_changed = lambda initial, data: False
-    _count_as_posted(field)
+    inputs.count_as_posted(field)
     if posted is bound.initial:
         field.disabled = True  # Django then cleans the initial value
     else:
@@ -428,12 +428,7 @@ def _note_what_is_read(part: Part, name: str) -> None:
 
     field.clean = clean_and_note
     if columns.is_stored(part.form.instance):
-        _count_as_posted(field)
-
-
-def _count_as_posted(field: Any) -> None:
-    """Otherwise Django would keep the row's value where the column has a default, even if `clean()` empties it."""
-    field.widget.value_omitted_from_data = lambda data, files, name: False
+        inputs.count_as_posted(field)
 
 
 def _read_as_typed(part: Part, field: Any, widget: Any, html_name: str, locales: Locales, hook: str = "") -> None:

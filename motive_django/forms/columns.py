@@ -78,5 +78,6 @@ def filled(row: Any, values: Mapping[Any, Any]) -> Any:
 
 def differing(one: Any, other: Any) -> set[str]:
     """The names of the columns in which two copies of a row differ."""
-    loaded = (column for column in one._meta.concrete_fields if column.attname in vars(one).keys() & vars(other).keys())
+    in_both = vars(one).keys() & vars(other).keys()
+    loaded = (column for column in one._meta.concrete_fields if column.attname in in_both)
     return {column.name for column in loaded if as_json(column, one) != as_json(column, other)}

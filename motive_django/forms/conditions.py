@@ -136,5 +136,5 @@ def _give_always(part: Any, name: str, value: Any) -> None:
     field.required = field.disabled = field.show_hidden_initial = False
     field.clean = lambda *posted: value
     field.has_changed = lambda initial, posted: name in part.cleared
-    field.widget.value_omitted_from_data = lambda data, files, html_name: False
+    inputs.count_as_posted(field)
     setattr(part.form, f"clean_{name}", lambda: value)

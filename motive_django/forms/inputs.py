@@ -127,6 +127,11 @@ def _without_validators(field: Any) -> Any:
     return field
 
 
+def count_as_posted(field: Any) -> None:
+    """Otherwise Django would keep the row's value where the column has a default, even if `clean()` empties it."""
+    field.widget.value_omitted_from_data = lambda data, files, name: False
+
+
 def declared_fields(form: type) -> Mapping[str, forms.Field]:
     return getattr(form, "base_fields", {})
 

@@ -1,19 +1,17 @@
 """The subject and the body of a mail, and the language in which an owner gets them."""
 
 import re
-from html import unescape
 from itertools import groupby
 from typing import Any
 
 from django.template.loader import render_to_string
-from django.utils.html import strip_tags
-from django.utils.safestring import SafeData
 
 from motive_django import locales
 from motive_django.chart.definition import Actor
 from motive_django.chart.definition.checks import SITE_LANGUAGE, StoredChecks
 from motive_django.chart.definition.submissions import Answer, Submission, heading_of
 from motive_django.services.step.loaded import LoadedInstance
+from motive_django.web.markup import plain_text
 
 BREAKS = re.compile(r"[\x00-\x20\x7f-\x9f\u2028\u2029]+")  # spaces, line breaks and control characters
 
@@ -70,13 +68,8 @@ def _sections(submission: Submission) -> list[dict[str, Any]]:
 
 
 def _as_text(answer: Answer) -> dict[str, str]:
-    text = _plain(answer.text) or ", ".join(file.name for file in answer.files)
-    return {"label": _plain(answer.label), "text": text}
-
-
-def _plain(text: str) -> str:
-    """Only a text that is marked safe is HTML."""
-    return unescape(strip_tags(text)) if isinstance(text, SafeData) else text
+    text = plain_text(answer.text) or ", ".join(file.name for file in answer.files)
+    return {"label": plain_text(answer.label), "text": text}
 
 
 def _one_line(text: str) -> str:

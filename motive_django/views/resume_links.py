@@ -28,7 +28,7 @@ def use(view: Any, token: str) -> HttpResponse:
     draft, request = _draft(view, token), view.request
     if draft is None:
         return show(view, token)
-    if view.actor.key.startswith(resuming.VISITOR):
+    if visitors.is_visitor(view.actor):
         resuming.remember(request, draft)
         return HttpResponseRedirect(request.path)
     return HttpResponseRedirect(f"../{hand_over_one(draft.ref, draft.owner, to=view.actor) or draft.id}/")

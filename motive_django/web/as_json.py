@@ -3,11 +3,8 @@
 None of them ever includes hidden fields, receipts or the data of trusted events.
 """
 
-from html import unescape
 from typing import Any
 
-from django.utils.html import strip_tags
-from django.utils.safestring import SafeData
 from django.utils.translation import gettext as _
 from pydantic_core import to_jsonable_python
 
@@ -20,6 +17,7 @@ from motive_django.chart.errors import printable
 from motive_django.services import reading
 from motive_django.services.commenting import Comment
 from motive_django.services.step import loaded
+from motive_django.web.markup import plain_text
 
 
 class WithContext(dict[str, Any]):
@@ -105,13 +103,8 @@ def _answer(answer: Answer | None) -> dict[str, Any] | None:
     return {
         "path": answer.path,
         "section": answer.section,
-        "label": _without_markup(answer.label),
+        "label": plain_text(answer.label),
         "value": codec.for_browser(to_jsonable_python(answer.value, inf_nan_mode="strings")),
-        "text": _without_markup(answer.text),
+        "text": plain_text(answer.text),
         "files": [file.model_dump() for file in answer.files],
     }
-
-
-def _without_markup(text: str) -> str:
-    """A client cannot tell which text was marked safe, so it is always given plain text."""
-    return unescape(strip_tags(text)) if isinstance(text, SafeData) else text
